@@ -1,0 +1,150 @@
+//! The handles that the kernel holds by number, and those opened on its behalf.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use shunt_vfs::{FileSystem, Ino, Result};
+
+/// An open file, released when the last user lets go.
+pub(crate) struct OpenFile<F: FileSystem> {
+    file_system: Arc<F>,
+    pub(crate) ino: Ino,
+    pub(crate) handle: F::File,
+    pub(crate) flush: bool,
+    pub(crate) has_locked: AtomicBool,
+}
+
+impl<F: FileSystem> OpenFile<F> {
+    pub(crate) fn new(file_system: &Arc<F>, ino: Ino, handle: F::File, flush: bool) -> Self {
+        Self {
+            file_system: file_system.clone(),
+            ino,
+            handle,
+            flush,
+            has_locked: AtomicBool::new(false),
+        }
+    }
+}
+
+impl<F: FileSystem> Drop for OpenFile<F> {
+    fn drop(&mut self) {
+        let release = || self.file_system.release(self.ino, &self.handle);
+        if catch_unwind(AssertUnwindSafe(release)).is_err() {
+            tracing::error!("the file system panicked while releasing a file");
+        }
+    }
+}
+
+pub(crate) struct OpenDir<F: FileSystem> {
+    pub(crate) handle: Mutex<F::Dir>,
+    /// It was opened to read the request counts, and so is left out of them.
+    pub(crate) uncounted: AtomicBool,
+}
+
+impl<F: FileSystem> OpenDir<F> {
+    pub(crate) fn new(handle: F::Dir) -> Self {
+        Self {
+            handle: Mutex::new(handle),
+            uncounted: AtomicBool::new(false),
+        }
+    }
+}
+
+/// Handles by number. Zero is never used: the kernel sends it for what it has not opened.
+pub(crate) struct Numbered<T> {
+    shards: [Mutex<FxHashMap<u64, Arc<T>>>; 16],
+    last: AtomicU64,
+}
+
+impl<T> Numbered<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            shards: Default::default(),
+            last: AtomicU64::new(0),
+        }
+    }
+
+    fn shard(&self, number: u64) -> &Mutex<FxHashMap<u64, Arc<T>>> {
+        &self.shards[number as usize % self.shards.len()]
+    }
+
+    pub(crate) fn insert(&self, handle: T) -> u64 {
+        let number = self.last.fetch_add(1, Ordering::Relaxed) + 1;
+        self.shard(number).lock().insert(number, Arc::new(handle));
+        number
+    }
+
+    pub(crate) fn get(&self, number: u64) -> Option<Arc<T>> {
+        self.shard(number).lock().get(&number).cloned()
+    }
+
+    pub(crate) fn remove(&self, number: u64) -> Option<Arc<T>> {
+        self.shard(number).lock().remove(&number)
+    }
+
+    pub(crate) fn clear(&self) {
+        for shard in &self.shards {
+            let handles = std::mem::take(&mut *shard.lock());
+            drop(handles);
+        }
+    }
+}
+
+/// What a handle opened on the kernel's behalf is good for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Purpose {
+    pub(crate) ino: Ino,
+    pub(crate) writing: bool,
+    /// Handles from before an invalidation may show the old contents.
+    pub(crate) epoch: u64,
+}
+
+/// The handles most recently used for inodes that the kernel opens without asking.
+pub(crate) struct Recent<T>(Mutex<VecDeque<(Purpose, Arc<T>)>>);
+
+impl<T> Recent<T> {
+    const CAPACITY: usize = 128;
+
+    pub(crate) fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub(crate) fn get_or_open(
+        &self,
+        purpose: Purpose,
+        open: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let mut handles = self.0.lock();
+        if let Some(index) = handles.iter().position(|(kept, _)| *kept == purpose)
+            && let Some((_, handle)) = handles.remove(index)
+        {
+            handles.push_front((purpose, handle.clone()));
+            return Ok(handle);
+        }
+        drop(handles);
+
+        let handle = Arc::new(open()?);
+        let mut handles = self.0.lock();
+        handles.push_front((purpose, handle.clone()));
+        let oldest = (handles.len() > Self::CAPACITY).then(|| handles.pop_back());
+        drop(handles);
+        drop(oldest);
+        Ok(handle)
+    }
+
+    /// Closes the handles of the inodes that `which` picks, outside the lock.
+    pub(crate) fn close(&self, which: impl Fn(Ino) -> bool) {
+        let mut closing = Vec::new();
+        self.0.lock().retain(|(purpose, handle)| {
+            let close = which(purpose.ino);
+            if close {
+                closing.push(handle.clone());
+            }
+            !close
+        });
+    }
+}

@@ -1,0 +1,189 @@
+//! The life of a mount.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use fuser::{Config, MountOption, Session, SessionACL};
+use parking_lot::{Condvar, Mutex};
+use rustix::fs::{AtFlags, CWD, StatxFlags};
+use rustix::io::Errno;
+use shunt_vfs::{FileSystem, Invalidator};
+
+use crate::door::{Door, Shared};
+use crate::{MountOptions, Status, Unmount};
+
+/// How long a forced unmount waits for a connection that it could not cut.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A mounted file system. Dropping it is [`force_unmount`](Self::force_unmount).
+pub struct Mount {
+    mountpoint: PathBuf,
+    device: Device,
+    shared: Arc<Shared>,
+    end: Arc<End>,
+}
+
+type Device = (u32, u32);
+
+/// How serving ended, once it has.
+#[derive(Default)]
+struct End {
+    outcome: Mutex<Option<Result<(), String>>>,
+    reached: Condvar,
+}
+
+/// Mounts `file_system` on the directory `mountpoint`, and returns once the kernel has been
+/// answered. It is served by threads of its own until it is unmounted, by anyone.
+pub fn mount<F: FileSystem>(
+    file_system: Arc<F>,
+    mountpoint: impl AsRef<Path>,
+    options: &MountOptions,
+) -> io::Result<Mount> {
+    let mountpoint = mountpoint.as_ref().canonicalize()?;
+    if !mountpoint.metadata()?.is_dir() {
+        return Err(Errno::NOTDIR.into());
+    }
+    let door = Door::new(file_system.clone(), options);
+    let shared = door.shared.clone();
+    let session = Session::new(door, &mountpoint, &config(options))?;
+    let device = device_at(&mountpoint)?;
+    shared.kernel.connect(Some(session.notifier()));
+    file_system.mounted(shared.kernel.clone());
+
+    let end = Arc::new(End::default());
+    let serve = {
+        let (kernel, end) = (shared.kernel.clone(), end.clone());
+        move || {
+            let serve = std::panic::AssertUnwindSafe(move || {
+                let outcome = session.run();
+                kernel.connect(None);
+                file_system.unmounted();
+                outcome.map_err(|error| error.to_string())
+            });
+            let outcome = std::panic::catch_unwind(serve);
+            *end.outcome.lock() = Some(outcome.unwrap_or(Err("the file system panicked".into())));
+            end.reached.notify_all();
+        }
+    };
+    thread::Builder::new()
+        .name("shunt-mount".into())
+        .spawn(serve)?;
+    Ok(Mount {
+        mountpoint,
+        device,
+        shared,
+        end,
+    })
+}
+
+fn config(options: &MountOptions) -> Config {
+    let mut config = Config::default();
+    config.n_threads = Some(options.workers.max(1));
+    config.acl = if options.allow_other {
+        SessionACL::All
+    } else {
+        SessionACL::Owner
+    };
+    config.mount_options = vec![
+        MountOption::FSName(options.source.clone()),
+        // fuser passes `Subtype` to fusermount3 only; this spelling reaches the kernel too.
+        MountOption::CUSTOM("subtype=shunt".into()),
+        MountOption::DefaultPermissions,
+    ];
+    let flags = [
+        (MountOption::RO, options.read_only),
+        (MountOption::Suid, options.suid),
+        (MountOption::Dev, options.devices),
+        (MountOption::NoExec, !options.exec),
+        (MountOption::NoAtime, !options.atime),
+    ];
+    config.mount_options.extend(
+        flags
+            .into_iter()
+            .filter_map(|(flag, set)| set.then_some(flag)),
+    );
+    config
+}
+
+/// The device of whatever is mounted at `path`, without a request to it.
+fn device_at(path: &Path) -> io::Result<Device> {
+    let status = rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
+    Ok((status.stx_dev_major, status.stx_dev_minor))
+}
+
+impl Mount {
+    /// Where it is mounted, as an absolute path without links.
+    pub fn mountpoint(&self) -> &Path {
+        &self.mountpoint
+    }
+
+    /// The same that [`FileSystem::mounted`] was given.
+    pub fn invalidator(&self) -> Arc<dyn Invalidator> {
+        self.shared.kernel.clone()
+    }
+
+    /// How many requests have reached user space, by opcode: `lookup`, `open` and so on.
+    pub fn requests(&self) -> BTreeMap<&'static str, u64> {
+        self.shared.requests.snapshot()
+    }
+
+    /// The requests, and the features that the kernel has granted.
+    pub fn status(&self) -> Status {
+        self.shared.status()
+    }
+
+    /// Waits until it has been unmounted and [`FileSystem::unmounted`] has returned.
+    pub fn wait(&self) -> io::Result<()> {
+        let mut outcome = self.end.outcome.lock();
+        self.end
+            .reached
+            .wait_while(&mut outcome, |outcome| outcome.is_none());
+        outcome.clone().unwrap_or(Ok(())).map_err(io::Error::other)
+    }
+
+    /// Unmounts and [`wait`](Self::wait)s, or fails with `EBUSY` and stays mounted.
+    pub fn unmount(&self) -> io::Result<()> {
+        self.detach(Unmount::IfIdle)?;
+        self.wait()
+    }
+
+    /// Unmounts even if it is in use: those who use it get `ENOTCONN`. A user who may not cut the
+    /// connection gets `EBUSY`; the mount is then detached, and served until they let go.
+    pub fn force_unmount(&self) -> io::Result<()> {
+        // Cutting the connection would lose what mappings have not yet written back.
+        if self.detach(Unmount::IfIdle).is_err() {
+            self.detach(Unmount::Forcibly)?;
+        }
+        let mut outcome = self.end.outcome.lock();
+        let waited =
+            self.end
+                .reached
+                .wait_while_for(&mut outcome, |outcome| outcome.is_none(), PATIENCE);
+        drop(outcome);
+        if waited.timed_out() {
+            return Err(Errno::BUSY.into());
+        }
+        self.wait()
+    }
+
+    fn detach(&self, how: Unmount) -> io::Result<()> {
+        // Someone else may have unmounted it, and mounted something else there.
+        let ended = self.end.outcome.lock().is_some();
+        if ended || device_at(&self.mountpoint).is_ok_and(|device| device != self.device) {
+            return Ok(());
+        }
+        crate::unmount(&self.mountpoint, how)
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        if let Err(error) = self.force_unmount() {
+            tracing::warn!("unmounting {}: {error}", self.mountpoint.display());
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Decides how each open file does its I/O.
+//!
+//! The kernel fails an open with EIO unless all opens of an inode agree: while one uses a backing
+//! file all must name that same one, and while one uses the page cache none may. A release comes
+//! here after the kernel has let go, so what is recorded here always outlasts the kernel's view.
+
+use std::collections::hash_map::Entry;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fuser::BackingId;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+use shunt_vfs::Ino;
+
+pub(crate) struct Passthrough {
+    inodes: Mutex<FxHashMap<Ino, OpenInode>>,
+    shared_with_others: bool,
+    forbidden: AtomicBool,
+}
+
+struct OpenInode {
+    opens: usize,
+    backing: Option<Arc<BackingId>>,
+}
+
+impl Passthrough {
+    pub(crate) fn new(shared_with_others: bool) -> Self {
+        Self {
+            inodes: Mutex::default(),
+            shared_with_others,
+            forbidden: AtomicBool::new(false),
+        }
+    }
+
+    /// Counts an open, and returns the backing id that its reply must carry.
+    pub(crate) fn open(
+        &self,
+        ino: Ino,
+        backing_file: Option<BorrowedFd>,
+        register: impl FnOnce(BorrowedFd) -> io::Result<BackingId>,
+    ) -> Option<Arc<BackingId>> {
+        let mut inodes = self.inodes.lock();
+        let inode = inodes.entry(ino).or_insert_with(|| OpenInode {
+            opens: 0,
+            backing: backing_file.and_then(|file| self.register(|| register(file))),
+        });
+        inode.opens += 1;
+        inode.backing.clone()
+    }
+
+    pub(crate) fn release(&self, ino: Ino) {
+        let mut inodes = self.inodes.lock();
+        if let Entry::Occupied(mut inode) = inodes.entry(ino) {
+            inode.get_mut().opens -= 1;
+            if inode.get().opens == 0 {
+                // Closing the backing file can take long, and needs no lock.
+                let last = inode.remove();
+                drop(inodes);
+                drop(last);
+            }
+        }
+    }
+
+    fn register(&self, register: impl FnOnce() -> io::Result<BackingId>) -> Option<Arc<BackingId>> {
+        if self.forbidden.load(Ordering::Relaxed) {
+            return None;
+        }
+        let outcome = if self.shared_with_others {
+            without_write_privileges(register)
+        } else {
+            register()
+        };
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.raw_os_error() == Some(libc::EPERM))
+        {
+            tracing::info!("the kernel refuses backing files: reads and writes come to the daemon");
+            self.forbidden.store(true, Ordering::Relaxed);
+        }
+        outcome.ok().map(Arc::new)
+    }
+}
+
+/// The kernel writes to a backing file with the credentials that registered it. Ours would let any
+/// user's write keep a set-id bit, or pass a quota.
+fn without_write_privileges<T>(action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let held = capabilities(None)?;
+    let effective = held.effective - CapabilitySet::FSETID - CapabilitySet::SYS_RESOURCE;
+    set_capabilities(None, CapabilitySets { effective, ..held })?;
+    let outcome = action();
+    set_capabilities(None, held)?;
+    outcome
+}
