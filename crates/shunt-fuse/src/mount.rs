@@ -11,7 +11,7 @@ use fuser::{Config, MountOption, Session, SessionACL};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
-use shunt_vfs::{FileSystem, Invalidator};
+use shunt_vfs::{FileSystem, Invalidator, Policy};
 
 use crate::door::{Door, Shared};
 use crate::{MountOptions, Status, Unmount};
@@ -49,7 +49,8 @@ pub fn mount<F: FileSystem>(
     }
     let door = Door::new(file_system.clone(), options);
     let shared = door.shared.clone();
-    let session = Session::new(door, &mountpoint, &config(options))?;
+    let config = config(options, &door.policy);
+    let session = Session::new(door, &mountpoint, &config)?;
     let device = device_at(&mountpoint)?;
     shared.kernel.connect(Some(session.notifier()));
     file_system.mounted(shared.kernel.clone());
@@ -80,7 +81,7 @@ pub fn mount<F: FileSystem>(
     })
 }
 
-fn config(options: &MountOptions) -> Config {
+fn config(options: &MountOptions, policy: &Policy) -> Config {
     let mut config = Config::default();
     config.n_threads = Some(options.workers.max(1));
     config.acl = if options.allow_other {
@@ -92,9 +93,9 @@ fn config(options: &MountOptions) -> Config {
         MountOption::FSName(options.source.clone()),
         // fuser passes `Subtype` to fusermount3 only; this spelling reaches the kernel too.
         MountOption::CUSTOM("subtype=shunt".into()),
-        MountOption::DefaultPermissions,
     ];
     let flags = [
+        (MountOption::DefaultPermissions, policy.check_permissions),
         (MountOption::RO, options.read_only),
         (MountOption::Suid, options.suid),
         (MountOption::Dev, options.devices),

@@ -97,9 +97,10 @@ pub(crate) fn negotiate(
         (InitFlags::FUSE_AUTO_INVAL_DATA, policy.watch_mtime),
         (InitFlags::FUSE_HANDLE_KILLPRIV_V2, policy.clears_set_id),
         (
-            InitFlags::FUSE_POSIX_ACL | InitFlags::FUSE_DONT_MASK,
-            policy.acls,
+            InitFlags::FUSE_POSIX_ACL,
+            policy.acls && policy.check_permissions,
         ),
+        (InitFlags::FUSE_DONT_MASK, policy.applies_umask),
         (
             InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS,
             policy.locks,

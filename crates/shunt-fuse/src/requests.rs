@@ -20,7 +20,7 @@ opcodes! {
     CopyFileRange "copy_file_range" GetLk "getlk" SetLk "setlk" Flock "flock" OpenDir "opendir"
     ReadDir "readdir" ReadDirPlus "readdirplus" ReleaseDir "releasedir" FsyncDir "fsyncdir"
     StatFs "statfs" GetXattr "getxattr" ListXattr "listxattr" SetXattr "setxattr"
-    RemoveXattr "removexattr" Ioctl "ioctl" Interrupt "interrupt"
+    RemoveXattr "removexattr" Access "access" Ioctl "ioctl" Interrupt "interrupt"
 }
 
 pub(crate) struct Requests([AtomicU64; NAMES.len()]);

@@ -114,7 +114,7 @@ impl From<Attr> for Entry {
     }
 }
 
-/// An inode to make. `perm` is final unless [`Policy::acls`](crate::Policy) is set.
+/// An inode to make. `perm` is final unless [`Policy::applies_umask`](crate::Policy) is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum NewNode<'a> {

@@ -72,9 +72,15 @@ pub struct Policy {
     /// The file system clears set-id bits and file capabilities when told to by `clear_set_id`,
     /// and on a `setattr` that changes nothing. Otherwise the kernel asks for each step.
     pub clears_set_id: bool,
-    /// The kernel enforces the POSIX ACLs that it finds in extended attributes. The file system
-    /// then applies [`Caller::umask`](crate::Caller) or the default ACL to what it makes.
+    /// The kernel checks each caller's permission against the attributes. Otherwise the file system
+    /// must, in every operation and in [`access`](crate::FileSystem::access), and whatever is
+    /// cached is open to all who may enter the mount.
+    pub check_permissions: bool,
+    /// In doing so it enforces the POSIX ACLs that it finds in extended attributes.
     pub acls: bool,
+    /// The file system applies [`Caller::umask`](crate::Caller), or a default ACL, to what it
+    /// makes. Otherwise the kernel has applied the umask.
+    pub applies_umask: bool,
     /// `fcntl` and `flock` locks go to the file system. Otherwise the kernel keeps them itself,
     /// which is exact among this mount's users and costs no request.
     pub locks: bool,
@@ -95,7 +101,9 @@ impl Policy {
             backing_files: false,
             open_truncates: false,
             clears_set_id: false,
+            check_permissions: true,
             acls: false,
+            applies_umask: false,
             locks: false,
         }
     }

@@ -13,7 +13,7 @@ pub struct Caller<'a> {
     pub gid: u32,
     /// Its thread id; zero if it is the kernel, or in another pid namespace.
     pub pid: u32,
-    /// Its umask, in operations that make an inode under [`Policy::acls`](crate::Policy); else 0.
+    /// Its umask, where it makes an inode under [`Policy::applies_umask`](crate::Policy); else 0.
     pub umask: u16,
     /// A layer above has decided that the operation is allowed: `uid` and `gid` only say who is to
     /// own what it makes.

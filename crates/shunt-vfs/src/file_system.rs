@@ -5,9 +5,9 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use crate::{
-    Attr, Caller, Entry, Errno, FallocateFlags, Ino, Invalidator, Listing, Lock, LockKind, NewNode,
-    OFlags, Opened, OpenedDir, Policy, RenameFlags, Result, Seek, SetAttr, StatFs, WriteFlags,
-    XattrFlags,
+    Access, Attr, Caller, Entry, Errno, FallocateFlags, Ino, Invalidator, Listing, Lock, LockKind,
+    NewNode, OFlags, Opened, OpenedDir, Policy, RenameFlags, Result, Seek, SetAttr, StatFs,
+    WriteFlags, XattrFlags,
 };
 
 /// A file system. Six methods make a read-only one; the others refuse, or do nothing.
@@ -54,6 +54,11 @@ pub trait FileSystem: Send + Sync + 'static {
         changes: &SetAttr,
     ) -> Result<Attr> {
         Err(Errno::ROFS)
+    }
+
+    /// Answers `access` and `chdir`, when [`Policy::check_permissions`] is off.
+    fn access(&self, caller: &Caller, ino: Ino, wanted: Access) -> Result<()> {
+        Err(Errno::NOSYS)
     }
 
     /// Reads the target of a symbolic link.

@@ -25,7 +25,7 @@ pub use caller::Caller;
 pub use file::{Lock, LockKind, Opened, OpenedDir, Seek, WriteFlags};
 pub use file_system::FileSystem;
 pub use listing::Listing;
-pub use rustix::fs::{FallocateFlags, OFlags, RenameFlags, XattrFlags};
+pub use rustix::fs::{Access, FallocateFlags, OFlags, RenameFlags, XattrFlags};
 pub use rustix::io::Errno;
 
 /// Names an inode, and is what programs see as `st_ino`. Never zero.

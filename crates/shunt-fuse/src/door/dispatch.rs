@@ -92,6 +92,13 @@ impl<F: FileSystem> Filesystem for Door<F> {
         });
     }
 
+    fn access(&self, request: &Request, ino: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
+        let wanted = vfs::Access::from_bits_retain(wanted.bits() as _);
+        self.serve(Opcode::Access, request, |caller| {
+            reply_empty(self.fs.access(caller, ino.0, wanted), reply);
+        });
+    }
+
     fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
         self.serve(Opcode::ReadLink, request, |caller| match self.fs.read_link(caller, ino.0) {
             Ok(target) => reply.data(&target),

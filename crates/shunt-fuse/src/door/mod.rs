@@ -47,7 +47,7 @@ impl Shared {
 
 pub(crate) struct Door<F: FileSystem> {
     fs: Arc<F>,
-    policy: Policy,
+    pub(crate) policy: Policy,
     options: MountOptions,
     pub(crate) shared: Arc<Shared>,
     workers: Arc<Workers>,
