@@ -1,0 +1,109 @@
+package shunt.cli;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
+import java.io.Closeable;
+import java.io.IOException;
+import java.net.URLDecoder;
+import java.nio.file.FileSystem;
+import java.nio.file.FileSystems;
+import java.nio.file.Path;
+import java.nio.file.ProviderNotFoundException;
+import java.util.Map;
+import java.util.OptionalLong;
+import java.util.zip.ZipException;
+import shunt.MountOptions;
+import shunt.MountOptions.Cache;
+import shunt.Names;
+import shunt.PathFileSystem;
+import shunt.memory.MemoryFileSystem;
+import shunt.nio.NioFileSystem;
+
+/**
+ * What a URI stands for.
+ *
+ * @param backend closed after unmounting
+ */
+record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend)
+    implements Closeable {
+  static Source open(String uri, Options options) throws IOException {
+    String scheme = uri.substring(0, uri.indexOf(':') + 1);
+    String rest = uri.substring(scheme.length());
+    MountOptions shared =
+        MountOptions.DEFAULT.with("fsname=" + Names.printable(uri).replaceAll("[,\\\\]", "_"));
+    // Nothing can change these behind the mount.
+    MountOptions exclusive = shared.cache(Cache.EXCLUSIVE);
+    return switch (scheme) {
+      case "mem:" -> {
+        requireEmpty(scheme, rest);
+        yield new Source(memory(options.takeSize()), options.over(exclusive), () -> {});
+      }
+      case "null:" -> {
+        requireEmpty(scheme, rest);
+        yield new Source(MemoryFileSystem.lengthsOnly(), options.over(exclusive), () -> {});
+      }
+      case "file:" -> new Source(NioFileSystem.of(localPath(rest)), options.over(shared), () -> {});
+      case "jar:" -> zip(rest, options.over(exclusive));
+      case "hdfs:", "alluxio:" ->
+          HadoopSource.open(uri, options.takeClientSettings(), options.over(shared));
+      default ->
+          throw new IllegalArgumentException(
+              uri + " is not a mem:, null:, file:, jar:, hdfs: or alluxio: URI");
+    };
+  }
+
+  private static void requireEmpty(String scheme, String rest) {
+    if (!rest.matches("/*")) {
+      throw new IllegalArgumentException(scheme + " takes no path");
+    }
+  }
+
+  private static PathFileSystem memory(OptionalLong size) {
+    if (size.isEmpty()) {
+      return MemoryFileSystem.create();
+    }
+    long most = Runtime.getRuntime().maxMemory() / 4 * 3;
+    if (size.getAsLong() > most) {
+      throw new IllegalArgumentException(
+          "size= can be at most " + (most >> 20) + "M with this heap; raise java's -Xmx");
+    }
+    return MemoryFileSystem.create(size.getAsLong());
+  }
+
+  private static Source zip(String location, MountOptions options) throws IOException {
+    String[] parts = location.replaceFirst("^file:", "").split("!(?=/|$)", 2);
+    Path file = localPath(parts[0]).toRealPath();
+    FileSystem zip;
+    try {
+      zip =
+          FileSystems.newFileSystem(
+              file, Map.of("enablePosixFileAttributes", true, "defaultPermissions", "rwxr-xr-x"));
+    } catch (ProviderNotFoundException | ZipException e) {
+      throw new IOException(file + " is not a zip file", e);
+    }
+    Path inside = zip.getPath(parts.length == 2 && !parts[1].isEmpty() ? unescape(parts[1]) : "/");
+    return new Source(
+        NioFileSystem.of(inside), zip.isReadOnly() ? options.readOnly() : options, zip);
+  }
+
+  /** More lenient than {@link java.net.URI}: people type relative paths, and spaces. */
+  private static Path localPath(String location) {
+    String path = location.replaceFirst("^//(localhost)?(?=/)", "");
+    if (path.isEmpty() || path.startsWith("//")) {
+      throw new IllegalArgumentException(
+          "expected a local path, as in file:/data, not \"" + location + "\"");
+    }
+    return Names.toPath(unescape(path));
+  }
+
+  private static String unescape(String text) {
+    String bytes = new String(Names.encode(text), ISO_8859_1);
+    String escaped = bytes.replaceAll("%(?![0-9A-Fa-f]{2})", "%25").replace("+", "%2B");
+    return Names.decode(URLDecoder.decode(escaped, ISO_8859_1).getBytes(ISO_8859_1));
+  }
+
+  @Override
+  public void close() throws IOException {
+    backend.close();
+  }
+}

@@ -1,0 +1,122 @@
+package shunt;
+
+import java.time.Duration;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Predicate;
+
+/** An inode that the kernel knows. */
+final class Node {
+  /** The coarsest clock that stores use for modification times: a zip file's. */
+  private static final Duration CLOCK_TICK = Duration.ofSeconds(2);
+
+  private static final long UNTOUCHED = Long.MIN_VALUE;
+
+  final long number;
+
+  /** Guarded by {@link Nodes}. */
+  final List<Nodes.Link> links = new ArrayList<>(1);
+
+  /** Guarded by {@link Nodes}. */
+  long lookups;
+
+  private final List<OpenFile> files = new ArrayList<>(0);
+  private volatile Attributes last;
+  private volatile long touchedAt = UNTOUCHED;
+  private long size;
+  private Instant cachedVersion;
+
+  Node(long number, Attributes attributes) {
+    this.number = number;
+    last = attributes;
+    size = attributes.size();
+  }
+
+  /** The attributes that the file system gave last. */
+  Attributes last() {
+    return last;
+  }
+
+  /** The best that can be said of a file with no name left: those, and what was done since. */
+  synchronized Attributes estimate() {
+    return size == last.size() ? last : last.withSize(size);
+  }
+
+  synchronized void remember(Attributes attributes) {
+    last = attributes;
+    size = attributes.size();
+  }
+
+  synchronized void resized(long newSize) {
+    size = newSize;
+    touch();
+  }
+
+  synchronized void wroteUpTo(long end) {
+    resized(Math.max(size, end));
+  }
+
+  /** Returns how many names the file has left. */
+  synchronized int dropLink() {
+    int left = last.type() == FileType.DIRECTORY ? 0 : Math.max(0, last.links() - 1);
+    last = last.withLinks(left, last.fileId());
+    return left;
+  }
+
+  boolean isSameFile(Attributes other) {
+    Attributes mine = last;
+    return number == Nodes.ROOT || (mine.type() == other.type() && mine.fileId() == other.fileId());
+  }
+
+  /** Records a change, which outdates the listings that are being read. */
+  void touch() {
+    touchedAt = System.nanoTime();
+  }
+
+  /** Keeps the record of a child's change when the child is forgotten. */
+  void inheritTouch(Node child) {
+    if (child.touchedAt > touchedAt) {
+      touch();
+    }
+  }
+
+  boolean touchedSince(long nanoTime) {
+    return touchedAt >= nanoTime;
+  }
+
+  /**
+   * Whether the pages cached under earlier opens are still good, going by the modification time. A
+   * time that is missing, or so recent that another change could leave it as it is, proves nothing.
+   */
+  synchronized boolean revalidateCache() {
+    Instant modified = last.modified();
+    if (modified.equals(cachedVersion)) {
+      return true;
+    }
+    boolean settled =
+        modified.isAfter(Instant.EPOCH) && modified.isBefore(Instant.now().minus(CLOCK_TICK));
+    cachedVersion = settled ? modified : null;
+    return false;
+  }
+
+  synchronized void opened(OpenFile file) {
+    files.add(file);
+  }
+
+  /** Takes a further reference to one of the open files; null if none suits. */
+  synchronized OpenFile borrow(Predicate<OpenFlags> suits) {
+    for (OpenFile file : files) {
+      if (suits.test(file.flags)) {
+        file.references++;
+        return file;
+      }
+    }
+    return null;
+  }
+
+  /** Gives a reference back, and returns whether it was the last. */
+  synchronized boolean giveBack(OpenFile file) {
+    return --file.references == 0 && files.remove(file);
+  }
+}
