@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
@@ -48,10 +49,11 @@ pub fn mount<F: FileSystem>(
         return Err(Errno::NOTDIR.into());
     }
     let door = Door::new(file_system.clone(), options);
-    let shared = door.shared.clone();
+    let (shared, workers) = (door.shared.clone(), door.workers.clone());
     let config = config(options, &door.policy);
     let session = Session::new(door, &mountpoint, &config)?;
     let device = device_at(&mountpoint)?;
+    workers.set_device(session.as_fd().try_clone_to_owned().ok());
     shared.kernel.connect(Some(session.notifier()));
     file_system.mounted(shared.kernel.clone());
 
@@ -61,6 +63,7 @@ pub fn mount<F: FileSystem>(
         move || {
             let serve = std::panic::AssertUnwindSafe(move || {
                 let outcome = session.run();
+                workers.set_device(None);
                 kernel.connect(None);
                 file_system.unmounted();
                 outcome.map_err(|error| error.to_string())

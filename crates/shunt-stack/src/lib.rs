@@ -1,1 +1,26 @@
-//! Shunt's stack layer.
+//! File systems that stand on another directory: one [`Mirror`], and layers on it.
+//!
+//! A layer is a [`FileSystem`](shunt_vfs::FileSystem) that holds the mirror, writes out the
+//! operations that it changes, and names the rest in [`forward!`].
+
+#![warn(missing_docs)]
+
+mod accounts;
+mod audit;
+mod bind;
+mod forward;
+mod listing;
+mod mirror;
+mod sdcard;
+mod union;
+
+pub use accounts::{group_id, user_id};
+pub use audit::{Audit, AuditFile, AuditFilter, AuditOptions, OPERATIONS};
+pub use bind::{Bind, BindOptions, ChangePolicy, IdMap, Permissions, XattrPolicy};
+pub use glob::Pattern;
+pub use listing::Adjusted;
+pub use mirror::{Acting, Mirror, MirrorDir, MirrorFile, MirrorOptions};
+pub use sdcard::{Sdcard, SdcardOptions};
+#[doc(hidden)]
+pub use shunt_vfs as vfs;
+pub use union::{Branch, BranchMode, CreatePolicy, Size, Union, UnionDir, UnionOptions};

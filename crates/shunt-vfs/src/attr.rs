@@ -154,6 +154,17 @@ pub struct SetAttr {
     pub clear_set_id: bool,
 }
 
+impl SetAttr {
+    /// Whether it sets no attribute.
+    pub fn is_empty(&self) -> bool {
+        *self
+            == Self {
+                clear_set_id: self.clear_set_id,
+                ..Self::default()
+            }
+    }
+}
+
 /// What `statfs` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]

@@ -50,7 +50,7 @@ pub(crate) struct Door<F: FileSystem> {
     pub(crate) policy: Policy,
     options: MountOptions,
     pub(crate) shared: Arc<Shared>,
-    workers: Arc<Workers>,
+    pub(crate) workers: Arc<Workers>,
     files: Numbered<OpenFile<F>>,
     dirs: Numbered<OpenDir<F>>,
     unopened_files: Recent<OpenFile<F>>,

@@ -1,0 +1,78 @@
+//! Listings that layers put between a lower file system and the kernel.
+
+use std::ffi::{OsStr, OsString};
+
+use shunt_vfs::{Caller, Entry, FileKind, FileSystem, Ino, Listing, Result};
+
+/// Passes names on, after `adjust` has changed their entries.
+pub struct Adjusted<'a, F> {
+    /// Where the names go.
+    pub listing: &'a mut dyn Listing,
+    /// Called with each name and its entry.
+    pub adjust: F,
+}
+
+impl<F: FnMut(&OsStr, &mut Entry)> Listing for Adjusted<'_, F> {
+    fn wants_entries(&self) -> bool {
+        self.listing.wants_entries()
+    }
+
+    fn has_room(&self, name: &OsStr) -> bool {
+        self.listing.has_room(name)
+    }
+
+    fn add(&mut self, name: &OsStr, next: u64, ino: Ino, kind: FileKind) {
+        self.listing.add(name, next, ino, kind);
+    }
+
+    fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
+        let mut entry = *entry;
+        (self.adjust)(name, &mut entry);
+        self.listing.add_entry(name, next, &entry);
+    }
+}
+
+/// A name in a directory.
+pub(crate) struct Name {
+    pub(crate) name: OsString,
+    pub(crate) ino: Ino,
+    pub(crate) kind: FileKind,
+}
+
+pub(crate) fn is_dot(name: &OsStr) -> bool {
+    name == "." || name == ".."
+}
+
+/// All of a directory's names but `.` and `..`.
+pub(crate) fn all_names(lower: &impl FileSystem, caller: &Caller, ino: Ino) -> Result<Vec<Name>> {
+    let mut dir = lower.open_dir(caller, ino)?.handle;
+    let mut names = Collected(Vec::new());
+    lower.read_dir(caller, ino, &mut dir, 0, &mut names)?;
+    Ok(names.0)
+}
+
+struct Collected(Vec<Name>);
+
+impl Listing for Collected {
+    fn wants_entries(&self) -> bool {
+        false
+    }
+
+    fn has_room(&self, _: &OsStr) -> bool {
+        true
+    }
+
+    fn add(&mut self, name: &OsStr, _: u64, ino: Ino, kind: FileKind) {
+        if !is_dot(name) {
+            self.0.push(Name {
+                name: name.into(),
+                ino,
+                kind,
+            });
+        }
+    }
+
+    fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
+        self.add(name, next, entry.attr.ino, entry.attr.kind);
+    }
+}

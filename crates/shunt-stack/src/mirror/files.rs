@@ -1,0 +1,228 @@
+//! Opening files, and their I/O when the kernel does not do it itself.
+
+use std::ffi::OsStr;
+use std::io::IoSlice;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{Access, AtFlags, Mode, OFlags};
+use rustix::io::ReadWriteFlags;
+use rustix::path::DecInt;
+use shunt_vfs::{
+    CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Opened, Result, WriteFlags,
+};
+
+use super::Mirror;
+use super::identity::creation_mode;
+use super::status::Status;
+
+/// The kernel's mark on an open by `exec`.
+pub(crate) const FOR_EXEC: OFlags = OFlags::from_bits_retain(0x20);
+
+/// Not `O_APPEND`, which `fcntl` can change and each write carries; nor `O_DIRECT`, which our
+/// buffers are not aligned for. The kernel's own open of a backing file has both.
+const PASSED_ON: OFlags = OFlags::ACCMODE.union(OFlags::SYNC).union(OFlags::DSYNC);
+
+/// An open lower file.
+pub struct MirrorFile {
+    pub(super) descriptor: Arc<OwnedFd>,
+    /// False for a set-id file, where what a write does to the bits depends on who writes.
+    pub(super) may_pass_through: bool,
+}
+
+impl AsFd for MirrorFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
+
+impl Mirror {
+    pub(super) fn open_file(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        flags: OFlags,
+    ) -> Result<Opened<MirrorFile>> {
+        let (descriptor, status) = match self.open_by_name(caller, ino, flags) {
+            Some(opened) => opened,
+            None => {
+                let descriptor = self.open_by_inode(caller, ino, flags)?;
+                let status = Status::of(&descriptor)?;
+                (descriptor, status)
+            }
+        };
+        let descriptor = Arc::new(descriptor);
+        let version = status.version();
+        let mut nodes = self.nodes.lock();
+        let node = nodes.get(ino)?;
+        node.borrow(&descriptor);
+        let unchanged =
+            std::mem::replace(&mut node.cached_version, version) == version && version.is_some();
+        drop(nodes);
+        let keep_cache = match self.options.cache {
+            CacheMode::Auto => unchanged,
+            CacheMode::Exclusive => true,
+            CacheMode::None => false,
+        };
+        Ok(Opened {
+            keep_cache,
+            ..opened(descriptor, &status, flags)
+        })
+    }
+
+    /// One call where [`open_by_inode`](Self::open_by_inode) needs four, but it opens before it
+    /// knows what: so only for the daemon's own user, and never to truncate or wait.
+    fn open_by_name(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Option<(OwnedFd, Status)> {
+        if caller.uid != self.identity.uid || caller.vouched_for || flags.contains(OFlags::TRUNC) {
+            return None;
+        }
+        let (parent, name) = self.last_place(ino)?;
+        let guards = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let descriptor =
+            rustix::fs::openat(parent, &*name, flags & PASSED_ON | guards, Mode::empty()).ok()?;
+        let status = Status::of(&descriptor).ok()?;
+        let is_the_inode = self.nodes.lock().is(ino, &status);
+        is_the_inode.then_some((descriptor, status))
+    }
+
+    fn open_by_inode(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<OwnedFd> {
+        let inode = self.descriptor(ino)?;
+        if flags.contains(OFlags::TRUNC) && Status::of(&inode)?.has_set_id() {
+            if caller.vouched_for {
+                self.clear_set_id(ino, &inode)?;
+            }
+            self.attributes_changed(ino);
+        }
+        // Where the kernel opens files by itself, `caller` is merely the first to need the bytes.
+        let mut acting = (!self.policy().no_open)
+            .then(|| self.identity.act_as(caller))
+            .transpose()?;
+        if flags.contains(FOR_EXEC) {
+            // A program may be run by those who cannot read it.
+            self.check_access(&inode, Access::EXEC_OK)?;
+            acting.take();
+        }
+        let lower_flags = flags & (PASSED_ON | OFlags::TRUNC);
+        match self.reopen(&inode, lower_flags) {
+            // The file may be append-only.
+            Err(Errno::PERM) if flags.contains(OFlags::APPEND) => {
+                self.reopen(&inode, lower_flags | OFlags::APPEND)
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub(super) fn check_access(&self, inode: &OwnedFd, wanted: Access) -> Result<()> {
+        rustix::fs::accessat(
+            &self.own_descriptors,
+            DecInt::from_fd(inode),
+            wanted,
+            AtFlags::EACCESS,
+        )
+    }
+
+    /// Without a `name`, as `O_TMPFILE` does.
+    pub(super) fn create_file(
+        &self,
+        caller: &Caller,
+        parent: Ino,
+        name: Option<&OsStr>,
+        perm: u16,
+        flags: OFlags,
+    ) -> Result<(Entry, Opened<MirrorFile>)> {
+        let directory = self.descriptor(parent)?;
+        let how = match name {
+            Some(_) => OFlags::CREATE | OFlags::EXCL,
+            None => OFlags::TMPFILE | (flags & OFlags::EXCL),
+        };
+        let acting = self.identity.act_as(caller)?;
+        let outcome = rustix::fs::openat(
+            &directory,
+            name.unwrap_or(OsStr::new(".")),
+            flags & PASSED_ON | how | OFlags::CLOEXEC,
+            creation_mode(caller, self.permitted(caller, perm)),
+        );
+        drop(acting);
+        let descriptor = match (outcome, name) {
+            (Err(Errno::EXIST), Some(name)) if !flags.contains(OFlags::EXCL) => {
+                return self.open_existing(caller, parent, name, flags);
+            }
+            (outcome, _) => Arc::new(outcome?),
+        };
+        let status = Status::of(&descriptor)?;
+        let entry = self.enter_open(&status, parent, name, &descriptor)?;
+        Ok((entry, opened(descriptor, &status, flags)))
+    }
+
+    /// The name has appeared behind the mount, so the kernel has checked nothing about its file.
+    fn open_existing(
+        &self,
+        caller: &Caller,
+        parent: Ino,
+        name: &OsStr,
+        flags: OFlags,
+    ) -> Result<(Entry, Opened<MirrorFile>)> {
+        let lower_checks = caller.uid == self.identity.uid || self.can_act_as_others();
+        if caller.vouched_for || !lower_checks {
+            return Err(Errno::STALE);
+        }
+        let entry = self
+            .lookup(caller, parent, name)
+            .map_err(|_| Errno::STALE)?;
+        let outcome = match entry.attr.kind {
+            FileKind::File => self.open_file(caller, entry.attr.ino, flags),
+            _ => Err(Errno::STALE),
+        };
+        let outcome = outcome.and_then(|opened| {
+            let attr = Status::of(&opened.handle)?.attr(entry.attr.ino);
+            Ok((Entry { attr, ..entry }, opened))
+        });
+        outcome.inspect_err(|_| self.forget(entry.attr.ino, 1))
+    }
+
+    pub(super) fn write_file(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        file: &MirrorFile,
+        offset: u64,
+        data: &[u8],
+        flags: WriteFlags,
+    ) -> Result<usize> {
+        if flags.clear_set_id {
+            self.clear_set_id(ino, file)?;
+        }
+        let _acting = self.identity.act_without_groups(caller)?;
+        if flags.append {
+            rustix::io::pwritev2(file, &[IoSlice::new(data)], 0, ReadWriteFlags::APPEND)
+        } else {
+            rustix::io::pwrite(file, data, offset)
+        }
+    }
+}
+
+fn opened(descriptor: Arc<OwnedFd>, status: &Status, flags: OFlags) -> Opened<MirrorFile> {
+    let writing = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+    let may_pass_through = !(writing && status.has_set_id());
+    Opened {
+        parallel_writes: true,
+        ..Opened::new(MirrorFile {
+            descriptor,
+            may_pass_through,
+        })
+    }
+}
+
+/// A short read would be taken for the end of the file.
+pub(super) fn read_fully(file: &MirrorFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match rustix::io::retry_on_intr(|| {
+            rustix::io::pread(file, &mut buffer[filled..], offset + filled as u64)
+        })? {
+            0 => break,
+            length => filled += length,
+        }
+    }
+    Ok(filled)
+}

@@ -1,0 +1,435 @@
+//! A directory, served as it is.
+
+mod attributes;
+mod directories;
+mod files;
+mod identity;
+mod locks;
+mod names;
+mod nodes;
+mod recent;
+mod resolve;
+mod status;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+use rustix::fs::{AtFlags, Mode, SeekFrom};
+use shunt_vfs::*;
+
+pub(crate) use attributes::is_acl;
+pub use directories::MirrorDir;
+pub(crate) use directories::cached_listing;
+pub(crate) use files::FOR_EXEC;
+pub use files::MirrorFile;
+pub use identity::Acting;
+use identity::Identity;
+pub(crate) use identity::supplementary_groups;
+use nodes::Nodes;
+use resolve::Covered;
+use status::Status;
+
+/// How a [`Mirror`] will be mounted.
+#[derive(Clone, Debug, Default)]
+pub struct MirrorOptions {
+    /// Whether the source changes behind the mount.
+    pub cache: CacheMode,
+    /// Nothing will be changed through the mount.
+    pub read_only: bool,
+    /// Other users will call.
+    pub allow_other: bool,
+    /// Take locks on the lower files, so that they also exclude programs behind the mount.
+    pub forward_locks: bool,
+    /// Needed if it may lie inside the source: the mirror then shows what the mount covers.
+    pub mountpoint: Option<PathBuf>,
+}
+
+/// Serves a directory as it is, and is what the other file systems here are layers on.
+///
+/// It keeps no descriptor for an inode that is not open. Run by root it does each operation as the
+/// caller. A thread that makes a file through it gets a umask and a working directory of its own.
+pub struct Mirror {
+    options: MirrorOptions,
+    identity: Identity,
+    nodes: Mutex<Nodes>,
+    /// Shared by operations from their change of a lower name until `nodes` has it too.
+    changing_names: RwLock<()>,
+    name_changes: AtomicU64,
+    recent: recent::Recent,
+    last_stale: Mutex<Option<Instant>>,
+    locks: locks::Locks,
+    covered: Option<Covered>,
+    on_nfs: bool,
+    /// /proc/self/fd
+    own_descriptors: OwnedFd,
+    kernel: OnceLock<Arc<dyn Invalidator>>,
+}
+
+fn open_directory_path(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::open(path, flags, Mode::empty()).map_err(|errno| {
+        let error = io::Error::from(errno);
+        io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    })
+}
+
+impl Mirror {
+    /// Opens `source`. Call it before mounting, which may cover the source.
+    pub fn new(source: &Path, options: MirrorOptions) -> io::Result<Self> {
+        let root = Status::of(open_directory_path(source)?)?;
+        let mut covered = None;
+        if let Some(mountpoint) = &options.mountpoint
+            && let (Some(parent), Some(name)) = (mountpoint.parent(), mountpoint.file_name())
+        {
+            covered = Some(Covered {
+                parent: Status::of(open_directory_path(parent)?)?.key(),
+                name: name.into(),
+                directory: open_directory_path(mountpoint)?,
+            });
+        }
+        let mut mirror = Self {
+            options,
+            identity: Identity::current()?,
+            nodes: Mutex::new(Nodes::new(root.key())),
+            changing_names: RwLock::default(),
+            name_changes: AtomicU64::new(0),
+            recent: recent::Recent::default(),
+            last_stale: Mutex::default(),
+            locks: locks::Locks::default(),
+            covered,
+            on_nfs: false,
+            own_descriptors: open_directory_path(Path::new("/proc/self/fd"))?,
+            kernel: OnceLock::new(),
+        };
+        mirror.add_root(source)?;
+        Ok(mirror)
+    }
+
+    /// Serves a further directory beside the source, for a layer to reach by the number returned.
+    pub fn add_root(&mut self, path: &Path) -> io::Result<Ino> {
+        let directory = open_directory_path(path)?;
+        let file_system = rustix::fs::fstatfs(&directory)?.f_type;
+        self.on_nfs |= file_system == libc::NFS_SUPER_MAGIC;
+        let nodes = self.nodes.get_mut();
+        nodes.births_are_stable &= file_system != libc::OVERLAYFS_SUPER_MAGIC;
+        Ok(nodes.add_root(&Status::of(&directory)?, Arc::new(directory))?)
+    }
+
+    /// What it was made with.
+    pub fn options(&self) -> &MirrorOptions {
+        &self.options
+    }
+
+    /// The path below the source, with a leading slash, by which `ino` was last reached.
+    pub fn path(&self, ino: Ino) -> PathBuf {
+        self.nodes.lock().path(ino)
+    }
+
+    /// The root that `ino` lies under.
+    pub(crate) fn root_of(&self, ino: Ino) -> Result<Ino> {
+        Ok(self.nodes.lock().get(ino)?.root)
+    }
+
+    /// A caller for what a layer does on its own authority.
+    pub fn daemon(&self) -> Caller<'static> {
+        let mut daemon = Caller::new(self.identity.uid, self.identity.gid, 0);
+        daemon.vouched_for = true;
+        daemon
+    }
+
+    /// Makes this thread `caller` to the lower file system, if the daemon has the privilege.
+    pub fn act_as(&self, caller: &Caller) -> Result<Acting<'_>> {
+        self.identity.act_as(caller)
+    }
+
+    /// Whether the lower file system's own checks can be about any caller.
+    pub fn can_act_as_others(&self) -> bool {
+        self.identity.can_switch()
+    }
+
+    /// The kernel's caches, once mounted.
+    pub fn kernel(&self) -> Option<&dyn Invalidator> {
+        self.kernel.get().map(Arc::as_ref)
+    }
+
+    fn attributes_changed(&self, ino: Ino) {
+        if let Some(kernel) = self.kernel() {
+            kernel.attributes(ino);
+        }
+    }
+}
+
+impl FileSystem for Mirror {
+    type File = MirrorFile;
+    type Dir = MirrorDir;
+
+    fn policy(&self) -> Policy {
+        let MirrorOptions {
+            cache,
+            read_only,
+            allow_other,
+            forward_locks,
+            ..
+        } = self.options;
+        let mut policy = Policy::new(cache);
+        policy.cache_symlinks = cache != CacheMode::None;
+        if cache != CacheMode::None {
+            policy.listing_attributes = ListingAttributes::Always;
+        }
+        policy.no_open = cache == CacheMode::Exclusive && read_only && !forward_locks;
+        policy.no_open_dir = cache == CacheMode::Exclusive;
+        policy.backing_files = true;
+        policy.open_truncates = true;
+        policy.clears_set_id = true;
+        // Root alone passes every ACL, and the kernel would still ask for each.
+        policy.acls = allow_other || self.identity.uid != 0;
+        policy.applies_umask = true;
+        policy.locks = forward_locks;
+        policy
+    }
+
+    fn mounted(&self, kernel: Arc<dyn Invalidator>) {
+        self.kernel.get_or_init(|| kernel);
+    }
+
+    fn lookup(&self, _: &Caller, parent: Ino, name: &OsStr) -> Result<Entry> {
+        self.enter_firmly(parent, &*self.descriptor(parent)?, name)
+    }
+
+    fn forget(&self, ino: Ino, count: u64) {
+        let forgotten = self.nodes.lock().forget(ino, count);
+        drop(forgotten);
+    }
+
+    fn getattr(&self, _: &Caller, ino: Ino, file: Option<&MirrorFile>) -> Result<Attr> {
+        Ok(file.map_or_else(|| self.status(ino), Status::of)?.attr(ino))
+    }
+
+    fn setattr(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        file: Option<&MirrorFile>,
+        changes: &SetAttr,
+    ) -> Result<Attr> {
+        self.change(caller, ino, file, changes)
+    }
+
+    fn access(&self, caller: &Caller, ino: Ino, wanted: Access) -> Result<()> {
+        let descriptor = self.descriptor(ino)?;
+        let _acting = self.identity.act_as(caller)?;
+        self.check_access(&descriptor, wanted)
+    }
+
+    fn read_link(&self, _: &Caller, ino: Ino) -> Result<Vec<u8>> {
+        Ok(rustix::fs::readlinkat(self.descriptor(ino)?, "", Vec::new())?.into_bytes())
+    }
+
+    fn make(&self, caller: &Caller, parent: Ino, name: &OsStr, node: NewNode) -> Result<Entry> {
+        self.make_node(caller, parent, name, node)
+    }
+
+    fn create(
+        &self,
+        caller: &Caller,
+        parent: Ino,
+        name: &OsStr,
+        perm: u16,
+        flags: OFlags,
+    ) -> Result<(Entry, Opened<MirrorFile>)> {
+        self.create_file(caller, parent, Some(name), perm, flags)
+    }
+
+    fn create_unnamed(
+        &self,
+        caller: &Caller,
+        parent: Ino,
+        perm: u16,
+        flags: OFlags,
+    ) -> Result<(Entry, Opened<MirrorFile>)> {
+        self.create_file(caller, parent, None, perm, flags)
+    }
+
+    fn link(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
+        self.link_node(caller, ino, parent, name)
+    }
+
+    fn unlink(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
+        self.remove(caller, parent, name, AtFlags::empty())
+    }
+
+    fn remove_dir(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
+        self.remove(caller, parent, name, AtFlags::REMOVEDIR)
+    }
+
+    fn rename(
+        &self,
+        caller: &Caller,
+        from: (Ino, &OsStr),
+        to: (Ino, &OsStr),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        self.move_name(caller, from, to, flags)
+    }
+
+    fn open(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<MirrorFile>> {
+        self.open_file(caller, ino, flags)
+    }
+
+    fn backing_file<'a>(&self, file: &'a MirrorFile) -> Option<BorrowedFd<'a>> {
+        file.may_pass_through.then(|| file.as_fd())
+    }
+
+    fn read(
+        &self,
+        _: &Caller,
+        _: Ino,
+        file: &MirrorFile,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Result<usize> {
+        files::read_fully(file, offset, buffer)
+    }
+
+    fn write(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        file: &MirrorFile,
+        offset: u64,
+        data: &[u8],
+        flags: WriteFlags,
+    ) -> Result<usize> {
+        self.write_file(caller, ino, file, offset, data, flags)
+    }
+
+    fn flush(&self, _: &Caller, ino: Ino, _: &MirrorFile, lock_owner: u64) -> Result<()> {
+        self.locks.drop_owner(ino, lock_owner);
+        Ok(())
+    }
+
+    fn release(&self, ino: Ino, file: &MirrorFile) {
+        if self.options.forward_locks {
+            self.locks.drop_handle(ino, file);
+        }
+    }
+
+    fn sync(&self, _: &Caller, _: Ino, file: &MirrorFile, data_only: bool) -> Result<()> {
+        if data_only {
+            rustix::fs::fdatasync(file)
+        } else {
+            rustix::fs::fsync(file)
+        }
+    }
+
+    fn allocate(
+        &self,
+        caller: &Caller,
+        _: Ino,
+        file: &MirrorFile,
+        offset: u64,
+        length: u64,
+        mode: FallocateFlags,
+    ) -> Result<()> {
+        let _acting = self.identity.act_without_groups(caller)?;
+        rustix::fs::fallocate(file, mode, offset, length)
+    }
+
+    fn seek(&self, _: &Caller, _: Ino, file: &MirrorFile, offset: u64, what: Seek) -> Result<u64> {
+        match what {
+            Seek::Data => rustix::fs::seek(file, SeekFrom::Data(offset)),
+            Seek::Hole => rustix::fs::seek(file, SeekFrom::Hole(offset)),
+        }
+    }
+
+    fn copy_range(
+        &self,
+        caller: &Caller,
+        from: (Ino, &MirrorFile, u64),
+        to: (Ino, &MirrorFile, u64),
+        length: usize,
+    ) -> Result<usize> {
+        let _acting = self.identity.act_without_groups(caller)?;
+        let (mut from_offset, mut to_offset) = (from.2, to.2);
+        rustix::fs::copy_file_range(
+            from.1,
+            Some(&mut from_offset),
+            to.1,
+            Some(&mut to_offset),
+            length,
+        )
+    }
+
+    fn test_lock(&self, ino: Ino, file: &MirrorFile, lock: &Lock) -> Result<Option<Lock>> {
+        self.conflicting_lock(ino, file, lock)
+    }
+
+    fn try_lock(&self, ino: Ino, file: &MirrorFile, lock: &Lock) -> Result<()> {
+        self.lock_range(ino, file, lock)
+    }
+
+    fn try_flock(&self, _: Ino, file: &MirrorFile, kind: LockKind) -> Result<()> {
+        locks::lock_whole(file, kind)
+    }
+
+    fn open_dir(&self, caller: &Caller, ino: Ino) -> Result<OpenedDir<MirrorDir>> {
+        self.open_directory(caller, ino)
+    }
+
+    fn read_dir(
+        &self,
+        _: &Caller,
+        ino: Ino,
+        dir: &mut MirrorDir,
+        offset: u64,
+        listing: &mut dyn Listing,
+    ) -> Result<()> {
+        self.list(ino, dir, offset, listing)
+    }
+
+    fn sync_dir(&self, _: &Caller, ino: Ino) -> Result<()> {
+        rustix::fs::fsync(self.reopen(self.descriptor(ino)?, OFlags::RDONLY)?)
+    }
+
+    fn statfs(&self, _: &Caller, ino: Ino) -> Result<StatFs> {
+        let space = rustix::fs::fstatvfs(self.descriptor(ino)?)?;
+        Ok(StatFs {
+            block_size: space.f_frsize as u32,
+            blocks: space.f_blocks,
+            blocks_free: space.f_bfree,
+            blocks_available: space.f_bavail,
+            files: space.f_files,
+            files_free: space.f_ffree,
+            name_max: space.f_namemax as u32,
+        })
+    }
+
+    fn get_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<Vec<u8>> {
+        self.read_xattr(caller, ino, name)
+    }
+
+    fn list_xattrs(&self, caller: &Caller, ino: Ino) -> Result<Vec<u8>> {
+        self.read_xattr_names(caller, ino)
+    }
+
+    fn set_xattr(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        name: &OsStr,
+        value: &[u8],
+        flags: XattrFlags,
+    ) -> Result<()> {
+        self.write_xattr(caller, ino, name, Some((value, flags)))
+    }
+
+    fn remove_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<()> {
+        self.write_xattr(caller, ino, name, None)
+    }
+}

@@ -1,0 +1,130 @@
+//! Making, removing and moving names.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::MutexGuard;
+use rustix::fs::{AtFlags, FileType};
+use rustix::path::DecInt;
+use shunt_vfs::{Caller, Entry, Ino, NewNode, RenameFlags, Result};
+
+use super::Mirror;
+use super::identity::creation_mode;
+use super::nodes::{Nodes, Place};
+
+/// A removed file is held until the kernel forgets it, in case a program still refers to it. One
+/// that takes more than this is not, so that its space is free when `unlink` returns.
+const LARGEST_HELD: u64 = 8 << 20;
+
+impl Mirror {
+    pub(super) fn make_node(
+        &self,
+        caller: &Caller,
+        parent: Ino,
+        name: &OsStr,
+        node: NewNode,
+    ) -> Result<Entry> {
+        let directory = self.descriptor(parent)?;
+        let acting = self.identity.act_as(caller)?;
+        match node {
+            NewNode::Directory { perm } => {
+                rustix::fs::mkdirat(&directory, name, creation_mode(caller, perm))
+            }
+            NewNode::Symlink { target } => rustix::fs::symlinkat(target, &directory, name),
+            NewNode::Special { kind, perm, rdev } => {
+                let mode = creation_mode(caller, self.permitted(caller, perm));
+                let kind = FileType::from_raw_mode(kind.mode_bits());
+                rustix::fs::mknodat(&directory, name, kind, mode, rdev.into())
+            }
+        }?;
+        drop(acting);
+        self.enter(parent, &directory, name)
+    }
+
+    pub(super) fn link_node(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        parent: Ino,
+        name: &OsStr,
+    ) -> Result<Entry> {
+        let (file, directory) = (self.descriptor(ino)?, self.descriptor(parent)?);
+        let acting = self.identity.act_as(caller)?;
+        let number = DecInt::from_fd(&file);
+        rustix::fs::linkat(
+            &self.own_descriptors,
+            number,
+            &directory,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )?;
+        drop(acting);
+        self.enter(parent, &directory, name)
+    }
+
+    pub(super) fn remove(
+        &self,
+        caller: &Caller,
+        parent: Ino,
+        name: &OsStr,
+        flags: AtFlags,
+    ) -> Result<()> {
+        let directory = self.descriptor(parent)?;
+        let (descriptor, status) = self.open_child(&directory, name)?;
+        let held = self
+            .hold(descriptor)
+            .filter(|_| status.space_used() <= LARGEST_HELD);
+
+        let _changing = self.changing_names.read();
+        let acting = self.identity.act_as(caller)?;
+        rustix::fs::unlinkat(&directory, name, flags)?;
+        drop(acting);
+        self.nodes_to_change()
+            .removed(&status, &Place::new(parent, name), held.as_ref());
+        Ok(())
+    }
+
+    pub(super) fn move_name(
+        &self,
+        caller: &Caller,
+        from: (Ino, &OsStr),
+        to: (Ino, &OsStr),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let (from_directory, to_directory) = (self.descriptor(from.0)?, self.descriptor(to.0)?);
+        let moving = self.child_status(from_directory.as_fd(), from.1)?;
+        let replaced = self.open_child(&to_directory, to.1).ok();
+        let replaced = replaced.map(|(descriptor, status)| (self.hold(descriptor), status));
+
+        let _changing = self.changing_names.read();
+        let acting = self.identity.act_as(caller)?;
+        rustix::fs::renameat_with(&from_directory, from.1, &to_directory, to.1, flags)?;
+        drop(acting);
+
+        let (from, to) = (Place::new(from.0, from.1), Place::new(to.0, to.1));
+        let mut nodes = self.nodes_to_change();
+        match &replaced {
+            Some((_, status)) if status.key() == moving.key() => return Ok(()),
+            Some((_, status)) if flags.contains(RenameFlags::EXCHANGE) => {
+                nodes.moved(status, &to, &from)
+            }
+            Some((held, status)) => nodes.removed(status, &to, held.as_ref()),
+            None => {}
+        }
+        nodes.moved(&moving, &from, &to);
+        Ok(())
+    }
+
+    fn nodes_to_change(&self) -> MutexGuard<'_, Nodes> {
+        let nodes = self.nodes.lock();
+        self.name_changes.fetch_add(1, Ordering::Release);
+        nodes
+    }
+
+    /// NFS would keep a held file under another name, and its directory could not be removed.
+    fn hold(&self, descriptor: Arc<OwnedFd>) -> Option<Arc<OwnedFd>> {
+        (!self.on_nfs).then_some(descriptor)
+    }
+}

@@ -1,0 +1,209 @@
+//! From an inode number to a descriptor on the lower file.
+//!
+//! Names are opened one at a time, never following a link, and each result is compared with the
+//! inode that the kernel means. So nothing swapped in behind the mount can redirect an operation:
+//! a mismatch is `ESTALE`, on which the kernel looks the path up again, with its own checks.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::path::DecInt;
+use shunt_vfs::{Entry, Errno, FileKind, Ino, Result};
+
+use super::Mirror;
+use super::nodes::{MAX_DEPTH, Place};
+use super::status::{Key, Status};
+
+/// The directory that the mount covers, if it lies inside the source. Its name would lead into
+/// the mount itself, so it is reached through a descriptor from before.
+pub(super) struct Covered {
+    pub(super) parent: Key,
+    pub(super) name: Box<OsStr>,
+    pub(super) directory: OwnedFd,
+}
+
+/// For calls that take no `O_PATH` descriptor. It leads to the very inode, even a symbolic link.
+pub(super) fn proc_path(file: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
+
+fn means_stale(error: Errno) -> bool {
+    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::STALE)
+}
+
+impl Mirror {
+    /// A descriptor on the lower file, which may be good only for naming it (`O_PATH`).
+    pub fn descriptor(&self, ino: Ino) -> Result<Arc<OwnedFd>> {
+        match self.resolve(ino) {
+            Err(error) if means_stale(error) => {}
+            outcome => return outcome,
+        }
+        // The name may be in the middle of a change through the mount, or one of several.
+        let _no_changes = self.changing_names.write();
+        let others = self.nodes.lock().get(ino)?.other_places();
+        let by_other_name = |place: &Place| {
+            let parent = self.resolve(place.parent).ok()?;
+            self.open_node(ino, &parent, &place.name).ok()
+        };
+        match self.resolve(ino) {
+            Err(error) if means_stale(error) => {
+                others.iter().find_map(by_other_name).ok_or_else(|| {
+                    *self.last_stale.lock() = Some(Instant::now());
+                    Errno::STALE
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Climbs to the nearest inode that has a descriptor, and opens the names from there down.
+    fn resolve(&self, ino: Ino) -> Result<Arc<OwnedFd>> {
+        let mut steps = Vec::new();
+        let mut nodes = self.nodes.lock();
+        let mut current = ino;
+        let mut descriptor = loop {
+            let node = nodes.get(current)?;
+            if let Some(descriptor) = node.descriptors().next() {
+                break descriptor;
+            }
+            let place = node
+                .place
+                .clone()
+                .filter(|_| !node.nameless && steps.len() < MAX_DEPTH);
+            let Place { parent, name } = place.ok_or(Errno::STALE)?;
+            steps.push((current, name));
+            current = parent;
+        };
+        drop(nodes);
+        for (ino, name) in steps.into_iter().rev() {
+            descriptor = self.open_node(ino, &descriptor, &name)?;
+        }
+        Ok(descriptor)
+    }
+
+    fn open_node(&self, ino: Ino, parent: &OwnedFd, name: &OsStr) -> Result<Arc<OwnedFd>> {
+        let (descriptor, status) = self.open_child(parent, name)?;
+        let mut nodes = self.nodes.lock();
+        if !nodes.is(ino, &status) {
+            return Err(Errno::STALE);
+        }
+        if status.kind() == FileKind::Directory {
+            nodes.get(ino)?.borrow(&descriptor);
+            drop(nodes);
+            self.recent.keep(descriptor.clone());
+        }
+        Ok(descriptor)
+    }
+
+    /// The directory and name where `ino` was last seen; it may be there no longer.
+    pub(super) fn last_place(&self, ino: Ino) -> Option<(Arc<OwnedFd>, Box<OsStr>)> {
+        let place = self.nodes.lock().get(ino).ok()?.place.clone()?;
+        Some((self.resolve(place.parent).ok()?, place.name))
+    }
+
+    pub(super) fn status(&self, ino: Ino) -> Result<Status> {
+        let open = self.nodes.lock().get(ino)?.descriptors().next();
+        if let Some(descriptor) = open {
+            return Status::of(descriptor);
+        }
+        let by_name = self
+            .last_place(ino)
+            .and_then(|(parent, name)| self.child_status(parent.as_fd(), &name).ok());
+        match by_name.filter(|status| self.nodes.lock().is(ino, status)) {
+            Some(status) => Ok(status),
+            None => Status::of(self.descriptor(ino)?),
+        }
+    }
+
+    fn covered(&self, parent: BorrowedFd, name: &OsStr) -> Option<&OwnedFd> {
+        let covered = self
+            .covered
+            .as_ref()
+            .filter(|covered| *covered.name == *name)?;
+        (Status::of(parent).ok()?.key() == covered.parent).then_some(&covered.directory)
+    }
+
+    pub(super) fn child_status(&self, parent: BorrowedFd, name: &OsStr) -> Result<Status> {
+        match self.covered(parent, name) {
+            Some(directory) => Status::of(directory),
+            None => Status::at(parent, name),
+        }
+    }
+
+    pub(super) fn open_child(
+        &self,
+        parent: &OwnedFd,
+        name: &OsStr,
+    ) -> Result<(Arc<OwnedFd>, Status)> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let descriptor = match self.covered(parent.as_fd(), name) {
+            Some(directory) => rustix::io::fcntl_dupfd_cloexec(directory, 0)?,
+            None => rustix::fs::openat(parent, name, flags, Mode::empty())?,
+        };
+        let status = Status::of(&descriptor)?;
+        Ok((Arc::new(descriptor), status))
+    }
+
+    /// Counts a reference to whatever `name` is in `parent`, whose descriptor is `directory`.
+    pub(super) fn enter(&self, parent: Ino, directory: &OwnedFd, name: &OsStr) -> Result<Entry> {
+        loop {
+            // The kernel revalidates names without a lock: what a rename has just recorded must not be
+            // overwritten by what was seen before it.
+            let changes = self.name_changes.load(Ordering::Acquire);
+            let status = self.child_status(directory.as_fd(), name)?;
+            let mut nodes = self.nodes.lock();
+            if self.name_changes.load(Ordering::Acquire) == changes {
+                return Ok(nodes.remember(&status, parent, Some(name)));
+            }
+        }
+    }
+
+    /// The kernel looks a stale path up only once more. So while files are being replaced behind
+    /// the mount, a lookup holds on to what it finds until the operation that follows.
+    pub(super) fn enter_firmly(
+        &self,
+        parent: Ino,
+        directory: &OwnedFd,
+        name: &OsStr,
+    ) -> Result<Entry> {
+        if !self
+            .last_stale
+            .lock()
+            .is_some_and(|at| at.elapsed() < Duration::from_secs(1))
+        {
+            return self.enter(parent, directory, name);
+        }
+        let (descriptor, status) = self.open_child(directory, name)?;
+        let entry = self.enter_open(&status, parent, Some(name), &descriptor)?;
+        self.recent.keep(descriptor);
+        Ok(entry)
+    }
+
+    pub(super) fn enter_open(
+        &self,
+        status: &Status,
+        parent: Ino,
+        name: Option<&OsStr>,
+        descriptor: &Arc<OwnedFd>,
+    ) -> Result<Entry> {
+        let mut nodes = self.nodes.lock();
+        let entry = nodes.remember(status, parent, name);
+        nodes.get(entry.attr.ino)?.borrow(descriptor);
+        Ok(entry)
+    }
+
+    /// Opens the inode behind a descriptor afresh, which checks the thread's permission on it.
+    pub(super) fn reopen(&self, file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
+        rustix::fs::openat(
+            &self.own_descriptors,
+            DecInt::from_fd(file),
+            flags,
+            Mode::empty(),
+        )
+    }
+}
