@@ -17,6 +17,7 @@
   <modules>
     <module>core</module>
     <module>hadoop</module>
+    <module>jnr-fuse</module>
     <module>cli</module>
   </modules>
 
@@ -24,27 +25,50 @@
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <alluxio.version>2.9.6</alluxio.version>
-    <grpc.version>1.54.1</grpc.version>
     <hadoop.version>3.4.3</hadoop.version>
     <jnr-fuse.version>0.5.8</jnr-fuse.version>
     <slf4j.version>1.7.36</slf4j.version>
   </properties>
 
-  <dependencyManagement>
-    <dependencies>
-      <!-- gRPC asks for these by range, which has Maven query every repository that Alluxio names. -->
-      <dependency>
-        <groupId>io.grpc</groupId>
-        <artifactId>grpc-api</artifactId>
-        <version>${grpc.version}</version>
-      </dependency>
-      <dependency>
-        <groupId>io.grpc</groupId>
-        <artifactId>grpc-core</artifactId>
-        <version>${grpc.version}</version>
-      </dependency>
-    </dependencies>
-  </dependencyManagement>
+  <!-- Alluxio's POMs name these, and gRPC's version ranges would have Maven query them all. -->
+  <repositories>
+    <repository>
+      <id>HDPReleases</id>
+      <url>file:///nonexistent</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+    <repository>
+      <id>alluxio.artifacts</id>
+      <url>file:///nonexistent</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+    <repository>
+      <id>apache-repo</id>
+      <url>file:///nonexistent</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+    <repository>
+      <id>bintray-repo</id>
+      <url>file:///nonexistent</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+    <repository>
+      <id>cloudera-repo</id>
+      <url>file:///nonexistent</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+    <repository>
+      <id>sonatype-nexus-snapshots</id>
+      <url>file:///nonexistent</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+  </repositories>
 
   <dependencies>
     <dependency>
@@ -112,6 +136,9 @@
     <!-- The formatter's check, Error Prone, and warnings as errors. They need JDK 17 or 21. -->
     <profile>
       <id>lint</id>
+      <properties>
+        <maven.compiler.failOnWarning>true</maven.compiler.failOnWarning>
+      </properties>
       <build>
         <plugins>
           <plugin>
@@ -129,12 +156,11 @@
           <plugin>
             <artifactId>maven-compiler-plugin</artifactId>
             <configuration>
-              <failOnWarning>true</failOnWarning>
               <compilerArgs>
                 <arg>-Xlint:all,-processing,-try,-classfile,-path</arg>
                 <arg>-XDcompilePolicy=simple</arg>
                 <arg>--should-stop=ifError=FLOW</arg>
-                <arg>-Xplugin:ErrorProne</arg>
+                <arg>-Xplugin:ErrorProne -Xep:AssignmentExpression:OFF</arg>
               </compilerArgs>
               <annotationProcessorPaths>
                 <path>
@@ -153,6 +179,13 @@
       <modules>
         <module>clusters/alluxio</module>
         <module>clusters/hdfs</module>
+      </modules>
+    </profile>
+    <!-- With the clusters, and the package phase or a later one. -->
+    <profile>
+      <id>tests</id>
+      <modules>
+        <module>tests</module>
       </modules>
     </profile>
   </profiles>

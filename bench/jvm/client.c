@@ -3,6 +3,9 @@
 //   client write DIR THREADS FILES SIZE   creates FILES files, in a directory for each thread
 //   client read  DIR THREADS FILES SIZE   opens each, reads it to its end, and closes it
 //   client scan  DIR THREADS FILES SIZE   the same for all that a listing of DIR shows
+//
+// close() does not wait for its RELEASE request, and libfuse lets thousands of those queue up. So
+// if $WAITING names the mount's count of unanswered requests, the clock runs until that is zero.
 
 #include <dirent.h>
 #include <err.h>
@@ -75,6 +78,17 @@ static void list_names(void) {
     closedir(directory);
 }
 
+static void wait_for_releases(const char *counter) {
+    for (long waiting = 1; counter && waiting;) {
+        FILE *file = fopen(counter, "r");
+        if (!file || fscanf(file, "%ld", &waiting) != 1)
+            err(1, "%s", counter);
+        fclose(file);
+        if (waiting)
+            usleep(100);
+    }
+}
+
 int main(int count, char **arguments) {
     if (count != 6)
         errx(2, "usage: client write|read|scan DIR THREADS FILES SIZE");
@@ -99,5 +113,6 @@ int main(int count, char **arguments) {
     pthread_barrier_wait(&go);
     for (long i = 0; i < threads; i++)
         pthread_join(workers[i], NULL);
+    wait_for_releases(getenv("WAITING"));
     printf("%.6f\n", now() - start);
 }

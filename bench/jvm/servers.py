@@ -1,10 +1,12 @@
 """Builds, starts and stops what the JVM benchmarks measure."""
 
+import atexit
 import os
 import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -98,6 +100,22 @@ def mounted(path: Path, command: Command) -> Iterator[Server]:
             subprocess.run(["fusermount3", "-uz", path], check=True)
 
 
+@cache
+def connections() -> Path:
+    """The kernel's directory of FUSE connections. Where the system has not mounted it, we do."""
+    usual = Path("/sys/fs/fuse/connections")
+    if is_mounted(usual):
+        return usual
+    own = Path(tempfile.mkdtemp(prefix="shunt-bench-"))
+    atexit.register(own.rmdir)
+    subprocess.run(["mount", "-t", "fusectl", "none", own], check=True)
+    atexit.register(subprocess.run, ["umount", own], check=True)
+    return own
+
+
 def files_per_second(mode: str, directory: Path, threads: int, files: int, size: int) -> float:
     command: Command = [BUILD / "client", mode, directory, str(threads), str(files), str(size)]
-    return files / float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=300).stdout)
+    device = directory.stat().st_dev
+    waiting = connections() / str(os.minor(device)) / "waiting"
+    environment = {"WAITING": str(waiting)} if os.major(device) == 0 and waiting.exists() else {}
+    return files / float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=300, env=environment).stdout)

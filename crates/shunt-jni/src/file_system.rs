@@ -5,11 +5,10 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shunt_fuse::MountOptions;
 use shunt_vfs::{
     Access, Attr, CacheMode, Caller, Entry, FallocateFlags, FileKind, FileSystem, Ino, Listing,
-    ListingAttributes, NewNode, OFlags, Opened, OpenedDir, Policy, RenameFlags, Result, SetAttr,
-    StatFs, WriteFlags, XattrFlags,
+    NewNode, OFlags, Opened, OpenedDir, Policy, RenameFlags, Result, SetAttr, StatFs, WriteFlags,
+    XattrFlags,
 };
 
 use crate::frame::{Frame, Op};
@@ -35,19 +34,7 @@ impl Drop for Directory {
 }
 
 impl JavaFileSystem {
-    pub(crate) fn new(bridge: Bridge, options: &MountOptions, kernel_checks: bool) -> Self {
-        let cache = options.cache;
-        let mut policy = Policy::new(cache);
-        if cache != CacheMode::None {
-            policy.listing_attributes = ListingAttributes::Always;
-        }
-        // A file system that checks permissions itself does so in `open`.
-        policy.no_open = options.read_only
-            && cache == CacheMode::Exclusive
-            && !options.direct_io
-            && kernel_checks;
-        policy.check_permissions = kernel_checks;
-        policy.clears_set_id = true;
+    pub(crate) fn new(bridge: Bridge, cache: CacheMode, policy: Policy) -> Self {
         Self {
             bridge: Arc::new(bridge),
             cache,
@@ -74,8 +61,8 @@ impl JavaFileSystem {
         reply.flag().then(|| {
             let mut entry = Entry::from(reply.attributes());
             let age = Duration::from_nanos(reply.number());
-            entry.ttl = Some(self.cache.ttl().saturating_sub(age));
-            entry.attr.ttl = entry.ttl;
+            entry.ttl = Some(self.policy.name_ttl.saturating_sub(age));
+            entry.attr.ttl = Some(self.policy.attr_ttl.saturating_sub(age));
             entry
         })
     }

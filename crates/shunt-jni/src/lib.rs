@@ -9,4 +9,5 @@ mod exports;
 mod file_system;
 mod frame;
 mod mounts;
+mod policy;
 mod upcall;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use shunt_fuse::{Mount, MountOptions};
 
 use crate::file_system::JavaFileSystem;
+use crate::policy::policy;
 use crate::upcall::Bridge;
 
 static MOUNTS: Mutex<BTreeMap<i64, Arc<Mount>>> = Mutex::new(BTreeMap::new());
@@ -31,10 +32,8 @@ pub(crate) fn mount(
         .with_writer(io::stderr)
         .try_init();
     let (options, others) = MountOptions::parse(options).map_err(io::Error::other)?;
-    if let Some(other) = others.first() {
-        return Err(io::Error::other(other.unsupported()));
-    }
-    let file_system = Arc::new(JavaFileSystem::new(bridge, &options, kernel_checks));
+    let policy = policy(&options, &others, kernel_checks).map_err(io::Error::other)?;
+    let file_system = Arc::new(JavaFileSystem::new(bridge, options.cache, policy));
     let mount = shunt_fuse::mount(file_system, mountpoint, &options)?;
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
     mounts().insert(id, Arc::new(mount));

@@ -15,12 +15,9 @@ final class AttributeCalls {
   private static final int XATTR_CREATE = 1;
   private static final int XATTR_REPLACE = 2;
 
-  /** In the order of the tags that {@code Frame::put_time_change} writes. */
-  private enum TimeChange {
-    NONE,
-    NOW,
-    GIVEN
-  }
+  // The tags that Frame::put_time_change writes.
+  private static final int TIME_NOW = 1;
+  private static final int TIME_GIVEN = 2;
 
   private record Change(
       long size,
@@ -50,10 +47,10 @@ final class AttributeCalls {
     }
 
     private static Optional<Instant> time(Call call, Optional<Instant> ifNow) {
-      return switch (TimeChange.values()[call.getInt()]) {
-        case NONE -> Optional.empty();
-        case NOW -> ifNow;
-        case GIVEN -> Optional.of(call.getTime());
+      return switch (call.getInt()) {
+        case TIME_NOW -> ifNow;
+        case TIME_GIVEN -> Optional.of(call.getTime());
+        default -> Optional.empty();
       };
     }
 
@@ -241,7 +238,7 @@ final class AttributeCalls {
     }
     try {
       call.subject = link.path();
-      call.reply().put(fileSystem.getXattr(link.path(), name));
+      call.reply().put(fileSystem.getXattr(call.subject, name));
     } finally {
       nodes.unpin(link);
     }
@@ -266,10 +263,11 @@ final class AttributeCalls {
         number,
         path -> {
           // The kernel holds the inode's lock, so nothing comes between the check and the change.
-          if (flags != 0 && hasXattr(path, name)
-              ? (flags & XATTR_CREATE) != 0
-              : (flags & XATTR_REPLACE) != 0) {
-            throw ((flags & XATTR_CREATE) != 0 ? Errno.EEXIST : Errno.ENODATA).exception();
+          if ((flags & XATTR_CREATE) != 0 && hasXattr(path, name)) {
+            throw Errno.EEXIST.exception();
+          }
+          if ((flags & XATTR_REPLACE) != 0 && !hasXattr(path, name)) {
+            throw Errno.ENODATA.exception();
           }
           fileSystem.setXattr(path, name, value);
           return null;

@@ -1,10 +1,13 @@
 package shunt;
 
+import static java.util.Objects.requireNonNullElse;
+
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.util.Locale;
 import java.util.OptionalInt;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicInteger;
 
 /** Receives the native library's calls for one mount, and turns exceptions into error numbers. */
 final class Bridge {
@@ -45,11 +48,15 @@ final class Bridge {
   }
 
   private static final Op[] OPS = Op.values();
+  private static final AtomicInteger WORKERS = new AtomicInteger();
 
   final Nodes nodes = new Nodes();
   final CountDownLatch unmounted = new CountDownLatch(1);
 
-  private final ClassLoader loader = Thread.currentThread().getContextClassLoader();
+  private final ClassLoader loader =
+      requireNonNullElse(
+          Thread.currentThread().getContextClassLoader(), ClassLoader.getSystemClassLoader());
+  private final ReplacedFiles replaced;
   private final NameCalls names;
   private final AttributeCalls attributes;
   private final FileCalls files;
@@ -57,8 +64,9 @@ final class Bridge {
 
   Bridge(PathFileSystem fileSystem, MountOptions options) {
     attributes = new AttributeCalls(fileSystem, nodes);
-    names = new NameCalls(fileSystem, nodes);
-    files = new FileCalls(fileSystem, nodes, attributes, options.cache());
+    replaced = new ReplacedFiles(fileSystem);
+    names = new NameCalls(fileSystem, nodes, replaced);
+    files = new FileCalls(fileSystem, nodes, attributes, replaced, options.cache());
     directories = new DirectoryCalls(fileSystem, nodes);
   }
 
@@ -69,7 +77,10 @@ final class Bridge {
     try {
       Thread thread = Thread.currentThread();
       if (thread.getContextClassLoader() == null) {
+        // The JVM has just attached this thread. Libraries such as Hadoop's load classes through
+        // it.
         thread.setContextClassLoader(loader);
+        thread.setName("shunt-worker-" + WORKERS.incrementAndGet());
       }
       dispatch(op, call);
       return 0;
@@ -85,7 +96,7 @@ final class Bridge {
   private void dispatch(Op op, Call call) throws IOException {
     switch (op) {
       case LOOKUP -> names.lookup(call);
-      case FORGET -> nodes.forget(call.getLong(), call.getLong());
+      case FORGET -> names.forget(call);
       case GET_ATTRIBUTES -> attributes.get(call);
       case SET_ATTRIBUTES -> attributes.set(call, files.getIfAny(call));
       case READ_LINK -> names.readLink(call);
@@ -113,7 +124,13 @@ final class Bridge {
       case LIST_XATTRS -> attributes.listXattrs(call);
       case SET_XATTR -> attributes.setXattr(call);
       case REMOVE_XATTR -> attributes.removeXattr(call);
-      case UNMOUNTED -> unmounted.countDown();
+      case UNMOUNTED -> {
+        try {
+          replaced.unmounted();
+        } finally {
+          unmounted.countDown();
+        }
+      }
     }
   }
 

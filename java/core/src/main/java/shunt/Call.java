@@ -83,8 +83,15 @@ final class Call {
     return call;
   }
 
-  static boolean isServing(Bridge bridge) {
-    return CURRENT.get().bridge == bridge;
+  /** Null if this thread is not in a call. */
+  static Bridge serving() {
+    return CURRENT.get().bridge;
+  }
+
+  /** Sets the subject, and returns it. */
+  String about(String path) {
+    subject = path;
+    return path;
   }
 
   Caller caller() {

@@ -23,6 +23,11 @@ public record Caller(int uid, int gid, int pid) {
     return Call.current().caller();
   }
 
+  /** Whether this thread is serving a call. */
+  public static boolean isPresent() {
+    return Call.serving() != null;
+  }
+
   /** The same as {@code current().pid()}, for reads and writes that should make no garbage. */
   public static int currentPid() {
     return Call.current().pid();

@@ -91,7 +91,7 @@ final class DirectoryCalls {
     Link link = nodes.pin(directory.number);
     try {
       if (offset == 0 || directory.snapshot == null) {
-        Snapshot snapshot = new Snapshot(call.subject = link.path());
+        Snapshot snapshot = new Snapshot(call.about(link.path()));
         fileSystem.list(link.path(), snapshot);
         directory.snapshot = snapshot;
       }

@@ -20,13 +20,20 @@ final class FileCalls {
   private final PathFileSystem fileSystem;
   private final Nodes nodes;
   private final AttributeCalls attributes;
+  private final ReplacedFiles replaced;
   private final Cache cache;
   private final Slots<Opened> opened = new Slots<>();
 
-  FileCalls(PathFileSystem fileSystem, Nodes nodes, AttributeCalls attributes, Cache cache) {
+  FileCalls(
+      PathFileSystem fileSystem,
+      Nodes nodes,
+      AttributeCalls attributes,
+      ReplacedFiles replaced,
+      Cache cache) {
     this.fileSystem = fileSystem;
     this.nodes = nodes;
     this.attributes = attributes;
+    this.replaced = replaced;
     this.cache = cache;
   }
 
@@ -36,7 +43,7 @@ final class FileCalls {
       String name = call.getName();
       int permissions = call.getInt();
       OpenFlags flags = new OpenFlags(call.getInt());
-      String path = call.subject = directory.resolve(name);
+      String path = call.about(directory.resolve(name));
       Handle handle =
           requireNonNull(createOrRetry(path, permissions, flags), "create() returned null");
       Attributes made;
@@ -50,7 +57,7 @@ final class FileCalls {
       }
       Node node = nodes.enterNew(directory, name, made);
       call.reply().put(node, made);
-      reply(call, register(node, handle, flags));
+      reply(call, OpenFile.register(node, handle, flags));
     } finally {
       directory.node.touch();
       nodes.unpin(directory);
@@ -76,9 +83,9 @@ final class FileCalls {
       if (link != null) {
         call.subject = link.path();
         file =
-            register(
+            OpenFile.register(
                 node,
-                requireNonNull(fileSystem.open(link.path(), flags), "open() returned null"),
+                requireNonNull(fileSystem.open(call.subject, flags), "open() returned null"),
                 flags);
       } else {
         // A deleted file can be opened again through /proc/self/fd.
@@ -87,18 +94,13 @@ final class FileCalls {
                 had -> (had.reads() || !flags.reads()) && (had.writes() || !flags.writes()));
       }
       if (file == null) {
+        replaced.openCameTooLate();
         throw Errno.ESTALE.exception();
       }
       reply(call.reply(), file);
     } finally {
       nodes.unpin(link);
     }
-  }
-
-  private static OpenFile register(Node node, Handle handle, OpenFlags flags) {
-    OpenFile file = new OpenFile(node, handle, flags);
-    node.opened(file);
-    return file;
   }
 
   private void reply(Call call, OpenFile file) throws IOException {

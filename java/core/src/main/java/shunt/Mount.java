@@ -116,7 +116,7 @@ public final class Mount implements Closeable {
    */
   @Override
   public void close() throws IOException {
-    if (Call.isServing(bridge)) {
+    if (Call.serving() == bridge) {
       // This call is among those to wait for.
       new Thread(this::closeOrLog, "shunt-unmount").start();
       return;

@@ -11,10 +11,12 @@ final class NameCalls {
 
   private final PathFileSystem fileSystem;
   private final Nodes nodes;
+  private final ReplacedFiles replaced;
 
-  NameCalls(PathFileSystem fileSystem, Nodes nodes) {
+  NameCalls(PathFileSystem fileSystem, Nodes nodes, ReplacedFiles replaced) {
     this.fileSystem = fileSystem;
     this.nodes = nodes;
+    this.replaced = replaced;
   }
 
   void lookup(Call call) throws IOException {
@@ -26,6 +28,7 @@ final class NameCalls {
     }
     String name = Names.decode(bytes);
     Link directory = nodes.pin(parent);
+    Link known = nodes.pinChild(directory, name);
     try {
       Attributes found = AttributeCalls.fetch(fileSystem, call, directory.resolve(name));
       call.reply().put(nodes.enter(directory, name, found), found);
@@ -35,7 +38,15 @@ final class NameCalls {
       }
       throw e;
     } finally {
+      nodes.unpin(known);
       nodes.unpin(directory);
+    }
+  }
+
+  void forget(Call call) {
+    long number = call.getLong();
+    if (nodes.forget(number, call.getLong())) {
+      replaced.forgotten(number);
     }
   }
 
@@ -51,7 +62,7 @@ final class NameCalls {
       int mode = call.getInt();
       long device = call.getLong();
       String target = call.getName();
-      String path = call.subject = directory.resolve(name);
+      String path = call.about(directory.resolve(name));
       FileType type = FileType.ofMode(mode);
       int permissions = mode & 07777;
       switch (type) {
@@ -78,7 +89,7 @@ final class NameCalls {
     Link directory = pinned[1];
     try {
       String name = call.getName();
-      String path = call.subject = directory.resolve(name);
+      String path = call.about(directory.resolve(name));
       fileSystem.createLink(path, existing.path());
       Attributes linked = AttributeCalls.fetch(fileSystem, call, path);
       call.reply().put(nodes.enter(directory, name, existing.node, linked), linked);
@@ -96,7 +107,7 @@ final class NameCalls {
     try {
       String name = call.getName();
       victim = nodes.claim(directory, name);
-      String path = call.subject = directory.resolve(name);
+      String path = call.about(directory.resolve(name));
       if (isDirectory) {
         fileSystem.deleteDirectory(path);
       } else {
@@ -120,10 +131,11 @@ final class NameCalls {
       int flags = call.getInt();
       source = nodes.claim(pinned[0], fromName);
       target = nodes.claim(pinned[1], toName);
-      String from = call.subject = pinned[0].resolve(fromName);
+      String from = call.about(pinned[0].resolve(fromName));
       String to = pinned[1].resolve(toName);
       switch (flags) {
         case 0, RENAME_NOREPLACE -> {
+          replaced.hold(target);
           fileSystem.rename(from, to, flags == 0);
           nodes.deleted(target);
         }

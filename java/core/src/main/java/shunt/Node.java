@@ -2,8 +2,6 @@ package shunt;
 
 import java.time.Duration;
 import java.time.Instant;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.function.Predicate;
 
 /** An inode that the kernel knows. */
@@ -15,13 +13,12 @@ final class Node {
 
   final long number;
 
-  /** Guarded by {@link Nodes}. */
-  final List<Nodes.Link> links = new ArrayList<>(1);
-
-  /** Guarded by {@link Nodes}. */
+  // Guarded by Nodes. The lists run through their members, to keep a file's objects few.
+  Nodes.Link latestLink;
+  Node nextInBucket;
   long lookups;
 
-  private final List<OpenFile> files = new ArrayList<>(0);
+  private OpenFile latestFile;
   private volatile Attributes last;
   private volatile long touchedAt = UNTOUCHED;
   private long size;
@@ -101,12 +98,13 @@ final class Node {
   }
 
   synchronized void opened(OpenFile file) {
-    files.add(file);
+    file.earlier = latestFile;
+    latestFile = file;
   }
 
   /** Takes a further reference to one of the open files; null if none suits. */
   synchronized OpenFile borrow(Predicate<OpenFlags> suits) {
-    for (OpenFile file : files) {
+    for (OpenFile file = latestFile; file != null; file = file.earlier) {
       if (suits.test(file.flags)) {
         file.references++;
         return file;
@@ -117,6 +115,18 @@ final class Node {
 
   /** Gives a reference back, and returns whether it was the last. */
   synchronized boolean giveBack(OpenFile file) {
-    return --file.references == 0 && files.remove(file);
+    if (--file.references > 0) {
+      return false;
+    }
+    if (latestFile == file) {
+      latestFile = file.earlier;
+    } else {
+      OpenFile later = latestFile;
+      while (later.earlier != file) {
+        later = later.earlier;
+      }
+      later.earlier = file.earlier;
+    }
+    return true;
   }
 }

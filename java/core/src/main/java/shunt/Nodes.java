@@ -5,7 +5,6 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
 
 /**
  * Translates the kernel's inode numbers to paths.
@@ -28,6 +27,8 @@ final class Nodes {
     private String name;
     private String path;
     private Map<String, Link> children;
+    private Link earlier;
+    private boolean attached;
     private int pins;
     private boolean claimed;
 
@@ -35,12 +36,12 @@ final class Nodes {
       this.node = node;
     }
 
-    /** Stable while the link is pinned. */
+    /** Stable while the link is pinned. Only directories keep theirs. */
     String path() {
       String known = path;
       if (known == null) {
         known = parent.resolve(name);
-        path = known;
+        path = node.last().type() == FileType.DIRECTORY ? known : null;
       }
       return known;
     }
@@ -56,10 +57,6 @@ final class Nodes {
     private Link child(String child) {
       return children == null ? null : children.get(child);
     }
-
-    private boolean isAttached() {
-      return parent == null || parent.child(name) == this;
-    }
   }
 
   /** What a call does with a pinned path. */
@@ -67,20 +64,21 @@ final class Nodes {
     T apply(String path) throws IOException;
   }
 
-  private final Map<Long, Node> byNumber = new ConcurrentHashMap<>();
+  private final NodeTable byNumber = new NodeTable();
   private final Map<Long, Node> hardLinked = new HashMap<>();
   private final Link root;
   private int waiting;
 
   Nodes() {
     Node node = new Node(ROOT, Attributes.directory());
-    byNumber.put(ROOT, node);
+    byNumber.add(node);
     root = new Link(node);
     root.path = "/";
-    node.links.add(root);
+    root.attached = true;
+    node.latestLink = root;
   }
 
-  Node get(long number) throws ErrnoException {
+  synchronized Node get(long number) throws ErrnoException {
     Node node = byNumber.get(number);
     if (node == null) {
       throw Errno.ESTALE.exception();
@@ -93,13 +91,13 @@ final class Nodes {
     Link link = pin(number);
     try {
       call.subject = link.path();
-      return use.apply(link.path());
+      return use.apply(call.subject);
     } finally {
       unpin(link);
     }
   }
 
-  Link pin(long number) throws ErrnoException {
+  synchronized Link pin(long number) throws ErrnoException {
     Link link = pinIfNamed(get(number));
     if (link == null) {
       throw Errno.ESTALE.exception();
@@ -132,6 +130,19 @@ final class Nodes {
       }
       await();
     }
+  }
+
+  /**
+   * Pins a child of a pinned directory, if the kernel knows it. The kernel checks a name that it
+   * has cached without locking the directory, so the lookup could straddle a rename or a delete.
+   */
+  synchronized Link pinChild(Link directory, String name) {
+    Link link;
+    while ((link = directory.child(name)) != null && link.claimed) {
+      await();
+    }
+    count(link, 1);
+    return link;
   }
 
   synchronized void unpin(Link link) {
@@ -169,11 +180,11 @@ final class Nodes {
     Node node = hardLinked.isEmpty() ? null : hardLinked.get(attributes.fileId());
     if (node == null || !node.isSameFile(attributes)) {
       long number = preferredNumber(directory, name, attributes.fileId());
-      while (number == 0 || byNumber.containsKey(number)) {
+      while (number == 0 || byNumber.get(number) != null) {
         number = scramble(number + 1);
       }
       node = new Node(number, attributes);
-      byNumber.put(number, node);
+      byNumber.add(node);
     }
     return enter(directory, name, node, attributes);
   }
@@ -181,14 +192,11 @@ final class Nodes {
   /** The same, for a name that is known to be of {@code node}. */
   synchronized Node enter(Link directory, String name, Node node, Attributes attributes) {
     Link link = directory.child(name);
-    if (link == null || link.node != node) {
+    if (link == null || link != node.latestLink) {
+      // The name seen last is the least likely to have gone behind the mount, so it goes first.
       detach(link);
-      link = new Link(node);
-      attach(link, directory, name);
+      attach(link != null && link.node == node ? link : new Link(node), directory, name);
     }
-    // The name seen last is the least likely to have gone behind the mount.
-    node.links.remove(link);
-    node.links.add(link);
     node.lookups++;
     update(node, attributes);
     return node;
@@ -197,7 +205,9 @@ final class Nodes {
   /** The same, for a file that has just been created: whatever had the name before is gone. */
   synchronized Node enterNew(Link directory, String name, Attributes attributes) {
     detach(directory.child(name));
-    hardLinked.remove(attributes.fileId());
+    if (!hardLinked.isEmpty()) {
+      hardLinked.remove(attributes.fileId());
+    }
     return enter(directory, name, attributes);
   }
 
@@ -254,23 +264,24 @@ final class Nodes {
     if (link != null && link.node.lookups > 0) {
       detach(link);
       attach(link, directory, name);
-      link.node.links.add(link);
       link.node.touch();
     }
   }
 
-  synchronized void forget(long number, long lookups) {
+  /** Returns whether the node is gone. */
+  synchronized boolean forget(long number, long lookups) {
     Node node = byNumber.get(number);
     if (node == null || number == ROOT || (node.lookups -= lookups) > 0) {
-      return;
+      return false;
     }
-    while (!node.links.isEmpty()) {
-      Link link = node.links.get(0);
+    while (node.latestLink != null) {
+      Link link = node.latestLink;
       link.parent.node.inheritTouch(node);
       detach(link);
     }
     hardLinked.remove(node.last().fileId(), node);
-    byNumber.remove(number);
+    byNumber.remove(node);
+    return true;
   }
 
   /** The node at an absolute path, or null if the kernel knows none. */
@@ -304,10 +315,9 @@ final class Nodes {
   }
 
   private static Link nameOf(Node node) {
-    for (int i = node.links.size() - 1; i >= 0; i--) {
-      Link link = node.links.get(i);
+    for (Link link = node.latestLink; link != null; link = link.earlier) {
       Link step = link;
-      while (step != null && step.isAttached()) {
+      while (step != null && step.attached) {
         step = step.parent;
       }
       if (step == null) {
@@ -338,7 +348,10 @@ final class Nodes {
     if (directory.children == null) {
       directory.children = new HashMap<>();
     }
-    directory.children.put(name, link);
+    detach(directory.children.put(name, link));
+    link.attached = true;
+    link.earlier = link.node.latestLink;
+    link.node.latestLink = link;
     if (link.path != null) {
       forgetPaths(link);
     }
@@ -355,9 +368,19 @@ final class Nodes {
   }
 
   private static void detach(Link link) {
-    if (link != null) {
-      link.parent.children.remove(link.name, link);
-      link.node.links.remove(link);
+    if (link == null || !link.attached) {
+      return;
+    }
+    link.attached = false;
+    link.parent.children.remove(link.name, link);
+    if (link.node.latestLink == link) {
+      link.node.latestLink = link.earlier;
+    } else {
+      Link later = link.node.latestLink;
+      while (later.earlier != link) {
+        later = later.earlier;
+      }
+      later.earlier = link.earlier;
     }
   }
 

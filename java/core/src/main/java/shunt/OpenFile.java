@@ -8,13 +8,20 @@ final class OpenFile implements AutoCloseable {
   final Handle handle;
   final OpenFlags flags;
 
-  /** Guarded by the node. */
+  // Guarded by the node.
   int references = 1;
+  OpenFile earlier;
 
-  OpenFile(Node node, Handle handle, OpenFlags flags) {
+  private OpenFile(Node node, Handle handle, OpenFlags flags) {
     this.node = node;
     this.handle = handle;
     this.flags = flags;
+  }
+
+  static OpenFile register(Node node, Handle handle, OpenFlags flags) {
+    OpenFile file = new OpenFile(node, handle, flags);
+    node.opened(file);
+    return file;
   }
 
   @Override

@@ -92,8 +92,9 @@ public final class Main {
     try {
       List<String> options = new ArrayList<>();
       List<String> operands = parse(arguments, options);
+      Path mountPoint = Path.of(operands.get(2));
       session
-          .start(Source.open(operands.get(1), new Options(options)), Path.of(operands.get(2)))
+          .start(Source.open(operands.get(1), mountPoint, new Options(options)), mountPoint)
           .await();
       return session.end() ? 0 : FAILURE;
     } catch (IllegalArgumentException e) {

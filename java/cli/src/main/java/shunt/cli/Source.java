@@ -26,7 +26,7 @@ import shunt.nio.NioFileSystem;
  */
 record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend)
     implements Closeable {
-  static Source open(String uri, Options options) throws IOException {
+  static Source open(String uri, Path mountPoint, Options options) throws IOException {
     String scheme = uri.substring(0, uri.indexOf(':') + 1);
     String rest = uri.substring(scheme.length());
     MountOptions shared =
@@ -42,8 +42,12 @@ record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend
         requireEmpty(scheme, rest);
         yield new Source(MemoryFileSystem.lengthsOnly(), options.over(exclusive), () -> {});
       }
-      case "file:" -> new Source(NioFileSystem.of(localPath(rest)), options.over(shared), () -> {});
-      case "jar:" -> zip(rest, options.over(exclusive));
+      case "file:" ->
+          new Source(
+              NioFileSystem.of(outside(mountPoint, localPath(rest))),
+              options.over(shared),
+              () -> {});
+      case "jar:" -> zip(rest, mountPoint, options.over(exclusive));
       case "hdfs:", "alluxio:" ->
           HadoopSource.open(uri, options.takeClientSettings(), options.over(shared));
       default ->
@@ -70,9 +74,10 @@ record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend
     return MemoryFileSystem.create(size.getAsLong());
   }
 
-  private static Source zip(String location, MountOptions options) throws IOException {
+  private static Source zip(String location, Path mountPoint, MountOptions options)
+      throws IOException {
     String[] parts = location.replaceFirst("^file:", "").split("!(?=/|$)", 2);
-    Path file = localPath(parts[0]).toRealPath();
+    Path file = outside(mountPoint, localPath(parts[0]));
     FileSystem zip;
     try {
       zip =
@@ -84,6 +89,17 @@ record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend
     Path inside = zip.getPath(parts.length == 2 && !parts[1].isEmpty() ? unescape(parts[1]) : "/");
     return new Source(
         NioFileSystem.of(inside), zip.isReadOnly() ? options.readOnly() : options, zip);
+  }
+
+  /** Java reaches files by path, so the mount must neither cover its source nor show up in it. */
+  private static Path outside(Path mountPoint, Path source) throws IOException {
+    Path real = source.toRealPath();
+    Path mounted = mountPoint.toRealPath();
+    if (real.startsWith(mounted) || mounted.startsWith(real)) {
+      throw new IllegalArgumentException(
+          "a mount of " + real + " on " + mounted + " would serve itself");
+    }
+    return real;
   }
 
   /** More lenient than {@link java.net.URI}: people type relative paths, and spaces. */

@@ -21,6 +21,8 @@ final class Inode implements Handle {
   private static final int SET_GID = 02000;
   private static final int DIRECTORY_SIZE = 4096;
 
+  private static Instant latest = Instant.EPOCH;
+
   final FileType type;
 
   /** A directory's entries; changed only under the file system's lock. */
@@ -65,7 +67,17 @@ final class Inode implements Handle {
 
   /** Writes can afford only milliseconds, and a finer clock elsewhere would let times go back. */
   private static Instant now() {
-    return Instant.ofEpochMilli(System.currentTimeMillis());
+    return at(System.currentTimeMillis());
+  }
+
+  /** Files of one millisecond share an object. */
+  private static Instant at(long millis) {
+    Instant time = latest;
+    if (time.toEpochMilli() != millis) {
+      time = Instant.ofEpochMilli(millis);
+      latest = time;
+    }
+    return time;
   }
 
   boolean isDirectory() {
@@ -241,7 +253,7 @@ final class Inode implements Handle {
 
   private void settleTimes() {
     if (writtenAtMillis != 0) {
-      modified = changed = Instant.ofEpochMilli(writtenAtMillis);
+      modified = changed = at(writtenAtMillis);
       writtenAtMillis = 0;
     }
   }

@@ -197,10 +197,13 @@ final class ProviderFiles extends NioFileSystem {
     SharedFile shared = open.get(file);
     if (shared == null) {
       removal.run();
-    } else {
+    } else if (countsLinks) {
+      // Other names may lead to the same bytes, so a copy would not do.
       shared.outlive(removal);
-      open.remove(file);
+    } else {
+      shared.outliveAsCopy(removal);
     }
+    open.remove(file);
   }
 
   private static void move(Path source, Path target) throws IOException {

@@ -102,8 +102,15 @@ final class SharedFile implements Handle {
     }
   }
 
-  /** Runs what deletes or replaces the file. Its handles go on with a private copy. */
+  /** Runs what deletes or replaces the file, where an open channel outlives its file's name. */
   synchronized void outlive(Removal removal) throws IOException {
+    writer();
+    removal.run();
+    deleted = true;
+  }
+
+  /** The same for other providers: the handles go on with a private copy. */
+  synchronized void outliveAsCopy(Removal removal) throws IOException {
     closeChannel();
     FileChannel copy =
         FileChannel.open(Files.createTempFile("shunt", null), READ, WRITE, DELETE_ON_CLOSE);
