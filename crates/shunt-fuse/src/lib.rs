@@ -27,6 +27,7 @@ mod passthrough;
 mod requests;
 mod status;
 mod unmount;
+mod watch;
 mod workers;
 
 pub use allocator::LazyBuffers;

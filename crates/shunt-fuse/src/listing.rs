@@ -1,9 +1,11 @@
 //! Directory replies as [`Listing`]s.
 
 use std::ffi::OsStr;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use fuser::{Generation, INodeNo, ReplyDirectory, ReplyDirectoryPlus};
+use parking_lot::Mutex;
 use shunt_vfs::{Entry, FileKind, Ino, Listing, Policy, ROOT};
 
 use crate::convert::{blank_attr, file_attr, file_type};
@@ -13,6 +15,42 @@ const ENTRY_HEADER: usize = 128 + NAME_HEADER;
 
 fn record_size(header: usize, name: &OsStr) -> usize {
     (header + name.len()).next_multiple_of(8)
+}
+
+/// Learns whether the programs that list directories go on to look at the files.
+///
+/// The kernel asks for attributes at the start of each directory, and further on only if those
+/// were used meanwhile. So the first reply is a small sample, which costs `find` little and tells
+/// `ls -l` from it. Programs like `du`, which read all names first, show by their lookups.
+#[derive(Default)]
+pub(crate) struct Habits {
+    listed_without_attributes: AtomicU64,
+    looked_at: Mutex<Option<Instant>>,
+}
+
+impl Habits {
+    const SAMPLE: usize = 8;
+    const MEMORY: Duration = Duration::from_secs(1);
+
+    pub(crate) fn listed_names(&self, directory: Ino) {
+        self.listed_without_attributes.store(directory, Relaxed);
+    }
+
+    pub(crate) fn looked_up_file(&self, directory: Ino) {
+        if self.listed_without_attributes.load(Relaxed) == directory {
+            self.listed_without_attributes.store(0, Relaxed);
+            *self.looked_at.lock() = Some(Instant::now());
+        }
+    }
+
+    /// How many entries the first reply of a listing should have.
+    pub(crate) fn first_allowance(&self) -> usize {
+        let eager = self
+            .looked_at
+            .lock()
+            .is_some_and(|at| at.elapsed() < Self::MEMORY);
+        if eager { usize::MAX } else { Self::SAMPLE }
+    }
 }
 
 /// A reply with names alone.
@@ -43,6 +81,8 @@ impl Listing for Names {
 pub(crate) struct Entries<'a> {
     pub(crate) reply: ReplyDirectoryPlus,
     pub(crate) policy: &'a Policy,
+    /// How many more entries it may take, whatever the room.
+    pub(crate) allowance: usize,
     pub(crate) is_empty: bool,
 }
 
@@ -52,7 +92,7 @@ impl Listing for Entries<'_> {
     }
 
     fn has_room(&self, name: &OsStr) -> bool {
-        record_size(ENTRY_HEADER, name) <= self.reply.remaining_capacity()
+        self.allowance > 0 && record_size(ENTRY_HEADER, name) <= self.reply.remaining_capacity()
     }
 
     fn add(&mut self, name: &OsStr, next: u64, ino: Ino, kind: FileKind) {
@@ -70,6 +110,7 @@ impl Listing for Entries<'_> {
     }
 
     fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
+        self.allowance = self.allowance.saturating_sub(1);
         let attr = file_attr(&entry.attr);
         self.is_empty &= self.reply.add_with_ttls(
             attr.ino,

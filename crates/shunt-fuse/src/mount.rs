@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use rustix::io::Errno;
 use shunt_vfs::{FileSystem, Invalidator, Policy};
 
 use crate::door::{Door, Shared};
+use crate::workers::Workers;
 use crate::{MountOptions, Status, Unmount};
 
 /// How long a forced unmount waits for a connection that it could not cut.
@@ -53,17 +55,19 @@ pub fn mount<F: FileSystem>(
     let config = config(options, &door.policy);
     let session = Session::new(door, &mountpoint, &config)?;
     let device = device_at(&mountpoint)?;
-    workers.set_device(session.as_fd().try_clone_to_owned().ok());
+    workers
+        .watch
+        .set_device(session.as_fd().try_clone_to_owned().ok());
     shared.kernel.connect(Some(session.notifier()));
     file_system.mounted(shared.kernel.clone());
 
     let end = Arc::new(End::default());
     let serve = {
-        let (kernel, end) = (shared.kernel.clone(), end.clone());
+        let (kernel, workers, end) = (shared.kernel.clone(), workers.clone(), end.clone());
         move || {
             let serve = std::panic::AssertUnwindSafe(move || {
                 let outcome = session.run();
-                workers.set_device(None);
+                workers.watch.set_device(None);
                 kernel.connect(None);
                 file_system.unmounted();
                 outcome.map_err(|error| error.to_string())
@@ -76,12 +80,28 @@ pub fn mount<F: FileSystem>(
     thread::Builder::new()
         .name("shunt-mount".into())
         .spawn(serve)?;
-    Ok(Mount {
+    let mount = Mount {
         mountpoint,
         device,
         shared,
         end,
-    })
+    };
+    greet(&mount, &workers, options.workers)?;
+    Ok(mount)
+}
+
+/// Sends each worker a first request. That shows that the mount answers, and lets them park, or
+/// else the first callers would each meet a cold thread.
+fn greet(mount: &Mount, workers: &Workers, count: usize) -> io::Result<()> {
+    let greeter = &mount.shared.greeter;
+    greeter.store(
+        rustix::thread::gettid().as_raw_pid() as u32,
+        Ordering::Relaxed,
+    );
+    let mut calls = (0..count * 4).take_while(|_| workers.enlisted() < count);
+    let outcome = calls.try_for_each(|_| rustix::fs::statfs(&mount.mountpoint).map(drop));
+    greeter.store(0, Ordering::Relaxed);
+    Ok(outcome?)
 }
 
 fn config(options: &MountOptions, policy: &Policy) -> Config {

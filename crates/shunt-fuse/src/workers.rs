@@ -6,34 +6,26 @@
 //! worker that parked most recently. So one caller is served by the same few threads, 128 slow
 //! calls get 128 threads, and no thread starts or ends while the mount lives.
 //!
-//! Waking a sleeping worker costs more than most answers, so one worker watches the device for a
-//! moment after its reply, yielding the processor between looks. An idle mount uses none.
-//!
 //! Invariant: while any worker is parked, one that has served before is reading or about to. Its
 //! exit is how the parked ones learn that the connection has ended.
 
 use std::cell::{OnceCell, RefCell};
-use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::watch::Watch;
 
 /// With fewer, a caller's `release` and its next request would park and wake a worker each time.
 const READERS: usize = 8;
 
-/// How long a worker stays awake for the next request.
-const WATCH: Duration = Duration::from_micros(200);
-
 #[derive(Default)]
 pub(crate) struct Workers {
     state: Mutex<State>,
-    /// Locked by the one worker that is watching it.
-    device: Mutex<Option<OwnedFd>>,
+    pub(crate) watch: Watch,
 }
 
 #[derive(Default)]
@@ -104,7 +96,7 @@ impl Worker {
         if state.reading < READERS || state.ended {
             state.reading += 1;
             drop(state);
-            return self.workers.watch();
+            return self.workers.watch.after_reply();
         }
         self.slot.parked.store(true, Ordering::Relaxed);
         state.parked.push(self.slot.clone());
@@ -140,24 +132,6 @@ impl Workers {
         });
     }
 
-    /// Gives the device to watch, or takes it away. On one processor, watching would only delay the caller.
-    pub(crate) fn set_device(&self, device: Option<OwnedFd>) {
-        let processors = thread::available_parallelism().map_or(1, usize::from);
-        *self.device.lock() = device.filter(|_| processors > 1);
-    }
-
-    fn watch(&self) {
-        let watching = self.device.try_lock();
-        let Some(device) = watching.as_deref().and_then(Option::as_ref) else {
-            return;
-        };
-        let start = Instant::now();
-        let mut requests = [PollFd::new(device, PollFlags::IN)];
-        while poll(&mut requests, Some(&Timespec::default())) == Ok(0) && start.elapsed() < WATCH {
-            thread::yield_now();
-        }
-    }
-
     fn enlist(self: &Arc<Self>) -> Worker {
         let slot = Arc::new(Slot {
             thread: thread::current(),
@@ -174,6 +148,11 @@ impl Workers {
             read_buffer: RefCell::default(),
             after_reply: RefCell::default(),
         }
+    }
+
+    /// How many workers have served a request.
+    pub(crate) fn enlisted(&self) -> usize {
+        self.state.lock().all.len()
     }
 
     /// Flags the worker that serves `request`; false if none does, or it is flagged already.

@@ -51,7 +51,12 @@ impl<F: FileSystem> Filesystem for Door<F> {
             Err(Errno::NOENT) if !missing_ttl.is_zero() => {
                 reply.entry(missing_ttl, &blank_attr(0, FileKind::File), Generation(0));
             }
-            outcome => self.reply_entry(outcome, reply),
+            outcome => {
+                if outcome.is_ok_and(|entry| entry.attr.kind != FileKind::Directory) {
+                    self.habits.looked_up_file(parent.0);
+                }
+                self.reply_entry(outcome, reply);
+            }
         });
     }
 
@@ -394,6 +399,7 @@ impl<F: FileSystem> Filesystem for Door<F> {
         &self, request: &Request, ino: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory,
     ) {
         self.serve(Opcode::ReadDir, request, |caller| {
+            self.habits.listed_names(ino.0);
             let mut names = Names { reply, is_empty: true };
             match self.list(caller, ino, fh, offset, &mut names) {
                 Err(error) if names.is_empty => names.reply.error(errno(error)),
@@ -407,7 +413,9 @@ impl<F: FileSystem> Filesystem for Door<F> {
         reply: ReplyDirectoryPlus,
     ) {
         self.serve(Opcode::ReadDirPlus, request, |caller| {
-            let mut entries = Entries { reply, policy: &self.policy, is_empty: true };
+            let sample = offset == 0 && self.has(InitFlags::FUSE_READDIRPLUS_AUTO);
+            let allowance = if sample { self.habits.first_allowance() } else { usize::MAX };
+            let mut entries = Entries { reply, policy: &self.policy, allowance, is_empty: true };
             match self.list(caller, ino, fh, offset, &mut entries) {
                 Err(error) if entries.is_empty => entries.reply.error(errno(error)),
                 _ => entries.reply.ok(),
@@ -433,6 +441,9 @@ impl<F: FileSystem> Filesystem for Door<F> {
     }
 
     fn statfs(&self, request: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        if request.pid() != 0 && request.pid() == self.shared.greeter.load(Relaxed) {
+            return self.serve_uncounted(request, |_| reply.statfs(0, 0, 0, 0, 0, 4096, 255, 4096));
+        }
         self.serve(Opcode::StatFs, request, |caller| match self.fs.statfs(caller, ino.0) {
             Ok(space) => reply.statfs(
                 space.blocks, space.blocks_free, space.blocks_available, space.files,

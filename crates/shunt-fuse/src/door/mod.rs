@@ -5,6 +5,7 @@ mod dispatch;
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use fuser::{BackingId, FileHandle, FopenFlags, Generation, INodeNo, InitFlags, Request};
@@ -16,6 +17,7 @@ use shunt_vfs::{
 use crate::convert::{errno, file_attr};
 use crate::handles::{Numbered, OpenDir, OpenFile, Purpose, Recent};
 use crate::invalidator::Kernel;
+use crate::listing::Habits;
 use crate::lock_waiters::{LockRequest, LockWaiters, Wanted};
 use crate::negotiate::Granted;
 use crate::passthrough::Passthrough;
@@ -28,6 +30,8 @@ pub(crate) struct Shared {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) requests: Requests,
     granted: OnceLock<Granted>,
+    /// The thread whose `statfs` calls only greet the workers, or zero.
+    pub(crate) greeter: AtomicU32,
 }
 
 impl Shared {
@@ -56,6 +60,7 @@ pub(crate) struct Door<F: FileSystem> {
     unopened_files: Recent<OpenFile<F>>,
     unopened_dirs: Recent<OpenDir<F>>,
     passthrough: Passthrough,
+    habits: Habits,
     lock_waiters: Arc<LockWaiters<F>>,
 }
 
@@ -75,12 +80,14 @@ impl<F: FileSystem> Door<F> {
                 kernel: Arc::default(),
                 requests: Requests::new(),
                 granted: OnceLock::new(),
+                greeter: AtomicU32::new(0),
             }),
             workers: Arc::default(),
             files: Numbered::new(),
             dirs: Numbered::new(),
             unopened_files: Recent::new(),
             unopened_dirs: Recent::new(),
+            habits: Habits::default(),
             passthrough: Passthrough::new(options.allow_other),
             lock_waiters: LockWaiters::new(fs.clone()),
             fs,
@@ -238,8 +245,7 @@ impl<F: FileSystem> Door<F> {
             let Some(file) = self.files.get(number.0) else {
                 return reply.error(errno(Errno::BADF));
             };
-            file.has_locked
-                .store(true, std::sync::atomic::Ordering::Relaxed);
+            file.has_locked.store(true, Ordering::Relaxed);
             let id = request.request_id().0;
             self.lock_waiters.submit(LockRequest {
                 id,

@@ -179,9 +179,11 @@ impl FileSystem for Mirror {
         } = self.options;
         let mut policy = Policy::new(cache);
         policy.cache_symlinks = cache != CacheMode::None;
-        if cache != CacheMode::None {
-            policy.listing_attributes = ListingAttributes::Always;
-        }
+        policy.listing_attributes = match cache {
+            CacheMode::Auto => ListingAttributes::Adaptive,
+            CacheMode::Exclusive => ListingAttributes::Always,
+            CacheMode::None => ListingAttributes::Never,
+        };
         policy.no_open = cache == CacheMode::Exclusive && read_only && !forward_locks;
         policy.no_open_dir = cache == CacheMode::Exclusive;
         policy.backing_files = true;

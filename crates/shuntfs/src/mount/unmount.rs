@@ -37,7 +37,7 @@ pub fn run(mountpoint: &Path, force: bool) -> Result<()> {
     };
     match shunt_fuse::unmount(mountpoint, how) {
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-            bail!("{shown} is in use; close what is open in it, or use --force")
+            bail!("{shown} is in use; close its files, or use --force")
         }
         outcome => outcome.with_context(|| format!("cannot unmount {shown}"))?,
     }

@@ -1,0 +1,79 @@
+//! Stays awake for the next request, since waking a worker costs more than most answers.
+//!
+//! After its reply one worker polls the device for a moment, yielding between looks; an idle mount
+//! uses no processor. Yielding to a program that computes for a whole time slice makes the daemon
+//! wait that slice out, so each time that happens watching is suspended for longer.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+const WATCH: Duration = Duration::from_micros(200);
+/// A watch that took longer than this for each request that others served meanwhile was starved.
+const STARVED: Duration = Duration::from_micros(700);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// So many good watches repay a starved one.
+const FORGIVEN_AFTER: u32 = 256;
+
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// Locked by the one worker that is watching.
+    watcher: Mutex<Option<Watcher>>,
+    served: AtomicU64,
+}
+
+struct Watcher {
+    device: OwnedFd,
+    resume_at: Instant,
+    pause: Duration,
+    good_watches: u32,
+}
+
+impl Watch {
+    /// Gives the device, or takes it away. On one processor, watching would only delay the caller.
+    pub(crate) fn set_device(&self, device: Option<OwnedFd>) {
+        let processors = thread::available_parallelism().map_or(1, usize::from);
+        *self.watcher.lock() = device.filter(|_| processors > 1).map(|device| Watcher {
+            device,
+            resume_at: Instant::now(),
+            pause: SHORTEST_PAUSE,
+            good_watches: 0,
+        });
+    }
+
+    /// Returns when a request is waiting, or watching is not worth it.
+    pub(crate) fn after_reply(&self) {
+        let served = self.served.fetch_add(1, Relaxed);
+        let Some(mut watcher) = self.watcher.try_lock() else {
+            return;
+        };
+        let start = Instant::now();
+        let Some(watcher) = watcher
+            .as_mut()
+            .filter(|watcher| start >= watcher.resume_at)
+        else {
+            return;
+        };
+
+        let mut requests = [PollFd::new(&watcher.device, PollFlags::IN)];
+        while poll(&mut requests, Some(&Timespec::default())) == Ok(0) && start.elapsed() < WATCH {
+            thread::yield_now();
+        }
+
+        let served_since = (self.served.load(Relaxed) - served).min(u32::MAX.into()) as u32;
+        if start.elapsed() / served_since.max(1) > STARVED {
+            watcher.resume_at = Instant::now() + watcher.pause;
+            watcher.pause = (watcher.pause * 8).min(LONGEST_PAUSE);
+            watcher.good_watches = 0;
+        } else if watcher.good_watches < FORGIVEN_AFTER {
+            watcher.good_watches += 1;
+        } else {
+            watcher.pause = SHORTEST_PAUSE;
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Under `allow_other`, nobody gains what the lower files deny. Changes are made behind a mount
+//! that caches for ever, so that the kernel's own check is as wrong as it can be.
+
+const DENIED: &str = "Permission denied";
+const KINDS: [&str; 4] = [
+    "mirror",
+    "bind -o chmod-filter=o-w",
+    "union",
+    "audit -o log=log",
+];
+
+#[test]
+fn a_link_or_directory_swapped_in_leads_nowhere() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "mkdir -m 700 private s/private; mkdir -m 777 private/open s/private/open s/d s/e
+                 echo secret | tee private/open/f > s/private/open/f; chmod 666 private/open/f s/private/open/f
+                 echo mine | ada tee s/d/f s/e/f > /dev/null; echo mine > s/f; chmod 666 s/f
+                 shunt mount {kind} s m -o allow_other,cache=exclusive; ada cat m/f m/d/f m/e/f > /dev/null; sleep 1.1
+                 rm -r s/f s/d s/e; ln -s $PWD/private/open/f s/f; ln -s $PWD/private/open s/d; ln -s private/open s/e
+                 for path in f d/f e/f; do error ada cat m/$path; error ada truncate -s 0 m/$path; done
+                 ada mkdir m/d/new m/e/new 2>/dev/null || true
+                 cat private/open/* s/private/open/*"
+            ),
+            &[DENIED, DENIED, DENIED, DENIED, DENIED, DENIED, "secret", "secret"],
+        );
+    }
+}
+
+#[test]
+fn the_lower_file_has_the_last_word() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "mkdir -m 777 s/d; echo secret > s/f; touch s/d/f; chown 2001 s/f
+                 shunt mount {kind} s m -o allow_other,cache=exclusive; ada stat m/f m/d/f > /dev/null; ada test ! -e m/g
+                 chown 0 s/f; chmod 600 s/f; chmod 755 s/d
+                 error ada cat m/f; error ada chmod 644 m/f; error ada setfattr -n user.a m/f
+                 error ada touch m/d/new; error ada rm -f m/d/f"
+            ),
+            &[DENIED, "Operation not permitted", DENIED, DENIED, DENIED],
+        );
+    }
+}
+
+#[test]
+fn a_create_that_finds_a_file_is_checked_against_that_file() {
+    for kind in ["mirror", "bind -o create-for-user=0", "union"] {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "chmod 777 s; shunt mount {kind} s m -o allow_other; ada test ! -e m/f
+                 echo precious > s/f; error ada sh -c ': > m/f'; cat s/f"
+            ),
+            &[DENIED, "precious"],
+        );
+    }
+}
+
+#[test]
+fn supplementary_groups_grant_and_deny() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "mkdir -m 2770 s/shared; echo ours > s/ours; echo theirs > s/theirs; echo root > s/roots
+                 chgrp 3000 s/shared s/ours s/theirs; chmod 640 s/ours s/roots
+                 setpriv --groups 0,3000 shunt mount {kind} s m -o allow_other,cache=exclusive
+                 team cat m/ours m/theirs m/../s/ours; error bob cat m/ours
+                 team touch m/shared/new; stat -c %u:%g s/shared/new; error bob touch m/shared/other
+                 chmod 604 s/theirs; error team cat m/theirs
+                 chmod 644 m/roots; stat m/roots > /dev/null; chmod 640 s/roots; error bob cat m/roots"
+            ),
+            &["ours", "theirs", "ours", DENIED, "2002:3000", DENIED, DENIED, DENIED],
+        );
+    }
+}
+
+#[test]
+fn acls_grant_and_deny() {
+    let t = scratch!();
+    t.expect(
+        "mkdir s/d; echo open > s/d/f; echo granted > s/g; chmod 600 s/g; setfacl -m u:2001:r s/g; setfacl -m u:2002:- s/d
+         shunt mount mirror s m -o allow_other
+         ada cat m/g m/d/f; error bob cat m/g; error bob cat m/d/f",
+        &["granted", "open", DENIED, DENIED],
+    );
+}
+
+#[test]
+fn changing_a_set_id_program_takes_its_powers() {
+    let kinds = [
+        "mirror",
+        "mirror -o nopassthrough",
+        "mirror -o direct_io",
+        "bind -o perms=a+r",
+        "union",
+    ];
+    for (kind, without) in kinds
+        .map(|kind| (kind, ""))
+        .into_iter()
+        .chain([("mirror", "all")])
+    {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "for f in write open-truncate truncate allocate by-root untouched; do echo x > s/$f; chmod 6777 s/$f; done
+                 echo x > s/capable; chmod 777 s/capable; setcap cap_net_raw+p s/capable
+                 SHUNT_FUSE_WITHOUT={without} shunt mount {kind} s m -o allow_other,suid
+                 ada sh -ec 'echo y >> m/write; : > m/open-truncate; truncate -s 1 m/truncate; fallocate -l 9 m/allocate; echo y >> m/capable'
+                 echo y >> m/by-root; ada chmod u-s m/untouched 2>/dev/null || ada chown : m/untouched 2>/dev/null || true
+                 for side in s m; do (cd $side; stat -c %a write open-truncate truncate allocate by-root untouched | xargs); done
+                 getcap s/capable"
+            ),
+            &["777 777 777 777 6777 6777"; 2],
+        );
+    }
+}
+
+#[test]
+fn a_set_id_bit_set_while_the_file_is_open_does_not_survive_a_write() {
+    for options in [
+        "cache=exclusive",
+        "cache=exclusive,nopassthrough",
+        "cache=exclusive,direct_io",
+    ] {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "install -m 777 /dev/null s/f; shunt mount mirror s m -o allow_other,{options}
+                 exec 3>> m/f; ada sh -c 'echo x >&3'; chmod 4777 s/f; ada sh -c 'echo y >&3'; stat -c %a s/f"
+            ),
+            &["777"],
+        );
+    }
+}
+
+#[test]
+fn set_id_programs_are_inert_by_default_and_cannot_be_made_for_others() {
+    let t = scratch!();
+    t.expect(
+        "install -m 4711 /usr/bin/id s/id; shunt mount mirror s m -o allow_other
+         ada m/id -u; error ada cat m/id; shunt unmount m
+         shunt mount bind s m -o allow_other,map=0/2001:@0/@2001
+         ada cp /usr/bin/id m/mine; ada chmod 6755 m/mine
+         ada python3 -c 'import os; os.open(\"m/made\", os.O_CREAT, 0o6755)'
+         stat -c '%u %a' s/mine s/made",
+        &["2001", DENIED, "0 755", "0 755"],
+    );
+}
+
+#[test]
+fn a_private_directory_stays_private_when_joined_with_a_public_one() {
+    let t = scratch!();
+    t.expect(
+        "mkdir -p s/d/inner b/d/inner; chmod 700 b/d
+         echo public > s/d/inner/public; echo secret | tee b/d/secret > b/d/inner/secret
+         shunt mount union s:b m -o allow_other,cache=exclusive; ls -lR m > /dev/null; cat m/d/secret m/d/inner/secret
+         ada cat m/d/inner/public; error ada cat m/d/secret; error ada cat m/d/inner/secret; ada ls m/d; ada ls m/d/inner",
+        &["secret", "secret", "public", DENIED, DENIED, "inner", "public"],
+    );
+}
+
+#[test]
+fn without_allow_other_nobody_else_enters() {
+    let t = scratch!();
+    t.expect(
+        "touch s/f; shunt mount mirror s m; cat m/f; error ada cat m/f",
+        &[DENIED],
+    );
+}

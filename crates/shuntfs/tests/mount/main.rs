@@ -1,0 +1,14 @@
+//! `shunt mount` and its companions, on real mounts and with real programs.
+
+#[macro_use]
+mod harness;
+
+mod access;
+mod audit;
+mod bind;
+mod commands;
+mod locks;
+mod mirror;
+mod requests;
+mod sdcard;
+mod union;
