@@ -37,15 +37,10 @@
       <groupId>org.alluxio</groupId>
       <artifactId>alluxio-core-client-hdfs</artifactId>
       <version>${alluxio.version}</version>
-      <scope>runtime</scope>
       <exclusions>
-        <!-- Another Hadoop, a server's database, and two more logging systems. -->
+        <!-- Another Hadoop, and two more logging systems. -->
         <exclusion>
           <groupId>org.apache.hadoop</groupId>
-          <artifactId>*</artifactId>
-        </exclusion>
-        <exclusion>
-          <groupId>org.rocksdb</groupId>
           <artifactId>*</artifactId>
         </exclusion>
         <exclusion>
@@ -83,6 +78,8 @@
                   <artifact>*:*</artifact>
                   <excludes>
                     <exclude>**/module-info.class</exclude>
+                    <!-- Alluxio's client needs only the names in RocksDB's enums. -->
+                    <exclude>librocksdbjni*</exclude>
                     <exclude>**/*.dll</exclude>
                     <exclude>**/*.dylib</exclude>
                     <exclude>**/*.jnilib</exclude>
