@@ -1,0 +1,95 @@
+//! The control file: the words that a host's processes share for one logged file.
+//!
+//! While anything has it mapped, it is exact. After a power loss it is only a hint, and the
+//! logs' own frames decide.
+
+mod commit;
+mod label;
+mod layout;
+mod position;
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+pub use commit::Target;
+pub(crate) use commit::{Blocked, Commit, Effect, Head};
+pub(crate) use label::{Label, MAX_RING_BYTES};
+pub(crate) use layout::*;
+pub use position::Position;
+pub(crate) use position::{PROVISIONAL, Place, Positions};
+
+use crate::format::wire::digest;
+use crate::sys::{Fd, Map};
+use crate::{Error, Result};
+
+pub(crate) struct Control {
+    pub fd: Arc<Fd>,
+    pub label: Label,
+    /// On a store that cannot be written, changes stay in this process.
+    pub is_private: bool,
+    map: Map,
+}
+
+impl Control {
+    pub fn map(fd: Fd, label: Label, is_private: bool) -> Result<Self> {
+        let map = Map::new(&fd, 0, row_at(MAX_ROWS), is_private)?;
+        Ok(Self { fd: Arc::new(fd.keep()), label, is_private, map })
+    }
+
+    #[inline]
+    pub fn words(&self) -> &Words {
+        self.map.get(WORDS_AT)
+    }
+
+    #[inline]
+    pub fn row(&self, index: usize) -> &Row {
+        self.map.get(row_at(index))
+    }
+
+    pub fn row_count(&self) -> usize {
+        (self.words().rows.load(Acquire) as usize).min(MAX_ROWS)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (usize, &Row)> {
+        (0..self.row_count()).map(|index| (index, self.row(index)))
+    }
+
+    /// The logs in use, with their rows' numbers.
+    pub fn logs(&self) -> impl Iterator<Item = (usize, LogState)> {
+        self.rows().filter_map(|(index, row)| Some((index, row.log.state()?)))
+    }
+
+    /// Makes the table at least `count` rows long.
+    pub fn grow_rows(&self, count: usize) -> Result<()> {
+        if count > MAX_ROWS {
+            let why = format_args!("more than {MAX_ROWS} writers of one file on one host");
+            return Err(Error::explained(rustix::io::Errno::NFILE, why));
+        }
+        if count > FIRST_PAGE_ROWS {
+            self.fd.allocate((row_at(count - 1) / PAGE * PAGE) as u64, PAGE as u64)?;
+        }
+        self.words().rows.fetch_max(count as u64, Release);
+        Ok(())
+    }
+
+    /// A checksum of all that a file at rest depends on. It is never 0, which means "in use".
+    pub fn digest(&self) -> u64 {
+        let words = self.words();
+        let start = digest(&[words.era.load(Acquire), words.rows.load(Acquire)]);
+        let with_row = |sum: u32, (_, row): (usize, &Row)| {
+            let log = &row.log;
+            digest(&[sum.into(), log.number.load(Acquire), log.length.load(Acquire), log.summary.load(Acquire)])
+        };
+        u64::from(self.rows().fold(start, with_row)) | Self::seal_of_head(self.head()) << 32
+    }
+
+    /// The high half of the digest, which lets `stat` trust the size without reading the rows.
+    pub fn seal_of_head(head: Head) -> u64 {
+        u64::from(digest(&[head.size, head.seq(), head.flags()]) | 1)
+    }
+
+    /// Makes the words and rows durable, without the inline log's help or hindrance.
+    pub fn sync(&self) -> Result<()> {
+        self.map.sync(&*self.fd, row_at(self.row_count().max(1) - 1) + size_of::<Row>())
+    }
+}

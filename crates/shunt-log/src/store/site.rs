@@ -1,0 +1,182 @@
+//! What a process knows of a store's root, its file system and the machine.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::LOCAL_HOST;
+use crate::control::MAX_RING_BYTES;
+use crate::error::Tolerate;
+use crate::format::claim::is_host_name;
+use crate::format::record::MAX_RECORDS;
+use crate::format::{MAX_SIZE, VERSION, check_version};
+use crate::sys::{Dir, Fd, Stat, crc32c, read_full, sync, write_full};
+use crate::{Error, Relay, Result};
+
+/// The directory at a store's root that doors hide from listings.
+pub const HIDDEN_NAME: &str = ".shunt";
+const FORMAT_FILE: &str = "format";
+
+const EXT4: u32 = 0xef53;
+pub const NFS: u32 = 0x6969;
+const FUSE: u32 = 0x6573_5546;
+/// ext4, XFS, Btrfs, tmpfs, ramfs, F2FS, ZFS, overlayfs and bcachefs. All else may span hosts.
+const LOCAL: [u32; 9] =
+    [EXT4, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e];
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Stands in for the machine's name, and makes new files fit for several hosts.
+    pub host: Option<String>,
+    /// Lets reads see what other hosts have not closed yet.
+    pub relay: Option<Arc<dyn Relay>>,
+    pub tuning: Tuning,
+    /// Stands in for the kernel's boot id, to simulate a restart.
+    pub boot: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    /// The size of a new file's rings, and so of its frames. Writes above a quarter of it bypass them.
+    pub ring_bytes: u32,
+    pub ring_records: u32,
+    /// How many of a writer's first writes go straight to the log.
+    pub direct_writes: u32,
+    /// Garbage below this is left alone after a truncation, and 32 times as much while overwriting.
+    pub garbage_slack: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { ring_bytes: 256 << 10, ring_records: 2048, direct_writes: 8, garbage_slack: 1 << 20 }
+    }
+}
+
+pub struct Site {
+    pub path: Vec<u8>,
+    pub stat: Stat,
+    pub options: Options,
+    pub host_name: String,
+    pub boot: u64,
+    pub file_system: u32,
+    pub is_network: bool,
+    /// The largest file that the backing file system could take back.
+    pub max_size: u64,
+    root: Dir,
+}
+
+impl Site {
+    pub fn open(path: &[u8], mut options: Options) -> Result<Self> {
+        if !portable_atomic::AtomicU128::is_lock_free() {
+            return Err(Error::explained(Errno::NOSYS, "this processor has no 16-byte compare-and-swap"));
+        }
+        let tuning = &mut options.tuning;
+        (tuning.ring_bytes, tuning.ring_records) =
+            (tuning.ring_bytes.min(MAX_RING_BYTES), tuning.ring_records.clamp(1, MAX_RECORDS as u32));
+        let root = Fd::new(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?);
+        let volume = rustix::fs::fstatfs(&root)?;
+        let file_system = volume.f_type as u32;
+        let site = Self {
+            path: path.into(),
+            stat: Stat::of(&root)?,
+            host_name: host_name(options.host.as_deref()),
+            boot: options.boot.map_or_else(boot_id, Ok)?,
+            file_system,
+            is_network: !LOCAL.contains(&file_system),
+            max_size: if file_system == EXT4 { u64::from(u32::MAX) * volume.f_bsize as u64 } else { MAX_SIZE },
+            root: Dir::new(root.keep(), None),
+            options,
+        };
+        site.check_format()?;
+        Ok(site)
+    }
+
+    pub fn is_store(root: &[u8]) -> bool {
+        let path = [root, b"/", HIDDEN_NAME.as_bytes(), b"/", FORMAT_FILE.as_bytes()].concat();
+        Stat::at(CWD, path.as_slice(), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_network || self.options.host.is_some()
+    }
+
+    pub fn hidden(&self) -> Result<Dir> {
+        self.root.child(HIDDEN_NAME)
+    }
+
+    /// Whoever may write the store's root may make an area in it.
+    pub fn hidden_or_create(&self) -> Result<Dir> {
+        if Self::is_store(&self.path) {
+            return self.hidden();
+        }
+        let owner = Some(self.stat.uid).filter(|&uid| uid != 0 && rustix::process::geteuid().is_root());
+        let root = self.root.child(".")?.owned_by(owner);
+        root.make_dir(HIDDEN_NAME, Mode::from_raw_mode(self.stat.mode & 0o777 | 0o1700))?;
+        let hidden = self.hidden()?;
+        if let Some((file, _)) = hidden.create(FORMAT_FILE).tolerate(Errno::EXIST)? {
+            rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?;
+            write_full(&file, &[format!("{VERSION}\n").as_bytes()], 0)
+                .inspect_err(|_| drop(hidden.remove(FORMAT_FILE)))?;
+            sync(&file)?;
+            root.sync()?;
+        }
+        Ok(hidden)
+    }
+
+    fn check_format(&self) -> Result<()> {
+        let file = self.hidden().and_then(|hidden| hidden.open(FORMAT_FILE, OFlags::RDONLY));
+        let Some(file) = file.tolerate(Errno::NOENT)? else { return Ok(()) };
+        let mut text = [0; 24];
+        let len = read_full(&file, &mut text, 0)?;
+        match core::str::from_utf8(text[..len].trim_ascii()).map(str::parse) {
+            Ok(Ok(version)) => check_version(version),
+            // Another process is just making the store.
+            _ if len == 0 => Ok(()),
+            _ => Err(Error::damaged(format_args!("{HIDDEN_NAME}/{FORMAT_FILE} holds no version number"))),
+        }
+    }
+
+    pub fn locks_span_hosts(&self) -> bool {
+        if !self.is_network {
+            return true;
+        }
+        let device = format!("{}:{}", rustix::fs::major(self.stat.device), rustix::fs::minor(self.stat.device));
+        let mounts = read_proc("/proc/self/mountinfo").unwrap_or_default();
+        mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device)).is_some_and(|line| {
+            let is_local =
+                |option| matches!(option, "localflock" | "noflock" | "nolock" | "local_lock=all" | "local_lock=posix");
+            !line.split([' ', ',']).any(is_local) && (self.file_system != FUSE || line.contains(" fuse.ceph-fuse "))
+        })
+    }
+}
+
+fn read_proc(path: &str) -> Result<String> {
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut text = Vec::new();
+    loop {
+        text.reserve(4096);
+        if rustix::io::read(&file, rustix::buffer::spare_capacity(&mut text))? == 0 {
+            return Ok(String::from_utf8_lossy(&text).into_owned());
+        }
+    }
+}
+
+fn boot_id() -> Result<u64> {
+    let text = read_proc("/proc/sys/kernel/random/boot_id").map_err(|error| error.during("Shunt needs /proc"))?;
+    Ok(text.chars().filter_map(|digit| digit.to_digit(16)).fold(0, |id, digit| id.rotate_left(4) ^ u64::from(digit)))
+}
+
+/// A name that is safe in a path and a claim, and differs if the given one does.
+fn host_name(given: Option<&str>) -> String {
+    let name =
+        given.map_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned(), ToString::to_string);
+    if is_host_name(&name) && name != LOCAL_HOST {
+        return name;
+    }
+    let readable: String = name.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+    format!("{readable}-{:08x}", crc32c(name.as_bytes()))
+}

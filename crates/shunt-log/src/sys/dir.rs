@@ -1,0 +1,184 @@
+//! Directories under `.shunt`. Every step is one name long and follows no link.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{AtFlags, Mode, OFlags, Uid};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::{Call, Fd, Stat, environment, sync};
+use crate::error::Tolerate;
+use crate::{Error, Result};
+
+const ALWAYS: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
+
+pub(crate) struct Dir {
+    fd: Fd,
+    /// Set when root works in another user's area, which that user can change at any time.
+    foreign_owner: Option<u32>,
+}
+
+impl Dir {
+    pub fn new(fd: Fd, foreign_owner: Option<u32>) -> Self {
+        Self { fd, foreign_owner }
+    }
+
+    pub fn keep(self) -> Self {
+        Self { fd: self.fd.keep(), ..self }
+    }
+
+    pub fn owned_by(self, foreign_owner: Option<u32>) -> Self {
+        Self { foreign_owner, ..self }
+    }
+
+    pub fn child(&self, name: &str) -> Result<Self> {
+        Ok(Self::new(self.open(name, OFlags::PATH | OFlags::DIRECTORY)?, self.foreign_owner))
+    }
+
+    pub fn child_or_create(&self, name: &str) -> Result<Self> {
+        if let Some(child) = self.child(name).tolerate(Errno::NOENT)? {
+            return Ok(child);
+        }
+        self.make_dir(name, Mode::RWXU)?;
+        self.child(name)
+    }
+
+    /// Returns false if the name exists already.
+    pub fn make_dir(&self, name: &str, mode: Mode) -> Result<bool> {
+        environment().before(Call::Create, self.as_fd())?;
+        if rustix::fs::mkdirat(self, name, mode).tolerate(Errno::EXIST)?.is_none() {
+            return Ok(false);
+        }
+        let made = rustix::fs::openat(self, name, ALWAYS | OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
+        if Stat::of(&made)?.mode & 0o1777 != mode.bits() {
+            rustix::fs::chmod(super::proc_path(&made).as_str(), mode)?;
+        }
+        self.hand_over(name)?;
+        Ok(true)
+    }
+
+    pub fn open(&self, name: &str, flags: OFlags) -> Result<Fd> {
+        environment().before(Call::Open, self.as_fd())?;
+        let fd = retry_on_intr(|| rustix::fs::openat(self, name, flags | ALWAYS, Mode::empty()))?;
+        if let Some(owner) = self.foreign_owner
+            && Stat::of(&fd)?.uid != owner
+        {
+            return Err(Error::explained(Errno::ACCESS, format_args!("{name} under .shunt has the wrong owner")));
+        }
+        Ok(Fd::new(fd))
+    }
+
+    /// Creates a file that must not exist.
+    pub fn create(&self, name: &str) -> Result<(Fd, Stat)> {
+        environment().before(Call::Create, self.as_fd())?;
+        let (flags, mode) = (ALWAYS | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, Mode::RUSR | Mode::WUSR);
+        let fd = retry_on_intr(|| rustix::fs::openat(self, name, flags, mode))?;
+        let stat = Stat::of(&fd)?;
+        // The program's umask is for its own files.
+        if stat.mode & mode.bits() != mode.bits() {
+            rustix::fs::fchmod(&fd, mode)?;
+        }
+        if let Some(owner) = self.foreign_owner {
+            rustix::fs::fchown(&fd, Some(Uid::from_raw(owner)), None)?;
+        }
+        Ok((Fd::new(fd), stat))
+    }
+
+    pub fn open_or_create(&self, name: &str) -> Result<Fd> {
+        loop {
+            if let Some(fd) = self.open(name, OFlags::RDWR).tolerate(Errno::NOENT)? {
+                return Ok(fd);
+            }
+            if let Some((fd, _)) = self.create(name).tolerate(Errno::EXIST)? {
+                return Ok(fd);
+            }
+        }
+    }
+
+    pub fn stat(&self, name: &str) -> Result<Option<Stat>> {
+        Stat::at(self, name, AtFlags::SYMLINK_NOFOLLOW).tolerate(Errno::NOENT)
+    }
+
+    /// Removes a file or link, if it is there.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        environment().before(Call::Remove, self.as_fd())?;
+        rustix::fs::unlinkat(self, name, AtFlags::empty()).tolerate(Errno::NOENT).map(drop)
+    }
+
+    /// Removes a directory and the files in it, if it is there.
+    pub fn remove_dir(&self, name: &str) -> Result<()> {
+        let Some(child) = self.child(name).tolerate(Errno::NOENT)? else { return Ok(()) };
+        child.list()?.iter().try_for_each(|entry| child.remove(entry))?;
+        rustix::fs::unlinkat(self, name, AtFlags::REMOVEDIR).tolerate(Errno::NOENT).map(drop)
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        environment().before(Call::Create, self.as_fd())?;
+        Ok(rustix::fs::renameat(self, from, self, to)?)
+    }
+
+    /// Stores `text` under `name` in one atomic step. Returns false if the name is taken.
+    pub fn put(&self, name: &str, text: &str) -> Result<bool> {
+        environment().before(Call::Create, self.as_fd())?;
+        let made = rustix::fs::symlinkat(text, self, name).tolerate(Errno::EXIST)?.is_some();
+        if made {
+            self.hand_over(name)?;
+        }
+        Ok(made)
+    }
+
+    /// Like [`put`](Self::put), but takes the place of what is there.
+    pub fn replace(&self, name: &str, text: &str) -> Result<()> {
+        let draft = alloc::format!("{name}.new");
+        self.remove(&draft)?;
+        self.put(&draft, text)?;
+        self.rename(&draft, name)
+    }
+
+    /// The text that [`put`](Self::put) stored.
+    pub fn get(&self, name: &str) -> Result<Option<String>> {
+        environment().before(Call::Read, self.as_fd())?;
+        let text = rustix::fs::readlinkat(self, name, Vec::new()).tolerate(Errno::NOENT)?;
+        Ok(text.map(|text| text.to_string_lossy().into_owned()))
+    }
+
+    /// Opens the directory for real, which also makes NFS drop what it remembers of missing names.
+    pub fn reopen(&self) -> Result<Fd> {
+        self.open(".", OFlags::RDONLY | OFlags::DIRECTORY)
+    }
+
+    pub fn list(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in rustix::fs::Dir::read_from(self.reopen()?)? {
+            if let Ok(name) = entry?.file_name().to_str()
+                && name != "."
+                && name != ".."
+            {
+                names.push(name.into());
+            }
+        }
+        Ok(names)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        sync(self.reopen()?).tolerate(Errno::INVAL).map(drop)
+    }
+
+    fn hand_over(&self, name: &str) -> Result<()> {
+        let Some(owner) = self.foreign_owner else { return Ok(()) };
+        let flags = ALWAYS | OFlags::PATH;
+        let made = rustix::fs::openat(self, name, flags, Mode::empty())?;
+        // The owner could have swapped in a hard link to someone else's file.
+        if !Stat::of(&made)?.is_regular() {
+            rustix::fs::chownat(&made, "", Some(Uid::from_raw(owner)), None, AtFlags::EMPTY_PATH)?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Dir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

@@ -1,0 +1,82 @@
+//! Kernel locks, which die with their holder: that is how the living tell the dead.
+#![allow(unsafe_code)]
+
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
+use rustix::io::{Errno, retry_on_intr};
+use syscalls::{Sysno, syscall};
+
+use super::Fd;
+use crate::Result;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Hold {
+    Shared = libc::F_RDLCK as isize,
+    Exclusive = libc::F_WRLCK as isize,
+    None = libc::F_UNLCK as isize,
+}
+
+/// # Safety
+/// `argument` must be what `command` expects.
+unsafe fn fcntl(fd: BorrowedFd<'_>, command: i32, argument: usize) -> core::result::Result<usize, Errno> {
+    // SAFETY: the caller vouches for the argument.
+    unsafe { syscall!(Sysno::fcntl, fd.as_raw_fd(), command, argument) }
+        .map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
+}
+
+/// Locks on single bytes, owned by the open file description.
+impl Fd {
+    fn lock_command(
+        &self,
+        command: i32,
+        (start, len): (u64, i64),
+        hold: Hold,
+    ) -> core::result::Result<libc::flock, Errno> {
+        let mut range = libc::flock { l_type: hold as i16, l_whence: 0, l_start: start as i64, l_len: len, l_pid: 0 };
+        // SAFETY: the OFD commands take a pointer to a `flock`, which outlives the call.
+        retry_on_intr(|| unsafe { fcntl(self.as_fd(), command, &raw mut range as usize) })?;
+        Ok(range)
+    }
+
+    pub fn lock(&self, byte: u64, hold: Hold) -> Result<()> {
+        self.lock_command(libc::F_OFD_SETLKW, (byte, 1), hold).map(drop).map_err(explain)
+    }
+
+    pub fn try_lock(&self, byte: u64, hold: Hold) -> Result<bool> {
+        match self.lock_command(libc::F_OFD_SETLK, (byte, 1), hold) {
+            Ok(_) => Ok(true),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
+            Err(errno) => Err(explain(errno)),
+        }
+    }
+
+    pub fn unlock(&self, byte: u64) {
+        // Closing the descriptor makes up for a failure.
+        let _ = self.lock_command(libc::F_OFD_SETLK, (byte, 1), Hold::None);
+    }
+
+    pub fn unlock_all(&self) {
+        let _ = self.lock_command(libc::F_OFD_SETLK, (0, 0), Hold::None);
+    }
+
+    /// Whether another open file description holds the byte.
+    pub fn is_locked(&self, byte: u64) -> Result<bool> {
+        let found = self.lock_command(libc::F_OFD_GETLK, (byte, 1), Hold::Exclusive).map_err(explain)?;
+        Ok(found.l_type != Hold::None as i16)
+    }
+}
+
+fn explain(errno: Errno) -> crate::Error {
+    crate::Error::Os(errno).during("the store's file system must support fcntl locks")
+}
+
+/// Takes a write lease, which succeeds only if `fd` is the file's one open description.
+/// Until `fd` is closed, others who open the file wait.
+pub(crate) fn take_lease(fd: impl AsFd) -> core::result::Result<(), Errno> {
+    const F_SETSIG: i32 = 10;
+    // SAFETY: both commands take a plain integer.
+    unsafe {
+        // Such an open signals the holder, and the default SIGIO would end it.
+        fcntl(fd.as_fd(), F_SETSIG, libc::SIGURG as usize)?;
+        fcntl(fd.as_fd(), libc::F_SETLEASE, libc::F_WRLCK as usize).map(drop)
+    }
+}

@@ -1,0 +1,95 @@
+//! Files mapped into memory that other processes change at any time.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
+
+use rustix::fd::AsFd;
+use rustix::mm::{Advice, MapFlags, MsyncFlags, ProtFlags};
+
+use super::{Call, environment};
+use crate::Result;
+
+/// A type that may lie in shared memory.
+///
+/// # Safety
+/// It is made of atomics alone, so any bytes are a valid value and `&` access may race.
+pub(crate) unsafe trait Shared: Sync {}
+
+// SAFETY: an atomic.
+unsafe impl Shared for AtomicU64 {}
+
+/// Declares a `repr(C)` struct of [`Shared`] fields, which is then [`Shared`] itself.
+macro_rules! shared_struct {
+    ($(#[$meta:meta])* $vis:vis struct $name:ident {
+        $($(#[$field_meta:meta])* $field_vis:vis $field:ident: $type:ty,)*
+    }) => {
+        $(#[$meta])*
+        #[repr(C)]
+        $vis struct $name { $($(#[$field_meta])* $field_vis $field: $type,)* }
+
+        #[allow(unsafe_code)]
+        // SAFETY: the bounds make every field `Shared`.
+        unsafe impl $crate::sys::Shared for $name where $($type: $crate::sys::Shared,)* {}
+    };
+}
+pub(crate) use shared_struct;
+
+// SAFETY: an atomic; `Store::open` refuses processors on which it would take a lock.
+unsafe impl Shared for portable_atomic::AtomicU128 {}
+// SAFETY: its elements are `Shared`.
+unsafe impl<T: Shared, const N: usize> Shared for [T; N] {}
+
+pub(crate) struct Map {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the memory belongs to no thread; `&self` hands out only `Shared` values.
+unsafe impl Send for Map {}
+// SAFETY: as above.
+unsafe impl Sync for Map {}
+
+impl Map {
+    /// Maps `len` bytes from `at`. Only the part that the file covers may be touched.
+    /// Changes to a private map stay in this process.
+    pub fn new(fd: impl AsFd, at: u64, len: usize, private: bool) -> Result<Self> {
+        environment().before(Call::Map, fd.as_fd())?;
+        let flags = if private { MapFlags::PRIVATE | MapFlags::NORESERVE } else { MapFlags::SHARED };
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe { rustix::mm::mmap(core::ptr::null_mut(), len, access, flags, fd, at) }?;
+        // A forked child must not keep the file's locks alive through the mapping.
+        // SAFETY: the advice leaves this process's memory as it is.
+        let _ = unsafe { rustix::mm::madvise(start, len, Advice::LinuxDontFork) };
+        Ok(Self { start: NonNull::new(start.cast()).expect("mmap never gives null"), len })
+    }
+
+    #[inline]
+    pub fn get<T: Shared>(&self, at: usize) -> &T {
+        assert!(at + size_of::<T>() <= self.len && at.is_multiple_of(align_of::<T>()));
+        // SAFETY: in bounds and aligned, as checked; `Shared` allows any bytes and any races.
+        unsafe { self.start.add(at).cast().as_ref() }
+    }
+
+    /// The bytes of a mapping that, by the store's locks, only its holder writes.
+    #[inline]
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: `&mut self` excludes this process's other users; other processes only read.
+        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    /// Makes the first `len` bytes of `file`, which this maps, durable.
+    pub fn sync(&self, file: impl AsFd, len: usize) -> Result<()> {
+        environment().before(Call::Sync, file.as_fd())?;
+        // SAFETY: the range lies within the mapping.
+        Ok(unsafe { rustix::mm::msync(self.start.as_ptr().cast(), len.min(self.len), MsyncFlags::SYNC) }?)
+    }
+}
+
+impl Drop for Map {
+    fn drop(&mut self) {
+        // SAFETY: every reference into the mapping borrows `self`.
+        let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
