@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use shunt_vfs::{
-    Attr, CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Listing, OFlags, Opened,
-    OpenedDir, Policy, ROOT, Result,
+    Attr, CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Listing, OFlags, Opened, OpenedDir, Policy, ROOT,
+    Result,
 };
 
 const GREETING: Ino = 2;
@@ -35,10 +35,7 @@ impl FileSystem for Hello {
     fn getattr(&self, _: &Caller, ino: Ino, _: Option<&Self::File>) -> Result<Attr> {
         Ok(match ino {
             ROOT => Attr::new(ino, FileKind::Directory, 0o555),
-            _ => Attr {
-                size: TEXT.len() as u64,
-                ..Attr::new(ino, FileKind::File, 0o444)
-            },
+            _ => Attr { size: TEXT.len() as u64, ..Attr::new(ino, FileKind::File, 0o444) },
         })
     }
 
@@ -46,14 +43,7 @@ impl FileSystem for Hello {
         Ok(Opened::new(TEXT))
     }
 
-    fn read(
-        &self,
-        _: &Caller,
-        _: Ino,
-        text: &Self::File,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<usize> {
+    fn read(&self, _: &Caller, _: Ino, text: &Self::File, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let rest = text.get(offset as usize..).unwrap_or_default();
         let length = rest.len().min(buffer.len());
         buffer[..length].copy_from_slice(&rest[..length]);
@@ -64,14 +54,7 @@ impl FileSystem for Hello {
         Ok(OpenedDir::new(()))
     }
 
-    fn read_dir(
-        &self,
-        _: &Caller,
-        _: Ino,
-        _: &mut (),
-        offset: u64,
-        listing: &mut dyn Listing,
-    ) -> Result<()> {
+    fn read_dir(&self, _: &Caller, _: Ino, _: &mut (), offset: u64, listing: &mut dyn Listing) -> Result<()> {
         let names = [
             (".", ROOT, FileKind::Directory),
             ("..", ROOT, FileKind::Directory),

@@ -25,8 +25,7 @@ fn is_mapped(size: usize, align: usize) -> bool {
 fn map(size: usize) -> *mut u8 {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
-    unsafe { mm::mmap_anonymous(null_mut(), size, access, MapFlags::PRIVATE) }
-        .map_or(null_mut(), |block| block.cast())
+    unsafe { mm::mmap_anonymous(null_mut(), size, access, MapFlags::PRIVATE) }.map_or(null_mut(), |block| block.cast())
 }
 
 // SAFETY: a block's layout alone decides who owns it, so each goes back to where it came from;

@@ -20,13 +20,7 @@ pub(crate) struct OpenFile<F: FileSystem> {
 
 impl<F: FileSystem> OpenFile<F> {
     pub(crate) fn new(file_system: &Arc<F>, ino: Ino, handle: F::File, flush: bool) -> Self {
-        Self {
-            file_system: file_system.clone(),
-            ino,
-            handle,
-            flush,
-            has_locked: AtomicBool::new(false),
-        }
+        Self { file_system: file_system.clone(), ino, handle, flush, has_locked: AtomicBool::new(false) }
     }
 }
 
@@ -47,10 +41,7 @@ pub(crate) struct OpenDir<F: FileSystem> {
 
 impl<F: FileSystem> OpenDir<F> {
     pub(crate) fn new(handle: F::Dir) -> Self {
-        Self {
-            handle: Mutex::new(handle),
-            uncounted: AtomicBool::new(false),
-        }
+        Self { handle: Mutex::new(handle), uncounted: AtomicBool::new(false) }
     }
 }
 
@@ -62,10 +53,7 @@ pub(crate) struct Numbered<T> {
 
 impl<T> Numbered<T> {
     pub(crate) fn new() -> Self {
-        Self {
-            shards: Default::default(),
-            last: AtomicU64::new(0),
-        }
+        Self { shards: Default::default(), last: AtomicU64::new(0) }
     }
 
     fn shard(&self, number: u64) -> &Mutex<FxHashMap<u64, Arc<T>>> {
@@ -113,11 +101,7 @@ impl<T> Recent<T> {
         Self(Mutex::default())
     }
 
-    pub(crate) fn get_or_open(
-        &self,
-        purpose: Purpose,
-        open: impl FnOnce() -> Result<T>,
-    ) -> Result<Arc<T>> {
+    pub(crate) fn get_or_open(&self, purpose: Purpose, open: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let mut handles = self.0.lock();
         if let Some(index) = handles.iter().position(|(kept, _)| *kept == purpose)
             && let Some((_, handle)) = handles.remove(index)

@@ -60,7 +60,6 @@ impl Invalidator for Kernel {
     }
 
     fn all_names(&self) -> bool {
-        self.notifier()
-            .is_none_or(|notifier| notifier.inc_epoch().is_ok())
+        self.notifier().is_none_or(|notifier| notifier.inc_epoch().is_ok())
     }
 }

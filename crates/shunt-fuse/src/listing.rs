@@ -45,10 +45,7 @@ impl Habits {
 
     /// How many entries the first reply of a listing should have.
     pub(crate) fn first_allowance(&self) -> usize {
-        let eager = self
-            .looked_at
-            .lock()
-            .is_some_and(|at| at.elapsed() < Self::MEMORY);
+        let eager = self.looked_at.lock().is_some_and(|at| at.elapsed() < Self::MEMORY);
         if eager { usize::MAX } else { Self::SAMPLE }
     }
 }
@@ -98,15 +95,9 @@ impl Listing for Entries<'_> {
     fn add(&mut self, name: &OsStr, next: u64, ino: Ino, kind: FileKind) {
         // The protocol says "no entry" with node zero, but fuser would copy that into d_ino, and
         // libc skips such names. The kernel also lists, and refuses to link, a name for the root.
-        let ino = if name == "." || name == ".." {
-            ino
-        } else {
-            ROOT
-        };
+        let ino = if name == "." || name == ".." { ino } else { ROOT };
         let attr = blank_attr(ino, kind);
-        self.is_empty &=
-            self.reply
-                .add(attr.ino, next, name, &Duration::ZERO, &attr, Generation(0));
+        self.is_empty &= self.reply.add(attr.ino, next, name, &Duration::ZERO, &attr, Generation(0));
     }
 
     fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {

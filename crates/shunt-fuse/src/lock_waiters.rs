@@ -62,8 +62,7 @@ struct State<F: FileSystem> {
 
 impl<F: FileSystem> State<F> {
     fn keeps_waiting(&self, request: &LockRequest<F>) -> bool {
-        let just_closed =
-            |&(ino, at): &(Ino, Instant)| ino == request.file.ino && at.elapsed() < RELEASE_GRACE;
+        let just_closed = |&(ino, at): &(Ino, Instant)| ino == request.file.ino && at.elapsed() < RELEASE_GRACE;
         request.wait || self.closing.values().any(just_closed)
     }
 }
@@ -72,12 +71,7 @@ impl<F: FileSystem> LockWaiters<F> {
     pub(crate) fn new(file_system: Arc<F>) -> Arc<Self> {
         Arc::new(Self {
             file_system,
-            state: Mutex::new(State {
-                waiting: Vec::new(),
-                closing: FxHashMap::default(),
-                thread: None,
-                ended: false,
-            }),
+            state: Mutex::new(State { waiting: Vec::new(), closing: FxHashMap::default(), thread: None, ended: false }),
             changed: Condvar::new(),
         })
     }
@@ -111,10 +105,7 @@ impl<F: FileSystem> LockWaiters<F> {
         }
         if state.thread.is_none() {
             let waiters = self.clone();
-            match thread::Builder::new()
-                .name("shunt-locks".into())
-                .spawn(move || waiters.retry())
-            {
+            match thread::Builder::new().name("shunt-locks".into()).spawn(move || waiters.retry()) {
                 Ok(thread) => state.thread = Some(thread),
                 Err(_) => return request.answer(Err(Errno::NOLCK)),
             }
@@ -133,9 +124,7 @@ impl<F: FileSystem> LockWaiters<F> {
             let Wanted::Range(lock) = &request.wanted else {
                 return None;
             };
-            let held = self
-                .file_system
-                .test_lock(request.file.ino, &request.file.handle, lock);
+            let held = self.file_system.test_lock(request.file.ino, &request.file.handle, lock);
             held.ok().flatten().map(|held| held.owner)
         };
         let next = |holder: &u64| {
@@ -153,9 +142,7 @@ impl<F: FileSystem> LockWaiters<F> {
         while !state.ended {
             for request in std::mem::take(&mut state.waiting) {
                 match self.attempt(&request) {
-                    Err(Errno::AGAIN) if state.keeps_waiting(&request) => {
-                        state.waiting.push(request)
-                    }
+                    Err(Errno::AGAIN) if state.keeps_waiting(&request) => state.waiting.push(request),
                     outcome => request.answer(outcome),
                 }
             }
@@ -172,10 +159,7 @@ impl<F: FileSystem> LockWaiters<F> {
 
     /// A descriptor of a handle that has locked was closed.
     pub(crate) fn closed(&self, handle: u64, ino: Ino) {
-        self.state
-            .lock()
-            .closing
-            .insert(handle, (ino, Instant::now()));
+        self.state.lock().closing.insert(handle, (ino, Instant::now()));
         self.changed.notify_one();
     }
 
@@ -189,9 +173,7 @@ impl<F: FileSystem> LockWaiters<F> {
     pub(crate) fn interrupt(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         let index = state.waiting.iter().position(|request| request.id == id);
-        index
-            .map(|index| state.waiting.remove(index).answer(Err(Errno::INTR)))
-            .is_some()
+        index.map(|index| state.waiting.remove(index).answer(Err(Errno::INTR))).is_some()
     }
 
     pub(crate) fn end(&self) {

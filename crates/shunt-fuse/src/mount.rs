@@ -55,9 +55,7 @@ pub fn mount<F: FileSystem>(
     let config = config(options, &door.policy);
     let session = Session::new(door, &mountpoint, &config)?;
     let device = device_at(&mountpoint)?;
-    workers
-        .watch
-        .set_device(session.as_fd().try_clone_to_owned().ok());
+    workers.watch.set_device(session.as_fd().try_clone_to_owned().ok());
     shared.kernel.connect(Some(session.notifier()));
     file_system.mounted(shared.kernel.clone());
 
@@ -77,15 +75,8 @@ pub fn mount<F: FileSystem>(
             end.reached.notify_all();
         }
     };
-    thread::Builder::new()
-        .name("shunt-mount".into())
-        .spawn(serve)?;
-    let mount = Mount {
-        mountpoint,
-        device,
-        shared,
-        end,
-    };
+    thread::Builder::new().name("shunt-mount".into()).spawn(serve)?;
+    let mount = Mount { mountpoint, device, shared, end };
     greet(&mount, &workers, options.workers)?;
     Ok(mount)
 }
@@ -94,10 +85,7 @@ pub fn mount<F: FileSystem>(
 /// else the first callers would each meet a cold thread.
 fn greet(mount: &Mount, workers: &Workers, count: usize) -> io::Result<()> {
     let greeter = &mount.shared.greeter;
-    greeter.store(
-        rustix::thread::gettid().as_raw_pid() as u32,
-        Ordering::Relaxed,
-    );
+    greeter.store(rustix::thread::gettid().as_raw_pid() as u32, Ordering::Relaxed);
     let mut calls = (0..count * 4).take_while(|_| workers.enlisted() < count);
     let outcome = calls.try_for_each(|_| rustix::fs::statfs(&mount.mountpoint).map(drop));
     greeter.store(0, Ordering::Relaxed);
@@ -107,11 +95,7 @@ fn greet(mount: &Mount, workers: &Workers, count: usize) -> io::Result<()> {
 fn config(options: &MountOptions, policy: &Policy) -> Config {
     let mut config = Config::default();
     config.n_threads = Some(options.workers.max(1));
-    config.acl = if options.allow_other {
-        SessionACL::All
-    } else {
-        SessionACL::Owner
-    };
+    config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
     config.mount_options = vec![
         MountOption::FSName(options.source.clone()),
         // fuser passes `Subtype` to fusermount3 only; this spelling reaches the kernel too.
@@ -125,11 +109,7 @@ fn config(options: &MountOptions, policy: &Policy) -> Config {
         (MountOption::NoExec, !options.exec),
         (MountOption::NoAtime, !options.atime),
     ];
-    config.mount_options.extend(
-        flags
-            .into_iter()
-            .filter_map(|(flag, set)| set.then_some(flag)),
-    );
+    config.mount_options.extend(flags.into_iter().filter_map(|(flag, set)| set.then_some(flag)));
     config
 }
 
@@ -163,9 +143,7 @@ impl Mount {
     /// Waits until it has been unmounted and [`FileSystem::unmounted`] has returned.
     pub fn wait(&self) -> io::Result<()> {
         let mut outcome = self.end.outcome.lock();
-        self.end
-            .reached
-            .wait_while(&mut outcome, |outcome| outcome.is_none());
+        self.end.reached.wait_while(&mut outcome, |outcome| outcome.is_none());
         outcome.clone().unwrap_or(Ok(())).map_err(io::Error::other)
     }
 
@@ -183,10 +161,7 @@ impl Mount {
             self.detach(Unmount::Forcibly)?;
         }
         let mut outcome = self.end.outcome.lock();
-        let waited =
-            self.end
-                .reached
-                .wait_while_for(&mut outcome, |outcome| outcome.is_none(), PATIENCE);
+        let waited = self.end.reached.wait_while_for(&mut outcome, |outcome| outcome.is_none(), PATIENCE);
         drop(outcome);
         if waited.timed_out() {
             return Err(Errno::BUSY.into());

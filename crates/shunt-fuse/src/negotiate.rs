@@ -48,63 +48,32 @@ fn withheld() -> InitFlags {
 }
 
 fn may_register_backing_files() -> bool {
-    rustix::thread::capabilities(None)
-        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
-pub(crate) fn negotiate(
-    policy: &Policy,
-    options: &MountOptions,
-    config: &mut KernelConfig,
-) -> Granted {
+pub(crate) fn negotiate(policy: &Policy, options: &MountOptions, config: &mut KernelConfig) -> Granted {
     let offered = config.capabilities() - withheld();
     // An open that the kernel does not send can be neither direct nor truncating, and holds no lock.
-    let no_open = policy.no_open
-        && !options.direct_io
-        && !policy.locks
-        && offered.contains(InitFlags::FUSE_NO_OPEN_SUPPORT);
+    let no_open =
+        policy.no_open && !options.direct_io && !policy.locks && offered.contains(InitFlags::FUSE_NO_OPEN_SUPPORT);
     let passthrough = policy.backing_files && options.passthrough && !options.direct_io && !no_open;
     let listings = policy.listing_attributes;
     let wishes = [
-        (
-            InitFlags::FUSE_MAX_PAGES | InitFlags::FUSE_PARALLEL_DIROPS,
-            true,
-        ),
-        (
-            InitFlags::FUSE_ASYNC_DIO | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP,
-            true,
-        ),
+        (InitFlags::FUSE_MAX_PAGES | InitFlags::FUSE_PARALLEL_DIROPS, true),
+        (InitFlags::FUSE_ASYNC_DIO | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP, true),
         (InitFlags::FUSE_HAS_IOCTL_DIR, true),
         (InitFlags::FUSE_NO_OPEN_SUPPORT, no_open),
         (InitFlags::FUSE_NO_OPENDIR_SUPPORT, policy.no_open_dir),
-        (
-            InitFlags::FUSE_PASSTHROUGH,
-            passthrough && may_register_backing_files(),
-        ),
-        (
-            InitFlags::FUSE_ATOMIC_O_TRUNC,
-            policy.open_truncates && !no_open,
-        ),
-        (
-            InitFlags::FUSE_DO_READDIRPLUS,
-            listings != ListingAttributes::Never,
-        ),
-        (
-            InitFlags::FUSE_READDIRPLUS_AUTO,
-            listings == ListingAttributes::Adaptive,
-        ),
+        (InitFlags::FUSE_PASSTHROUGH, passthrough && may_register_backing_files()),
+        (InitFlags::FUSE_ATOMIC_O_TRUNC, policy.open_truncates && !no_open),
+        (InitFlags::FUSE_DO_READDIRPLUS, listings != ListingAttributes::Never),
+        (InitFlags::FUSE_READDIRPLUS_AUTO, listings == ListingAttributes::Adaptive),
         (InitFlags::FUSE_CACHE_SYMLINKS, policy.cache_symlinks),
         (InitFlags::FUSE_AUTO_INVAL_DATA, policy.watch_mtime),
         (InitFlags::FUSE_HANDLE_KILLPRIV_V2, policy.clears_set_id),
-        (
-            InitFlags::FUSE_POSIX_ACL,
-            policy.acls && policy.check_permissions,
-        ),
+        (InitFlags::FUSE_POSIX_ACL, policy.acls && policy.check_permissions),
         (InitFlags::FUSE_DONT_MASK, policy.applies_umask),
-        (
-            InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS,
-            policy.locks,
-        ),
+        (InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS, policy.locks),
     ];
     let mut granted = InitFlags::empty();
     for (features, wanted) in wishes {

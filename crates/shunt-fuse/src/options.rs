@@ -144,10 +144,7 @@ impl RawOption {
     pub fn flag(&self) -> Result<bool, OptionError> {
         match self.value {
             None => Ok(true),
-            Some(_) => Err(OptionError(format!(
-                "option `{}` takes no value",
-                self.name
-            ))),
+            Some(_) => Err(OptionError(format!("option `{}` takes no value", self.name))),
         }
     }
 
@@ -170,10 +167,7 @@ impl RawOption {
     /// The error for a value that is not what `expected` describes.
     pub fn invalid(&self, expected: impl fmt::Display) -> OptionError {
         let value = self.value.as_deref().unwrap_or_default().display();
-        OptionError(format!(
-            "option `{}={value}`: expected {expected}",
-            self.name
-        ))
+        OptionError(format!("option `{}={value}`: expected {expected}", self.name))
     }
 
     /// The error for an option that nobody knows.
@@ -210,16 +204,10 @@ mod tests {
     #[test]
     fn errors_name_the_option() {
         for (list, message) in [
-            (
-                "cache=yes",
-                "option `cache=yes`: expected auto, exclusive or none",
-            ),
+            ("cache=yes", "option `cache=yes`: expected auto, exclusive or none"),
             ("cache", "option `cache` needs a value"),
             ("ro=1", "option `ro` takes no value"),
-            (
-                "workers=0",
-                "option `workers=0`: expected a number from 1 to 4096",
-            ),
+            ("workers=0", "option `workers=0`: expected a number from 1 to 4096"),
         ] {
             assert_eq!(MountOptions::parse(list).unwrap_err().to_string(), message);
         }

@@ -29,11 +29,7 @@ struct OpenInode {
 
 impl Passthrough {
     pub(crate) fn new(shared_with_others: bool) -> Self {
-        Self {
-            inodes: Mutex::default(),
-            shared_with_others,
-            forbidden: AtomicBool::new(false),
-        }
+        Self { inodes: Mutex::default(), shared_with_others, forbidden: AtomicBool::new(false) }
     }
 
     /// Counts an open, and returns the backing id that its reply must carry.
@@ -69,15 +65,8 @@ impl Passthrough {
         if self.forbidden.load(Ordering::Relaxed) {
             return None;
         }
-        let outcome = if self.shared_with_others {
-            without_write_privileges(register)
-        } else {
-            register()
-        };
-        if outcome
-            .as_ref()
-            .is_err_and(|error| error.raw_os_error() == Some(libc::EPERM))
-        {
+        let outcome = if self.shared_with_others { without_write_privileges(register) } else { register() };
+        if outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM)) {
             tracing::info!("the kernel refuses backing files: reads and writes come to the daemon");
             self.forbidden.store(true, Ordering::Relaxed);
         }

@@ -43,9 +43,7 @@ fn fusermount(mountpoint: &Path, how: Unmount) -> io::Result<()> {
     };
     let output = run("fusermount3")
         .or_else(|_| run("fusermount"))
-        .map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot run fusermount3: {error}"))
-        })?;
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot run fusermount3: {error}")))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     if output.status.success() {
         Ok(())

@@ -53,10 +53,7 @@ impl Watch {
             return;
         };
         let start = Instant::now();
-        let Some(watcher) = watcher
-            .as_mut()
-            .filter(|watcher| start >= watcher.resume_at)
-        else {
+        let Some(watcher) = watcher.as_mut().filter(|watcher| start >= watcher.resume_at) else {
             return;
         };
 

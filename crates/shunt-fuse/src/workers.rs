@@ -142,12 +142,7 @@ impl Workers {
         let mut state = self.state.lock();
         state.all.push(slot.clone());
         state.reading += 1;
-        Worker {
-            workers: self.clone(),
-            slot,
-            read_buffer: RefCell::default(),
-            after_reply: RefCell::default(),
-        }
+        Worker { workers: self.clone(), slot, read_buffer: RefCell::default(), after_reply: RefCell::default() }
     }
 
     /// How many workers have served a request.

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use jni::errors::Result;
 use jni::{AttachGuard, JavaVM};
 
-static COSTS: LazyLock<String> =
-    LazyLock::new(|| std::env::var("SHUNT_ABLATE").unwrap_or_default());
+static COSTS: LazyLock<String> = LazyLock::new(|| std::env::var("SHUNT_ABLATE").unwrap_or_default());
 
 /// The thread is detached again when the guard is dropped.
 pub(crate) fn pay(vm: &JavaVM) -> Result<Option<AttachGuard<'_>>> {

@@ -19,10 +19,7 @@ use crate::upcall::Bridge;
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 /// Turns an error or a panic into an `IOException`; unwinding into the JVM would end it.
-fn guarded<'a, T: Default>(
-    env: &mut JNIEnv<'a>,
-    body: impl FnOnce(&mut JNIEnv<'a>) -> Outcome<T>,
-) -> T {
+fn guarded<'a, T: Default>(env: &mut JNIEnv<'a>, body: impl FnOnce(&mut JNIEnv<'a>) -> Outcome<T>) -> T {
     let message = match catch_unwind(AssertUnwindSafe(|| body(env))) {
         Ok(Ok(value)) => return value,
         Ok(Err(error)) => error.to_string(),
@@ -52,13 +49,8 @@ extern "system" fn Java_shunt_Native_mount(
     guarded(&mut env, |env| {
         let mountpoint = PathBuf::from(os_string(env, &mountpoint)?);
         let options = os_string(env, &options)?;
-        mounts::mount(
-            Bridge::new(env, &bridge)?,
-            &mountpoint,
-            &options,
-            kernel_checks != 0,
-        )
-        .map_err(|error| format!("cannot mount on {}: {error}", mountpoint.display()).into())
+        mounts::mount(Bridge::new(env, &bridge)?, &mountpoint, &options, kernel_checks != 0)
+            .map_err(|error| format!("cannot mount on {}: {error}", mountpoint.display()).into())
     })
 }
 
@@ -68,12 +60,7 @@ extern "system" fn Java_shunt_Native_unmount(mut env: JNIEnv, _: JClass, id: jlo
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_shunt_Native_invalidateContents(
-    mut env: JNIEnv,
-    _: JClass,
-    id: jlong,
-    node: jlong,
-) {
+extern "system" fn Java_shunt_Native_invalidateContents(mut env: JNIEnv, _: JClass, id: jlong, node: jlong) {
     guarded(&mut env, |_| {
         if let Some(mount) = mounts::get(id) {
             mount.invalidator().contents(node as u64);
@@ -100,11 +87,7 @@ extern "system" fn Java_shunt_Native_invalidateName(
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_shunt_Native_requests<'a>(
-    mut env: JNIEnv<'a>,
-    _: JClass,
-    id: jlong,
-) -> JString<'a> {
+extern "system" fn Java_shunt_Native_requests<'a>(mut env: JNIEnv<'a>, _: JClass, id: jlong) -> JString<'a> {
     guarded(&mut env, |env| {
         let mut lines = String::new();
         for (name, count) in mounts::get(id).iter().flat_map(|mount| mount.requests()) {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shunt_vfs::{
-    Access, Attr, CacheMode, Caller, Entry, FallocateFlags, FileKind, FileSystem, Ino, Listing,
-    NewNode, OFlags, Opened, OpenedDir, Policy, RenameFlags, Result, SetAttr, StatFs, WriteFlags,
-    XattrFlags,
+    Access, Attr, CacheMode, Caller, Entry, FallocateFlags, FileKind, FileSystem, Ino, Listing, NewNode, OFlags,
+    Opened, OpenedDir, Policy, RenameFlags, Result, SetAttr, StatFs, WriteFlags, XattrFlags,
 };
 
 use crate::frame::{Frame, Op};
@@ -35,11 +34,7 @@ impl Drop for Directory {
 
 impl JavaFileSystem {
     pub(crate) fn new(bridge: Bridge, cache: CacheMode, policy: Policy) -> Self {
-        Self {
-            bridge: Arc::new(bridge),
-            cache,
-            policy,
-        }
+        Self { bridge: Arc::new(bridge), cache, policy }
     }
 
     fn call(&self, op: Op, frame: Frame) -> Result<Frame> {
@@ -103,13 +98,7 @@ impl FileSystem for JavaFileSystem {
         Ok(self.call(Op::GetAttributes, frame)?.attributes())
     }
 
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&u64>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&u64>, changes: &SetAttr) -> Result<Attr> {
         let frame = Frame::new(caller)
             .put(file.copied().unwrap_or(0))
             .put(ino)
@@ -171,13 +160,7 @@ impl FileSystem for JavaFileSystem {
         self.run(Op::RemoveDirectory, frame)
     }
 
-    fn rename(
-        &self,
-        caller: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         let frame = Frame::new(caller).put(from.0).put(to.0);
         let frame = frame.put_name(from.1).put_name(to.1).put(flags.bits());
         self.run(Op::Rename, frame)
@@ -188,28 +171,13 @@ impl FileSystem for JavaFileSystem {
         Ok(opened(&mut self.call(Op::Open, frame)?))
     }
 
-    fn read(
-        &self,
-        caller: &Caller,
-        _: Ino,
-        file: &u64,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<usize> {
+    fn read(&self, caller: &Caller, _: Ino, file: &u64, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let frame = Frame::new(caller).put(*file).put(offset);
         let frame = frame.lend(buffer.as_mut_ptr(), buffer.len());
         Ok(self.call(Op::Read, frame)?.number() as usize)
     }
 
-    fn write(
-        &self,
-        caller: &Caller,
-        _: Ino,
-        file: &u64,
-        offset: u64,
-        data: &[u8],
-        flags: WriteFlags,
-    ) -> Result<usize> {
+    fn write(&self, caller: &Caller, _: Ino, file: &u64, offset: u64, data: &[u8], flags: WriteFlags) -> Result<usize> {
         let frame = Frame::new(caller)
             .put(*file)
             .put(offset)
@@ -249,10 +217,7 @@ impl FileSystem for JavaFileSystem {
         let frame = Frame::new(caller).put(ino);
         let exclusive = self.cache == CacheMode::Exclusive;
         Ok(OpenedDir {
-            handle: Directory {
-                number: self.call(Op::OpenDirectory, frame)?.number(),
-                bridge: self.bridge.clone(),
-            },
+            handle: Directory { number: self.call(Op::OpenDirectory, frame)?.number(), bridge: self.bridge.clone() },
             cache: exclusive,
             keep_cache: exclusive,
         })
@@ -277,9 +242,7 @@ impl FileSystem for JavaFileSystem {
             if name.is_empty() || !listing.has_room(&name) {
                 break;
             }
-            let entry = listing
-                .wants_entries()
-                .then(|| self.listed_entry(caller, dir, offset));
+            let entry = listing.wants_entries().then(|| self.listed_entry(caller, dir, offset));
             match entry.flatten() {
                 Some(entry) => listing.add_entry(&name, offset + 1, &entry),
                 None => listing.add(&name, offset + 1, ino, kind),
@@ -320,14 +283,7 @@ impl FileSystem for JavaFileSystem {
         Ok(self.call(Op::ListXattrs, frame)?.bytes())
     }
 
-    fn set_xattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        value: &[u8],
-        flags: XattrFlags,
-    ) -> Result<()> {
+    fn set_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr, value: &[u8], flags: XattrFlags) -> Result<()> {
         let frame = Frame::new(caller).put(ino).put_name(name);
         self.run(Op::SetXattr, frame.put_bytes(value).put(flags.bits()))
     }

@@ -87,8 +87,7 @@ impl Frame {
     }
 
     pub(crate) fn put(mut self, number: impl Into<u64>) -> Self {
-        self.advance(8)
-            .copy_from_slice(&number.into().to_ne_bytes());
+        self.advance(8).copy_from_slice(&number.into().to_ne_bytes());
         self
     }
 
@@ -109,8 +108,7 @@ impl Frame {
 
     /// Lends memory to Java, which uses it in place until the call returns.
     pub(crate) fn lend(self, memory: *const u8, length: usize) -> Self {
-        self.put(memory.expose_provenance() as u64)
-            .put(length as u64)
+        self.put(memory.expose_provenance() as u64).put(length as u64)
     }
 
     pub(crate) fn put_time_change(self, change: Option<SetTime>) -> Self {
@@ -123,9 +121,7 @@ impl Frame {
             Ok(after) => after.as_nanos() as i128,
             Err(before) => -(before.duration().as_nanos() as i128),
         };
-        self.put(2u64)
-            .put(nanos.div_euclid(1_000_000_000) as u64)
-            .put(nanos.rem_euclid(1_000_000_000) as u64)
+        self.put(2u64).put(nanos.div_euclid(1_000_000_000) as u64).put(nanos.rem_euclid(1_000_000_000) as u64)
     }
 
     pub(crate) fn number(&mut self) -> u64 {
@@ -173,11 +169,7 @@ impl Frame {
     fn time(&mut self) -> SystemTime {
         let seconds = self.number() as i64;
         let whole = Duration::from_secs(seconds.unsigned_abs());
-        let start = if seconds < 0 {
-            UNIX_EPOCH - whole
-        } else {
-            UNIX_EPOCH + whole
-        };
+        let start = if seconds < 0 { UNIX_EPOCH - whole } else { UNIX_EPOCH + whole };
         start + Duration::from_nanos(self.number())
     }
 }

@@ -20,17 +20,9 @@ fn mounts() -> MutexGuard<'static, BTreeMap<i64, Arc<Mount>>> {
     MOUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn mount(
-    bridge: Bridge,
-    mountpoint: &Path,
-    options: &OsStr,
-    kernel_checks: bool,
-) -> io::Result<i64> {
+pub(crate) fn mount(bridge: Bridge, mountpoint: &Path, options: &OsStr, kernel_checks: bool) -> io::Result<i64> {
     // Fails from the second mount on, when there is a subscriber already.
-    let _ = tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::WARN)
-        .with_writer(io::stderr)
-        .try_init();
+    let _ = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(io::stderr).try_init();
     let (options, others) = MountOptions::parse(options).map_err(io::Error::other)?;
     let policy = policy(&options, &others, kernel_checks).map_err(io::Error::other)?;
     let file_system = Arc::new(JavaFileSystem::new(bridge, options.cache, policy));

@@ -6,11 +6,7 @@ use shunt_fuse::{MountOptions, OptionError, RawOption};
 use shunt_vfs::{CacheMode, FOREVER, ListingAttributes, Policy};
 
 /// `others` are the options that not all of Shunt's mounts have.
-pub(crate) fn policy(
-    options: &MountOptions,
-    others: &[RawOption],
-    kernel_checks: bool,
-) -> Result<Policy, OptionError> {
+pub(crate) fn policy(options: &MountOptions, others: &[RawOption], kernel_checks: bool) -> Result<Policy, OptionError> {
     let mut policy = Policy::new(options.cache);
     for option in others {
         let lifetime = match option.name.as_str() {
@@ -20,9 +16,8 @@ pub(crate) fn policy(
             _ => return Err(option.unsupported()),
         };
         let expected = "a number of seconds";
-        *lifetime = Duration::try_from_secs_f64(option.parsed(expected)?)
-            .map_err(|_| option.invalid(expected))?
-            .min(FOREVER);
+        *lifetime =
+            Duration::try_from_secs_f64(option.parsed(expected)?).map_err(|_| option.invalid(expected))?.min(FOREVER);
     }
     if !policy.name_ttl.is_zero() {
         policy.listing_attributes = ListingAttributes::Always;

@@ -49,8 +49,7 @@ impl Bridge {
         let returns = ReturnType::Primitive(Primitive::Int);
         // SAFETY: `serve` is a method of the object's class, which the global reference keeps
         // loaded, and its signature is (int, long) -> int.
-        let outcome =
-            unsafe { env.call_method_unchecked(&self.object, self.serve, returns, &arguments) };
+        let outcome = unsafe { env.call_method_unchecked(&self.object, self.serve, returns, &arguments) };
         if outcome.is_err() {
             // The bridge catches everything, so it has failed to report a failure: no memory, say.
             env.exception_describe()?;

@@ -64,11 +64,7 @@ impl Listing for Collected {
 
     fn add(&mut self, name: &OsStr, _: u64, ino: Ino, kind: FileKind) {
         if !is_dot(name) {
-            self.0.push(Name {
-                name: name.into(),
-                ino,
-                kind,
-            });
+            self.0.push(Name { name: name.into(), ino, kind });
         }
     }
 

@@ -106,11 +106,7 @@ pub struct Entry {
 
 impl From<Attr> for Entry {
     fn from(attr: Attr) -> Self {
-        Self {
-            attr,
-            generation: 0,
-            ttl: None,
-        }
+        Self { attr, generation: 0, ttl: None }
     }
 }
 
@@ -157,11 +153,7 @@ pub struct SetAttr {
 impl SetAttr {
     /// Whether it sets no attribute.
     pub fn is_empty(&self) -> bool {
-        *self
-            == Self {
-                clear_set_id: self.clear_set_id,
-                ..Self::default()
-            }
+        *self == Self { clear_set_id: self.clear_set_id, ..Self::default() }
     }
 }
 

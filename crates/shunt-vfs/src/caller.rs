@@ -24,22 +24,12 @@ pub struct Caller<'a> {
 impl<'a> Caller<'a> {
     /// A caller that is never interrupted.
     pub fn new(uid: u32, gid: u32, pid: u32) -> Self {
-        Self {
-            uid,
-            gid,
-            pid,
-            umask: 0,
-            vouched_for: false,
-            interrupted: &NEVER,
-        }
+        Self { uid, gid, pid, umask: 0, vouched_for: false, interrupted: &NEVER }
     }
 
     /// The same caller, interrupted once `flag` is set.
     pub fn interrupted_by(self, flag: &'a AtomicBool) -> Self {
-        Self {
-            interrupted: flag,
-            ..self
-        }
+        Self { interrupted: flag, ..self }
     }
 
     /// Whether a signal has reached the caller since the operation began. An operation that takes

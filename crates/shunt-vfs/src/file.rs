@@ -18,13 +18,7 @@ pub struct Opened<H> {
 impl<H> Opened<H> {
     /// Through the page cache, which is emptied first, and with no flush.
     pub fn new(handle: H) -> Self {
-        Self {
-            handle,
-            direct_io: false,
-            keep_cache: false,
-            flush: false,
-            parallel_writes: false,
-        }
+        Self { handle, direct_io: false, keep_cache: false, flush: false, parallel_writes: false }
     }
 
     /// The same choices for another handle.
@@ -53,20 +47,12 @@ pub struct OpenedDir<H> {
 impl<H> OpenedDir<H> {
     /// With no caching.
     pub fn new(handle: H) -> Self {
-        Self {
-            handle,
-            cache: false,
-            keep_cache: false,
-        }
+        Self { handle, cache: false, keep_cache: false }
     }
 
     /// The same choices for another handle.
     pub fn map<T>(self, wrap: impl FnOnce(H) -> T) -> OpenedDir<T> {
-        OpenedDir {
-            handle: wrap(self.handle),
-            cache: self.cache,
-            keep_cache: self.keep_cache,
-        }
+        OpenedDir { handle: wrap(self.handle), cache: self.cache, keep_cache: self.keep_cache }
     }
 }
 

@@ -5,9 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use crate::{
-    Access, Attr, Caller, Entry, Errno, FallocateFlags, Ino, Invalidator, Listing, Lock, LockKind,
-    NewNode, OFlags, Opened, OpenedDir, Policy, RenameFlags, Result, Seek, SetAttr, StatFs,
-    WriteFlags, XattrFlags,
+    Access, Attr, Caller, Entry, Errno, FallocateFlags, Ino, Invalidator, Listing, Lock, LockKind, NewNode, OFlags,
+    Opened, OpenedDir, Policy, RenameFlags, Result, Seek, SetAttr, StatFs, WriteFlags, XattrFlags,
 };
 
 /// A file system. Six methods make a read-only one; the others refuse, or do nothing.
@@ -46,13 +45,7 @@ pub trait FileSystem: Send + Sync + 'static {
     fn getattr(&self, caller: &Caller, ino: Ino, file: Option<&Self::File>) -> Result<Attr>;
 
     /// Changes attributes, and returns them all. `file` is there for `ftruncate`.
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&Self::File>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&Self::File>, changes: &SetAttr) -> Result<Attr> {
         Err(Errno::ROFS)
     }
 
@@ -110,13 +103,7 @@ pub trait FileSystem: Send + Sync + 'static {
     }
 
     /// Moves a name, each given as a directory and a name in it. Unknown flags are `EINVAL`.
-    fn rename(
-        &self,
-        caller: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         Err(Errno::ROFS)
     }
 
@@ -132,14 +119,7 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// Fills `buffer`, and returns how many bytes that took. Short means end of file, unless the
     /// file was opened with `direct_io`.
-    fn read(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: &Self::File,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<usize>;
+    fn read(&self, caller: &Caller, ino: Ino, file: &Self::File, offset: u64, buffer: &mut [u8]) -> Result<usize>;
 
     /// Writes `data`, and returns how many bytes were taken.
     fn write(
@@ -182,14 +162,7 @@ pub trait FileSystem: Send + Sync + 'static {
     }
 
     /// Finds the next data or hole at or after `offset`.
-    fn seek(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: &Self::File,
-        offset: u64,
-        what: Seek,
-    ) -> Result<u64> {
+    fn seek(&self, caller: &Caller, ino: Ino, file: &Self::File, offset: u64, what: Seek) -> Result<u64> {
         Err(Errno::NOSYS)
     }
 
@@ -256,14 +229,7 @@ pub trait FileSystem: Send + Sync + 'static {
     }
 
     /// Sets an extended attribute.
-    fn set_xattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        value: &[u8],
-        flags: XattrFlags,
-    ) -> Result<()> {
+    fn set_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr, value: &[u8], flags: XattrFlags) -> Result<()> {
         Err(Errno::NOSYS)
     }
 

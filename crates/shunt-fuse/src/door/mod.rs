@@ -10,9 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use fuser::{BackingId, FileHandle, FopenFlags, Generation, INodeNo, InitFlags, Request};
 use fuser::{ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyWrite, ReplyXattr};
-use shunt_vfs::{
-    Attr, Caller, Entry, Errno, FileSystem, Ino, Listing, OFlags, Opened, Policy, ROOT, Result,
-};
+use shunt_vfs::{Attr, Caller, Entry, Errno, FileSystem, Ino, Listing, OFlags, Opened, Policy, ROOT, Result};
 
 use crate::convert::{errno, file_attr};
 use crate::handles::{Numbered, OpenDir, OpenFile, Purpose, Recent};
@@ -39,11 +37,7 @@ impl Shared {
         let counts = self.requests.snapshot().into_iter();
         Status {
             pid: std::process::id(),
-            features: self
-                .granted
-                .get()
-                .map(|granted| granted.names())
-                .unwrap_or_default(),
+            features: self.granted.get().map(|granted| granted.names()).unwrap_or_default(),
             requests: counts.map(|(name, count)| (name.into(), count)).collect(),
         }
     }
@@ -95,10 +89,7 @@ impl<F: FileSystem> Door<F> {
     }
 
     fn has(&self, feature: InitFlags) -> bool {
-        self.shared
-            .granted
-            .get()
-            .is_some_and(|granted| granted.has(feature))
+        self.shared.granted.get().is_some_and(|granted| granted.has(feature))
     }
 
     /// Counts a request and has this worker answer it.
@@ -114,13 +105,7 @@ impl<F: FileSystem> Door<F> {
     }
 
     /// The same for a request that makes an inode.
-    fn serve_creation(
-        &self,
-        opcode: Opcode,
-        request: &Request,
-        umask: u32,
-        answer: impl FnOnce(&Caller),
-    ) {
+    fn serve_creation(&self, opcode: Opcode, request: &Request, umask: u32, answer: impl FnOnce(&Caller)) {
         self.serve(opcode, request, |caller| {
             let mut caller = *caller;
             if self.has(InitFlags::FUSE_DONT_MASK) {
@@ -131,34 +116,19 @@ impl<F: FileSystem> Door<F> {
     }
 
     /// The handle with this number, or one opened now if the kernel has opened none.
-    fn file(
-        &self,
-        caller: &Caller,
-        ino: INodeNo,
-        number: FileHandle,
-        writing: bool,
-    ) -> Result<Arc<OpenFile<F>>> {
+    fn file(&self, caller: &Caller, ino: INodeNo, number: FileHandle, writing: bool) -> Result<Arc<OpenFile<F>>> {
         if number.0 != 0 {
             return self.files.get(number.0).ok_or(Errno::BADF);
         }
-        self.unopened_files
-            .get_or_open(self.purpose(ino, writing), || {
-                let flags = if writing {
-                    OFlags::RDWR
-                } else {
-                    OFlags::RDONLY
-                };
-                let opened = self.fs.open(caller, ino.0, flags)?;
-                Ok(OpenFile::new(&self.fs, ino.0, opened.handle, false))
-            })
+        self.unopened_files.get_or_open(self.purpose(ino, writing), || {
+            let flags = if writing { OFlags::RDWR } else { OFlags::RDONLY };
+            let opened = self.fs.open(caller, ino.0, flags)?;
+            Ok(OpenFile::new(&self.fs, ino.0, opened.handle, false))
+        })
     }
 
     fn purpose(&self, ino: INodeNo, writing: bool) -> Purpose {
-        Purpose {
-            ino: ino.0,
-            writing,
-            epoch: self.shared.kernel.contents_epoch(),
-        }
+        Purpose { ino: ino.0, writing, epoch: self.shared.kernel.contents_epoch() }
     }
 
     fn list(
@@ -172,14 +142,11 @@ impl<F: FileSystem> Door<F> {
         let dir = match number.0 {
             0 => self
                 .unopened_dirs
-                .get_or_open(self.purpose(ino, false), || {
-                    Ok(OpenDir::new(self.fs.open_dir(caller, ino.0)?.handle))
-                })?,
+                .get_or_open(self.purpose(ino, false), || Ok(OpenDir::new(self.fs.open_dir(caller, ino.0)?.handle)))?,
             number => self.dirs.get(number).ok_or(Errno::BADF)?,
         };
         let mut handle = dir.handle.lock();
-        self.fs
-            .read_dir(caller, ino.0, &mut handle, offset, listing)
+        self.fs.read_dir(caller, ino.0, &mut handle, offset, listing)
     }
 
     fn give_back(&self, ino: Ino, count: u64) {
@@ -215,21 +182,11 @@ impl<F: FileSystem> Door<F> {
 
         let mut flags = FopenFlags::empty();
         flags.set(FopenFlags::FOPEN_DIRECT_IO, direct);
-        flags.set(
-            FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES,
-            direct && opened.parallel_writes,
-        );
-        flags.set(
-            FopenFlags::FOPEN_KEEP_CACHE,
-            opened.keep_cache && backing.is_none(),
-        );
+        flags.set(FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES, direct && opened.parallel_writes);
+        flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache && backing.is_none());
         flags.set(FopenFlags::FOPEN_NOFLUSH, !flush);
         let file = OpenFile::new(&self.fs, ino, opened.handle, flush);
-        OpenReply {
-            number: FileHandle(self.files.insert(file)),
-            flags,
-            backing,
-        }
+        OpenReply { number: FileHandle(self.files.insert(file)), flags, backing }
     }
 
     fn lock(
@@ -247,13 +204,7 @@ impl<F: FileSystem> Door<F> {
             };
             file.has_locked.store(true, Ordering::Relaxed);
             let id = request.request_id().0;
-            self.lock_waiters.submit(LockRequest {
-                id,
-                file,
-                wanted,
-                wait,
-                reply,
-            });
+            self.lock_waiters.submit(LockRequest { id, file, wanted, wait, reply });
         });
     }
 
@@ -284,20 +235,11 @@ impl<F: FileSystem> Door<F> {
         let attr_ttl = entry.attr.ttl.unwrap_or(self.policy.attr_ttl);
         let name_ttl = entry.ttl.unwrap_or(self.policy.name_ttl);
         let (attr, generation) = (file_attr(&entry.attr), Generation(entry.generation));
-        let OpenReply {
-            number,
-            flags,
-            backing,
-        } = self.adopt(entry.attr.ino, opened, |file| reply.open_backing(file));
+        let OpenReply { number, flags, backing } = self.adopt(entry.attr.ino, opened, |file| reply.open_backing(file));
         match backing {
-            Some(backing) => reply.created_passthrough(
-                &attr_ttl.min(name_ttl),
-                &attr,
-                generation,
-                number,
-                flags,
-                &backing,
-            ),
+            Some(backing) => {
+                reply.created_passthrough(&attr_ttl.min(name_ttl), &attr, generation, number, flags, &backing)
+            }
             None => reply.created_with_ttls(&attr_ttl, &name_ttl, &attr, generation, number, flags),
         }
     }
@@ -306,11 +248,7 @@ impl<F: FileSystem> Door<F> {
 fn caller(request: &Request) -> Caller<'static> {
     // The ids are absent only on an idmapped mount, which is never negotiated.
     const NOBODY: u32 = 65534;
-    Caller::new(
-        request.uid().unwrap_or(NOBODY),
-        request.gid().unwrap_or(NOBODY),
-        request.pid(),
-    )
+    Caller::new(request.uid().unwrap_or(NOBODY), request.gid().unwrap_or(NOBODY), request.pid())
 }
 
 fn reply_empty(outcome: Result<()>, reply: ReplyEmpty) {

@@ -78,17 +78,9 @@ fn a_listing_answers_the_lookups_of_its_entries_and_keeps_bare_names() {
     mounted!(m, listing_attributes = ListingAttributes::Always);
     let requests = m.requests_of(|| {
         let entries = fs::read_dir(m.path("")).unwrap();
-        assert_eq!(
-            entries
-                .map(|entry| entry.unwrap().metadata().unwrap().len())
-                .sum::<u64>(),
-            7 * 4
-        );
+        assert_eq!(entries.map(|entry| entry.unwrap().metadata().unwrap().len()).sum::<u64>(), 7 * 4);
     });
-    assert!(
-        requests.contains("lookup=1 ") && requests.contains("readdirplus=2"),
-        "{requests}"
-    );
+    assert!(requests.contains("lookup=1 ") && requests.contains("readdirplus=2"), "{requests}");
 }
 
 #[test]
@@ -96,10 +88,7 @@ fn an_operation_may_invalidate_its_own_directory() {
     mounted!(m);
     assert!(m.path("text").exists());
     assert!(m.path("self-invalidating").exists());
-    eventually(|| {
-        m.requests_of(|| assert!(m.path("text").exists()))
-            .contains("lookup=1")
-    });
+    eventually(|| m.requests_of(|| assert!(m.path("text").exists())).contains("lookup=1"));
 }
 
 #[test]
@@ -108,12 +97,7 @@ fn a_crowd_is_served_at_once_by_the_same_threads_each_time() {
     for _ in 0..4 {
         thread::scope(|scope| {
             for _ in 0..CROWD {
-                scope.spawn(|| {
-                    File::open(m.path("crowd"))
-                        .unwrap()
-                        .read_exact(&mut [0])
-                        .unwrap()
-                });
+                scope.spawn(|| File::open(m.path("crowd")).unwrap().read_exact(&mut [0]).unwrap());
             }
         });
     }
@@ -133,20 +117,14 @@ fn a_large_write_is_not_cut_into_small_requests() {
 #[test]
 fn a_panic_is_eio_and_the_mount_lives_on() {
     mounted!(m);
-    assert_eq!(
-        fs::read(m.path("panic")).unwrap_err().raw_os_error(),
-        Some(libc::EIO)
-    );
+    assert_eq!(fs::read(m.path("panic")).unwrap_err().raw_os_error(), Some(libc::EIO));
     assert_eq!(fs::read(m.path("text")).unwrap(), b"four");
 }
 
 #[test]
 fn a_signal_reaches_the_operation() {
     mounted!(m);
-    let mut reader = Command::new("dd")
-        .arg(format!("if={}", m.path("stall").display()))
-        .spawn()
-        .unwrap();
+    let mut reader = Command::new("dd").arg(format!("if={}", m.path("stall").display())).spawn().unwrap();
     eventually(|| m.probe.stalled.load(SeqCst) == 1);
     reader.kill().unwrap();
     reader.wait().unwrap();
@@ -158,10 +136,7 @@ fn reading_the_counts_adds_none() {
     mounted!(m);
     fs::metadata(m.path("text")).unwrap();
     let first = Status::of(&m.path("")).unwrap();
-    assert_eq!(
-        (first.pid, first.requests["lookup"]),
-        (std::process::id(), 1)
-    );
+    assert_eq!((first.pid, first.requests["lookup"]), (std::process::id(), 1));
     assert_eq!(Status::of(&m.path("")).unwrap(), first);
 }
 
@@ -169,10 +144,7 @@ fn reading_the_counts_adds_none() {
 fn a_busy_mount_stays_unless_forced_and_its_files_are_released() {
     mounted!(m);
     let file = File::open(m.path("text")).unwrap();
-    assert_eq!(
-        m.mount.unmount().unwrap_err().raw_os_error(),
-        Some(libc::EBUSY)
-    );
+    assert_eq!(m.mount.unmount().unwrap_err().raw_os_error(), Some(libc::EBUSY));
     assert!(m.path("text").exists());
     if m.mount.force_unmount().is_err() {
         assert!(!rustix::process::geteuid().is_root());
@@ -180,13 +152,7 @@ fn a_busy_mount_stays_unless_forced_and_its_files_are_released() {
         m.mount.wait().unwrap();
     }
     assert!(!m.path("text").exists());
-    assert_eq!(
-        (
-            m.probe.open_files.load(SeqCst),
-            m.probe.unmounts.load(SeqCst)
-        ),
-        (0, 1)
-    );
+    assert_eq!((m.probe.open_files.load(SeqCst), m.probe.unmounts.load(SeqCst)), (0, 1));
 }
 
 #[test]
@@ -196,9 +162,7 @@ fn mounts_leave_no_descriptor_worker_or_memory_behind() {
     let workers = || {
         let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
         let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-        names
-            .filter(|name| name.starts_with("fuser") || name.starts_with("shunt"))
-            .count()
+        names.filter(|name| name.starts_with("fuser") || name.starts_with("shunt")).count()
     };
     let before = descriptors();
     for _ in 0..30 {
@@ -209,10 +173,7 @@ fn mounts_leave_no_descriptor_worker_or_memory_behind() {
     }
     eventually(|| workers() == 0 && descriptors() <= before);
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
     assert!(peak_kib < 128 << 10, "{peak}");
 }

@@ -13,15 +13,7 @@ use shunt_vfs::*;
 
 pub const CROWD: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(60);
-const NAMES: [&str; 7] = [
-    "text",
-    "crowd",
-    "panic",
-    "stall",
-    "full",
-    "self-invalidating",
-    "link",
-];
+const NAMES: [&str; 7] = ["text", "crowd", "panic", "stall", "full", "self-invalidating", "link"];
 
 pub struct Probe {
     policy: Policy,
@@ -61,10 +53,7 @@ impl FileSystem for Probe {
     }
 
     fn lookup(&self, caller: &Caller, _: Ino, name: &OsStr) -> Result<Entry> {
-        let name = NAMES
-            .iter()
-            .find(|known| name == **known)
-            .ok_or(Errno::NOENT)?;
+        let name = NAMES.iter().find(|known| name == **known).ok_or(Errno::NOENT)?;
         if *name == "self-invalidating" {
             self.kernel.get().unwrap().name(ROOT, "text".as_ref());
         }
@@ -78,10 +67,7 @@ impl FileSystem for Probe {
             _ => FileKind::File,
         };
         let size = self.text.lock().unwrap().len() as u64;
-        Ok(Attr {
-            size,
-            ..Attr::new(ino, kind, 0o755)
-        })
+        Ok(Attr { size, ..Attr::new(ino, kind, 0o755) })
     }
 
     fn read_link(&self, _: &Caller, _: Ino) -> Result<Vec<u8>> {
@@ -90,21 +76,10 @@ impl FileSystem for Probe {
 
     fn open(&self, _: &Caller, ino: Ino, _: OFlags) -> Result<Opened<()>> {
         self.open_files.fetch_add(1, SeqCst);
-        Ok(Opened {
-            direct_io: name(ino) != "text",
-            flush: name(ino) == "full",
-            ..Opened::new(())
-        })
+        Ok(Opened { direct_io: name(ino) != "text", flush: name(ino) == "full", ..Opened::new(()) })
     }
 
-    fn read(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        _: &(),
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<usize> {
+    fn read(&self, caller: &Caller, ino: Ino, _: &(), offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.threads.lock().unwrap().insert(thread::current().id());
         match name(ino) {
             "panic" => panic!("as the test asked"),
@@ -119,9 +94,7 @@ impl FileSystem for Probe {
                 *arrived += 1;
                 let whole = arrived.next_multiple_of(CROWD);
                 self.all_here.notify_all();
-                let waited = self
-                    .all_here
-                    .wait_timeout_while(arrived, PATIENCE / 2, |arrived| *arrived < whole);
+                let waited = self.all_here.wait_timeout_while(arrived, PATIENCE / 2, |arrived| *arrived < whole);
                 if waited.unwrap().1.timed_out() {
                     return Err(Errno::TIMEDOUT);
                 }
@@ -135,15 +108,7 @@ impl FileSystem for Probe {
         Ok(length)
     }
 
-    fn write(
-        &self,
-        _: &Caller,
-        _: Ino,
-        _: &(),
-        _: u64,
-        data: &[u8],
-        _: WriteFlags,
-    ) -> Result<usize> {
+    fn write(&self, _: &Caller, _: Ino, _: &(), _: u64, data: &[u8], _: WriteFlags) -> Result<usize> {
         self.largest_write.fetch_max(data.len(), SeqCst);
         Ok(data.len())
     }
@@ -160,14 +125,7 @@ impl FileSystem for Probe {
         Ok(OpenedDir::new(()))
     }
 
-    fn read_dir(
-        &self,
-        caller: &Caller,
-        _: Ino,
-        _: &mut (),
-        offset: u64,
-        listing: &mut dyn Listing,
-    ) -> Result<()> {
+    fn read_dir(&self, caller: &Caller, _: Ino, _: &mut (), offset: u64, listing: &mut dyn Listing) -> Result<()> {
         for (next, name) in (1..).zip(NAMES).skip(offset as usize) {
             let attr = self.getattr(caller, ino(name), None)?;
             if listing.wants_entries() && name != "link" {
@@ -208,8 +166,7 @@ impl Mounted {
             all_here: Condvar::new(),
         });
         let directory = tempfile::tempdir().unwrap();
-        let mount =
-            shunt_fuse::mount(probe.clone(), directory.path(), &MountOptions::default()).unwrap();
+        let mount = shunt_fuse::mount(probe.clone(), directory.path(), &MountOptions::default()).unwrap();
         let (alive, watched) = mpsc::channel();
         let mountpoint = directory.path().to_owned();
         thread::spawn(move || {
@@ -217,12 +174,7 @@ impl Mounted {
                 let _ = shunt_fuse::unmount(&mountpoint, Unmount::Forcibly);
             }
         });
-        Some(Self {
-            mount,
-            probe,
-            _watchdog: alive,
-            directory,
-        })
+        Some(Self { mount, probe, _watchdog: alive, directory })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -240,12 +192,8 @@ impl Mounted {
                 after["open"] == after["release"] && after["opendir"] == after["releasedir"]
             });
         }
-        let changed = after
-            .iter()
-            .filter(|(name, count)| before[*name] != **count);
-        let words: Vec<_> = changed
-            .map(|(name, count)| format!("{name}={}", count - before[name]))
-            .collect();
+        let changed = after.iter().filter(|(name, count)| before[*name] != **count);
+        let words: Vec<_> = changed.map(|(name, count)| format!("{name}={}", count - before[name])).collect();
         words.join(" ")
     }
 }

@@ -101,19 +101,12 @@ impl Event {
         if name.to_str().is_some() {
             return event;
         }
-        let hex: String = name
-            .as_encoded_bytes()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let hex: String = name.as_encoded_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
         event.with(&format!("{field}_hex"), hex)
     }
 
     pub(super) fn with_caller(self, caller: &Caller, program: &str) -> Self {
-        self.with("uid", caller.uid)
-            .with("gid", caller.gid)
-            .with("pid", caller.pid)
-            .with("program", program)
+        self.with("uid", caller.uid).with("gid", caller.gid).with("pid", caller.pid).with("program", program)
     }
 
     pub(super) fn with_result(self, error: Option<Errno>) -> Self {
@@ -126,9 +119,7 @@ impl Event {
 pub(super) fn program_of(caller: &Caller) -> String {
     let mut name = [0; 64];
     let file = File::open(format!("/proc/{}/comm", caller.pid));
-    let length = file
-        .and_then(|mut file| std::io::Read::read(&mut file, &mut name))
-        .unwrap_or(0);
+    let length = file.and_then(|mut file| std::io::Read::read(&mut file, &mut name)).unwrap_or(0);
     String::from_utf8_lossy(name[..length].trim_ascii_end()).into()
 }
 
@@ -139,10 +130,7 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn new(file: File) -> Self {
-        Self {
-            file: Mutex::new(file),
-            failing: AtomicBool::new(false),
-        }
+        Self { file: Mutex::new(file), failing: AtomicBool::new(false) }
     }
 
     /// Unbuffered and before the caller has its answer, so that a killed daemon has hidden nothing.

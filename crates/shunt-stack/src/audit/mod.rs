@@ -49,41 +49,24 @@ impl Audit {
     /// Logs what happens in `mirror` to `log`.
     pub fn new(mirror: Mirror, mut options: AuditOptions, log: File) -> Self {
         let lower = mirror.options();
-        options.refusals &=
-            lower.cache == CacheMode::None && (!lower.allow_other || mirror.can_act_as_others());
-        Self {
-            mirror,
-            options,
-            log: Log::new(log),
-        }
+        options.refusals &= lower.cache == CacheMode::None && (!lower.allow_other || mirror.can_act_as_others());
+        Self { mirror, options, log: Log::new(log) }
     }
 
     /// Each fast path that is on: the events that it hides, and the option that turns it off.
     fn blind_spots(&self) -> serde_json::Value {
         let spots = [
-            (
-                !self.options.direct_io,
-                "passthrough and the page cache",
-                &["read", "write"][..],
-                "direct_io",
-            ),
+            (!self.options.direct_io, "passthrough and the page cache", &["read", "write"][..], "direct_io"),
             (
                 self.mirror.options().cache != CacheMode::None,
                 "cached names and attributes",
                 &["lookup", "getattr", "readlink", "readdir"],
                 "cache=none",
             ),
-            (
-                !self.options.refusals,
-                "the kernel's permission check",
-                &["access", "refusals"],
-                "complete",
-            ),
+            (!self.options.refusals, "the kernel's permission check", &["access", "refusals"], "complete"),
         ];
         let spots = spots.into_iter().filter(|(on, ..)| *on);
-        spots
-            .map(|(_, by, events, off)| json!({"by": by, "events": events, "turn_off_with": off}))
-            .collect()
+        spots.map(|(_, by, events, off)| json!({"by": by, "events": events, "turn_off_with": off})).collect()
     }
 
     fn path(&self, (ino, name): Subject) -> PathBuf {
@@ -101,14 +84,7 @@ impl Audit {
         outcome: Result<T>,
         details: impl FnOnce(Event) -> Event,
     ) -> Result<T> {
-        self.record_as(
-            operation,
-            caller,
-            || program_of(caller),
-            subjects,
-            outcome,
-            details,
-        )
+        self.record_as(operation, caller, || program_of(caller), subjects, outcome, details)
     }
 
     fn record_as<T>(
@@ -127,12 +103,9 @@ impl Audit {
         let paths: Vec<_> = subjects.iter().map(|subject| self.path(*subject)).collect();
         if paths.iter().any(|path| filter.wants_path(path)) {
             let fields = ["path", "to"].into_iter().zip(&paths);
-            let event = fields.fold(Event::new(operation), |event, (field, path)| {
-                event.with_name(field, path)
-            });
+            let event = fields.fold(Event::new(operation), |event, (field, path)| event.with_name(field, path));
             let event = details(event).with_caller(caller, &program());
-            self.log
-                .write(event.with_result(outcome.as_ref().err().copied()));
+            self.log.write(event.with_result(outcome.as_ref().err().copied()));
         }
         outcome
     }
@@ -141,17 +114,8 @@ impl Audit {
         self.record(operation, caller, &[(ino, None)], outcome, |event| event)
     }
 
-    fn note_xattr<T>(
-        &self,
-        operation: &str,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        outcome: Result<T>,
-    ) -> Result<T> {
-        self.record(operation, caller, &[(ino, None)], outcome, |event| {
-            event.with_name("name", name)
-        })
+    fn note_xattr<T>(&self, operation: &str, caller: &Caller, ino: Ino, name: &OsStr, outcome: Result<T>) -> Result<T> {
+        self.record(operation, caller, &[(ino, None)], outcome, |event| event.with_name("name", name))
     }
 
     fn note_transfer(
@@ -163,23 +127,14 @@ impl Audit {
         outcome: Result<usize>,
     ) -> Result<usize> {
         self.record(operation, caller, &[(ino, None)], outcome, |event| {
-            event
-                .with("offset", offset)
-                .with("bytes", outcome.unwrap_or(0))
+            event.with("offset", offset).with("bytes", outcome.unwrap_or(0))
         })
     }
 
     fn wrap(&self, caller: &Caller, opened: Opened<MirrorFile>) -> Opened<AuditFile> {
         let opener = Caller::new(caller.uid, caller.gid, caller.pid);
-        let opened = opened.map(|lower| AuditFile {
-            lower,
-            opener,
-            program: program_of(caller),
-        });
-        Opened {
-            direct_io: self.options.direct_io,
-            ..opened
-        }
+        let opened = opened.map(|lower| AuditFile { lower, opener, program: program_of(caller) });
+        Opened { direct_io: self.options.direct_io, ..opened }
     }
 
     /// A lookup with the checks that the kernel has been told to skip.
@@ -187,14 +142,9 @@ impl Audit {
         self.mirror.access(caller, parent, Access::EXEC_OK)?;
         let entry = self.mirror.lookup(caller, parent, name)?;
         // The kernel opens FIFOs, sockets and devices without a word to us.
-        let special = !matches!(
-            entry.attr.kind,
-            FileKind::File | FileKind::Directory | FileKind::Symlink
-        );
+        let special = !matches!(entry.attr.kind, FileKind::File | FileKind::Directory | FileKind::Symlink);
         if special && self.mirror.options().allow_other {
-            let allowed =
-                self.mirror
-                    .access(caller, entry.attr.ino, Access::READ_OK | Access::WRITE_OK);
+            let allowed = self.mirror.access(caller, entry.attr.ino, Access::READ_OK | Access::WRITE_OK);
             allowed.inspect_err(|_| self.mirror.forget(entry.attr.ino, 1))?;
         }
         Ok(entry)
@@ -209,10 +159,7 @@ fn flag_names(flags: OFlags) -> Vec<&'static str> {
         (flags.contains(OFlags::TRUNC), "truncate"),
         (flags.contains(crate::mirror::FOR_EXEC), "exec"),
     ];
-    known
-        .into_iter()
-        .filter_map(|(set, name)| set.then_some(name))
-        .collect()
+    known.into_iter().filter_map(|(set, name)| set.then_some(name)).collect()
 }
 
 fn octal(perm: u16) -> String {
@@ -246,8 +193,7 @@ impl FileSystem for Audit {
     }
 
     fn mounted(&self, kernel: std::sync::Arc<dyn Invalidator>) {
-        self.log
-            .write(Event::new("mount").with("hidden", self.blind_spots()));
+        self.log.write(Event::new("mount").with("hidden", self.blind_spots()));
         self.mirror.mounted(kernel);
     }
 
@@ -261,76 +207,36 @@ impl FileSystem for Audit {
         } else {
             self.mirror.lookup(caller, parent, name)
         };
-        self.record(
-            "lookup",
-            caller,
-            &[(parent, Some(name))],
-            outcome,
-            |event| event,
-        )
+        self.record("lookup", caller, &[(parent, Some(name))], outcome, |event| event)
     }
 
     fn getattr(&self, caller: &Caller, ino: Ino, file: Option<&AuditFile>) -> Result<Attr> {
-        self.note(
-            "getattr",
-            caller,
-            ino,
-            self.mirror
-                .getattr(caller, ino, file.map(|file| &file.lower)),
-        )
+        self.note("getattr", caller, ino, self.mirror.getattr(caller, ino, file.map(|file| &file.lower)))
     }
 
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&AuditFile>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
-        let mut outcome = self
-            .mirror
-            .setattr(caller, ino, file.map(|file| &file.lower), changes);
-        let SetAttr {
-            perm,
-            uid,
-            gid,
-            size,
-            atime,
-            mtime,
-            ..
-        } = *changes;
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&AuditFile>, changes: &SetAttr) -> Result<Attr> {
+        let mut outcome = self.mirror.setattr(caller, ino, file.map(|file| &file.lower), changes);
+        let SetAttr { perm, uid, gid, size, atime, mtime, .. } = *changes;
         let subject = &[(ino, None)];
         if let Some(perm) = perm {
-            outcome = self.record("chmod", caller, subject, outcome, |event| {
-                event.with("mode", octal(perm))
-            });
+            outcome = self.record("chmod", caller, subject, outcome, |event| event.with("mode", octal(perm)));
         }
         if uid.is_some() || gid.is_some() {
-            outcome = self.record("chown", caller, subject, outcome, |event| {
-                event.with("owner", uid).with("group", gid)
-            });
+            outcome =
+                self.record("chown", caller, subject, outcome, |event| event.with("owner", uid).with("group", gid));
         }
         if let Some(size) = size {
-            outcome = self.record("truncate", caller, subject, outcome, |event| {
-                event.with("size", size)
-            });
+            outcome = self.record("truncate", caller, subject, outcome, |event| event.with("size", size));
         } else if atime.is_some() || mtime.is_some() {
             outcome = self.record("utimens", caller, subject, outcome, |event| {
-                event
-                    .with("atime", time_text(atime))
-                    .with("mtime", time_text(mtime))
+                event.with("atime", time_text(atime)).with("mtime", time_text(mtime))
             });
         }
         outcome
     }
 
     fn access(&self, caller: &Caller, ino: Ino, wanted: Access) -> Result<()> {
-        self.note(
-            "access",
-            caller,
-            ino,
-            self.mirror.access(caller, ino, wanted),
-        )
+        self.note("access", caller, ino, self.mirror.access(caller, ino, wanted))
     }
 
     fn read_link(&self, caller: &Caller, ino: Ino) -> Result<Vec<u8>> {
@@ -342,16 +248,10 @@ impl FileSystem for Audit {
         let subject = &[(parent, Some(name))];
         let mode = |perm: u16| move |event: Event| event.with("mode", octal(perm & !caller.umask));
         match node {
-            NewNode::Directory { perm } => {
-                self.record("mkdir", caller, subject, outcome, mode(perm))
-            }
-            NewNode::Special { perm, .. } => {
-                self.record("mknod", caller, subject, outcome, mode(perm))
-            }
+            NewNode::Directory { perm } => self.record("mkdir", caller, subject, outcome, mode(perm)),
+            NewNode::Special { perm, .. } => self.record("mknod", caller, subject, outcome, mode(perm)),
             NewNode::Symlink { target } => {
-                self.record("symlink", caller, subject, outcome, |event| {
-                    event.with_name("target", target)
-                })
+                self.record("symlink", caller, subject, outcome, |event| event.with_name("target", target))
             }
         }
     }
@@ -365,13 +265,8 @@ impl FileSystem for Audit {
         flags: OFlags,
     ) -> Result<(Entry, Opened<AuditFile>)> {
         let outcome = self.mirror.create(caller, parent, name, perm, flags);
-        let details = |event: Event| {
-            event
-                .with("mode", octal(perm & !caller.umask))
-                .with("flags", flag_names(flags))
-        };
-        let (entry, opened) =
-            self.record("create", caller, &[(parent, Some(name))], outcome, details)?;
+        let details = |event: Event| event.with("mode", octal(perm & !caller.umask)).with("flags", flag_names(flags));
+        let (entry, opened) = self.record("create", caller, &[(parent, Some(name))], outcome, details)?;
         Ok((entry, self.wrap(caller, opened)))
     }
 
@@ -384,9 +279,7 @@ impl FileSystem for Audit {
     ) -> Result<(Entry, Opened<AuditFile>)> {
         let outcome = self.mirror.create_unnamed(caller, parent, perm, flags);
         let (entry, opened) =
-            self.record("create", caller, &[(parent, None)], outcome, |event| {
-                event.with("unnamed", true)
-            })?;
+            self.record("create", caller, &[(parent, None)], outcome, |event| event.with("unnamed", true))?;
         Ok((entry, self.wrap(caller, opened)))
     }
 
@@ -394,88 +287,38 @@ impl FileSystem for Audit {
         // Afterwards the inode goes by its new name.
         let old = self.mirror.path(ino);
         let outcome = self.mirror.link(caller, ino, parent, name);
-        self.record(
-            "link",
-            caller,
-            &[(ROOT, Some(old.as_os_str())), (parent, Some(name))],
-            outcome,
-            |event| event,
-        )
+        self.record("link", caller, &[(ROOT, Some(old.as_os_str())), (parent, Some(name))], outcome, |event| event)
     }
 
     fn unlink(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
-        self.record(
-            "unlink",
-            caller,
-            &[(parent, Some(name))],
-            self.mirror.unlink(caller, parent, name),
-            |event| event,
-        )
+        self.record("unlink", caller, &[(parent, Some(name))], self.mirror.unlink(caller, parent, name), |event| event)
     }
 
     fn remove_dir(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
-        self.record(
-            "rmdir",
-            caller,
-            &[(parent, Some(name))],
-            self.mirror.remove_dir(caller, parent, name),
-            |event| event,
-        )
+        self.record("rmdir", caller, &[(parent, Some(name))], self.mirror.remove_dir(caller, parent, name), |event| {
+            event
+        })
     }
 
-    fn rename(
-        &self,
-        caller: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         let outcome = self.mirror.rename(caller, from, to, flags);
         let details = |event: Event| {
-            if flags.contains(RenameFlags::EXCHANGE) {
-                event.with("exchange", true)
-            } else {
-                event
-            }
+            if flags.contains(RenameFlags::EXCHANGE) { event.with("exchange", true) } else { event }
         };
-        self.record(
-            "rename",
-            caller,
-            &[(from.0, Some(from.1)), (to.0, Some(to.1))],
-            outcome,
-            details,
-        )
+        self.record("rename", caller, &[(from.0, Some(from.1)), (to.0, Some(to.1))], outcome, details)
     }
 
     fn open(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<AuditFile>> {
-        let outcome = self
-            .mirror
-            .open(caller, ino, flags)
-            .map(|opened| self.wrap(caller, opened));
-        self.record("open", caller, &[(ino, None)], outcome, |event| {
-            event.with("flags", flag_names(flags))
-        })
+        let outcome = self.mirror.open(caller, ino, flags).map(|opened| self.wrap(caller, opened));
+        self.record("open", caller, &[(ino, None)], outcome, |event| event.with("flags", flag_names(flags)))
     }
 
     fn backing_file<'a>(&self, file: &'a AuditFile) -> Option<BorrowedFd<'a>> {
         self.mirror.backing_file(&file.lower)
     }
 
-    fn read(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: &AuditFile,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<usize> {
-        self.note_transfer(
-            "read",
-            caller,
-            ino,
-            offset,
-            self.mirror.read(caller, ino, &file.lower, offset, buffer),
-        )
+    fn read(&self, caller: &Caller, ino: Ino, file: &AuditFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.note_transfer("read", caller, ino, offset, self.mirror.read(caller, ino, &file.lower, offset, buffer))
     }
 
     fn write(
@@ -487,15 +330,9 @@ impl FileSystem for Audit {
         data: &[u8],
         flags: WriteFlags,
     ) -> Result<usize> {
-        let outcome = self
-            .mirror
-            .write(caller, ino, &file.lower, offset, data, flags);
+        let outcome = self.mirror.write(caller, ino, &file.lower, offset, data, flags);
         // The pages of a mapping are written back by the kernel, in nobody's name.
-        let author = if caller.pid == 0 {
-            &file.opener
-        } else {
-            caller
-        };
+        let author = if caller.pid == 0 { &file.opener } else { caller };
         self.note_transfer("write", author, ino, offset, outcome)
     }
 
@@ -505,23 +342,11 @@ impl FileSystem for Audit {
 
     fn release(&self, ino: Ino, file: &AuditFile) {
         self.mirror.release(ino, &file.lower);
-        let _ = self.record_as(
-            "close",
-            &file.opener,
-            || file.program.clone(),
-            &[(ino, None)],
-            Ok(()),
-            |event| event,
-        );
+        let _ = self.record_as("close", &file.opener, || file.program.clone(), &[(ino, None)], Ok(()), |event| event);
     }
 
     fn sync(&self, caller: &Caller, ino: Ino, file: &AuditFile, data_only: bool) -> Result<()> {
-        self.note(
-            "fsync",
-            caller,
-            ino,
-            self.mirror.sync(caller, ino, &file.lower, data_only),
-        )
+        self.note("fsync", caller, ino, self.mirror.sync(caller, ino, &file.lower, data_only))
     }
 
     fn allocate(
@@ -533,22 +358,13 @@ impl FileSystem for Audit {
         length: u64,
         mode: FallocateFlags,
     ) -> Result<()> {
-        let outcome = self
-            .mirror
-            .allocate(caller, ino, &file.lower, offset, length, mode);
+        let outcome = self.mirror.allocate(caller, ino, &file.lower, offset, length, mode);
         self.record("fallocate", caller, &[(ino, None)], outcome, |event| {
             event.with("offset", offset).with("bytes", length)
         })
     }
 
-    fn seek(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: &AuditFile,
-        offset: u64,
-        what: Seek,
-    ) -> Result<u64> {
+    fn seek(&self, caller: &Caller, ino: Ino, file: &AuditFile, offset: u64, what: Seek) -> Result<u64> {
         self.mirror.seek(caller, ino, &file.lower, offset, what)
     }
 
@@ -559,19 +375,11 @@ impl FileSystem for Audit {
         to: (Ino, &AuditFile, u64),
         length: usize,
     ) -> Result<usize> {
-        let outcome = self.mirror.copy_range(
-            caller,
-            (from.0, &from.1.lower, from.2),
-            (to.0, &to.1.lower, to.2),
-            length,
-        );
-        self.record(
-            "copy",
-            caller,
-            &[(from.0, None), (to.0, None)],
-            outcome,
-            |event| event.with("bytes", outcome.unwrap_or(0)),
-        )
+        let outcome =
+            self.mirror.copy_range(caller, (from.0, &from.1.lower, from.2), (to.0, &to.1.lower, to.2), length);
+        self.record("copy", caller, &[(from.0, None), (to.0, None)], outcome, |event| {
+            event.with("bytes", outcome.unwrap_or(0))
+        })
     }
 
     fn test_lock(&self, ino: Ino, file: &AuditFile, lock: &Lock) -> Result<Option<Lock>> {
@@ -599,11 +407,7 @@ impl FileSystem for Audit {
         listing: &mut dyn Listing,
     ) -> Result<()> {
         let outcome = self.mirror.read_dir(caller, ino, dir, offset, listing);
-        if offset == 0 {
-            self.note("readdir", caller, ino, outcome)
-        } else {
-            outcome
-        }
+        if offset == 0 { self.note("readdir", caller, ino, outcome) } else { outcome }
     }
 
     fn sync_dir(&self, caller: &Caller, ino: Ino) -> Result<()> {
@@ -617,48 +421,19 @@ impl FileSystem for Audit {
     fn get_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<Vec<u8>> {
         let outcome = self.mirror.get_xattr(caller, ino, name);
         // The kernel asks for these by itself, before writes and permission checks.
-        let routine = outcome == Err(Errno::NODATA)
-            && (name == "security.capability" || crate::mirror::is_acl(name));
-        if routine {
-            outcome
-        } else {
-            self.note_xattr("getxattr", caller, ino, name, outcome)
-        }
+        let routine = outcome == Err(Errno::NODATA) && (name == "security.capability" || crate::mirror::is_acl(name));
+        if routine { outcome } else { self.note_xattr("getxattr", caller, ino, name, outcome) }
     }
 
     fn list_xattrs(&self, caller: &Caller, ino: Ino) -> Result<Vec<u8>> {
-        self.note(
-            "listxattr",
-            caller,
-            ino,
-            self.mirror.list_xattrs(caller, ino),
-        )
+        self.note("listxattr", caller, ino, self.mirror.list_xattrs(caller, ino))
     }
 
-    fn set_xattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        value: &[u8],
-        flags: XattrFlags,
-    ) -> Result<()> {
-        self.note_xattr(
-            "setxattr",
-            caller,
-            ino,
-            name,
-            self.mirror.set_xattr(caller, ino, name, value, flags),
-        )
+    fn set_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr, value: &[u8], flags: XattrFlags) -> Result<()> {
+        self.note_xattr("setxattr", caller, ino, name, self.mirror.set_xattr(caller, ino, name, value, flags))
     }
 
     fn remove_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<()> {
-        self.note_xattr(
-            "removexattr",
-            caller,
-            ino,
-            name,
-            self.mirror.remove_xattr(caller, ino, name),
-        )
+        self.note_xattr("removexattr", caller, ino, name, self.mirror.remove_xattr(caller, ino, name))
     }
 }

@@ -27,33 +27,17 @@ pub struct Bind {
 impl Bind {
     /// Puts `options` over `mirror`.
     pub fn new(mirror: Mirror, options: BindOptions) -> Self {
-        Self {
-            mirror,
-            changes_access: options.changes_access(),
-            options,
-        }
+        Self { mirror, changes_access: options.changes_access(), options }
     }
 
     /// Who the mirror works for.
     fn agent<'a>(&self, caller: &Caller<'a>) -> Caller<'a> {
-        if self.changes_access {
-            self.mirror.daemon()
-        } else {
-            *caller
-        }
+        if self.changes_access { self.mirror.daemon() } else { *caller }
     }
 
     fn is_mirrored(&self, caller: &Caller) -> bool {
-        let BindOptions {
-            mirror_users,
-            mirror_groups,
-            ..
-        } = &self.options;
-        let in_a_group = || {
-            supplementary_groups(caller)
-                .iter()
-                .any(|gid| mirror_groups.contains(&gid.as_raw()))
-        };
+        let BindOptions { mirror_users, mirror_groups, .. } = &self.options;
+        let in_a_group = || supplementary_groups(caller).iter().any(|gid| mirror_groups.contains(&gid.as_raw()));
         mirror_users.contains(&caller.uid)
             || mirror_groups.contains(&caller.gid)
             || (!mirror_groups.is_empty() && in_a_group())
@@ -81,29 +65,17 @@ impl Bind {
     }
 
     fn show_entry(&self, caller: &Caller, entry: Entry) -> Entry {
-        Entry {
-            attr: self.show(caller, entry.attr),
-            ..entry
-        }
+        Entry { attr: self.show(caller, entry.attr), ..entry }
     }
 
     /// Who is to own a new inode, and its mode.
-    fn creation<'a>(
-        &self,
-        caller: &Caller<'a>,
-        kind: FileKind,
-        mut perm: u16,
-    ) -> Result<(Caller<'a>, u16)> {
+    fn creation<'a>(&self, caller: &Caller<'a>, kind: FileKind, mut perm: u16) -> Result<(Caller<'a>, u16)> {
         let options = &self.options;
         let mut creator = *caller;
         if self.changes_access || options.changes_creator() {
             let daemon = self.mirror.daemon();
             // Root may be outside a shifted range of ids, and then creates as itself.
-            let lower = |map: &IdMap, id: u32| {
-                map.lower(id)
-                    .or((caller.uid == 0).then_some(id))
-                    .ok_or(Errno::PERM)
-            };
+            let lower = |map: &IdMap, id: u32| map.lower(id).or((caller.uid == 0).then_some(id)).ok_or(Errno::PERM);
             creator.vouched_for = true;
             creator.uid = match options.create_for_user {
                 Some(uid) => uid,
@@ -126,18 +98,9 @@ impl Bind {
 
     fn created(&self, caller: &Caller, mut entry: Entry) -> Entry {
         // A set-group-id directory has given it another group.
-        if let Some(gid) = self
-            .options
-            .create_for_group
-            .filter(|gid| *gid != entry.attr.gid)
-        {
-            let changes = SetAttr {
-                gid: Some(gid),
-                ..SetAttr::default()
-            };
-            let changed =
-                self.mirror
-                    .setattr(&self.mirror.daemon(), entry.attr.ino, None, &changes);
+        if let Some(gid) = self.options.create_for_group.filter(|gid| *gid != entry.attr.gid) {
+            let changes = SetAttr { gid: Some(gid), ..SetAttr::default() };
+            let changed = self.mirror.setattr(&self.mirror.daemon(), entry.attr.ino, None, &changes);
             entry.attr = changed.unwrap_or(entry.attr);
         }
         self.show_entry(caller, entry)
@@ -146,10 +109,7 @@ impl Bind {
     /// The mode that a `chmod` to `wanted` gives the lower file, if it changes it.
     fn lower_mode(&self, caller: &Caller, ino: Ino, wanted: u16) -> Result<Option<u16>> {
         let options = &self.options;
-        if options.chmod == ChangePolicy::Normal
-            && options.chmod_filter.is_empty()
-            && !self.changes_access
-        {
+        if options.chmod == ChangePolicy::Normal && options.chmod_filter.is_empty() && !self.changes_access {
             return Ok(Some(wanted));
         }
         let lower = self.mirror.getattr(caller, ino, None)?;
@@ -173,9 +133,7 @@ impl Bind {
         match options.xattr {
             XattrPolicy::None => Err(Errno::OPNOTSUPP),
             XattrPolicy::ReadOnly if name != "security.capability" => Err(Errno::ACCESS),
-            _ if is_acl(name)
-                && (options.chmod != ChangePolicy::Normal || !options.chmod_filter.is_empty()) =>
-            {
+            _ if is_acl(name) && (options.chmod != ChangePolicy::Normal || !options.chmod_filter.is_empty()) => {
                 Err(Errno::OPNOTSUPP)
             }
             _ => Ok(()),
@@ -229,13 +187,7 @@ impl FileSystem for Bind {
         Ok(self.show(caller, self.mirror.getattr(caller, ino, file)?))
     }
 
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&MirrorFile>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&MirrorFile>, changes: &SetAttr) -> Result<Attr> {
         if changes.is_empty() {
             // The kernel lets anybody send this, so it is not vouched for.
             return Ok(self.show(caller, self.mirror.setattr(caller, ino, file, changes)?));
@@ -244,33 +196,21 @@ impl FileSystem for Bind {
         let lower = SetAttr {
             uid: lower_id(changes.uid, options.chown, &options.users)?,
             gid: lower_id(changes.gid, options.chgrp, &options.groups)?,
-            perm: changes
-                .perm
-                .map_or(Ok(None), |perm| self.lower_mode(caller, ino, perm))?,
+            perm: changes.perm.map_or(Ok(None), |perm| self.lower_mode(caller, ino, perm))?,
             ..*changes
         };
         if lower.is_empty() {
             return self.getattr(caller, ino, file);
         }
-        Ok(self.show(
-            caller,
-            self.mirror
-                .setattr(&self.agent(caller), ino, file, &lower)?,
-        ))
+        Ok(self.show(caller, self.mirror.setattr(&self.agent(caller), ino, file, &lower)?))
     }
 
     fn make(&self, caller: &Caller, parent: Ino, name: &OsStr, mut node: NewNode) -> Result<Entry> {
         let creator;
         match &mut node {
-            NewNode::Directory { perm } => {
-                (creator, *perm) = self.creation(caller, FileKind::Directory, *perm)?
-            }
-            NewNode::Special { kind, perm, .. } => {
-                (creator, *perm) = self.creation(caller, *kind, *perm)?
-            }
-            NewNode::Symlink { .. } => {
-                (creator, _) = self.creation(caller, FileKind::Symlink, 0)?
-            }
+            NewNode::Directory { perm } => (creator, *perm) = self.creation(caller, FileKind::Directory, *perm)?,
+            NewNode::Special { kind, perm, .. } => (creator, *perm) = self.creation(caller, *kind, *perm)?,
+            NewNode::Symlink { .. } => (creator, _) = self.creation(caller, FileKind::Symlink, 0)?,
         }
         Ok(self.created(caller, self.mirror.make(&creator, parent, name, node)?))
     }
@@ -301,10 +241,7 @@ impl FileSystem for Bind {
     }
 
     fn link(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
-        Ok(self.show_entry(
-            caller,
-            self.mirror.link(&self.agent(caller), ino, parent, name)?,
-        ))
+        Ok(self.show_entry(caller, self.mirror.link(&self.agent(caller), ino, parent, name)?))
     }
 
     fn unlink(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
@@ -317,13 +254,7 @@ impl FileSystem for Bind {
         self.mirror.remove_dir(&self.agent(caller), parent, name)
     }
 
-    fn rename(
-        &self,
-        caller: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         deny_if(self.options.rename_deny)?;
         self.mirror.rename(&self.agent(caller), from, to, flags)
     }
@@ -345,8 +276,7 @@ impl FileSystem for Bind {
         listing: &mut dyn Listing,
     ) -> Result<()> {
         let adjust = |_: &OsStr, entry: &mut Entry| entry.attr = self.show(caller, entry.attr);
-        self.mirror
-            .read_dir(caller, ino, dir, offset, &mut Adjusted { listing, adjust })
+        self.mirror.read_dir(caller, ino, dir, offset, &mut Adjusted { listing, adjust })
     }
 
     fn get_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<Vec<u8>> {
@@ -366,20 +296,12 @@ impl FileSystem for Bind {
         }
     }
 
-    fn set_xattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        value: &[u8],
-        flags: XattrFlags,
-    ) -> Result<()> {
+    fn set_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr, value: &[u8], flags: XattrFlags) -> Result<()> {
         if self.options.xattr == XattrPolicy::ReadOnly {
             return Err(Errno::ACCESS);
         }
         self.may_write_xattr(name)?;
-        self.mirror
-            .set_xattr(&self.agent(caller), ino, name, value, flags)
+        self.mirror.set_xattr(&self.agent(caller), ino, name, value, flags)
     }
 
     fn remove_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<()> {

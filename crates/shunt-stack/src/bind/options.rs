@@ -37,25 +37,14 @@ pub struct IdMap {
 
 impl IdMap {
     pub(super) fn shown(&self, lower: u32) -> u32 {
-        let paired = || {
-            self.pairs
-                .iter()
-                .find(|pair| pair.0 == lower)
-                .map(|pair| pair.1)
-        };
+        let paired = || self.pairs.iter().find(|pair| pair.0 == lower).map(|pair| pair.1);
         // The last id means "none", and would make the kernel refuse the inode.
-        self.forced
-            .or_else(paired)
-            .unwrap_or(lower.saturating_add(self.offset).min(u32::MAX - 1))
+        self.forced.or_else(paired).unwrap_or(lower.saturating_add(self.offset).min(u32::MAX - 1))
     }
 
     /// None for an id below the offset, which no lower id is shown as.
     pub(super) fn lower(&self, shown: u32) -> Option<u32> {
-        let paired = self
-            .pairs
-            .iter()
-            .find(|pair| pair.1 == shown)
-            .map(|pair| pair.0);
+        let paired = self.pairs.iter().find(|pair| pair.1 == shown).map(|pair| pair.0);
         paired.or(shown.checked_sub(self.offset))
     }
 }
@@ -97,10 +86,7 @@ impl BindOptions {
     /// Whether the owners and modes that the kernel enforces differ from the lower ones.
     pub(super) fn changes_access(&self) -> bool {
         let unchanged = IdMap::default();
-        self.users != unchanged
-            || self.groups != unchanged
-            || !self.perms.is_empty()
-            || self.depends_on_caller()
+        self.users != unchanged || self.groups != unchanged || !self.perms.is_empty() || self.depends_on_caller()
     }
 
     pub(super) fn changes_creator(&self) -> bool {

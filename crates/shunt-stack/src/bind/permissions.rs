@@ -29,11 +29,7 @@ impl FromStr for Permissions {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        text.split([':', ','])
-            .map(parse_change)
-            .collect::<Option<_>>()
-            .map(Self)
-            .ok_or(())
+        text.split([':', ',']).map(parse_change).collect::<Option<_>>().map(Self).ok_or(())
     }
 }
 
@@ -46,16 +42,11 @@ fn parse_change(text: &str) -> Option<Change> {
     };
     let operand = match u16::from_str_radix(right, 8) {
         Ok(bits) if bits <= 0o7777 && !right.starts_with('+') => Operand::Octal(bits),
-        _ if right.chars().all(|letter| "rwxXDstugo".contains(letter)) => {
-            Operand::Letters(right.into())
-        }
+        _ if right.chars().all(|letter| "rwxXDstugo".contains(letter)) => Operand::Letters(right.into()),
         _ => return None,
     };
     let classes = [('u', 0o700), ('g', 0o070), ('o', 0o007), ('a', 0o777)];
-    let who = classes
-        .iter()
-        .filter(|(letter, _)| left.contains(*letter))
-        .fold(0, |who, (_, bits)| who | bits);
+    let who = classes.iter().filter(|(letter, _)| left.contains(*letter)).fold(0, |who, (_, bits)| who | bits);
     Some(Change {
         for_files: left.contains('f') || !left.contains('d'),
         for_directories: left.contains('d') || !left.contains('f'),
@@ -86,33 +77,22 @@ impl Permissions {
             _ => 0,
         };
         let applies = |change: &&Change| {
-            if is_directory {
-                change.for_directories
-            } else {
-                change.for_files
-            }
+            if is_directory { change.for_directories } else { change.for_files }
         };
-        self.0
-            .iter()
-            .filter(applies)
-            .fold(original, |perm, change| {
-                let bits = change.who
-                    & match &change.operand {
-                        Operand::Octal(bits) => *bits,
-                        Operand::Letters(letters) => {
-                            0o111
-                                * letters
-                                    .chars()
-                                    .map(letter_bits)
-                                    .fold(0, |all, bits| all | bits)
-                        }
-                    };
-                match change.operator {
-                    '+' => perm | bits,
-                    '-' => perm & !bits,
-                    _ => perm & !change.who | bits,
-                }
-            })
+        self.0.iter().filter(applies).fold(original, |perm, change| {
+            let bits = change.who
+                & match &change.operand {
+                    Operand::Octal(bits) => *bits,
+                    Operand::Letters(letters) => {
+                        0o111 * letters.chars().map(letter_bits).fold(0, |all, bits| all | bits)
+                    }
+                };
+            match change.operator {
+                '+' => perm | bits,
+                '-' => perm & !bits,
+                _ => perm & !change.who | bits,
+            }
+        })
     }
 }
 

@@ -28,27 +28,14 @@ impl Mirror {
             Some(file) => file.descriptor.clone(),
             None => self.descriptor(ino)?,
         };
-        let SetAttr {
-            perm,
-            uid,
-            gid,
-            size,
-            atime,
-            mtime,
-            clear_set_id,
-        } = *changes;
+        let SetAttr { perm, uid, gid, size, atime, mtime, clear_set_id } = *changes;
         if changes.is_empty() {
             return self.change_nothing(caller, ino, &descriptor);
         }
 
         if let Some(perm) = perm {
             let for_a_write = || size.is_some() || self.is_open_for_writing(ino);
-            self.change_mode(
-                caller,
-                &descriptor,
-                self.permitted(caller, perm),
-                for_a_write,
-            )?;
+            self.change_mode(caller, &descriptor, self.permitted(caller, perm), for_a_write)?;
         }
 
         let acting = self.identity.act_as(caller)?;
@@ -58,18 +45,13 @@ impl Mirror {
         }
         match (size, file) {
             (Some(size), Some(_)) => rustix::fs::ftruncate(&descriptor, size)?,
-            (Some(size), None) => {
-                rustix::fs::ftruncate(self.reopen(&descriptor, OFlags::WRONLY)?, size)?
-            }
+            (Some(size), None) => rustix::fs::ftruncate(self.reopen(&descriptor, OFlags::WRONLY)?, size)?,
             (None, _) => {}
         }
         // Truncating has set the time, which only an owner could do by itself.
         let mtime = mtime.filter(|time| size.is_none() || *time != SetTime::Now);
         if atime.is_some() || mtime.is_some() {
-            let times = Timestamps {
-                last_access: timespec(atime),
-                last_modification: timespec(mtime),
-            };
+            let times = Timestamps { last_access: timespec(atime), last_modification: timespec(mtime) };
             let number = DecInt::from_fd(&descriptor);
             rustix::fs::utimensat(&self.own_descriptors, number, &times, AtFlags::empty())?;
         }
@@ -96,18 +78,11 @@ impl Mirror {
         // Older kernels clear set-id bits with a chmod in the name of whoever writes.
         let old = Status::of(descriptor)?.perm();
         let only_clears_set_id = perm != old && perm & !old == 0 && (old ^ perm) & !SET_ID == 0;
-        if only_clears_set_id {
-            self.chmod(descriptor, perm)
-        } else {
-            outcome
-        }
+        if only_clears_set_id { self.chmod(descriptor, perm) } else { outcome }
     }
 
     fn chmod(&self, descriptor: impl AsFd, perm: u16) -> Result<()> {
-        let (number, mode) = (
-            DecInt::from_fd(descriptor),
-            Mode::from_raw_mode(perm.into()),
-        );
+        let (number, mode) = (DecInt::from_fd(descriptor), Mode::from_raw_mode(perm.into()));
         rustix::fs::chmodat(&self.own_descriptors, number, mode, AtFlags::empty())
     }
 
@@ -119,25 +94,15 @@ impl Mirror {
         let attr = Status::of(descriptor)?.attr(ino);
         match outcome {
             // The lower file system will clear them at the write itself.
-            Err(Errno::PERM) if self.is_open_for_writing(ino) => Ok(Attr {
-                ttl: Some(Duration::ZERO),
-                ..attr
-            }),
+            Err(Errno::PERM) if self.is_open_for_writing(ino) => Ok(Attr { ttl: Some(Duration::ZERO), ..attr }),
             outcome => outcome.map(|()| attr),
         }
     }
 
     fn is_open_for_writing(&self, ino: Ino) -> bool {
-        let open: Vec<_> = self
-            .nodes
-            .lock()
-            .get(ino)
-            .into_iter()
-            .flat_map(|node| node.descriptors())
-            .collect();
+        let open: Vec<_> = self.nodes.lock().get(ino).into_iter().flat_map(|node| node.descriptors()).collect();
         let writable = |flags: OFlags| flags.intersects(OFlags::WRONLY | OFlags::RDWR);
-        open.iter()
-            .any(|file| rustix::fs::fcntl_getfl(file).is_ok_and(writable))
+        open.iter().any(|file| rustix::fs::fcntl_getfl(file).is_ok_and(writable))
     }
 
     /// Does what a write by an unprivileged process does to a file's set-id bits.
@@ -165,16 +130,10 @@ impl Mirror {
         let descriptor = self.descriptor(ino)?;
         // The kernel reads the other namespaces for its own checks, and guards them itself.
         let is_content = name.as_encoded_bytes().starts_with(b"user.");
-        let _acting = is_content
-            .then(|| self.identity.act_as(caller))
-            .transpose()?;
-        let outcome = read_growing(|value| {
-            match rustix::fs::fgetxattr(&descriptor, name, spare_capacity(value)) {
-                Err(Errno::BADF) => {
-                    rustix::fs::getxattr(proc_path(&descriptor), name, spare_capacity(value))
-                }
-                outcome => outcome,
-            }
+        let _acting = is_content.then(|| self.identity.act_as(caller)).transpose()?;
+        let outcome = read_growing(|value| match rustix::fs::fgetxattr(&descriptor, name, spare_capacity(value)) {
+            Err(Errno::BADF) => rustix::fs::getxattr(proc_path(&descriptor), name, spare_capacity(value)),
+            outcome => outcome,
         });
         match outcome {
             // Or the kernel would fail every access that it wants an ACL for.
@@ -200,13 +159,9 @@ impl Mirror {
         let descriptor = self.descriptor(ino)?;
         // The kernel removes file capabilities in the name of whoever writes.
         let for_the_kernel = value.is_none() && name == CAPABILITIES;
-        let acting = (!for_the_kernel)
-            .then(|| self.identity.act_as(caller))
-            .transpose()?;
+        let acting = (!for_the_kernel).then(|| self.identity.act_as(caller)).transpose()?;
         match value {
-            Some((value, flags)) => {
-                rustix::fs::setxattr(proc_path(&descriptor), name, value, flags)
-            }
+            Some((value, flags)) => rustix::fs::setxattr(proc_path(&descriptor), name, value, flags),
             None => rustix::fs::removexattr(proc_path(&descriptor), name),
         }?;
         drop(acting);
@@ -242,11 +197,7 @@ fn read_growing(read: impl Fn(&mut Vec<u8>) -> Result<usize>) -> Result<Vec<u8>>
 fn timespec(time: Option<SetTime>) -> Timespec {
     let special = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
     let Some(SetTime::At(time)) = time else {
-        return special(if time.is_some() {
-            UTIME_NOW
-        } else {
-            UTIME_OMIT
-        });
+        return special(if time.is_some() { UTIME_NOW } else { UTIME_OMIT });
     };
     let nanoseconds = match time.duration_since(SystemTime::UNIX_EPOCH) {
         Ok(after) => after.as_nanos() as i128,

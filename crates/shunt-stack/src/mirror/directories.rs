@@ -73,9 +73,7 @@ impl Mirror {
         let inode = self.descriptor(ino)?;
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         // Where the kernel opens directories by itself, it has done all the checking.
-        let acting = (!self.policy().no_open_dir)
-            .then(|| self.identity.act_as(caller))
-            .transpose()?;
+        let acting = (!self.policy().no_open_dir).then(|| self.identity.act_as(caller)).transpose()?;
         let descriptor = match rustix::fs::openat(&inode, ".", flags, Mode::empty()) {
             // It may be readable without being searchable.
             Err(Errno::ACCESS) => self.reopen(&inode, flags),
@@ -83,32 +81,14 @@ impl Mirror {
         }?;
         drop(acting);
         let device = self.nodes.lock().get(ino)?.device();
-        let handle = MirrorDir {
-            descriptor,
-            device,
-            offset: None,
-            unsent: VecDeque::new(),
-            at_end: false,
-        };
+        let handle = MirrorDir { descriptor, device, offset: None, unsent: VecDeque::new(), at_end: false };
         let mut nodes = self.nodes.lock();
-        Ok(cached_listing(
-            handle,
-            self.options.cache,
-            nodes.get(ino)?.listed_at(),
-        ))
+        Ok(cached_listing(handle, self.options.cache, nodes.get(ino)?.listed_at()))
     }
 
-    pub(super) fn list(
-        &self,
-        ino: Ino,
-        dir: &mut MirrorDir,
-        offset: u64,
-        listing: &mut dyn Listing,
-    ) -> Result<()> {
+    pub(super) fn list(&self, ino: Ino, dir: &mut MirrorDir, offset: u64, listing: &mut dyn Listing) -> Result<()> {
         dir.seek(offset)?;
-        while dir
-            .peek()?
-            .is_some_and(|lower| listing.has_room(&lower.name))
+        while dir.peek()?.is_some_and(|lower| listing.has_room(&lower.name))
             && let Some(lower) = dir.unsent.pop_front()
         {
             dir.offset = Some(lower.next);
@@ -128,32 +108,22 @@ impl Mirror {
     fn list_name(&self, dir: &MirrorDir, lower: &LowerName, listing: &mut dyn Listing) {
         let kind = match lower.kind {
             FileType::Unknown if is_dot(&lower.name) => FileKind::Directory,
-            FileType::Unknown => Status::at(&dir.descriptor, &lower.name)
-                .map_or(FileKind::File, |status| status.kind()),
+            FileType::Unknown => {
+                Status::at(&dir.descriptor, &lower.name).map_or(FileKind::File, |status| status.kind())
+            }
             known => FileKind::from_mode(known.as_raw_mode()),
         };
-        let ino = self.nodes.lock().number(Key {
-            device: dir.device,
-            ino: lower.ino,
-        });
+        let ino = self.nodes.lock().number(Key { device: dir.device, ino: lower.ino });
         listing.add(&lower.name, lower.next, ino, kind);
     }
 }
 
 /// Lets the kernel keep a listing for as long as it keeps the attributes that came with it, so
 /// that one request renews both.
-pub(crate) fn cached_listing<H>(
-    handle: H,
-    cache: CacheMode,
-    listed_at: &mut Option<Instant>,
-) -> OpenedDir<H> {
+pub(crate) fn cached_listing<H>(handle: H, cache: CacheMode, listed_at: &mut Option<Instant>) -> OpenedDir<H> {
     let keep_cache = listed_at.is_some_and(|at| at.elapsed() < cache.ttl());
     if !keep_cache {
         *listed_at = Some(Instant::now());
     }
-    OpenedDir {
-        handle,
-        cache: cache != CacheMode::None,
-        keep_cache,
-    }
+    OpenedDir { handle, cache: cache != CacheMode::None, keep_cache }
 }

@@ -8,9 +8,7 @@ use std::sync::Arc;
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 use rustix::io::ReadWriteFlags;
 use rustix::path::DecInt;
-use shunt_vfs::{
-    CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Opened, Result, WriteFlags,
-};
+use shunt_vfs::{CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Opened, Result, WriteFlags};
 
 use super::Mirror;
 use super::identity::creation_mode;
@@ -37,12 +35,7 @@ impl AsFd for MirrorFile {
 }
 
 impl Mirror {
-    pub(super) fn open_file(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        flags: OFlags,
-    ) -> Result<Opened<MirrorFile>> {
+    pub(super) fn open_file(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<MirrorFile>> {
         let (descriptor, status) = match self.open_by_name(caller, ino, flags) {
             Some(opened) => opened,
             None => {
@@ -56,18 +49,14 @@ impl Mirror {
         let mut nodes = self.nodes.lock();
         let node = nodes.get(ino)?;
         node.borrow(&descriptor);
-        let unchanged =
-            std::mem::replace(&mut node.cached_version, version) == version && version.is_some();
+        let unchanged = std::mem::replace(&mut node.cached_version, version) == version && version.is_some();
         drop(nodes);
         let keep_cache = match self.options.cache {
             CacheMode::Auto => unchanged,
             CacheMode::Exclusive => true,
             CacheMode::None => false,
         };
-        Ok(Opened {
-            keep_cache,
-            ..opened(descriptor, &status, flags)
-        })
+        Ok(Opened { keep_cache, ..opened(descriptor, &status, flags) })
     }
 
     /// One call where [`open_by_inode`](Self::open_by_inode) needs four, but it opens before it
@@ -78,8 +67,7 @@ impl Mirror {
         }
         let (parent, name) = self.last_place(ino)?;
         let guards = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let descriptor =
-            rustix::fs::openat(parent, &*name, flags & PASSED_ON | guards, Mode::empty()).ok()?;
+        let descriptor = rustix::fs::openat(parent, &*name, flags & PASSED_ON | guards, Mode::empty()).ok()?;
         let status = Status::of(&descriptor).ok()?;
         let is_the_inode = self.nodes.lock().is(ino, &status);
         is_the_inode.then_some((descriptor, status))
@@ -94,9 +82,7 @@ impl Mirror {
             self.attributes_changed(ino);
         }
         // Where the kernel opens files by itself, `caller` is merely the first to need the bytes.
-        let mut acting = (!self.policy().no_open)
-            .then(|| self.identity.act_as(caller))
-            .transpose()?;
+        let mut acting = (!self.policy().no_open).then(|| self.identity.act_as(caller)).transpose()?;
         if flags.contains(FOR_EXEC) {
             // A program may be run by those who cannot read it.
             self.check_access(&inode, Access::EXEC_OK)?;
@@ -105,20 +91,13 @@ impl Mirror {
         let lower_flags = flags & (PASSED_ON | OFlags::TRUNC);
         match self.reopen(&inode, lower_flags) {
             // The file may be append-only.
-            Err(Errno::PERM) if flags.contains(OFlags::APPEND) => {
-                self.reopen(&inode, lower_flags | OFlags::APPEND)
-            }
+            Err(Errno::PERM) if flags.contains(OFlags::APPEND) => self.reopen(&inode, lower_flags | OFlags::APPEND),
             outcome => outcome,
         }
     }
 
     pub(super) fn check_access(&self, inode: &OwnedFd, wanted: Access) -> Result<()> {
-        rustix::fs::accessat(
-            &self.own_descriptors,
-            DecInt::from_fd(inode),
-            wanted,
-            AtFlags::EACCESS,
-        )
+        rustix::fs::accessat(&self.own_descriptors, DecInt::from_fd(inode), wanted, AtFlags::EACCESS)
     }
 
     /// Without a `name`, as `O_TMPFILE` does.
@@ -166,9 +145,7 @@ impl Mirror {
         if caller.vouched_for || !lower_checks {
             return Err(Errno::STALE);
         }
-        let entry = self
-            .lookup(caller, parent, name)
-            .map_err(|_| Errno::STALE)?;
+        let entry = self.lookup(caller, parent, name).map_err(|_| Errno::STALE)?;
         let outcome = match entry.attr.kind {
             FileKind::File => self.open_file(caller, entry.attr.ino, flags),
             _ => Err(Errno::STALE),
@@ -204,22 +181,14 @@ impl Mirror {
 fn opened(descriptor: Arc<OwnedFd>, status: &Status, flags: OFlags) -> Opened<MirrorFile> {
     let writing = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
     let may_pass_through = !(writing && status.has_set_id());
-    Opened {
-        parallel_writes: true,
-        ..Opened::new(MirrorFile {
-            descriptor,
-            may_pass_through,
-        })
-    }
+    Opened { parallel_writes: true, ..Opened::new(MirrorFile { descriptor, may_pass_through }) }
 }
 
 /// A short read would be taken for the end of the file.
 pub(super) fn read_fully(file: &MirrorFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
     let mut filled = 0;
     while filled < buffer.len() {
-        match rustix::io::retry_on_intr(|| {
-            rustix::io::pread(file, &mut buffer[filled..], offset + filled as u64)
-        })? {
+        match rustix::io::retry_on_intr(|| rustix::io::pread(file, &mut buffer[filled..], offset + filled as u64))? {
             0 => break,
             length => filled += length,
         }

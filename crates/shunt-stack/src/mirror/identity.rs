@@ -77,10 +77,7 @@ impl Identity {
             } else if caller.uid != 0 {
                 set_capabilities(
                     None,
-                    CapabilitySets {
-                        effective: CapabilitySet::SETUID | CapabilitySet::SETGID,
-                        ..self.capabilities
-                    },
+                    CapabilitySets { effective: CapabilitySet::SETUID | CapabilitySet::SETGID, ..self.capabilities },
                 )?;
             }
         }
@@ -93,8 +90,7 @@ impl Drop for Acting<'_> {
         let daemon = self.daemon;
         let mut outcome = Ok(());
         if self.ids_changed {
-            outcome =
-                set_ids(daemon.uid, daemon.gid).and(set_capabilities(None, daemon.capabilities));
+            outcome = set_ids(daemon.uid, daemon.gid).and(set_capabilities(None, daemon.capabilities));
         }
         if self.groups_changed {
             outcome = outcome.and(set_thread_groups(&daemon.groups));
@@ -113,11 +109,7 @@ fn set_ids(uid: u32, gid: u32) -> Result<()> {
     setfsuid(uid);
     // These calls report no error, only the id before them.
     let took_effect = setfsgid(gid) == gid && setfsuid(uid) == uid;
-    if took_effect {
-        Ok(())
-    } else {
-        Err(Errno::PERM)
-    }
+    if took_effect { Ok(()) } else { Err(Errno::PERM) }
 }
 
 /// FUSE does not pass them. The caller is waiting for us, so its thread cannot change them now;
@@ -130,12 +122,8 @@ pub(crate) fn supplementary_groups(caller: &Caller) -> Vec<Gid> {
     let field = |name: &str| {
         let mut lines = status.split(|&byte| byte == b'\n');
         let line = lines.find_map(|line| line.strip_prefix(name.as_bytes()));
-        let words = line
-            .and_then(|line| str::from_utf8(line).ok())
-            .unwrap_or_default();
-        words
-            .split_ascii_whitespace()
-            .filter_map(|word| word.parse::<u32>().ok())
+        let words = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default();
+        words.split_ascii_whitespace().filter_map(|word| word.parse::<u32>().ok())
     };
     // In another pid namespace's /proc, the number is somebody else's.
     if field("Uid:").nth(3) != Some(caller.uid) {
@@ -152,8 +140,7 @@ pub(crate) fn creation_mode(caller: &Caller, perm: u16) -> Mode {
         static UMASK: Cell<Option<u16>> = const { Cell::new(None) };
     }
     // SAFETY: only unsharing the descriptor table could break other code's assumptions.
-    if UMASK.get().is_none() && unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }.is_err()
-    {
+    if UMASK.get().is_none() && unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }.is_err() {
         return Mode::from_raw_mode((perm & !caller.umask).into());
     }
     if UMASK.replace(Some(caller.umask)) != Some(caller.umask) {

@@ -33,14 +33,8 @@ impl Holder {
             TO_THE_END => format!(" {} EOF", lock.start),
             end => format!(" {} {end}", lock.start),
         };
-        let listing = std::fs::read_to_string(format!(
-            "/proc/self/fdinfo/{}",
-            self.description.as_raw_fd()
-        ));
-        listing.is_ok_and(|text| {
-            text.lines()
-                .any(|line| line.starts_with("lock:") && line.ends_with(&range))
-        })
+        let listing = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.description.as_raw_fd()));
+        listing.is_ok_and(|text| text.lines().any(|line| line.starts_with("lock:") && line.ends_with(&range)))
     }
 }
 
@@ -75,33 +69,19 @@ impl Mirror {
             None if lock.kind == LockKind::Unlock => return Ok(()),
             None => {
                 // The owner may later want the other kind of lock, through another handle.
-                let description = self.reopen(file, OFlags::RDWR).or_else(|_| {
-                    self.reopen(file, rustix::fs::fcntl_getfl(file)? & OFlags::ACCMODE)
-                })?;
+                let description = self
+                    .reopen(file, OFlags::RDWR)
+                    .or_else(|_| self.reopen(file, rustix::fs::fcntl_getfl(file)? & OFlags::ACCMODE))?;
                 let handle = file.as_fd().as_raw_fd();
-                holders.push(Holder {
-                    owner: lock.owner,
-                    pid: lock.pid,
-                    handle,
-                    description,
-                });
+                holders.push(Holder { owner: lock.owner, pid: lock.pid, handle, description });
                 holders.len() - 1
             }
         };
-        fcntl(
-            &holders[index].description,
-            FcntlArg::F_OFD_SETLK(&to_flock(lock)),
-        )
-        .map_err(errno)?;
+        fcntl(&holders[index].description, FcntlArg::F_OFD_SETLK(&to_flock(lock))).map_err(errno)?;
         Ok(())
     }
 
-    pub(super) fn conflicting_lock(
-        &self,
-        ino: Ino,
-        file: &MirrorFile,
-        lock: &Lock,
-    ) -> Result<Option<Lock>> {
+    pub(super) fn conflicting_lock(&self, ino: Ino, file: &MirrorFile, lock: &Lock) -> Result<Option<Lock>> {
         let inodes = self.locks.0.lock();
         let holders = inodes.get(&ino).map_or(&[][..], Vec::as_slice);
         let own = holders.iter().find(|holder| holder.owner == lock.owner);
@@ -148,11 +128,7 @@ fn to_flock(lock: &Lock) -> libc::flock {
         l_type: kind as _,
         l_whence: libc::SEEK_SET as _,
         l_start: lock.start as i64,
-        l_len: if lock.end >= TO_THE_END {
-            0
-        } else {
-            (lock.end - lock.start + 1) as i64
-        },
+        l_len: if lock.end >= TO_THE_END { 0 } else { (lock.end - lock.start + 1) as i64 },
         l_pid: 0,
     }
 }
@@ -166,11 +142,7 @@ fn from_flock(lock: &libc::flock) -> Option<Lock> {
     Some(Lock {
         kind,
         start: lock.l_start as u64,
-        end: if lock.l_len == 0 {
-            TO_THE_END
-        } else {
-            (lock.l_start + (lock.l_len - 1)) as u64
-        },
+        end: if lock.l_len == 0 { TO_THE_END } else { (lock.l_start + (lock.l_len - 1)) as u64 },
         owner: 0,
         pid: lock.l_pid.max(0) as u32,
     })

@@ -170,13 +170,7 @@ impl FileSystem for Mirror {
     type Dir = MirrorDir;
 
     fn policy(&self) -> Policy {
-        let MirrorOptions {
-            cache,
-            read_only,
-            allow_other,
-            forward_locks,
-            ..
-        } = self.options;
+        let MirrorOptions { cache, read_only, allow_other, forward_locks, .. } = self.options;
         let mut policy = Policy::new(cache);
         policy.cache_symlinks = cache != CacheMode::None;
         policy.listing_attributes = match cache {
@@ -213,13 +207,7 @@ impl FileSystem for Mirror {
         Ok(file.map_or_else(|| self.status(ino), Status::of)?.attr(ino))
     }
 
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&MirrorFile>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&MirrorFile>, changes: &SetAttr) -> Result<Attr> {
         self.change(caller, ino, file, changes)
     }
 
@@ -270,13 +258,7 @@ impl FileSystem for Mirror {
         self.remove(caller, parent, name, AtFlags::REMOVEDIR)
     }
 
-    fn rename(
-        &self,
-        caller: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         self.move_name(caller, from, to, flags)
     }
 
@@ -288,14 +270,7 @@ impl FileSystem for Mirror {
         file.may_pass_through.then(|| file.as_fd())
     }
 
-    fn read(
-        &self,
-        _: &Caller,
-        _: Ino,
-        file: &MirrorFile,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<usize> {
+    fn read(&self, _: &Caller, _: Ino, file: &MirrorFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         files::read_fully(file, offset, buffer)
     }
 
@@ -323,11 +298,7 @@ impl FileSystem for Mirror {
     }
 
     fn sync(&self, _: &Caller, _: Ino, file: &MirrorFile, data_only: bool) -> Result<()> {
-        if data_only {
-            rustix::fs::fdatasync(file)
-        } else {
-            rustix::fs::fsync(file)
-        }
+        if data_only { rustix::fs::fdatasync(file) } else { rustix::fs::fsync(file) }
     }
 
     fn allocate(
@@ -359,13 +330,7 @@ impl FileSystem for Mirror {
     ) -> Result<usize> {
         let _acting = self.identity.act_without_groups(caller)?;
         let (mut from_offset, mut to_offset) = (from.2, to.2);
-        rustix::fs::copy_file_range(
-            from.1,
-            Some(&mut from_offset),
-            to.1,
-            Some(&mut to_offset),
-            length,
-        )
+        rustix::fs::copy_file_range(from.1, Some(&mut from_offset), to.1, Some(&mut to_offset), length)
     }
 
     fn test_lock(&self, ino: Ino, file: &MirrorFile, lock: &Lock) -> Result<Option<Lock>> {
@@ -420,14 +385,7 @@ impl FileSystem for Mirror {
         self.read_xattr_names(caller, ino)
     }
 
-    fn set_xattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        value: &[u8],
-        flags: XattrFlags,
-    ) -> Result<()> {
+    fn set_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr, value: &[u8], flags: XattrFlags) -> Result<()> {
         self.write_xattr(caller, ino, name, Some((value, flags)))
     }
 

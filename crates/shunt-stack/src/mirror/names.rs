@@ -19,19 +19,11 @@ use super::nodes::{Nodes, Place};
 const LARGEST_HELD: u64 = 8 << 20;
 
 impl Mirror {
-    pub(super) fn make_node(
-        &self,
-        caller: &Caller,
-        parent: Ino,
-        name: &OsStr,
-        node: NewNode,
-    ) -> Result<Entry> {
+    pub(super) fn make_node(&self, caller: &Caller, parent: Ino, name: &OsStr, node: NewNode) -> Result<Entry> {
         let directory = self.descriptor(parent)?;
         let acting = self.identity.act_as(caller)?;
         match node {
-            NewNode::Directory { perm } => {
-                rustix::fs::mkdirat(&directory, name, creation_mode(caller, perm))
-            }
+            NewNode::Directory { perm } => rustix::fs::mkdirat(&directory, name, creation_mode(caller, perm)),
             NewNode::Symlink { target } => rustix::fs::symlinkat(target, &directory, name),
             NewNode::Special { kind, perm, rdev } => {
                 let mode = creation_mode(caller, self.permitted(caller, perm));
@@ -43,46 +35,25 @@ impl Mirror {
         self.enter(parent, &directory, name)
     }
 
-    pub(super) fn link_node(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        parent: Ino,
-        name: &OsStr,
-    ) -> Result<Entry> {
+    pub(super) fn link_node(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
         let (file, directory) = (self.descriptor(ino)?, self.descriptor(parent)?);
         let acting = self.identity.act_as(caller)?;
         let number = DecInt::from_fd(&file);
-        rustix::fs::linkat(
-            &self.own_descriptors,
-            number,
-            &directory,
-            name,
-            AtFlags::SYMLINK_FOLLOW,
-        )?;
+        rustix::fs::linkat(&self.own_descriptors, number, &directory, name, AtFlags::SYMLINK_FOLLOW)?;
         drop(acting);
         self.enter(parent, &directory, name)
     }
 
-    pub(super) fn remove(
-        &self,
-        caller: &Caller,
-        parent: Ino,
-        name: &OsStr,
-        flags: AtFlags,
-    ) -> Result<()> {
+    pub(super) fn remove(&self, caller: &Caller, parent: Ino, name: &OsStr, flags: AtFlags) -> Result<()> {
         let directory = self.descriptor(parent)?;
         let (descriptor, status) = self.open_child(&directory, name)?;
-        let held = self
-            .hold(descriptor)
-            .filter(|_| status.space_used() <= LARGEST_HELD);
+        let held = self.hold(descriptor).filter(|_| status.space_used() <= LARGEST_HELD);
 
         let _changing = self.changing_names.read();
         let acting = self.identity.act_as(caller)?;
         rustix::fs::unlinkat(&directory, name, flags)?;
         drop(acting);
-        self.nodes_to_change()
-            .removed(&status, &Place::new(parent, name), held.as_ref());
+        self.nodes_to_change().removed(&status, &Place::new(parent, name), held.as_ref());
         Ok(())
     }
 
@@ -107,9 +78,7 @@ impl Mirror {
         let mut nodes = self.nodes_to_change();
         match &replaced {
             Some((_, status)) if status.key() == moving.key() => return Ok(()),
-            Some((_, status)) if flags.contains(RenameFlags::EXCHANGE) => {
-                nodes.moved(status, &to, &from)
-            }
+            Some((_, status)) if flags.contains(RenameFlags::EXCHANGE) => nodes.moved(status, &to, &from),
             Some((held, status)) => nodes.removed(status, &to, held.as_ref()),
             None => {}
         }

@@ -27,10 +27,7 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) fn new(parent: Ino, name: &OsStr) -> Self {
-        Self {
-            parent,
-            name: name.into(),
-        }
+        Self { parent, name: name.into() }
     }
 }
 
@@ -70,9 +67,7 @@ impl Node {
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = Arc<OwnedFd>> {
         let owned = self.rare.as_ref().and_then(|rare| rare.owned.clone());
-        owned
-            .into_iter()
-            .chain(self.borrowed.iter().rev().filter_map(Weak::upgrade))
+        owned.into_iter().chain(self.borrowed.iter().rev().filter_map(Weak::upgrade))
     }
 
     fn is_open(&self) -> bool {
@@ -88,11 +83,7 @@ impl Node {
     }
 
     pub(super) fn other_places(&self) -> Vec<Place> {
-        self.rare
-            .iter()
-            .flat_map(|rare| &rare.other_places)
-            .cloned()
-            .collect()
+        self.rare.iter().flat_map(|rare| &rare.other_places).cloned().collect()
     }
 
     /// When the listing that the kernel has cached was begun.
@@ -101,10 +92,7 @@ impl Node {
     }
 
     fn seen_at(&mut self, parent: Ino, name: &OsStr, only_name: bool) {
-        let same = self
-            .place
-            .as_ref()
-            .is_some_and(|place| place.parent == parent && *place.name == *name);
+        let same = self.place.as_ref().is_some_and(|place| place.parent == parent && *place.name == *name);
         if !same {
             let place = Place::new(parent, name);
             if let Some(rare) = &mut self.rare {
@@ -131,11 +119,7 @@ impl Node {
     fn lost(&mut self, place: &Place) {
         if self.place.as_ref() != Some(place) {
             self.rare().other_places.remove(place);
-        } else if let Some(other) = self
-            .rare
-            .as_ref()
-            .and_then(|rare| rare.other_places.iter().next().cloned())
-        {
+        } else if let Some(other) = self.rare.as_ref().and_then(|rare| rare.other_places.iter().next().cloned()) {
             self.rare().other_places.remove(&other);
             self.place = Some(other);
         } else {
@@ -155,12 +139,7 @@ pub(super) struct Nodes {
 
 impl Nodes {
     pub(super) fn new(root: Key) -> Self {
-        Self {
-            nodes: FxHashMap::default(),
-            root,
-            renumbered: FxHashMap::default(),
-            births_are_stable: true,
-        }
+        Self { nodes: FxHashMap::default(), root, renumbered: FxHashMap::default(), births_are_stable: true }
     }
 
     /// The lower number, so that `st_ino` is the same whenever the file is seen.
@@ -232,11 +211,7 @@ impl Nodes {
                 None => node.place = Some(Place::new(parent, OsStr::new(""))),
             }
         }
-        Entry {
-            attr: status.attr(ino),
-            generation: node.generation.into(),
-            ttl: None,
-        }
+        Entry { attr: status.attr(ino), generation: node.generation.into(), ttl: None }
     }
 
     /// Adds a directory that is always there. Its reference is never given back.
@@ -269,12 +244,7 @@ impl Nodes {
     }
 
     /// A name is gone. If it was the last one known, `descriptor` serves the inode from now on.
-    pub(super) fn removed(
-        &mut self,
-        status: &Status,
-        place: &Place,
-        descriptor: Option<&Arc<OwnedFd>>,
-    ) {
+    pub(super) fn removed(&mut self, status: &Status, place: &Place, descriptor: Option<&Arc<OwnedFd>>) {
         if let Some(node) = self.find(status) {
             node.lost(place);
             if node.nameless && descriptor.is_some() {

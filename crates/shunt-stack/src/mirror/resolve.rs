@@ -50,12 +50,10 @@ impl Mirror {
             self.open_node(ino, &parent, &place.name).ok()
         };
         match self.resolve(ino) {
-            Err(error) if means_stale(error) => {
-                others.iter().find_map(by_other_name).ok_or_else(|| {
-                    *self.last_stale.lock() = Some(Instant::now());
-                    Errno::STALE
-                })
-            }
+            Err(error) if means_stale(error) => others.iter().find_map(by_other_name).ok_or_else(|| {
+                *self.last_stale.lock() = Some(Instant::now());
+                Errno::STALE
+            }),
             outcome => outcome,
         }
     }
@@ -70,10 +68,7 @@ impl Mirror {
             if let Some(descriptor) = node.descriptors().next() {
                 break descriptor;
             }
-            let place = node
-                .place
-                .clone()
-                .filter(|_| !node.nameless && steps.len() < MAX_DEPTH);
+            let place = node.place.clone().filter(|_| !node.nameless && steps.len() < MAX_DEPTH);
             let Place { parent, name } = place.ok_or(Errno::STALE)?;
             steps.push((current, name));
             current = parent;
@@ -110,9 +105,7 @@ impl Mirror {
         if let Some(descriptor) = open {
             return Status::of(descriptor);
         }
-        let by_name = self
-            .last_place(ino)
-            .and_then(|(parent, name)| self.child_status(parent.as_fd(), &name).ok());
+        let by_name = self.last_place(ino).and_then(|(parent, name)| self.child_status(parent.as_fd(), &name).ok());
         match by_name.filter(|status| self.nodes.lock().is(ino, status)) {
             Some(status) => Ok(status),
             None => Status::of(self.descriptor(ino)?),
@@ -120,10 +113,7 @@ impl Mirror {
     }
 
     fn covered(&self, parent: BorrowedFd, name: &OsStr) -> Option<&OwnedFd> {
-        let covered = self
-            .covered
-            .as_ref()
-            .filter(|covered| *covered.name == *name)?;
+        let covered = self.covered.as_ref().filter(|covered| *covered.name == *name)?;
         (Status::of(parent).ok()?.key() == covered.parent).then_some(&covered.directory)
     }
 
@@ -134,11 +124,7 @@ impl Mirror {
         }
     }
 
-    pub(super) fn open_child(
-        &self,
-        parent: &OwnedFd,
-        name: &OsStr,
-    ) -> Result<(Arc<OwnedFd>, Status)> {
+    pub(super) fn open_child(&self, parent: &OwnedFd, name: &OsStr) -> Result<(Arc<OwnedFd>, Status)> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let descriptor = match self.covered(parent.as_fd(), name) {
             Some(directory) => rustix::io::fcntl_dupfd_cloexec(directory, 0)?,
@@ -164,17 +150,8 @@ impl Mirror {
 
     /// The kernel looks a stale path up only once more. So while files are being replaced behind
     /// the mount, a lookup holds on to what it finds until the operation that follows.
-    pub(super) fn enter_firmly(
-        &self,
-        parent: Ino,
-        directory: &OwnedFd,
-        name: &OsStr,
-    ) -> Result<Entry> {
-        if !self
-            .last_stale
-            .lock()
-            .is_some_and(|at| at.elapsed() < Duration::from_secs(1))
-        {
+    pub(super) fn enter_firmly(&self, parent: Ino, directory: &OwnedFd, name: &OsStr) -> Result<Entry> {
+        if !self.last_stale.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
             return self.enter(parent, directory, name);
         }
         let (descriptor, status) = self.open_child(directory, name)?;
@@ -199,11 +176,6 @@ impl Mirror {
     /// Opens the inode behind a descriptor afresh, which checks the thread's permission on it.
     pub(super) fn reopen(&self, file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
-        rustix::fs::openat(
-            &self.own_descriptors,
-            DecInt::from_fd(file),
-            flags,
-            Mode::empty(),
-        )
+        rustix::fs::openat(&self.own_descriptors, DecInt::from_fd(file), flags, Mode::empty())
     }
 }

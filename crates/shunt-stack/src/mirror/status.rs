@@ -28,20 +28,13 @@ impl Status {
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key {
-            device: makedev(self.0.stx_dev_major, self.0.stx_dev_minor),
-            ino: self.0.stx_ino,
-        }
+        Key { device: makedev(self.0.stx_dev_major, self.0.stx_dev_minor), ino: self.0.stx_ino }
     }
 
     /// Tells apart the files that have had one key; zero where the file system keeps no such time.
     pub(crate) fn birth(&self) -> u64 {
         let known = self.0.stx_mask & StatxFlags::BTIME.bits() != 0;
-        if known {
-            nanoseconds(self.0.stx_btime)
-        } else {
-            0
-        }
+        if known { nanoseconds(self.0.stx_btime) } else { 0 }
     }
 
     /// A number that changes with the contents; none if a change now might leave it the same.
@@ -94,9 +87,7 @@ impl Status {
 }
 
 fn nanoseconds(stamp: StatxTimestamp) -> u64 {
-    (stamp.tv_sec as u64)
-        .wrapping_mul(1_000_000_000)
-        .wrapping_add(stamp.tv_nsec.into())
+    (stamp.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(stamp.tv_nsec.into())
 }
 
 fn time(stamp: StatxTimestamp) -> SystemTime {
@@ -105,7 +96,6 @@ fn time(stamp: StatxTimestamp) -> SystemTime {
         0.. => SystemTime::UNIX_EPOCH.checked_add(seconds),
         _ => SystemTime::UNIX_EPOCH.checked_sub(seconds),
     };
-    let exact =
-        whole.and_then(|whole| whole.checked_add(Duration::from_nanos(stamp.tv_nsec.into())));
+    let exact = whole.and_then(|whole| whole.checked_add(Duration::from_nanos(stamp.tv_nsec.into())));
     exact.unwrap_or(SystemTime::UNIX_EPOCH)
 }

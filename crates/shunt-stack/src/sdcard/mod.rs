@@ -30,12 +30,7 @@ pub struct Sdcard {
 impl Sdcard {
     /// Fails if the package list cannot be read.
     pub fn new(mirror: Mirror, options: SdcardOptions) -> io::Result<Self> {
-        Ok(Self {
-            mirror,
-            owners: Owners::new(options)?,
-            spellings: Spellings::default(),
-            aliases: Mutex::default(),
-        })
+        Ok(Self { mirror, owners: Owners::new(options)?, spellings: Spellings::default(), aliases: Mutex::default() })
     }
 
     fn show(&self, attr: Attr) -> Attr {
@@ -43,17 +38,11 @@ impl Sdcard {
     }
 
     fn show_entry(&self, entry: Entry) -> Entry {
-        Entry {
-            attr: self.show(entry.attr),
-            ..entry
-        }
+        Entry { attr: self.show(entry.attr), ..entry }
     }
 
     fn check_allowed(&self, parent: Ino, name: &OsStr) -> Result<()> {
-        match self
-            .owners
-            .is_forbidden(&self.mirror.path(parent).join(name))
-        {
+        match self.owners.is_forbidden(&self.mirror.path(parent).join(name)) {
             true => Err(Errno::ACCESS),
             false => Ok(()),
         }
@@ -61,18 +50,9 @@ impl Sdcard {
 
     /// The entry for `name` in any case, and its spelling on disk.
     fn find(&self, parent: Ino, name: &OsStr) -> Result<(Entry, OsString)> {
-        let lookup = |name: OsString| {
-            Ok((
-                self.mirror.lookup(&self.mirror.daemon(), parent, &name)?,
-                name,
-            ))
-        };
+        let lookup = |name: OsString| Ok((self.mirror.lookup(&self.mirror.daemon(), parent, &name)?, name));
         match lookup(name.into()) {
-            Err(Errno::NOENT) => lookup(
-                self.spellings
-                    .find(&self.mirror, parent, name)?
-                    .ok_or(Errno::NOENT)?,
-            ),
+            Err(Errno::NOENT) => lookup(self.spellings.find(&self.mirror, parent, name)?.ok_or(Errno::NOENT)?),
             outcome => outcome,
         }
     }
@@ -98,16 +78,10 @@ impl Sdcard {
         }
     }
 
-    fn remove(
-        &self,
-        parent: Ino,
-        name: &OsStr,
-        remove: impl FnOnce(&Caller, &OsStr) -> Result<()>,
-    ) -> Result<()> {
+    fn remove(&self, parent: Ino, name: &OsStr, remove: impl FnOnce(&Caller, &OsStr) -> Result<()>) -> Result<()> {
         let (ino, spelling) = self.spelling(parent, name)?;
         remove(&self.mirror.daemon(), &spelling)?;
-        self.spellings
-            .update(&self.mirror, parent, &spelling, false);
+        self.spellings.update(&self.mirror, parent, &spelling, false);
         self.name_changed(ino, parent, name, &spelling);
         Ok(())
     }
@@ -142,11 +116,7 @@ impl FileSystem for Sdcard {
         let (mut entry, spelling) = self.find(parent, name)?;
         if spelling != name {
             entry.ttl = Some(Duration::ZERO);
-            self.aliases
-                .lock()
-                .entry(entry.attr.ino)
-                .or_default()
-                .insert((parent, name.into()));
+            self.aliases.lock().entry(entry.attr.ino).or_default().insert((parent, name.into()));
         }
         Ok(self.show_entry(entry))
     }
@@ -160,50 +130,25 @@ impl FileSystem for Sdcard {
         Ok(self.show(self.mirror.getattr(caller, ino, file)?))
     }
 
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&MirrorFile>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
-        let changes = SetAttr {
-            perm: None,
-            uid: None,
-            gid: None,
-            ..*changes
-        };
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&MirrorFile>, changes: &SetAttr) -> Result<Attr> {
+        let changes = SetAttr { perm: None, uid: None, gid: None, ..*changes };
         if changes.is_empty() {
             return self.getattr(caller, ino, file);
         }
-        Ok(self.show(
-            self.mirror
-                .setattr(&self.mirror.daemon(), ino, file, &changes)?,
-        ))
+        Ok(self.show(self.mirror.setattr(&self.mirror.daemon(), ino, file, &changes)?))
     }
 
     fn make(&self, _: &Caller, parent: Ino, name: &OsStr, node: NewNode) -> Result<Entry> {
-        let file = NewNode::Special {
-            kind: FileKind::File,
-            perm: FILE_MODE,
-            rdev: 0,
-        };
+        let file = NewNode::Special { kind: FileKind::File, perm: FILE_MODE, rdev: 0 };
         let node = match node {
-            NewNode::Directory { .. } => NewNode::Directory {
-                perm: DIRECTORY_MODE,
-            },
-            NewNode::Special {
-                kind: FileKind::File,
-                ..
-            } => file,
+            NewNode::Directory { .. } => NewNode::Directory { perm: DIRECTORY_MODE },
+            NewNode::Special { kind: FileKind::File, .. } => file,
             _ => return Err(Errno::PERM),
         };
         let daemon = &self.mirror.daemon();
         let entry = self.mirror.make(daemon, parent, name, node)?;
         if self.owners.needs_nomedia(&self.mirror.path(entry.attr.ino))
-            && let Ok(marker) = self
-                .mirror
-                .make(daemon, entry.attr.ino, ".nomedia".as_ref(), file)
+            && let Ok(marker) = self.mirror.make(daemon, entry.attr.ino, ".nomedia".as_ref(), file)
         {
             self.mirror.forget(marker.attr.ino, 1);
         }
@@ -218,57 +163,34 @@ impl FileSystem for Sdcard {
         _: u16,
         flags: OFlags,
     ) -> Result<(Entry, Opened<MirrorFile>)> {
-        let (entry, opened) =
-            self.mirror
-                .create(&self.mirror.daemon(), parent, name, FILE_MODE, flags)?;
+        let (entry, opened) = self.mirror.create(&self.mirror.daemon(), parent, name, FILE_MODE, flags)?;
         Ok((self.made(parent, name, entry), opened))
     }
 
     fn unlink(&self, _: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
-        self.remove(parent, name, |daemon, name| {
-            self.mirror.unlink(daemon, parent, name)
-        })
+        self.remove(parent, name, |daemon, name| self.mirror.unlink(daemon, parent, name))
     }
 
     fn remove_dir(&self, _: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
-        self.remove(parent, name, |daemon, name| {
-            self.mirror.remove_dir(daemon, parent, name)
-        })
+        self.remove(parent, name, |daemon, name| self.mirror.remove_dir(daemon, parent, name))
     }
 
-    fn rename(
-        &self,
-        _: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, _: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         let (ino, from_spelling) = self.spelling(from.0, from.1)?;
         let replaced = match self.spelling(to.0, to.1) {
             Err(Errno::NOENT) => None,
             outcome => Some(outcome?),
         };
         let to_spelling = replaced.as_ref().map_or(to.1, |(_, spelling)| spelling);
-        self.mirror.rename(
-            &self.mirror.daemon(),
-            (from.0, &from_spelling),
-            (to.0, to_spelling),
-            flags,
-        )?;
+        self.mirror.rename(&self.mirror.daemon(), (from.0, &from_spelling), (to.0, to_spelling), flags)?;
 
-        self.spellings.update(
-            &self.mirror,
-            from.0,
-            &from_spelling,
-            flags.contains(RenameFlags::EXCHANGE),
-        );
+        self.spellings.update(&self.mirror, from.0, &from_spelling, flags.contains(RenameFlags::EXCHANGE));
         self.spellings.update(&self.mirror, to.0, to_spelling, true);
         self.name_changed(ino, from.0, from.1, &from_spelling);
         if let Some((replaced, spelling)) = &replaced {
             self.name_changed(*replaced, to.0, to.1, spelling);
         }
-        let owner =
-            |(parent, name): (Ino, &OsStr)| self.owners.of(&self.mirror.path(parent).join(name));
+        let owner = |(parent, name): (Ino, &OsStr)| self.owners.of(&self.mirror.path(parent).join(name));
         if let Some(kernel) = self.mirror.kernel().filter(|_| owner(from) != owner(to)) {
             kernel.attributes(ino);
             kernel.all_names();
@@ -300,7 +222,6 @@ impl FileSystem for Sdcard {
                 entry.ttl = Some(Duration::ZERO);
             }
         };
-        self.mirror
-            .read_dir(caller, ino, dir, offset, &mut Adjusted { listing, adjust })
+        self.mirror.read_dir(caller, ino, dir, offset, &mut Adjusted { listing, adjust })
     }
 }

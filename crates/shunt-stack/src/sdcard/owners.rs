@@ -68,12 +68,7 @@ impl Ownership {
     /// Nobody gets a bit that the lower file denies its own owner.
     pub(super) fn show(&self, attr: Attr) -> Attr {
         let perm = self.visible & ((attr.perm >> 6 & 7) * 0o111);
-        Attr {
-            uid: self.uid,
-            gid: self.gid,
-            perm,
-            ..attr
-        }
+        Attr { uid: self.uid, gid: self.gid, perm, ..attr }
     }
 }
 
@@ -83,29 +78,18 @@ fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
 
 impl Owners {
     pub(super) fn new(options: SdcardOptions) -> io::Result<Self> {
-        let mut packages = Packages {
-            app_ids: FxHashMap::default(),
-            version: None,
-            checked_at: Instant::now(),
-        };
+        let mut packages = Packages { app_ids: FxHashMap::default(), version: None, checked_at: Instant::now() };
         if let Some(path) = &options.packages {
             packages.reload(path)?;
         }
-        Ok(Self {
-            options,
-            packages: Mutex::new(packages),
-        })
+        Ok(Self { options, packages: Mutex::new(packages) })
     }
 
     /// The Android user that `path` belongs to, and its names below that user's root.
     fn split<'a>(&self, path: &'a Path) -> Option<(u32, Vec<&'a OsStr>)> {
         let mut names = path.iter().skip(1);
         let user = match self.options.multi_user {
-            true => names
-                .next()?
-                .to_str()
-                .and_then(|name| name.parse().ok())
-                .unwrap_or(0),
+            true => names.next()?.to_str().and_then(|name| name.parse().ok()).unwrap_or(0),
             false => self.options.user,
         };
         Some((user, names.take(3).collect()))
@@ -114,23 +98,12 @@ impl Owners {
     pub(super) fn of(&self, path: &Path) -> Ownership {
         let SdcardOptions { uid, gid, mask, .. } = self.options;
         let Some((user, names)) = self.split(path) else {
-            return Ownership {
-                uid,
-                gid,
-                visible: 0o711,
-            };
+            return Ownership { uid, gid, visible: 0o711 };
         };
-        let of_user = |id: u32| {
-            user.checked_mul(IDS_PER_USER)
-                .and_then(|base| base.checked_add(id % IDS_PER_USER))
-        };
-        let in_android = names
-            .first()
-            .is_some_and(|name| is_one_of(name, &["Android"]));
+        let of_user = |id: u32| user.checked_mul(IDS_PER_USER).and_then(|base| base.checked_add(id % IDS_PER_USER));
+        let in_android = names.first().is_some_and(|name| is_one_of(name, &["Android"]));
         let app = match names[..] {
-            [_, area, package] if in_android && is_one_of(area, &["data", "obb", "media"]) => {
-                self.app_id(package)
-            }
+            [_, area, package] if in_android && is_one_of(area, &["data", "obb", "media"]) => self.app_id(package),
             _ => None,
         };
         let hidden = match (in_android, gid) {
@@ -140,11 +113,7 @@ impl Owners {
         };
         Ownership {
             uid: app.and_then(of_user).unwrap_or(uid),
-            gid: if gid == SDCARD_RW || user == 0 {
-                gid
-            } else {
-                of_user(gid).unwrap_or(gid)
-            },
+            gid: if gid == SDCARD_RW || user == 0 { gid } else { of_user(gid).unwrap_or(gid) },
             visible: 0o775 & !mask & !hidden,
         }
     }
@@ -152,15 +121,13 @@ impl Owners {
     /// Names at the top of a user's storage that Android keeps from everybody.
     pub(super) fn is_forbidden(&self, path: &Path) -> bool {
         let forbidden = ["autorun.inf", ".android_secure", "android_secure"];
-        self.split(path)
-            .is_some_and(|(_, names)| matches!(names[..], [name] if is_one_of(name, &forbidden)))
+        self.split(path).is_some_and(|(_, names)| matches!(names[..], [name] if is_one_of(name, &forbidden)))
     }
 
     /// The directories that media scanners are to skip.
     pub(super) fn needs_nomedia(&self, path: &Path) -> bool {
         let private = |top, area| is_one_of(top, &["Android"]) && is_one_of(area, &["data", "obb"]);
-        self.split(path)
-            .is_some_and(|(_, names)| matches!(names[..], [top, area] if private(top, area)))
+        self.split(path).is_some_and(|(_, names)| matches!(names[..], [top, area] if private(top, area)))
     }
 
     fn app_id(&self, package: &OsStr) -> Option<u32> {
@@ -171,17 +138,13 @@ impl Owners {
         {
             tracing::warn!("keeping the last package list: {error}");
         }
-        packages
-            .app_ids
-            .get(&package.as_encoded_bytes().to_ascii_lowercase())
-            .copied()
+        packages.app_ids.get(&package.as_encoded_bytes().to_ascii_lowercase()).copied()
     }
 }
 
 impl Packages {
     fn reload(&mut self, path: &Path) -> io::Result<()> {
-        let named =
-            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
         self.checked_at = Instant::now();
         let metadata = path.metadata().map_err(named)?;
         let version = Some((metadata.modified()?, metadata.len()));
@@ -196,15 +159,8 @@ impl Packages {
                 continue;
             };
             let app_id = words.next().and_then(|word| word.parse().ok());
-            let malformed = || {
-                named(io::Error::other(format!(
-                    "line {number}: expected PACKAGE APP_ID"
-                )))
-            };
-            app_ids.insert(
-                package.to_ascii_lowercase().into_bytes(),
-                app_id.ok_or_else(malformed)?,
-            );
+            let malformed = || named(io::Error::other(format!("line {number}: expected PACKAGE APP_ID")));
+            app_ids.insert(package.to_ascii_lowercase().into_bytes(), app_id.ok_or_else(malformed)?);
         }
         self.app_ids = app_ids;
         Ok(())

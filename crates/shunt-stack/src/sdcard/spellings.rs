@@ -27,10 +27,7 @@ fn fold(name: &OsStr) -> Vec<u8> {
     match name.to_str() {
         Some(text) if !text.is_ascii() => {
             // By way of upper case, so that a final sigma meets the other one.
-            let letters = text
-                .chars()
-                .flat_map(char::to_uppercase)
-                .flat_map(char::to_lowercase);
+            let letters = text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
             letters.collect::<String>().into_bytes()
         }
         _ => name.as_encoded_bytes().to_ascii_lowercase(),
@@ -44,40 +41,22 @@ fn changed(mirror: &Mirror, directory: Ino) -> Result<SystemTime> {
 impl Index {
     fn spelling(&self, name: &OsStr) -> Option<OsString> {
         let spellings = self.by_folded.get(&fold(name))?;
-        spellings
-            .iter()
-            .find(|spelling| *spelling == name)
-            .or(spellings.iter().min())
-            .cloned()
+        spellings.iter().find(|spelling| *spelling == name).or(spellings.iter().min()).cloned()
     }
 }
 
 impl Spellings {
     /// The name in `directory` that differs from `name` in case at most.
-    pub(super) fn find(
-        &self,
-        mirror: &Mirror,
-        directory: Ino,
-        name: &OsStr,
-    ) -> Result<Option<OsString>> {
+    pub(super) fn find(&self, mirror: &Mirror, directory: Ino, name: &OsStr) -> Result<Option<OsString>> {
         let changed = changed(mirror, directory)?;
-        let current = |index: &&Index| {
-            index.changed == changed && index.read_at.elapsed() < mirror.options().cache.ttl()
-        };
+        let current =
+            |index: &&Index| index.changed == changed && index.read_at.elapsed() < mirror.options().cache.ttl();
         if let Some(index) = self.0.lock().get(&directory).filter(current) {
             return Ok(index.spelling(name));
         }
-        let mut index = Index {
-            by_folded: FxHashMap::default(),
-            changed,
-            read_at: Instant::now(),
-        };
+        let mut index = Index { by_folded: FxHashMap::default(), changed, read_at: Instant::now() };
         for listed in all_names(mirror, &mirror.daemon(), directory)? {
-            index
-                .by_folded
-                .entry(fold(&listed.name))
-                .or_default()
-                .push(listed.name);
+            index.by_folded.entry(fold(&listed.name)).or_default().push(listed.name);
         }
         let spelling = index.spelling(name);
         let mut indexes = self.0.lock();

@@ -33,18 +33,13 @@ impl Branch {
     pub fn parse_list(list: &OsStr) -> io::Result<Vec<Self>> {
         let mut branches = Vec::new();
         for item in list.as_bytes().split(|&byte| byte == b':') {
-            let complain = |problem: &str| {
-                io::Error::other(format!(
-                    "branch `{}`: {problem}",
-                    OsStr::from_bytes(item).display()
-                ))
-            };
+            let complain =
+                |problem: &str| io::Error::other(format!("branch `{}`: {problem}", OsStr::from_bytes(item).display()));
             let whole = Path::new(OsStr::from_bytes(item));
             let (pattern, mode, min_free) = match item.iter().rposition(|&byte| byte == b'=') {
                 Some(at) if !whole.is_dir() && !item[at..].contains(&b'/') => {
-                    let (mode, min_free) = parse_tag(&item[at + 1..]).ok_or_else(|| {
-                        complain("expected =RW, =RO or =NC, and perhaps a size, as in =RW,10G")
-                    })?;
+                    let (mode, min_free) = parse_tag(&item[at + 1..])
+                        .ok_or_else(|| complain("expected =RW, =RO or =NC, and perhaps a size, as in =RW,10G"))?;
                     (Path::new(OsStr::from_bytes(&item[..at])), mode, min_free)
                 }
                 _ => (whole, BranchMode::ReadWrite, None),
@@ -53,11 +48,7 @@ impl Branch {
             if paths.is_empty() {
                 return Err(complain("no such directory"));
             }
-            branches.extend(paths.into_iter().map(|path| Self {
-                path,
-                mode,
-                min_free,
-            }));
+            branches.extend(paths.into_iter().map(|path| Self { path, mode, min_free }));
         }
         Ok(branches)
     }
@@ -79,19 +70,9 @@ fn directories_matching(pattern: &Path) -> Vec<PathBuf> {
     if pattern.is_dir() {
         return vec![pattern.into()];
     }
-    let options = glob::MatchOptions {
-        require_literal_leading_dot: true,
-        ..glob::MatchOptions::new()
-    };
-    let matches = pattern
-        .to_str()
-        .and_then(|pattern| glob::glob_with(pattern, options).ok());
-    matches
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|path| path.is_dir())
-        .collect()
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches = pattern.to_str().and_then(|pattern| glob::glob_with(pattern, options).ok());
+    matches.into_iter().flatten().flatten().filter(|path| path.is_dir()).collect()
 }
 
 /// Bytes, written as a number with an optional `K`, `M`, `G` or `T`.
@@ -104,10 +85,7 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, ()> {
         let digits = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
         let unit = text[digits.len()..].to_ascii_uppercase();
-        let power = ["", "K", "M", "G", "T"]
-            .iter()
-            .position(|known| *known == unit)
-            .ok_or(())?;
+        let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit).ok_or(())?;
         let number: u64 = digits.parse().map_err(drop)?;
         number.checked_mul(1 << (10 * power)).map(Self).ok_or(())
     }
@@ -158,10 +136,7 @@ impl CreatePolicy {
 
 impl Default for CreatePolicy {
     fn default() -> Self {
-        Self {
-            existing_path: true,
-            rule: Rule::MostFree,
-        }
+        Self { existing_path: true, rule: Rule::MostFree }
     }
 }
 
@@ -177,10 +152,7 @@ impl FromStr for CreatePolicy {
             "pfrd" => Rule::RandomByFreeSpace,
             _ => return Err(()),
         };
-        Ok(Self {
-            existing_path: name.starts_with("ep"),
-            rule,
-        })
+        Ok(Self { existing_path: name.starts_with("ep"), rule })
     }
 }
 
@@ -196,10 +168,7 @@ mod tests {
         for _ in 0..4000 {
             counts[policy.choose(&[(0, 100), (1, 0), (2, 300)]).unwrap()] += 1;
         }
-        assert!(
-            (900..1100).contains(&counts[0]) && counts[1] == 0,
-            "{counts:?}"
-        );
+        assert!((900..1100).contains(&counts[0]) && counts[1] == 0, "{counts:?}");
     }
 
     #[test]

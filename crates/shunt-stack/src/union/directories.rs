@@ -37,14 +37,8 @@ pub(super) struct Directories {
 }
 
 impl Directories {
-    pub(super) fn insert(
-        &mut self,
-        ino: Ino,
-        place: Option<Place>,
-        parts: Parts,
-    ) -> &mut Directory {
-        self.by_place
-            .extend(place.clone().map(|place| (place, ino)));
+    pub(super) fn insert(&mut self, ino: Ino, place: Option<Place>, parts: Parts) -> &mut Directory {
+        self.by_place.extend(place.clone().map(|place| (place, ino)));
         self.by_number.entry(ino).or_insert(Directory {
             place,
             parts,
@@ -59,8 +53,7 @@ impl Directories {
     pub(super) fn number(&self, parent: Ino, name: &OsStr) -> Ino {
         let place = (parent, name.to_owned());
         self.by_place.get(&place).copied().unwrap_or_else(|| {
-            let mut number =
-                BuildHasherDefault::<DefaultHasher>::new().hash_one(&place) >> 2 | 1 << 62;
+            let mut number = BuildHasherDefault::<DefaultHasher>::new().hash_one(&place) >> 2 | 1 << 62;
             while self.by_number.contains_key(&number) {
                 number += 1;
             }
@@ -87,10 +80,7 @@ impl Directories {
 
 /// The branches that have a part, each with its part.
 pub(super) fn present(parts: &Parts) -> impl DoubleEndedIterator<Item = (usize, Ino)> + use<'_> {
-    parts
-        .iter()
-        .enumerate()
-        .filter_map(|(branch, part)| Some((branch, (*part)?)))
+    parts.iter().enumerate().filter_map(|(branch, part)| Some((branch, (*part)?)))
 }
 
 /// A name's inodes by branch, in order. The first hides the others, unless both are directories.
@@ -107,10 +97,7 @@ impl Copies<'_> {
     /// Moves the directories out, with their references.
     fn take_parts(&mut self) -> Parts {
         let mut parts = vec![None; self.union.branches.len()];
-        for (branch, entry) in self
-            .found
-            .extract_if(.., |(_, entry)| entry.attr.kind == FileKind::Directory)
-        {
+        for (branch, entry) in self.found.extract_if(.., |(_, entry)| entry.attr.kind == FileKind::Directory) {
             parts[branch] = Some(entry.attr.ino);
         }
         parts.into()
@@ -119,9 +106,7 @@ impl Copies<'_> {
 
 impl Drop for Copies<'_> {
     fn drop(&mut self) {
-        self.found
-            .iter()
-            .for_each(|(_, entry)| self.union.mirror.forget(entry.attr.ino, 1));
+        self.found.iter().for_each(|(_, entry)| self.union.mirror.forget(entry.attr.ino, 1));
     }
 }
 
@@ -132,10 +117,7 @@ impl Union {
 
     /// Looks for `name` in each of `parts`; no further than a first that is no directory, unless `all`.
     pub(super) fn copies(&self, parts: &Parts, name: &OsStr, all: bool) -> Result<Copies<'_>> {
-        let mut copies = Copies {
-            union: self,
-            found: Vec::new(),
-        };
+        let mut copies = Copies { union: self, found: Vec::new() };
         for (branch, part) in present(parts) {
             match self.mirror.lookup(&self.mirror.daemon(), part, name) {
                 Ok(entry) => copies.found.push((branch, entry)),
@@ -143,12 +125,7 @@ impl Union {
                 Err(Errno::NOENT | Errno::STALE) => {}
                 Err(error) => return Err(error),
             }
-            if !all
-                && copies
-                    .found
-                    .first()
-                    .is_some_and(|(_, entry)| entry.attr.kind != FileKind::Directory)
-            {
+            if !all && copies.found.first().is_some_and(|(_, entry)| entry.attr.kind != FileKind::Directory) {
                 break;
             }
         }
@@ -168,8 +145,7 @@ impl Union {
             let directory = directories.by_number.get(&current).ok_or(Errno::STALE)?;
             match &directory.place {
                 Some((parent, name))
-                    if directory.found_at.elapsed() >= ttl
-                        && directories.by_number.contains_key(parent) =>
+                    if directory.found_at.elapsed() >= ttl && directories.by_number.contains_key(parent) =>
                 {
                     stale.push((current, name.clone(), directory.parts.clone()));
                     current = *parent;
@@ -210,12 +186,8 @@ impl Union {
             return Ok(first);
         }
         let is_directory = |(_, attr): &(usize, Attr)| attr.kind == FileKind::Directory;
-        let attrs: Vec<_> = copies
-            .found
-            .iter()
-            .map(|(branch, entry)| (*branch, entry.attr))
-            .filter(is_directory)
-            .collect();
+        let attrs: Vec<_> =
+            copies.found.iter().map(|(branch, entry)| (*branch, entry.attr)).filter(is_directory).collect();
 
         let mut directories = self.directories.lock();
         let ino = directories.number(parent, name);
@@ -228,22 +200,9 @@ impl Union {
         self.merged(ino, &attrs).map(Entry::from)
     }
 
-    pub(super) fn enter_new(
-        &self,
-        parent: Ino,
-        name: &OsStr,
-        branch: usize,
-        entry: Entry,
-    ) -> Result<Entry> {
+    pub(super) fn enter_new(&self, parent: Ino, name: &OsStr, branch: usize, entry: Entry) -> Result<Entry> {
         self.directories.lock().detach((parent, name));
-        self.enter(
-            parent,
-            name,
-            Copies {
-                union: self,
-                found: vec![(branch, entry)],
-            },
-        )
+        self.enter(parent, name, Copies { union: self, found: vec![(branch, entry)] })
     }
 
     /// False if `ino` is not one of the union's directories.
@@ -256,9 +215,7 @@ impl Union {
         if directory.references == 0
             && let Some(directory) = directories.by_number.remove(&ino)
         {
-            directory
-                .place
-                .and_then(|place| directories.by_place.remove(&place));
+            directory.place.and_then(|place| directories.by_place.remove(&place));
             drop(directories);
             self.release_parts(&directory.parts);
         }
@@ -266,44 +223,28 @@ impl Union {
     }
 
     pub(super) fn directory_attr(&self, ino: Ino) -> Result<Attr> {
-        let attr = |(branch, part)| {
-            Some((
-                branch,
-                self.mirror
-                    .getattr(&self.mirror.daemon(), part, None)
-                    .ok()?,
-            ))
-        };
+        let attr = |(branch, part)| Some((branch, self.mirror.getattr(&self.mirror.daemon(), part, None).ok()?));
         let attrs: Vec<_> = present(&self.parts(ino)?).filter_map(attr).collect();
         self.merged(ino, &attrs)
     }
 
     /// The owner and mode of the first part that can be changed, and the times of the one that was last.
     fn merged(&self, ino: Ino, attrs: &[(usize, Attr)]) -> Result<Attr> {
-        let changeable = attrs
-            .iter()
-            .find(|(branch, _)| self.branches[*branch].mode != BranchMode::ReadOnly);
+        let changeable = attrs.iter().find(|(branch, _)| self.branches[*branch].mode != BranchMode::ReadOnly);
         let (_, main) = *changeable.or(attrs.first()).ok_or(Errno::STALE)?;
         let all = || attrs.iter().map(|(_, attr)| attr);
         let latest = all().rev().max_by_key(|attr| attr.ctime).unwrap_or(&main);
-        let subdirectories: u32 = all()
-            .map(|attr| attr.nlink.saturating_sub(2))
-            .fold(0, u32::saturating_add);
+        let subdirectories: u32 = all().map(|attr| attr.nlink.saturating_sub(2)).fold(0, u32::saturating_add);
         if self.mirror.options().allow_other {
             let access = |attr: &Attr| (attr.uid, attr.gid, attr.perm & 0o555);
-            let disagree =
-                all().any(|attr| attr.perm & 0o555 != 0o555 && access(attr) != access(&main));
+            let disagree = all().any(|attr| attr.perm & 0o555 != 0o555 && access(attr) != access(&main));
             if let Some(directory) = self.directories.lock().by_number.get_mut(&ino) {
                 directory.parts_disagree = disagree;
             }
         }
         Ok(Attr {
             ino,
-            nlink: if main.nlink < 2 {
-                main.nlink
-            } else {
-                subdirectories.saturating_add(2)
-            },
+            nlink: if main.nlink < 2 { main.nlink } else { subdirectories.saturating_add(2) },
             atime: latest.atime,
             mtime: latest.mtime,
             ctime: latest.ctime,
@@ -317,13 +258,9 @@ impl Union {
             return Vec::new();
         }
         let directories = self.directories.lock();
-        let parent =
-            |directory: &&Directory| directories.by_number.get(&directory.place.as_ref()?.0);
+        let parent = |directory: &&Directory| directories.by_number.get(&directory.place.as_ref()?.0);
         let ancestors = std::iter::successors(directories.by_number.get(&ino), parent);
-        ancestors
-            .filter(|directory| directory.parts_disagree)
-            .map(|directory| directory.parts.clone())
-            .collect()
+        ancestors.filter(|directory| directory.parts_disagree).map(|directory| directory.parts.clone()).collect()
     }
 
     /// Whether `caller` could pass all `guards` in `branch` without the union.
@@ -340,12 +277,7 @@ impl Union {
             if let Some(part) = self.parts(current)?[branch] {
                 break part;
             }
-            let place = self
-                .directories
-                .lock()
-                .by_number
-                .get(&current)
-                .and_then(|directory| directory.place.clone());
+            let place = self.directories.lock().by_number.get(&current).and_then(|directory| directory.place.clone());
             let (parent, name) = place.ok_or(Errno::NOENT)?;
             missing.push((current, parent, name));
             current = parent;
@@ -355,9 +287,7 @@ impl Union {
             let (_, model_part) = present(&self.parts(ino)?).next().ok_or(Errno::STALE)?;
             self.copy_directory(part, &name, &model, model_part)?;
             // To the user, nothing has changed in the parent.
-            let _ = self
-                .mirror
-                .setattr(&self.mirror.daemon(), part, None, &times_of(&parent_attr));
+            let _ = self.mirror.setattr(&self.mirror.daemon(), part, None, &times_of(&parent_attr));
 
             let parts = self.copies(&self.parts(parent)?, &name, true)?.take_parts();
             self.set_parts(ino, parts.clone());
@@ -366,13 +296,7 @@ impl Union {
         Ok(part)
     }
 
-    fn copy_directory(
-        &self,
-        parent: Ino,
-        name: &OsStr,
-        model: &Attr,
-        model_part: Ino,
-    ) -> Result<()> {
+    fn copy_directory(&self, parent: Ino, name: &OsStr, model: &Attr, model_part: Ino) -> Result<()> {
         let (mirror, daemon) = (&self.mirror, &self.mirror.daemon());
         let copy = match mirror.make(daemon, parent, name, NewNode::Directory { perm: 0o700 }) {
             Err(Errno::EXIST) => return Ok(()),
@@ -382,41 +306,20 @@ impl Union {
         for inherited in ["system.posix_acl_access", "system.posix_acl_default"] {
             let _ = mirror.remove_xattr(daemon, copy, inherited.as_ref());
         }
-        let owner = SetAttr {
-            uid: Some(model.uid),
-            gid: Some(model.gid),
-            ..SetAttr::default()
-        };
+        let owner = SetAttr { uid: Some(model.uid), gid: Some(model.gid), ..SetAttr::default() };
         let _ = mirror.setattr(daemon, copy, None, &owner);
         let names = mirror.list_xattrs(daemon, model_part).unwrap_or_default();
-        for name in names
-            .split(|&byte| byte == 0)
-            .filter(|name| !name.is_empty())
-        {
+        for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
             let name = std::os::unix::ffi::OsStrExt::from_bytes(name);
             let value = mirror.get_xattr(daemon, model_part, name);
-            let _ = value.and_then(|value| {
-                mirror.set_xattr(daemon, copy, name, &value, XattrFlags::empty())
-            });
+            let _ = value.and_then(|value| mirror.set_xattr(daemon, copy, name, &value, XattrFlags::empty()));
         }
-        let outcome = mirror.setattr(
-            daemon,
-            copy,
-            None,
-            &SetAttr {
-                perm: Some(model.perm),
-                ..times_of(model)
-            },
-        );
+        let outcome = mirror.setattr(daemon, copy, None, &SetAttr { perm: Some(model.perm), ..times_of(model) });
         mirror.forget(copy, 1);
         outcome.map(drop)
     }
 }
 
 pub(super) fn times_of(attr: &Attr) -> SetAttr {
-    SetAttr {
-        atime: Some(SetTime::At(attr.atime)),
-        mtime: Some(SetTime::At(attr.mtime)),
-        ..SetAttr::default()
-    }
+    SetAttr { atime: Some(SetTime::At(attr.atime)), mtime: Some(SetTime::At(attr.mtime)), ..SetAttr::default() }
 }

@@ -50,24 +50,14 @@ pub struct UnionDir(Vec<Name>);
 
 impl Union {
     /// Joins `branches`, of which there must be one at least.
-    pub fn new(
-        mut branches: Vec<Branch>,
-        options: UnionOptions,
-        mirror: MirrorOptions,
-    ) -> io::Result<Self> {
-        let first = branches
-            .first()
-            .ok_or_else(|| io::Error::other("a union needs a branch"))?;
+    pub fn new(mut branches: Vec<Branch>, options: UnionOptions, mirror: MirrorOptions) -> io::Result<Self> {
+        let first = branches.first().ok_or_else(|| io::Error::other("a union needs a branch"))?;
         let mut mirror = Mirror::new(&first.path, mirror)?;
-        let (mut roots, mut distinct_roots, mut devices) =
-            (Vec::new(), Vec::new(), FxHashSet::default());
+        let (mut roots, mut distinct_roots, mut devices) = (Vec::new(), Vec::new(), FxHashSet::default());
         let mut paths: Vec<std::path::PathBuf> = Vec::new();
         for branch in &mut branches {
             let path = branch.path.canonicalize()?;
-            if let Some(other) = paths
-                .iter()
-                .find(|other| path.starts_with(other) || other.starts_with(&path))
-            {
+            if let Some(other) = paths.iter().find(|other| path.starts_with(other) || other.starts_with(&path)) {
                 return Err(io::Error::other(format!(
                     "the branches {} and {} overlap",
                     other.display(),
@@ -79,10 +69,7 @@ impl Union {
             if devices.insert(path.metadata()?.dev()) {
                 distinct_roots.push(root);
             }
-            if rustix::fs::statvfs(&path)?
-                .f_flag
-                .contains(StatVfsMountFlags::RDONLY)
-            {
+            if rustix::fs::statvfs(&path)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
                 branch.mode = BranchMode::ReadOnly;
             }
             paths.push(path);
@@ -104,9 +91,7 @@ impl Union {
     fn changeable_branch(&self, ino: Ino) -> Result<usize> {
         let root = self.mirror.root_of(ino)?;
         let branch = self.roots.iter().position(|known| *known == root);
-        branch
-            .filter(|branch| self.branches[*branch].mode != BranchMode::ReadOnly)
-            .ok_or(Errno::ROFS)
+        branch.filter(|branch| self.branches[*branch].mode != BranchMode::ReadOnly).ok_or(Errno::ROFS)
     }
 
     /// Does `change` to a file, or to each part of a directory that can be changed.
@@ -116,8 +101,7 @@ impl Union {
         }
         let _stable = self.shape.read();
         let parts = self.parts(ino)?;
-        let mut changeable = present(&parts)
-            .filter(|(branch, _)| self.branches[*branch].mode != BranchMode::ReadOnly);
+        let mut changeable = present(&parts).filter(|(branch, _)| self.branches[*branch].mode != BranchMode::ReadOnly);
         change(changeable.next().ok_or(Errno::ROFS)?.1)?;
         // The first is the one that shows; another may be somebody else's, or lack the attribute.
         changeable.for_each(|(_, part)| _ = change(part));
@@ -131,8 +115,7 @@ impl Union {
         }
         let _stable = self.shape.read();
         let parts = self.parts(ino)?;
-        let shown = present(&parts)
-            .min_by_key(|(branch, _)| self.branches[*branch].mode == BranchMode::ReadOnly);
+        let shown = present(&parts).min_by_key(|(branch, _)| self.branches[*branch].mode == BranchMode::ReadOnly);
         shown.map(|(_, part)| part).ok_or(Errno::STALE)
     }
 
@@ -144,35 +127,21 @@ impl Union {
         }
         // Any part lets the caller into a directory; its other parts are guarded inside it.
         let is_directory = |index: usize| copies.found[index].1.attr.kind == FileKind::Directory;
-        let mut ways = copies
-            .found
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| *index == 0 || is_directory(*index));
+        let mut ways = copies.found.iter().enumerate().filter(|(index, _)| *index == 0 || is_directory(*index));
         if !ways.any(|(_, (branch, _))| self.pass(caller, &guards, *branch).is_ok()) {
             return Err(Errno::ACCESS);
         }
-        Ok(Entry {
-            ttl: Some(Duration::ZERO),
-            ..self.enter(parent, name, copies)?
-        })
+        Ok(Entry { ttl: Some(Duration::ZERO), ..self.enter(parent, name, copies)? })
     }
 
     fn merged_names(&self, caller: &Caller, ino: Ino) -> Result<Vec<Name>> {
         let guards = self.guards(ino);
         let parts = self.parts(ino)?;
         let directories = self.directories.lock();
-        let parent = directories
-            .by_number
-            .get(&ino)
-            .and_then(|directory| directory.place.as_ref())
-            .map_or(ino, |place| place.0);
+        let parent =
+            directories.by_number.get(&ino).and_then(|directory| directory.place.as_ref()).map_or(ino, |place| place.0);
         drop(directories);
-        let dot = |name: &str, ino| Name {
-            name: name.into(),
-            ino,
-            kind: FileKind::Directory,
-        };
+        let dot = |name: &str, ino| Name { name: name.into(), ino, kind: FileKind::Directory };
         let mut names = vec![dot(".", ino), dot("..", parent)];
         let mut seen = FxHashSet::default();
         let joined = present(&parts).nth(1).is_some();
@@ -180,14 +149,10 @@ impl Union {
             let listed = if guards.is_empty() {
                 all_names(&self.mirror, &self.mirror.daemon(), part)
             } else {
-                self.pass(caller, &guards, branch)
-                    .and_then(|()| all_names(&self.mirror, caller, part))
+                self.pass(caller, &guards, branch).and_then(|()| all_names(&self.mirror, caller, part))
             };
             match listed {
-                Ok(more) => names.extend(
-                    more.into_iter()
-                        .filter(|name| !joined || seen.insert(name.name.clone())),
-                ),
+                Ok(more) => names.extend(more.into_iter().filter(|name| !joined || seen.insert(name.name.clone()))),
                 Err(Errno::ACCESS | Errno::NOENT | Errno::STALE) if joined => {}
                 Err(error) => return Err(error),
             }
@@ -228,13 +193,7 @@ impl FileSystem for Union {
         self.directory_attr(ino)
     }
 
-    fn setattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        file: Option<&MirrorFile>,
-        changes: &SetAttr,
-    ) -> Result<Attr> {
+    fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&MirrorFile>, changes: &SetAttr) -> Result<Attr> {
         if !self.is_directory(ino) {
             self.changeable_branch(ino)?;
             return self.mirror.setattr(caller, ino, file, changes);
@@ -250,12 +209,7 @@ impl FileSystem for Union {
                 shown.mtime = changes.mtime.map_or(before.mtime, |_| attr.mtime);
             }
             if (attr.atime, attr.mtime) != (shown.atime, shown.mtime) {
-                let _ = self.mirror.setattr(
-                    &self.mirror.daemon(),
-                    part,
-                    None,
-                    &directories::times_of(&shown),
-                );
+                let _ = self.mirror.setattr(&self.mirror.daemon(), part, None, &directories::times_of(&shown));
             }
             Ok(())
         })?;
@@ -264,12 +218,7 @@ impl FileSystem for Union {
 
     fn make(&self, caller: &Caller, parent: Ino, name: &OsStr, node: NewNode) -> Result<Entry> {
         self.in_new_place(parent, Some(name), |branch, part| {
-            self.enter_new(
-                parent,
-                name,
-                branch,
-                self.mirror.make(caller, part, name, node)?,
-            )
+            self.enter_new(parent, name, branch, self.mirror.make(caller, part, name, node)?)
         })
     }
 
@@ -281,9 +230,7 @@ impl FileSystem for Union {
         perm: u16,
         flags: OFlags,
     ) -> Result<(Entry, Opened<MirrorFile>)> {
-        self.in_new_place(parent, Some(name), |_, part| {
-            self.mirror.create(caller, part, name, perm, flags)
-        })
+        self.in_new_place(parent, Some(name), |_, part| self.mirror.create(caller, part, name, perm, flags))
     }
 
     fn create_unnamed(
@@ -293,9 +240,7 @@ impl FileSystem for Union {
         perm: u16,
         flags: OFlags,
     ) -> Result<(Entry, Opened<MirrorFile>)> {
-        self.in_new_place(parent, None, |_, part| {
-            self.mirror.create_unnamed(caller, part, perm, flags)
-        })
+        self.in_new_place(parent, None, |_, part| self.mirror.create_unnamed(caller, part, perm, flags))
     }
 
     fn link(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
@@ -312,13 +257,7 @@ impl FileSystem for Union {
         self.remove(caller, parent, name, true)
     }
 
-    fn rename(
-        &self,
-        caller: &Caller,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         let _changing = self.shape.write();
         self.rename_in_branches(caller, from, to, flags)
     }
@@ -332,22 +271,13 @@ impl FileSystem for Union {
 
     fn open_dir(&self, caller: &Caller, ino: Ino) -> Result<OpenedDir<UnionDir>> {
         if caller.uid != self.mirror.daemon().uid {
-            self.mirror
-                .access(caller, self.shown(ino)?, Access::READ_OK)?;
+            self.mirror.access(caller, self.shown(ino)?, Access::READ_OK)?;
         }
         // What a guarded directory lists depends on who asks.
-        let cache = if self.guards(ino).is_empty() {
-            self.mirror.options().cache
-        } else {
-            CacheMode::None
-        };
+        let cache = if self.guards(ino).is_empty() { self.mirror.options().cache } else { CacheMode::None };
         let mut directories = self.directories.lock();
         let directory = directories.by_number.get_mut(&ino).ok_or(Errno::STALE)?;
-        Ok(cached_listing(
-            UnionDir::default(),
-            cache,
-            &mut directory.listed_at,
-        ))
+        Ok(cached_listing(UnionDir::default(), cache, &mut directory.listed_at))
     }
 
     fn read_dir(
@@ -362,27 +292,16 @@ impl FileSystem for Union {
         if offset == 0 || dir.0.is_empty() {
             dir.0 = self.merged_names(caller, ino)?;
         }
-        for (
-            index,
-            Name {
-                name,
-                ino: lower,
-                kind,
-            },
-        ) in dir.0.iter().enumerate().skip(offset as usize)
-        {
+        for (index, Name { name, ino: lower, kind }) in dir.0.iter().enumerate().skip(offset as usize) {
             if !listing.has_room(name) {
                 break;
             }
             let next = index as u64 + 1;
-            let entry =
-                (listing.wants_entries() && !is_dot(name)).then(|| self.find(caller, ino, name));
+            let entry = (listing.wants_entries() && !is_dot(name)).then(|| self.find(caller, ino, name));
             match entry {
                 Some(Ok(entry)) => listing.add_entry(name, next, &entry),
                 Some(Err(Errno::NOENT)) => {}
-                _ if *kind != FileKind::Directory || is_dot(name) => {
-                    listing.add(name, next, *lower, *kind)
-                }
+                _ if *kind != FileKind::Directory || is_dot(name) => listing.add(name, next, *lower, *kind),
                 _ => listing.add(name, next, self.directories.lock().number(ino, name), *kind),
             }
         }
@@ -398,19 +317,10 @@ impl FileSystem for Union {
     }
 
     fn statfs(&self, caller: &Caller, _: Ino) -> Result<StatFs> {
-        let spaces = self
-            .distinct_roots
-            .iter()
-            .map(|root| self.mirror.statfs(caller, *root))
-            .collect::<Result<Vec<_>>>()?;
-        let block_size = spaces
-            .iter()
-            .map(|space| space.block_size)
-            .min()
-            .unwrap_or(4096)
-            .max(1);
-        let sum =
-            |count: &dyn Fn(&StatFs) -> u64| spaces.iter().map(count).fold(0, u64::saturating_add);
+        let spaces =
+            self.distinct_roots.iter().map(|root| self.mirror.statfs(caller, *root)).collect::<Result<Vec<_>>>()?;
+        let block_size = spaces.iter().map(|space| space.block_size).min().unwrap_or(4096).max(1);
+        let sum = |count: &dyn Fn(&StatFs) -> u64| spaces.iter().map(count).fold(0, u64::saturating_add);
         let blocks = |count: fn(&StatFs) -> u64| {
             sum(&|space| count(space).saturating_mul((space.block_size / block_size).into()))
         };
@@ -421,11 +331,7 @@ impl FileSystem for Union {
             blocks_available: blocks(|space| space.blocks_available),
             files: sum(&|space| space.files),
             files_free: sum(&|space| space.files_free),
-            name_max: spaces
-                .iter()
-                .map(|space| space.name_max)
-                .min()
-                .unwrap_or(255),
+            name_max: spaces.iter().map(|space| space.name_max).min().unwrap_or(255),
         })
     }
 
@@ -437,17 +343,8 @@ impl FileSystem for Union {
         self.mirror.list_xattrs(caller, self.shown(ino)?)
     }
 
-    fn set_xattr(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        name: &OsStr,
-        value: &[u8],
-        flags: XattrFlags,
-    ) -> Result<()> {
-        self.change_each(ino, |part| {
-            self.mirror.set_xattr(caller, part, name, value, flags)
-        })?;
+    fn set_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr, value: &[u8], flags: XattrFlags) -> Result<()> {
+        self.change_each(ino, |part| self.mirror.set_xattr(caller, part, name, value, flags))?;
         self.mirror.attributes_changed_by_xattr(ino, name);
         Ok(())
     }

@@ -42,29 +42,18 @@ impl Union {
         let mut refusal = Errno::ROFS;
         let mut candidates = Vec::new();
         for (index, branch) in self.branches.iter().enumerate() {
-            if branch.mode != BranchMode::ReadWrite
-                || (policy.existing_path && parts[index].is_none())
-            {
+            if branch.mode != BranchMode::ReadWrite || (policy.existing_path && parts[index].is_none()) {
                 continue;
             }
-            let space = self
-                .mirror
-                .statfs(&self.mirror.daemon(), self.roots[index])
-                .unwrap_or_default();
-            let free = space
-                .blocks_available
-                .saturating_mul(space.block_size.into());
+            let space = self.mirror.statfs(&self.mirror.daemon(), self.roots[index]).unwrap_or_default();
+            let free = space.blocks_available.saturating_mul(space.block_size.into());
             if free >= branch.min_free.or(self.options.min_free).unwrap_or(0) {
                 candidates.push((index, free));
             }
             refusal = Errno::NOSPC;
         }
         let roomy = |&(index, free): &(usize, u64)| {
-            free >= PREFERRED_FREE
-                || self.branches[index]
-                    .min_free
-                    .or(self.options.min_free)
-                    .is_some()
+            free >= PREFERRED_FREE || self.branches[index].min_free.or(self.options.min_free).is_some()
         };
         if candidates.iter().any(roomy) {
             candidates.retain(roomy);
@@ -72,17 +61,10 @@ impl Union {
         policy.choose(&candidates).ok_or(refusal)
     }
 
-    pub(super) fn link_in_branch(
-        &self,
-        caller: &Caller,
-        ino: Ino,
-        parent: Ino,
-        name: &OsStr,
-    ) -> Result<Entry> {
+    pub(super) fn link_in_branch(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
         let branch = self.changeable_branch(ino)?;
         let _changing = self.shape.write();
-        self.mirror
-            .link(caller, ino, self.clone_path(parent, branch)?, name)
+        self.mirror.link(caller, ino, self.clone_path(parent, branch)?, name)
     }
 
     fn is_read_only(&self, branch: usize) -> bool {
@@ -90,13 +72,7 @@ impl Union {
     }
 
     /// Removes every copy of a name that can be removed, the visible one last.
-    pub(super) fn remove(
-        &self,
-        caller: &Caller,
-        parent: Ino,
-        name: &OsStr,
-        directory: bool,
-    ) -> Result<()> {
+    pub(super) fn remove(&self, caller: &Caller, parent: Ino, name: &OsStr, directory: bool) -> Result<()> {
         let parts = self.parts(parent)?;
         let copies = self.copies(&parts, name, true)?;
         let &(visible, entry) = copies.found.first().ok_or(Errno::NOENT)?;
@@ -108,11 +84,8 @@ impl Union {
             _ => {}
         }
         let alike = |entry: &Entry| (entry.attr.kind == FileKind::Directory) == directory;
-        for (branch, entry) in copies
-            .found
-            .iter()
-            .rev()
-            .filter(|(branch, entry)| alike(entry) && !self.is_read_only(*branch))
+        for (branch, entry) in
+            copies.found.iter().rev().filter(|(branch, entry)| alike(entry) && !self.is_read_only(*branch))
         {
             self.remove_copy(caller, parts[*branch], name, entry)?;
         }
@@ -120,13 +93,7 @@ impl Union {
         Ok(())
     }
 
-    fn remove_copy(
-        &self,
-        caller: &Caller,
-        part: Option<Ino>,
-        name: &OsStr,
-        entry: &Entry,
-    ) -> Result<()> {
+    fn remove_copy(&self, caller: &Caller, part: Option<Ino>, name: &OsStr, entry: &Entry) -> Result<()> {
         let part = part.ok_or(Errno::STALE)?;
         match entry.attr.kind {
             FileKind::Directory => self.mirror.remove_dir(caller, part, name),
@@ -135,11 +102,7 @@ impl Union {
     }
 
     fn check_empty(&self, copies: &Copies) -> Result<()> {
-        for (_, entry) in copies
-            .found
-            .iter()
-            .filter(|(_, entry)| entry.attr.kind == FileKind::Directory)
-        {
+        for (_, entry) in copies.found.iter().filter(|(_, entry)| entry.attr.kind == FileKind::Directory) {
             if !all_names(&self.mirror, &self.mirror.daemon(), entry.attr.ino)?.is_empty() {
                 return Err(Errno::NOTEMPTY);
             }
@@ -163,10 +126,7 @@ impl Union {
         // All parts are made first, and the visible copy moves last, so that a failure can be undone.
         let mut steps = Vec::new();
         for branch in (0..self.branches.len()).rev() {
-            let (has_source, has_target) = (
-                sources.in_branch(branch),
-                exchange && targets.in_branch(branch),
-            );
+            let (has_source, has_target) = (sources.in_branch(branch), exchange && targets.in_branch(branch));
             if has_source || has_target {
                 let from = (self.clone_path(from.0, branch)?, from.1);
                 let to = (self.clone_path(to.0, branch)?, to.1);
@@ -181,10 +141,7 @@ impl Union {
             if let Err(error) = self.mirror.rename(caller, from, to, flags) {
                 for &(from, to, flags) in &steps[..done] {
                     if let Err(error) = self.mirror.rename(&self.mirror.daemon(), to, from, flags) {
-                        tracing::error!(
-                            "cannot undo the rename of {} in one branch: {error}",
-                            from.1.display()
-                        );
+                        tracing::error!("cannot undo the rename of {} in one branch: {error}", from.1.display());
                     }
                 }
                 return Err(error);
@@ -200,22 +157,15 @@ impl Union {
         }
         drop(directories);
         let parts = self.parts(to.0)?;
-        let mut left = targets
-            .found
-            .iter()
-            .filter(|(branch, _)| !sources.in_branch(*branch) && !self.is_read_only(*branch));
+        let mut left =
+            targets.found.iter().filter(|(branch, _)| !sources.in_branch(*branch) && !self.is_read_only(*branch));
         left.try_for_each(|(branch, entry)| self.remove_copy(caller, parts[*branch], to.1, entry))
     }
 
     fn check_rename(&self, sources: &Copies, targets: &Copies, flags: RenameFlags) -> Result<()> {
         let &(source_branch, source) = sources.found.first().ok_or(Errno::NOENT)?;
-        let fixed = |copies: &Copies| {
-            copies
-                .found
-                .iter()
-                .map(|(branch, _)| *branch)
-                .find(|branch| self.is_read_only(*branch))
-        };
+        let fixed =
+            |copies: &Copies| copies.found.iter().map(|(branch, _)| *branch).find(|branch| self.is_read_only(*branch));
         if !(RenameFlags::EXCHANGE | RenameFlags::NOREPLACE).contains(flags) {
             return Err(Errno::INVAL);
         }
@@ -230,9 +180,7 @@ impl Union {
         match (is_directory(&source), is_directory(target)) {
             _ if flags.contains(RenameFlags::NOREPLACE) => Err(Errno::EXIST),
             // A read-only copy would go on hiding the new one.
-            _ if fixed(targets).is_some_and(|branch| exchange || branch < source_branch) => {
-                Err(Errno::ROFS)
-            }
+            _ if fixed(targets).is_some_and(|branch| exchange || branch < source_branch) => Err(Errno::ROFS),
             _ if exchange => Ok(()),
             (true, false) => Err(Errno::NOTDIR),
             (false, true) => Err(Errno::ISDIR),

@@ -28,20 +28,10 @@ pub fn run(arguments: &MountArguments) -> Result<ExitCode> {
             Side::Daemon(starter) => Some(starter),
         }
     };
-    let _ = tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .without_time()
-        .try_init();
+    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time().try_init();
     // Each file that a program has open in the mount is one of ours.
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let mount = Arc::new(kinds::mount(arguments, &mountpoint)?);
@@ -53,9 +43,7 @@ pub fn run(arguments: &MountArguments) -> Result<ExitCode> {
         let _ = starter.write_all(b"!");
     }
     unmount_on(signals, mount.clone());
-    mount
-        .wait()
-        .with_context(|| format!("serving {}", mountpoint.display()))?;
+    mount.wait().with_context(|| format!("serving {}", mountpoint.display()))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -101,16 +89,9 @@ fn detach() -> Result<Side> {
             drop(news);
             rustix::process::setsid()?;
             // An inherited lock or pipe would be held for as long as the mount lives.
-            let names = std::fs::read_dir("/proc/self/fd")?
-                .flatten()
-                .map(|entry| entry.file_name());
-            let inherited: Vec<RawFd> = names
-                .filter_map(|name| name.to_str()?.parse().ok())
-                .collect();
-            for number in inherited
-                .into_iter()
-                .filter(|number| *number > 2 && *number != starter.as_raw_fd())
-            {
+            let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+            let inherited: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+            for number in inherited.into_iter().filter(|number| *number > 2 && *number != starter.as_raw_fd()) {
                 // SAFETY: nothing in this process owns a descriptor yet, apart from those left out.
                 unsafe { libc::close(number) };
             }
@@ -140,19 +121,9 @@ fn leave_the_terminal() -> io::Result<()> {
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(standard_error)?;
     thread::spawn(move || {
-        for line in BufReader::new(messages)
-            .split(b'\n')
-            .map_while(Result::ok)
-            .flat_map(CString::new)
-        {
+        for line in BufReader::new(messages).split(b'\n').map_while(Result::ok).flat_map(CString::new) {
             // SAFETY: the format takes one string, and both end in a zero byte.
-            unsafe {
-                libc::syslog(
-                    libc::LOG_DAEMON | libc::LOG_WARNING,
-                    c"%s".as_ptr(),
-                    line.as_ptr(),
-                )
-            };
+            unsafe { libc::syslog(libc::LOG_DAEMON | libc::LOG_WARNING, c"%s".as_ptr(), line.as_ptr()) };
         }
     });
     Ok(())
@@ -170,9 +141,7 @@ fn notify_systemd() {
         [b'@', name @ ..] => SocketAddr::from_abstract_name(name),
         _ => SocketAddr::from_pathname(&name),
     };
-    if let Err(error) =
-        address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address))
-    {
+    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address)) {
         tracing::warn!("cannot tell systemd that the mount answers: {error}");
     }
 }

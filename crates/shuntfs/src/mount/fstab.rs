@@ -9,21 +9,17 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 /// For `mount` and systemd, not for the file system.
-const NOT_OURS: &[&str] = &[
-    "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner", "group",
-];
+const NOT_OURS: &[&str] = &["auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner", "group"];
 
 /// Rewrites the arguments that `mount -t fuse.shunt` passes into a `shunt mount` command line.
 pub fn translate_helper_arguments(arguments: Vec<OsString>) -> Vec<OsString> {
     let [program, spec, mountpoint, rest @ ..] = &arguments[..] else {
         return arguments;
     };
-    let named_as_helper = Path::new(program)
-        .file_name()
-        .is_some_and(|name| name.as_bytes().starts_with(b"mount."));
+    let named_as_helper = Path::new(program).file_name().is_some_and(|name| name.as_bytes().starts_with(b"mount."));
     // No subcommand has one of these in its name.
-    let spec_comes_first = spec.as_bytes().iter().any(|byte| b"/:#".contains(byte))
-        && rest.first().is_some_and(|flag| flag == "-o");
+    let spec_comes_first =
+        spec.as_bytes().iter().any(|byte| b"/:#".contains(byte)) && rest.first().is_some_and(|flag| flag == "-o");
     if !named_as_helper && !spec_comes_first {
         return arguments;
     }
@@ -34,9 +30,7 @@ pub fn translate_helper_arguments(arguments: Vec<OsString>) -> Vec<OsString> {
     let lists = rest.windows(2).filter(|pair| pair[0] == "-o");
     for option in lists.flat_map(|pair| pair[1].as_bytes().split(|&byte| byte == b',')) {
         let is_for_mount = NOT_OURS.iter().any(|name| name.as_bytes() == option)
-            || [&b"x-"[..], b"X-", b"comment=", b"user="]
-                .iter()
-                .any(|prefix| option.starts_with(prefix));
+            || [&b"x-"[..], b"X-", b"comment=", b"user="].iter().any(|prefix| option.starts_with(prefix));
         match option.strip_prefix(b"kind=") {
             Some(named) => kind = named,
             None if is_for_mount => {}
@@ -45,16 +39,8 @@ pub fn translate_helper_arguments(arguments: Vec<OsString>) -> Vec<OsString> {
     }
     let options = OsString::from_vec(options.join(&b','));
     let (kind, source) = (OsStr::from_bytes(kind), OsStr::from_bytes(source));
-    let translated = [
-        "shunt".as_ref(),
-        "mount".as_ref(),
-        "-o".as_ref(),
-        &*options,
-        "--".as_ref(),
-        kind,
-        source,
-        mountpoint,
-    ];
+    let translated =
+        ["shunt".as_ref(), "mount".as_ref(), "-o".as_ref(), &*options, "--".as_ref(), kind, source, mountpoint];
     translated.map(OsString::from).into()
 }
 
@@ -67,13 +53,7 @@ fn split_spec(spec: &[u8]) -> (&[u8], &[u8]) {
 }
 
 fn escaped(value: &[u8]) -> Vec<u8> {
-    let escape = |&byte: &u8| {
-        b",\\"
-            .contains(&byte)
-            .then_some(b'\\')
-            .into_iter()
-            .chain([byte])
-    };
+    let escape = |&byte: &u8| b",\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
     value.iter().flat_map(escape).collect()
 }
 
@@ -100,11 +80,7 @@ mod tests {
 
     #[test]
     fn ordinary_command_lines_are_left_alone() {
-        for line in [
-            "shunt",
-            "shunt run /store -- cc -o a",
-            "shunt mount mirror -o ro /a /b",
-        ] {
+        for line in ["shunt", "shunt run /store -- cc -o a", "shunt mount mirror -o ro /a /b"] {
             assert_eq!(translated(line), line);
         }
     }

@@ -30,9 +30,7 @@ pub enum Command {
     },
 
     /// Show the requests that have reached a mount's daemon, by opcode
-    #[command(
-        after_help = "Examples:\n  shunt stats /mnt/pool\n  shunt stats /mnt/pool -- ls -lR /mnt/pool"
-    )]
+    #[command(after_help = "Examples:\n  shunt stats /mnt/pool\n  shunt stats /mnt/pool -- ls -lR /mnt/pool")]
     Stats {
         mountpoint: PathBuf,
         /// Print one JSON object
@@ -62,13 +60,7 @@ pub struct MountArguments {
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Mount(arguments) => daemon::run(&arguments),
-        Command::Unmount { mountpoint, force } => {
-            unmount::run(&mountpoint, force).map(|()| ExitCode::SUCCESS)
-        }
-        Command::Stats {
-            mountpoint,
-            json,
-            command,
-        } => stats::run(&mountpoint, json, &command),
+        Command::Unmount { mountpoint, force } => unmount::run(&mountpoint, force).map(|()| ExitCode::SUCCESS),
+        Command::Stats { mountpoint, json, command } => stats::run(&mountpoint, json, &command),
     }
 }

@@ -18,19 +18,13 @@ pub fn run(mountpoint: &Path, json: bool, command: &[OsString]) -> Result<ExitCo
     if let [program, arguments @ ..] = command {
         let exit = Command::new(program).args(arguments).status();
         let exit = exit.with_context(|| format!("cannot run {}", program.display()))?;
-        exit_code = exit
-            .code()
-            .map_or(ExitCode::FAILURE, |code| (code as u8).into());
+        exit_code = exit.code().map_or(ExitCode::FAILURE, |code| (code as u8).into());
         let before = std::mem::replace(&mut status, read(mountpoint)?);
         for (name, count) in &mut status.requests {
             *count = count.saturating_sub(before.requests.get(name).copied().unwrap_or(0));
         }
     }
-    let text = if json {
-        status.to_json() + "\n"
-    } else {
-        as_table(&status)
-    };
+    let text = if json { status.to_json() + "\n" } else { as_table(&status) };
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(exit_code)
 }
@@ -41,12 +35,7 @@ fn read(mountpoint: &Path) -> Result<Status> {
         Err(error) if table::means_dead(&error) => {
             bail!("the daemon of {shown} is dead; `shunt unmount` clears the mount")
         }
-        Err(error)
-            if matches!(
-                Errno::from_io_error(&error),
-                Some(Errno::NOTTY | Errno::NOSYS | Errno::INVAL)
-            ) =>
-        {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOTTY | Errno::NOSYS | Errno::INVAL)) => {
             bail!("{shown} is not a Shunt mount")
         }
         outcome => outcome.with_context(|| shown.to_string()),
@@ -54,19 +43,11 @@ fn read(mountpoint: &Path) -> Result<Status> {
 }
 
 fn as_table(status: &Status) -> String {
-    let mut rows: Vec<_> = status
-        .requests
-        .iter()
-        .map(|(name, count)| (name.as_str(), *count))
-        .collect();
+    let mut rows: Vec<_> = status.requests.iter().map(|(name, count)| (name.as_str(), *count)).collect();
     rows.retain(|(_, count)| *count > 0);
     rows.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     rows.push(("total", status.requests.values().sum()));
-    let mut text = format!(
-        "daemon: {}\nfeatures: {}\n",
-        status.pid,
-        status.features.join(" ")
-    );
+    let mut text = format!("daemon: {}\nfeatures: {}\n", status.pid, status.features.join(" "));
     for (name, count) in rows {
         let _ = writeln!(text, "{name:<16}{count:>12}");
     }

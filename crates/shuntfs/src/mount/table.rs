@@ -17,9 +17,7 @@ pub fn resolve(mountpoint: &Path) -> Result<PathBuf> {
         let path = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
         type_at(&path).ok()?.map(|_| path)
     };
-    by_parent()
-        .map_or_else(|| mountpoint.canonicalize(), Ok)
-        .with_context(|| mountpoint.display().to_string())
+    by_parent().map_or_else(|| mountpoint.canonicalize(), Ok).with_context(|| mountpoint.display().to_string())
 }
 
 /// The type of the topmost mount at a resolved path.
@@ -30,9 +28,7 @@ pub fn type_at(path: &Path) -> Result<Option<String>> {
         let (mountpoint, name) = (fields.next()?, fields.next()?);
         (unescape(mountpoint) == path).then(|| String::from_utf8_lossy(name).into())
     };
-    Ok(table
-        .rsplit(|&byte| byte == b'\n')
-        .find_map(file_system_type))
+    Ok(table.rsplit(|&byte| byte == b'\n').find_map(file_system_type))
 }
 
 fn unescape(mut field: &[u8]) -> PathBuf {
@@ -48,8 +44,5 @@ fn unescape(mut field: &[u8]) -> PathBuf {
 
 /// Whether `error` is what a mount gives once its daemon is gone.
 pub fn means_dead(error: &io::Error) -> bool {
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::NOTCONN | Errno::CONNABORTED)
-    )
+    matches!(Errno::from_io_error(error), Some(Errno::NOTCONN | Errno::CONNABORTED))
 }

@@ -57,25 +57,15 @@ struct Daemon {
 
 impl Daemon {
     fn find(pid: u32) -> Option<Self> {
-        let process =
-            rustix::process::pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
+        let process = rustix::process::pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
         let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        Some(Self {
-            process,
-            is_ours: name == "shunt\n" || name.starts_with("mount."),
-        })
+        Some(Self { process, is_ours: name == "shunt\n" || name.starts_with("mount.") })
     }
 
     /// False if it is still there.
     fn wait(&self) -> bool {
-        let tv_sec = if self.is_ours {
-            OUR_DAEMON_SECONDS
-        } else {
-            OTHER_DAEMON_SECONDS
-        };
+        let tv_sec = if self.is_ours { OUR_DAEMON_SECONDS } else { OTHER_DAEMON_SECONDS };
         let mut exit = [PollFd::new(&self.process, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| {
-            rustix::event::poll(&mut exit, Some(&Timespec { tv_sec, tv_nsec: 0 }))
-        }) == Ok(1)
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut exit, Some(&Timespec { tv_sec, tv_nsec: 0 }))) == Ok(1)
     }
 }

@@ -2,12 +2,7 @@
 //! that caches for ever, so that the kernel's own check is as wrong as it can be.
 
 const DENIED: &str = "Permission denied";
-const KINDS: [&str; 4] = [
-    "mirror",
-    "bind -o chmod-filter=o-w",
-    "union",
-    "audit -o log=log",
-];
+const KINDS: [&str; 4] = ["mirror", "bind -o chmod-filter=o-w", "union", "audit -o log=log"];
 
 #[test]
 fn a_link_or_directory_swapped_in_leads_nowhere() {
@@ -92,18 +87,8 @@ fn acls_grant_and_deny() {
 
 #[test]
 fn changing_a_set_id_program_takes_its_powers() {
-    let kinds = [
-        "mirror",
-        "mirror -o nopassthrough",
-        "mirror -o direct_io",
-        "bind -o perms=a+r",
-        "union",
-    ];
-    for (kind, without) in kinds
-        .map(|kind| (kind, ""))
-        .into_iter()
-        .chain([("mirror", "all")])
-    {
+    let kinds = ["mirror", "mirror -o nopassthrough", "mirror -o direct_io", "bind -o perms=a+r", "union"];
+    for (kind, without) in kinds.map(|kind| (kind, "")).into_iter().chain([("mirror", "all")]) {
         let t = scratch!();
         t.expect(
             &format!(
@@ -122,11 +107,7 @@ fn changing_a_set_id_program_takes_its_powers() {
 
 #[test]
 fn a_set_id_bit_set_while_the_file_is_open_does_not_survive_a_write() {
-    for options in [
-        "cache=exclusive",
-        "cache=exclusive,nopassthrough",
-        "cache=exclusive,direct_io",
-    ] {
+    for options in ["cache=exclusive", "cache=exclusive,nopassthrough", "cache=exclusive,direct_io"] {
         let t = scratch!();
         t.expect(
             &format!(
@@ -167,8 +148,5 @@ fn a_private_directory_stays_private_when_joined_with_a_public_one() {
 #[test]
 fn without_allow_other_nobody_else_enters() {
     let t = scratch!();
-    t.expect(
-        "touch s/f; shunt mount mirror s m; cat m/f; error ada cat m/f",
-        &[DENIED],
-    );
+    t.expect("touch s/f; shunt mount mirror s m; cat m/f; error ada cat m/f", &[DENIED]);
 }

@@ -6,9 +6,7 @@ use crate::harness::Scratch;
 
 fn events(t: &Scratch, options: &str, script: &str) -> Vec<Value> {
     let log = t.sh(&format!("rm -f log; chmod 777 s; shunt mount audit s m -o allow_other,log=log,{options}; {{ {script}; }} > /dev/null; shunt unmount m; cat log"));
-    log.lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// Without the first and last lines, which are the mount's own.
@@ -47,12 +45,7 @@ fn it_says_who_did_what_to_which_path_with_what_result() {
     );
     let mkdir = &events[1];
     assert_eq!(
-        [
-            &mkdir["uid"],
-            &mkdir["gid"],
-            &mkdir["program"],
-            &mkdir["mode"]
-        ],
+        [&mkdir["uid"], &mkdir["gid"], &mkdir["program"], &mkdir["mode"]],
         [&json!(2001), &json!(2001), &json!("mkdir"), &json!("0755")]
     );
     assert!(mkdir["pid"].as_u64().unwrap() > 0 && mkdir["time"].as_str().unwrap().ends_with('Z'));
@@ -62,18 +55,11 @@ fn it_says_who_did_what_to_which_path_with_what_result() {
 fn it_says_what_is_hidden_and_can_see_all_of_it() {
     let t = scratch!();
     t.sh("echo text > s/f; install -m 600 /dev/null s/private; mkfifo -m 600 s/fifo");
-    let (filter, script) = (
-        "ops=read:write:open",
-        "dd if=m/f count=1 status=none; echo more >> m/f; error ada cat m/private",
-    );
+    let (filter, script) =
+        ("ops=read:write:open", "dd if=m/f count=1 status=none; echo more >> m/f; error ada cat m/private");
 
     let fast = events(&t, filter, script);
-    let hidden: Vec<_> = fast[0]["hidden"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|spot| &spot["turn_off_with"])
-        .collect();
+    let hidden: Vec<_> = fast[0]["hidden"].as_array().unwrap().iter().map(|spot| &spot["turn_off_with"]).collect();
     assert_eq!(hidden, ["direct_io", "cache=none", "complete"]);
     assert!(!brief(&fast).iter().any(|event| event.contains("EACCES")));
 
@@ -83,32 +69,16 @@ fn it_says_what_is_hidden_and_can_see_all_of_it() {
         &format!("{script}; [[ $(error ada timeout 5 cat m/fifo) == Perm* ]]"),
     );
     assert_eq!(complete[0]["hidden"], json!([]));
-    assert_eq!(
-        brief(&complete),
-        [
-            "open /f ok",
-            "read /f ok",
-            "open /f ok",
-            "write /f ok",
-            "open /private EACCES"
-        ]
-    );
-    assert_eq!(
-        (&complete[4]["bytes"], &complete[3]["flags"]),
-        (&json!(5), &json!(["write", "append"]))
-    );
+    assert_eq!(brief(&complete), ["open /f ok", "read /f ok", "open /f ok", "write /f ok", "open /private EACCES"]);
+    assert_eq!((&complete[4]["bytes"], &complete[3]["flags"]), (&json!(5), &json!(["write", "append"])));
 }
 
 #[test]
 fn filters_choose_by_path_user_and_result() {
     let t = scratch!();
-    let script =
-        "mkdir m/a.c m/b.c m/c.h; ada mkdir m/d.c; mkdir m/a.c/e.c; error rmdir m/a.c; rm -r s/*";
+    let script = "mkdir m/a.c m/b.c m/c.h; ada mkdir m/d.c; mkdir m/a.c/e.c; error rmdir m/a.c; rm -r s/*";
     let chosen = |options: &str| brief(&events(&t, &format!("ops=mkdir:rmdir,{options}"), script));
-    assert_eq!(
-        chosen("include=*.c,exclude=/b*,exclude=/d*,result=ok"),
-        ["mkdir /a.c ok", "mkdir /a.c/e.c ok"]
-    );
+    assert_eq!(chosen("include=*.c,exclude=/b*,exclude=/d*,result=ok"), ["mkdir /a.c ok", "mkdir /a.c/e.c ok"]);
     assert_eq!(chosen("uid=2001:2002"), ["mkdir /d.c ok"]);
     assert_eq!(chosen("result=error"), ["rmdir /a.c ENOTEMPTY"]);
 }
@@ -117,12 +87,6 @@ fn filters_choose_by_path_user_and_result() {
 fn any_name_stays_one_line_of_text() {
     let t = scratch!();
     let events = events(&t, "ops=mkdir", r#"mkdir m/$'a\n"b' m/$'\xff'"#);
-    assert_eq!(
-        (&events[1]["path"], &events[1]["path_hex"]),
-        (&json!("/a\n\"b"), &Value::Null)
-    );
-    assert_eq!(
-        (&events[2]["path"], &events[2]["path_hex"]),
-        (&json!("/\u{fffd}"), &json!("2fff"))
-    );
+    assert_eq!((&events[1]["path"], &events[1]["path_hex"]), (&json!("/a\n\"b"), &Value::Null));
+    assert_eq!((&events[2]["path"], &events[2]["path_hex"]), (&json!("/\u{fffd}"), &json!("2fff")));
 }

@@ -45,18 +45,9 @@ fn each_option_does_what_it_does_in_bindfs() {
         "xattr-none",
     ] {
         // Without its caches, which would show it one user's view of another's.
-        let theirs = t.sh(&format!(
-            "MOUNT='bindfs s m -o attr_timeout=0,entry_timeout=0,{options}'{SESSION}"
-        ));
-        let ours = t.sh(&format!(
-            "MOUNT='shunt mount bind s m -o allow_other,{options}'{SESSION}"
-        ));
-        let differing: Vec<_> = ours
-            .lines()
-            .zip(theirs.lines())
-            .enumerate()
-            .filter(|(_, (a, b))| a != b)
-            .collect();
+        let theirs = t.sh(&format!("MOUNT='bindfs s m -o attr_timeout=0,entry_timeout=0,{options}'{SESSION}"));
+        let ours = t.sh(&format!("MOUNT='shunt mount bind s m -o allow_other,{options}'{SESSION}"));
+        let differing: Vec<_> = ours.lines().zip(theirs.lines()).enumerate().filter(|(_, (a, b))| a != b).collect();
         assert!(ours == theirs, "{options}: {differing:?}");
     }
 }

@@ -7,69 +7,34 @@ fn bad_input_is_refused_by_name_and_mounts_nothing() {
     let t = scratch!();
     t.sh("touch file; echo 'com.app x' > list; mkdir s/inner");
     for (arguments, complaint) in [
-        (
-            "mirror s m -o ro,frobnicate",
-            "option `frobnicate` is not supported",
-        ),
-        (
-            "mirror s m -o force-user=root",
-            "option `force-user` is not supported",
-        ),
-        (
-            "mirror s m -o cache=always",
-            "option `cache=always`: expected auto, exclusive or none",
-        ),
-        (
-            "mirror s m -o locks=all",
-            "option `locks=all`: expected mount or source",
-        ),
+        ("mirror s m -o ro,frobnicate", "option `frobnicate` is not supported"),
+        ("mirror s m -o force-user=root", "option `force-user` is not supported"),
+        ("mirror s m -o cache=always", "option `cache=always`: expected auto, exclusive or none"),
+        ("mirror s m -o locks=all", "option `locks=all`: expected mount or source"),
         ("mirror missing m", "missing: No such file"),
         ("mirror file m", "file: Not a directory"),
         ("mirror '' m", "the source is empty"),
         ("mirror s missing", "missing: No such file"),
         ("mirror s file", "Not a directory"),
         ("overlay s m", "invalid value 'overlay'"),
-        (
-            "bind s m -o resolve-symlinks",
-            "option `resolve-symlinks` is not supported",
-        ),
-        (
-            "bind s m -o force-user=no-such-user",
-            "there is no `no-such-user`",
-        ),
+        ("bind s m -o resolve-symlinks", "option `resolve-symlinks` is not supported"),
+        ("bind s m -o force-user=no-such-user", "there is no `no-such-user`"),
         ("bind s m -o perms=u+q", "option `perms=u+q`"),
         ("bind s m -o map=1/2:1/3", "each id once at most"),
         ("bind s m -o map=1/@2", "expected USER/USER"),
-        (
-            "union s m -o moveonenospc=true",
-            "option `moveonenospc` is not supported",
-        ),
-        (
-            "union s m -o category.create=newest",
-            "option `category.create=newest`",
-        ),
-        (
-            "union s m -o minfreespace=lots",
-            "option `minfreespace=lots`",
-        ),
+        ("union s m -o moveonenospc=true", "option `moveonenospc` is not supported"),
+        ("union s m -o category.create=newest", "option `category.create=newest`"),
+        ("union s m -o minfreespace=lots", "option `minfreespace=lots`"),
         ("union s=XX m", "branch `s=XX`: expected =RW"),
         ("union 's:none*' m", "branch `none*`: no such directory"),
         ("union s:s/inner m", "overlap"),
         ("audit s m", "needs `-o log=FILE`"),
         ("audit s m -o log=no/log", "cannot open the log no/log"),
-        (
-            "audit s m -o log=log,ops=open:dance",
-            "option `ops=open:dance`",
-        ),
-        (
-            "sdcard s m -o packages=list",
-            "list: line 1: expected PACKAGE APP_ID",
-        ),
+        ("audit s m -o log=log,ops=open:dance", "option `ops=open:dance`"),
+        ("sdcard s m -o packages=list", "list: line 1: expected PACKAGE APP_ID"),
         ("sdcard s m -o mask=9", "option `mask=9`"),
     ] {
-        let said = t.sh(&format!(
-            "if shunt mount {arguments} 2>&1 || mountpoint -q m; then exit 1; fi"
-        ));
+        let said = t.sh(&format!("if shunt mount {arguments} 2>&1 || mountpoint -q m; then exit 1; fi"));
         assert!(said.contains(complaint), "{arguments}: {said}");
     }
 }
@@ -126,11 +91,7 @@ fn a_dead_mount_is_recognised_and_cleared() {
            error shunt mount mirror s 'a b' | sed 's/.* is/is/'
            shunt unmount 'a b' 2>&1 | sed 's/.* is/is/'
            shunt mount mirror s 'a b'; ls 'a b'"#,
-        &[
-            "is a dead mount; `shunt unmount` clears it",
-            "is dead; clearing the mount",
-            "file",
-        ],
+        &["is a dead mount; `shunt unmount` clears it", "is dead; clearing the mount", "file"],
     );
 }
 

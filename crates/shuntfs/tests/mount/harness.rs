@@ -44,10 +44,7 @@ pub struct Scratch {
 
 /// Says loudly that a test cannot run, or fails it in CI.
 pub fn skip(reason: &str) {
-    assert!(
-        std::env::var("CI").as_deref() != Ok("true"),
-        "this test needs {reason}"
-    );
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {reason}");
     let test = thread::current().name().unwrap_or_default().to_owned();
     // Past the capture of `eprintln`.
     writeln!(std::io::stderr(), "SKIPPED {test}: needs {reason}").unwrap();
@@ -63,11 +60,7 @@ impl Scratch {
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         for name in ["s", "m"] {
             fs::create_dir(directory.path().join(name)).unwrap();
-            fs::set_permissions(
-                directory.path().join(name),
-                fs::Permissions::from_mode(0o755),
-            )
-            .unwrap();
+            fs::set_permissions(directory.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
         }
         // A call stuck in FUSE ignores signals; only cutting the connection frees it.
         let (alive, watched) = mpsc::channel();
@@ -77,10 +70,7 @@ impl Scratch {
                 unmount_below(&path);
             }
         });
-        Some(Self {
-            directory,
-            _watchdog: alive,
-        })
+        Some(Self { directory, _watchdog: alive })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -91,46 +81,25 @@ impl Scratch {
     pub fn command(&self, program: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_shunt")).parent().unwrap();
         let mut command = Command::new(program);
-        command
-            .current_dir(&self.directory)
-            .stdin(Stdio::null())
-            .env("LC_ALL", "C");
-        command.env(
-            "PATH",
-            format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", binaries.display()),
-        );
+        command.current_dir(&self.directory).stdin(Stdio::null()).env("LC_ALL", "C");
+        command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", binaries.display()));
         command
     }
 
     /// Runs a script that must succeed, and returns what it printed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let output = self
-            .command("bash")
-            .arg("-c")
-            .arg(format!("{PRELUDE}{script}"))
-            .output()
-            .unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout)
-            .trim_end()
-            .to_owned();
+        let output = self.command("bash").arg("-c").arg(format!("{PRELUDE}{script}")).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout).trim_end().to_owned();
         let errors = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            output.status.success(),
-            "{script}\n{}\n{printed}\n{errors}",
-            output.status
-        );
+        assert!(output.status.success(), "{script}\n{}\n{printed}\n{errors}", output.status);
         printed
     }
 
     /// Runs a script and compares what it prints, line by line.
     #[track_caller]
     pub fn expect(&self, script: &str, lines: &[&str]) {
-        assert_eq!(
-            self.sh(script).lines().collect::<Vec<_>>(),
-            lines,
-            "{script}"
-        );
+        assert_eq!(self.sh(script).lines().collect::<Vec<_>>(), lines, "{script}");
     }
 
     /// Runs a Python program, whose own assertions are the test.
@@ -141,10 +110,7 @@ impl Scratch {
 
     /// Whether the kernel has granted the mount at `m` a feature; the test is skipped if not.
     pub fn has_feature(&self, feature: &str) -> bool {
-        let granted = self.status()["features"]
-            .as_array()
-            .unwrap()
-            .contains(&feature.into());
+        let granted = self.status()["features"].as_array().unwrap().contains(&feature.into());
         if !granted {
             // A kernel may lack it even in CI, where the tests without it still run.
             writeln!(std::io::stderr(), "SKIPPED: this kernel has no {feature}").unwrap();
@@ -165,11 +131,7 @@ impl Drop for Scratch {
 
 fn unmount_below(directory: &Path) {
     let table = String::from_utf8_lossy(&fs::read("/proc/self/mounts").unwrap()).into_owned();
-    for mountpoint in table
-        .lines()
-        .rev()
-        .filter_map(|line| line.split(' ').nth(1))
-    {
+    for mountpoint in table.lines().rev().filter_map(|line| line.split(' ').nth(1)) {
         let mountpoint = PathBuf::from(mountpoint.replace(r"\040", " "));
         if mountpoint.starts_with(directory) {
             let _ = shunt_fuse::unmount(&mountpoint, Unmount::Forcibly);

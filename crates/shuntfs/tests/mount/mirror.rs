@@ -22,13 +22,7 @@ for d in range(2000):
 
 #[test]
 fn a_change_behind_the_mount_shows_within_a_second() {
-    for kind in [
-        "mirror",
-        "mirror -o nopassthrough",
-        "bind -o force-user=7",
-        "union",
-        "sdcard",
-    ] {
+    for kind in ["mirror", "mirror -o nopassthrough", "bind -o force-user=7", "union", "sdcard"] {
         let t = scratch!();
         t.expect(
             &format!(
@@ -101,9 +95,7 @@ assert open('late').read() == 'late'",
 fn work_inside_a_directory_goes_on_while_it_is_renamed() {
     for kind in ["mirror", "union"] {
         let t = scratch!();
-        t.sh(&format!(
-            "mkdir -p s/a/inner; shunt mount {kind} s m -o cache=none"
-        ));
+        t.sh(&format!("mkdir -p s/a/inner; shunt mount {kind} s m -o cache=none"));
         t.python(
             "import os
 inner = os.open('m/a/inner', os.O_PATH)
@@ -146,12 +138,7 @@ fn extended_attributes_acls_holes_and_old_times_are_the_sources() {
 
 #[test]
 fn killing_the_daemon_under_load_hangs_nobody_and_loses_no_accepted_write() {
-    for kind in [
-        "mirror",
-        "mirror -o nopassthrough",
-        "mirror -o direct_io",
-        "union",
-    ] {
+    for kind in ["mirror", "mirror -o nopassthrough", "mirror -o direct_io", "union"] {
         let t = scratch!();
         t.sh(&format!("shunt mount {kind} s m"));
         t.python(&format!(
@@ -182,9 +169,7 @@ for me, count in enumerate(accepted):
 #[test]
 fn an_idle_mount_uses_no_processor() {
     let t = scratch!();
-    t.sh(
-        "shunt mount mirror s m; mkdir m/d; touch m/d/f; pid=$(daemon)
+    t.sh("shunt mount mirror s m; mkdir m/d; touch m/d/f; pid=$(daemon)
          switches() { cat /proc/$pid/task/*/status | grep ctxt_switches | cksum; cut -d' ' -f14,15 /proc/$pid/stat; }
-         still() { before=$(switches); sleep 0.7; [[ $before == $(switches) ]]; }; soon still",
-    );
+         still() { before=$(switches); sleep 0.7; [[ $before == $(switches) ]]; }; soon still");
 }

@@ -10,10 +10,7 @@ fn requests_of(t: &Scratch, program: &str) -> String {
         let mut counts = BTreeMap::<String, u64>::new();
         eventually(|| {
             let status = t.status();
-            let unopened = status["features"]
-                .as_array()
-                .unwrap()
-                .contains(&"no_open".into());
+            let unopened = status["features"].as_array().unwrap().contains(&"no_open".into());
             counts = serde_json::from_value(status["requests"].clone()).unwrap();
             unopened || counts["open"] + counts["create"] == counts["release"]
         });
@@ -21,9 +18,7 @@ fn requests_of(t: &Scratch, program: &str) -> String {
     };
     let before = settled();
     t.python(&format!("import os\n{program}"));
-    let counts = settled()
-        .into_iter()
-        .map(|(name, count)| (count - before[&name], name));
+    let counts = settled().into_iter().map(|(name, count)| (count - before[&name], name));
     let words: Vec<_> = counts
         .filter(|(count, name)| *count > 0 && name != "forget")
         .map(|(count, name)| format!("{name}={count}"))
@@ -32,9 +27,7 @@ fn requests_of(t: &Scratch, program: &str) -> String {
 }
 
 fn count(requests: &str, opcode: &str) -> u64 {
-    let word = requests
-        .split(' ')
-        .find_map(|word| word.strip_prefix(opcode)?.strip_prefix('='));
+    let word = requests.split(' ').find_map(|word| word.strip_prefix(opcode)?.strip_prefix('='));
     word.map_or(0, |count| count.parse().unwrap())
 }
 
@@ -45,16 +38,9 @@ for i in range(200):
 
 #[test]
 fn warm_metadata_costs_none_on_any_layer() {
-    for kind in [
-        "mirror",
-        "bind -o force-user=7",
-        "union",
-        "audit -o log=log",
-    ] {
+    for kind in ["mirror", "bind -o force-user=7", "union", "audit -o log=log"] {
         let t = scratch!();
-        t.sh(&format!(
-            "{FILES}; shunt mount {kind} s m -o cache=exclusive"
-        ));
+        t.sh(&format!("{FILES}; shunt mount {kind} s m -o cache=exclusive"));
         let look = "for _ in range(50): assert os.stat('m/link').st_size == 2 and not os.path.exists('m/d/no')";
         requests_of(&t, look);
         assert_eq!(requests_of(&t, look), "", "{kind}");
@@ -64,29 +50,17 @@ fn warm_metadata_costs_none_on_any_layer() {
 #[test]
 fn warm_files_and_listings_cost_none_when_read_only_and_exclusive() {
     let t = scratch!();
-    t.sh(&format!(
-        "{FILES}; shunt mount mirror s m -o ro,cache=exclusive"
-    ));
+    t.sh(&format!("{FILES}; shunt mount mirror s m -o ro,cache=exclusive"));
     let walk = format!("assert len(os.listdir('m/d')) == 200{READ_ALL}");
     let cold = requests_of(&t, &walk);
-    assert_eq!(
-        (
-            count(&cold, "lookup"),
-            count(&cold, "open"),
-            count(&cold, "read")
-        ),
-        (1, 1, 200),
-        "{cold}"
-    );
+    assert_eq!((count(&cold, "lookup"), count(&cold, "open"), count(&cold, "read")), (1, 1, 200), "{cold}");
     assert_eq!(requests_of(&t, &walk), "");
 }
 
 #[test]
 fn a_passed_through_file_costs_its_open_and_release() {
     let t = scratch!();
-    t.sh(&format!(
-        "{FILES}; shunt mount mirror s m -o cache=exclusive"
-    ));
+    t.sh(&format!("{FILES}; shunt mount mirror s m -o cache=exclusive"));
     if !t.has_feature("passthrough") {
         return;
     }
@@ -98,25 +72,16 @@ for i in range(1000):
     os.pwrite(f, b'x' * 4096, i * 7 % 100 * 4096); os.pread(f, 4096, i % 100 * 4096)";
     let requests = requests_of(&t, scribble);
     // The first write looks for file capabilities to drop.
-    assert_eq!(
-        requests.replace("getattr=1 ", ""),
-        "getxattr=1 open=1 release=1"
-    );
+    assert_eq!(requests.replace("getattr=1 ", ""), "getxattr=1 open=1 release=1");
 }
 
 #[test]
 fn without_passthrough_warm_bytes_come_from_the_page_cache() {
     let t = scratch!();
-    t.sh(&format!(
-        "{FILES}; sleep 0.1; shunt mount mirror s m -o nopassthrough"
-    ));
+    t.sh(&format!("{FILES}; sleep 0.1; shunt mount mirror s m -o nopassthrough"));
     assert_eq!(count(&requests_of(&t, READ_ALL), "read"), 200);
     let warm = requests_of(&t, READ_ALL);
-    assert_eq!(
-        (count(&warm, "read"), count(&warm, "flush")),
-        (0, 0),
-        "{warm}"
-    );
+    assert_eq!((count(&warm, "read"), count(&warm, "flush")), (0, 0), "{warm}");
 }
 
 #[test]

@@ -83,7 +83,15 @@ assert ctypes.CDLL(None).renameat2(-100, b'm/a', -100, b'm/b', 2) == 0",
     t.expect(
         "cat m/only/here/f m/a m/b; ls m/only/here/whole | xargs; find disk* -type f | sort | xargs
          stat -c '%a %u:%g' disk1/only; getfacl -cn disk1/only | grep 2002",
-        &["moved", "b", "a", "1 2", "disk1/b disk1/only/here/a disk1/only/here/f disk1/only/here/whole/1 disk2/a disk2/only/here/whole/2", "2750 2001:3000", "user:2002:--x"],
+        &[
+            "moved",
+            "b",
+            "a",
+            "1 2",
+            "disk1/b disk1/only/here/a disk1/only/here/f disk1/only/here/whole/1 disk2/a disk2/only/here/whole/2",
+            "2750 2001:3000",
+            "user:2002:--x",
+        ],
     );
 }
 

@@ -47,11 +47,7 @@ pub(super) fn mount(mut request: Request) -> Result<Mount> {
     let mirror = request.open_mirror()?;
     let log = match log_path {
         Some(path) => {
-            let opened = File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(path);
+            let opened = File::options().append(true).create(true).mode(0o600).open(path);
             opened.with_context(|| format!("cannot open the log {}", path.display()))?
         }
         None if request.foreground => std::io::stdout().as_fd().try_clone_to_owned()?.into(),

@@ -8,14 +8,7 @@ use super::Request;
 use super::accounts::{group, user};
 
 /// These give files away, which only root can.
-const FOR_ROOT: &[&str] = &[
-    "map",
-    "uid-offset",
-    "gid-offset",
-    "create-for-user",
-    "create-for-group",
-    "create-as-user",
-];
+const FOR_ROOT: &[&str] = &["map", "uid-offset", "gid-offset", "create-for-user", "create-for-group", "create-as-user"];
 
 pub(super) fn mount(mut request: Request) -> Result<Mount> {
     let mut options = BindOptions::default();
@@ -92,20 +85,11 @@ fn add_mappings(options: &mut BindOptions, option: &RawOption) -> Result<()> {
         let malformed = || option.invalid("USER/USER or @GROUP/@GROUP, separated by colons");
         let (lower, shown) = mapping.split_once('/').ok_or_else(malformed)?;
         let (pairs, pair) = match (lower.strip_prefix('@'), shown.strip_prefix('@')) {
-            (None, None) => (
-                &mut options.users.pairs,
-                (user(option, lower)?, user(option, shown)?),
-            ),
-            (Some(lower), Some(shown)) => (
-                &mut options.groups.pairs,
-                (group(option, lower)?, group(option, shown)?),
-            ),
+            (None, None) => (&mut options.users.pairs, (user(option, lower)?, user(option, shown)?)),
+            (Some(lower), Some(shown)) => (&mut options.groups.pairs, (group(option, lower)?, group(option, shown)?)),
             _ => bail!(malformed()),
         };
-        if pairs
-            .iter()
-            .any(|other| other.0 == pair.0 || other.1 == pair.1)
-        {
+        if pairs.iter().any(|other| other.0 == pair.0 || other.1 == pair.1) {
             bail!(option.invalid("each id once at most on each side"));
         }
         pairs.push(pair);

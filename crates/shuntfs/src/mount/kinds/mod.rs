@@ -49,9 +49,7 @@ impl Request<'_> {
     }
 
     fn refuse_own_options(&self) -> Result<()> {
-        self.own
-            .first()
-            .map_or(Ok(()), |option| Err(option.unsupported().into()))
+        self.own.first().map_or(Ok(()), |option| Err(option.unsupported().into()))
     }
 
     fn mount(&self, file_system: impl FileSystem) -> Result<Mount> {
@@ -68,11 +66,7 @@ pub fn mount(arguments: &MountArguments, mountpoint: &Path) -> Result<Mount> {
     }
     if common.source == MountOptions::default().source {
         let kind = arguments.kind.to_possible_value().unwrap_or_default();
-        common.source = format!(
-            "{}:{}",
-            kind.get_name(),
-            std::path::absolute(source)?.display()
-        );
+        common.source = format!("{}:{}", kind.get_name(), std::path::absolute(source)?.display());
     }
     let mut mirror = MirrorOptions {
         cache: common.cache,
@@ -89,14 +83,7 @@ pub fn mount(arguments: &MountArguments, mountpoint: &Path) -> Result<Mount> {
         };
     }
 
-    let request = Request {
-        source,
-        mountpoint,
-        foreground: arguments.foreground,
-        common,
-        mirror,
-        own,
-    };
+    let request = Request { source, mountpoint, foreground: arguments.foreground, common, mirror, own };
     match arguments.kind {
         Kind::Mirror => {
             request.refuse_own_options()?;

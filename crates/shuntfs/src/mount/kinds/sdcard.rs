@@ -17,9 +17,7 @@ pub(super) fn mount(request: Request) -> Result<Mount> {
             "userid" => options.user = option.parsed::<u16>("an Android user's number")?.into(),
             "multiuser" => options.multi_user = option.flag()?,
             "mask" => {
-                let mask = u16::from_str_radix(option.text()?, 8)
-                    .ok()
-                    .filter(|mask| *mask <= 0o777);
+                let mask = u16::from_str_radix(option.text()?, 8).ok().filter(|mask| *mask <= 0o777);
                 options.mask = mask.ok_or_else(|| option.invalid("octal bits such as 0027"))?;
             }
             _ => bail!(option.unsupported()),

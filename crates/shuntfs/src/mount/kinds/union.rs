@@ -11,9 +11,7 @@ pub(super) fn mount(request: Request) -> Result<Mount> {
     for option in &request.own {
         match &*option.name {
             "category.create" | "create" => options.create = option.parsed(CreatePolicy::NAMES)?,
-            "minfreespace" => {
-                options.min_free = Some(option.parsed::<Size>("a size such as 500M or 4G")?.0)
-            }
+            "minfreespace" => options.min_free = Some(option.parsed::<Size>("a size such as 500M or 4G")?.0),
             // Always so.
             "use_ino" => _ = option.flag()?,
             _ => bail!(option.unsupported()),
