@@ -1,6 +1,8 @@
 //! The `shunt` command.
 
 mod mount;
+#[allow(dead_code)]
+mod stores;
 
 use std::process::ExitCode;
 

@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
+use core::any::Any;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -14,7 +15,7 @@ use crate::cluster::Chain;
 use crate::control::Label;
 use crate::error::Tolerate;
 use crate::format::placeholder::FileId;
-use crate::sys::{Dir, Identity, Stat, Time, read_full, truncate, write_full};
+use crate::sys::{Dir, Hold, Identity, Stat, Time, read_full, truncate, write_full};
 use crate::{Error, LoggedFile, Result};
 
 const HOME: &str = "home";
@@ -117,6 +118,17 @@ impl Store {
         let recorded = core::str::from_utf8(&text[..len]).ok().and_then(|text| Identity::parse(text.trim_end()));
         let actual = Stat::of(&area.dir)?.identity;
         Ok(!recorded.is_some_and(|recorded| recorded.matches(actual)))
+    }
+
+    /// If `uid`'s logs have moved and can be written, makes others wait while the caller holds the result.
+    pub fn begin_moving_in(&self, uid: u32) -> Result<Option<impl Any + use<>>> {
+        let area = self.area(uid)?;
+        if !area.is_writable || !self.has_moved(uid)? {
+            return Ok(None);
+        }
+        let home = area.dir.open_or_create(HOME)?;
+        home.lock(0, Hold::Exclusive)?;
+        Ok(self.has_moved(uid)?.then_some(home))
     }
 
     pub fn set_home(&self, uid: u32) -> Result<()> {

@@ -1,0 +1,167 @@
+//! Opening stores, for every command that works on one.
+//!
+//! [`shunt_log::Error`] is a standard error, so `?` and `context` take it as it is.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fmt;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use shunt_log::{Environment, FileId, HIDDEN_NAME, Options, Placeholder, Stat, Store};
+
+struct Terminal;
+
+impl Environment for Terminal {
+    fn warn(&self, message: fmt::Arguments<'_>) {
+        warn(message);
+    }
+}
+
+/// Tells the user, if anyone is listening: a daemon's standard error may be a closed pipe.
+pub fn warn(message: impl fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "shunt: {message}");
+}
+
+/// The options that the environment variables ask for.
+pub fn options() -> Options {
+    let host = std::env::var_os("SHUNT_HOST").filter(|name| !name.is_empty());
+    Options { host: host.map(|name| name.to_string_lossy().into_owned()), ..Options::default() }
+}
+
+pub fn path_of(store: &Store) -> &Path {
+    Path::new(OsStr::from_bytes(store.path()))
+}
+
+/// Opens the store at `path` to log files in, and makes it if need be.
+/// A store that exists and cannot be written opens for reading.
+pub fn open_for_work(path: &Path) -> Result<Store> {
+    open_for_work_with(path, options())
+}
+
+/// The same, with a relay or tuning added to [`options`].
+pub fn open_for_work_with(path: &Path, options: Options) -> Result<Store> {
+    let open = || {
+        if path.exists() && !path.is_dir() {
+            bail!("it is not a directory");
+        }
+        std::fs::create_dir_all(path)?;
+        let root = path.canonicalize()?;
+        if root.iter().any(|name| name == HIDDEN_NAME) {
+            bail!("it is inside a {HIDDEN_NAME} directory");
+        }
+        let (store, uid) = (open_at(&root, options)?, rustix::process::geteuid().as_raw());
+        match store.prepare(uid) {
+            Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
+            prepared => prepared.context("it cannot be written").and_then(|()| settle(&store, uid))?,
+        }
+        Ok(store)
+    };
+    open().with_context(|| format!("cannot use {} as a store", path.display()))
+}
+
+/// Opens the nearest store that holds `path`, and creates nothing.
+pub fn open_containing(path: &Path) -> Result<Store> {
+    let real = path.canonicalize().with_context(|| path.display().to_string())?;
+    let Some(root) = roots_of(&real).next() else {
+        bail!("{} is not in a store: no directory above it has a {HIDDEN_NAME}", path.display());
+    };
+    open_at(root, options()).with_context(|| format!("cannot open the store {}", root.display()))
+}
+
+/// The stores that hold `path`, which is absolute and free of links, from the nearest outward.
+pub fn roots_of(path: &Path) -> impl Iterator<Item = &Path> {
+    fn nearest(path: &Path) -> Option<&Path> {
+        Store::root_of(path.as_os_str().as_bytes()).map(|root| Path::new(OsStr::from_bytes(root)))
+    }
+    std::iter::successors(nearest(path), |root| root.parent().and_then(nearest))
+}
+
+/// The users whose logs this process may work on.
+pub fn own_users(store: &Store) -> Result<Vec<u32>> {
+    let me = rustix::process::geteuid();
+    Ok(store.users()?.into_iter().filter(|&uid| me.is_root() || uid == me.as_raw()).collect())
+}
+
+fn open_at(root: &Path, options: Options) -> Result<Store> {
+    shunt_log::set_environment(&Terminal);
+    let store = Store::open(root.as_os_str().as_bytes(), options)?;
+    match store.claim_area(rustix::process::geteuid().as_raw()) {
+        Err(error) if !is_read_only(&error) => return Err(error.into()),
+        _ => {}
+    }
+    // A store that others may only pass through cannot be listed, and holds nothing of theirs.
+    for uid in own_users(&store).unwrap_or_default() {
+        if let Err(error) = settle(&store, uid) {
+            warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", root.display()));
+        }
+    }
+    Ok(store)
+}
+
+fn is_read_only(error: &shunt_log::Error) -> bool {
+    matches!(error.errno(), Errno::ROFS | Errno::ACCESS | Errno::PERM)
+}
+
+/// Logs name their placeholder's inode. In a store that was copied, this tells them the new ones.
+fn settle(store: &Store, uid: u32) -> Result<()> {
+    let Some(_only_mover) = store.begin_moving_in(uid)? else { return Ok(()) };
+    let ids = store.inventory(uid)?;
+    let mut names = BTreeMap::<FileId, Vec<(PathBuf, Placeholder)>>::new();
+    // A new store has no logs, and may be a very large directory.
+    for path in candidates(path_of(store)).take_while(|_| !ids.is_empty()).flatten() {
+        if let Ok(Some(placeholder)) = open_placeholder(&path).map(|found| found.map(|(_, placeholder)| placeholder))
+            && placeholder.stat.uid == uid
+            && ids.contains_key(&placeholder.id)
+        {
+            names.entry(placeholder.id).or_default().push((path, placeholder));
+        }
+    }
+    for names in names.values() {
+        if let Err(error) = adopt(store, names) {
+            warn(format_args!("{}: {error:#}", names[0].0.display()));
+        }
+    }
+    Ok(store.set_home(uid)?)
+}
+
+/// Gives the logs to one of the placeholders that name them, and bytes of their own to the others:
+/// those are hard links that the copy has split.
+pub fn adopt(store: &Store, names: &[(PathBuf, Placeholder)]) -> Result<()> {
+    let first = &names[0].1;
+    let owner = store.owner_of(first.stat.uid, first.id)?;
+    if names.iter().any(|(_, name)| name.stat.identity.matches(owner)) {
+        return Ok(());
+    }
+    store.rebind(first)?;
+    for (path, _) in names.iter().filter(|(_, name)| !name.stat.is_same_file(&first.stat)) {
+        if let Some((file, placeholder)) = open_placeholder(path)? {
+            store.attach(&placeholder)?.flatten(&file, &mut |_| Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+/// The files under `top` that have a placeholder's size. No link is followed, and no mount entered.
+pub fn candidates(top: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> + use<> {
+    let walk = walkdir::WalkDir::new(top).same_file_system(true).sort_by_file_name().into_iter();
+    let candidate = |entry: walkdir::DirEntry| {
+        let stat = entry.file_type().is_file().then(|| entry.metadata()).transpose()?;
+        Ok(stat.filter(|stat| shunt_log::may_be_placeholder(stat.mode(), stat.size())).map(|_| entry.into_path()))
+    };
+    walk.filter_entry(|entry| entry.file_name() != HIDDEN_NAME || !entry.file_type().is_dir())
+        .filter_map(move |entry| entry.and_then(candidate).transpose())
+}
+
+/// The placeholder at `path`, with the descriptor that keeps its logs. `None` is a plain file.
+pub fn open_placeholder(path: &Path) -> shunt_log::Result<Option<(File, Placeholder)>> {
+    let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
+    let file = open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY))?;
+    Ok(Placeholder::read(&file, &Stat::of(&file)?)?.map(|placeholder| (file.into(), placeholder)))
+}
