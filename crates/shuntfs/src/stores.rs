@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use shunt_log::{Environment, FileId, HIDDEN_NAME, Options, Placeholder, Stat, Store};
 
@@ -47,6 +47,15 @@ pub fn open_for_work(path: &Path) -> Result<Store> {
 
 /// The same, with a relay or tuning added to [`options`].
 pub fn open_for_work_with(path: &Path, options: Options) -> Result<Store> {
+    open_locked(path, options, FlockOperation::NonBlockingLockShared)
+}
+
+/// The same for a mount that caches without limit: nobody else on this host can work in the store.
+pub fn open_exclusively(path: &Path) -> Result<Store> {
+    open_locked(path, options(), FlockOperation::NonBlockingLockExclusive)
+}
+
+fn open_locked(path: &Path, options: Options, lock: FlockOperation) -> Result<Store> {
     let open = || {
         if path.exists() && !path.is_dir() {
             bail!("it is not a directory");
@@ -61,9 +70,23 @@ pub fn open_for_work_with(path: &Path, options: Options) -> Result<Store> {
             Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
             prepared => prepared.context("it cannot be written").and_then(|()| settle(&store, uid))?,
         }
+        lock_until_exit(&root, lock)?;
         Ok(store)
     };
     open().with_context(|| format!("cannot use {} as a store", path.display()))
+}
+
+fn lock_until_exit(root: &Path, lock: FlockOperation) -> Result<()> {
+    // Where there is no lock to be had, `cache=exclusive` remains the user's word.
+    let Ok(hidden) = File::open(root.join(HIDDEN_NAME)) else { return Ok(()) };
+    match rustix::fs::flock(&hidden, lock) {
+        Err(Errno::AGAIN) if lock == FlockOperation::NonBlockingLockShared => {
+            bail!("it is mounted with cache=exclusive; use that mount, or mount it without the option")
+        }
+        Err(Errno::AGAIN) => bail!("cache=exclusive needs it alone, but `shunt run` or another mount is using it"),
+        _ => std::mem::forget(hidden),
+    }
+    Ok(())
 }
 
 /// Opens the nearest store that holds `path`, and creates nothing.
