@@ -41,7 +41,6 @@ mod sys;
 mod view;
 mod writer;
 
-pub use cluster::Relay;
 pub use control::{Position, Target};
 pub use error::{Error, Result};
 pub use file::{Attributes, Damage, Info, LoggedFile, Mapping, Progress};

@@ -1,5 +1,6 @@
 //! The `shunt` command.
 
+mod keeper;
 mod mount;
 #[allow(dead_code)]
 mod stores;
@@ -20,12 +21,16 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Mount(mount::Command),
+    #[command(hide = true)]
+    Keep(keeper::Arguments),
 }
 
 fn main() -> ExitCode {
     let arguments = mount::translate_helper_arguments(std::env::args_os().collect());
+    keeper::hide_passwords_in_arguments();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Mount(command) => mount::run(command),
+        Command::Keep(arguments) => keeper::run(arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("shunt: {error:#}");

@@ -47,7 +47,7 @@ impl LoggedFile {
                 return self.publish(&admin, false);
             }
             let Some(other) = alone? else {
-                if self.area.site.options.relay.is_some() {
+                if self.area.site.options.is_synced {
                     sleep_millis(QUIET_MILLIS + 2);
                 }
                 self.words().notices.fetch_or(notice::JOINED, AcqRel);
@@ -203,22 +203,18 @@ impl LoggedFile {
     /// Whether read-ahead may be served without asking the other hosts.
     #[inline]
     pub(crate) fn is_quiet(&self) -> bool {
-        self.chain.is_none()
-            || self.area.site.options.relay.is_none()
-            || monotonic_millis() < self.quiet_until.load(Acquire)
+        self.chain.is_none() || !self.area.site.options.is_synced || monotonic_millis() < self.quiet_until.load(Acquire)
     }
 
-    /// With a relay, has the other writers publish, and takes that in.
+    /// With `--sync`, has the other writers publish, and takes that in.
     pub(crate) fn hear_other_hosts(&self) -> Result<()> {
-        let Some((chain, relay)) =
-            self.chain.as_ref().zip(self.area.site.options.relay.as_ref()).filter(|_| !self.is_quiet())
-        else {
+        let Some(chain) = self.chain.as_ref().filter(|_| !self.is_quiet()) else {
             return Ok(());
         };
         let asked_at = monotonic_millis();
         let hosts = self.other_writers(chain)?;
         if !hosts.is_empty() {
-            relay.ask_to_publish(self.area.uid, self.id(), &hosts);
+            self.area.site.ask_to_publish(self.area.uid, self.id(), &hosts);
         }
         self.refresh()?;
         if hosts.is_empty() {

@@ -3,15 +3,17 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::any::Any;
 
 use super::{Area, Host, LOCAL_HOST, Store};
 use crate::format::placeholder::FileId;
-use crate::sys::Hold;
 use crate::{Error, LoggedFile, Result};
 
 /// With fewer cells in use than this, a sweep is not worth its walk through /proc.
 const POSITIONS_WORTH_A_SWEEP: usize = 4096;
+
+fn id_in(name: &str) -> Option<FileId> {
+    name.get(..32).and_then(FileId::parse)
+}
 
 impl Store {
     fn own_hosts(&self, area: &Area) -> Result<Vec<Arc<Host>>> {
@@ -19,10 +21,12 @@ impl Store {
         names.into_iter().filter(|(_, name)| area.has_host(name)).map(|(is_shared, _)| area.host(is_shared)).collect()
     }
 
-    /// Makes the caller this user's one keeper on this host, for as long as it holds the result.
-    pub fn try_become_keeper(&self, uid: u32) -> Result<Option<impl Any + Send + use<>>> {
-        let lock = self.area(uid)?.host_for_new_files()?.live().open_or_create("keeper")?;
-        Ok(lock.try_lock(0, Hold::Exclusive)?.then_some(lock))
+    /// Whether any of `uid`'s files is being written on this host, or was left with work to do.
+    pub fn has_busy_files(&self, uid: u32) -> Result<bool> {
+        let is_busy = |host: &Arc<Host>| Ok(host.live().list()?.iter().any(|name| id_in(name).is_some()));
+        self.own_hosts(&*self.area(uid)?)?
+            .iter()
+            .try_fold(false, |found, host| if found { Ok(true) } else { is_busy(host) })
     }
 
     /// Drains what dead writers left, and what live ones have not added to since the last call;
@@ -33,7 +37,7 @@ impl Store {
         if !area.is_writable {
             return Ok(failures);
         }
-        let seen_before = core::mem::take(&mut *self.last_seen.lock());
+        let seen_before = self.last_seen.lock().remove(&uid).unwrap_or_default();
         for host in self.own_hosts(&area)? {
             let names = host.live().list()?;
             if !self.site.is_network || host.is_shared {
@@ -42,7 +46,7 @@ impl Store {
                     .filter(|name| host.is_stale_positions(name))
                     .try_for_each(|name| host.live().remove(name))?;
             }
-            for id in names.iter().filter_map(|name| name.get(..32).and_then(FileId::parse)).collect::<BTreeSet<_>>() {
+            for id in names.iter().filter_map(|name| id_in(name)).collect::<BTreeSet<_>>() {
                 let tidied = LoggedFile::attach(area.clone(), id, None)
                     .and_then(|file| file.tidy(seen_before.get(&id).copied()));
                 match tidied {
@@ -54,7 +58,7 @@ impl Store {
                 }
             }
         }
-        *self.last_seen.lock() = seen;
+        self.last_seen.lock().insert(uid, seen);
         failures.extend(area.doomed()?.into_iter().filter_map(|id| Some((id, area.reap(id).err()?))));
         Ok(failures)
     }

@@ -5,6 +5,7 @@ mod create;
 mod inventory;
 mod keep;
 mod placeholder;
+mod relay;
 mod remove;
 mod site;
 
@@ -33,8 +34,8 @@ pub struct Store {
     areas: Mutex<Vec<Arc<Area>>>,
     /// By the placeholder's inode, so that a file is attached once in a process.
     attached: Mutex<BTreeMap<u64, Weak<LoggedFile>>>,
-    /// For the keeper: each busy file's sequence number at the last look.
-    last_seen: Mutex<BTreeMap<FileId, u64>>,
+    /// For the keeper: by user, each busy file's sequence number at the last look.
+    last_seen: Mutex<BTreeMap<u32, BTreeMap<FileId, u64>>>,
 }
 
 impl Store {

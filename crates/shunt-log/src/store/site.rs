@@ -2,8 +2,8 @@
 
 use alloc::format;
 use alloc::string::{String, ToString};
-use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
@@ -15,7 +15,7 @@ use crate::format::claim::is_host_name;
 use crate::format::record::MAX_RECORDS;
 use crate::format::{MAX_SIZE, VERSION, check_version};
 use crate::sys::{Dir, Fd, Stat, crc32c, read_full, sync, write_full};
-use crate::{Error, Relay, Result};
+use crate::{Error, Result};
 
 /// The directory at a store's root that doors hide from listings.
 pub const HIDDEN_NAME: &str = ".shunt";
@@ -32,8 +32,8 @@ const LOCAL: [u32; 9] =
 pub struct Options {
     /// Stands in for the machine's name, and makes new files fit for several hosts.
     pub host: Option<String>,
-    /// Lets reads see what other hosts have not closed yet.
-    pub relay: Option<Arc<dyn Relay>>,
+    /// Lets reads see what other hosts have not closed yet, by asking a keeper that has `--sync`.
+    pub is_synced: bool,
     pub tuning: Tuning,
     /// Stands in for the kernel's boot id, to simulate a restart.
     pub boot: Option<u64>,
@@ -66,6 +66,8 @@ pub struct Site {
     pub is_network: bool,
     /// The largest file that the backing file system could take back.
     pub max_size: u64,
+    /// A digest of what last went wrong with `--sync`, so that it is said once.
+    pub last_trouble: AtomicU32,
     root: Dir,
 }
 
@@ -88,6 +90,7 @@ impl Site {
             file_system,
             is_network: !LOCAL.contains(&file_system),
             max_size: if file_system == EXT4 { u64::from(u32::MAX) * volume.f_bsize as u64 } else { MAX_SIZE },
+            last_trouble: crc32c(b"").into(),
             root: Dir::new(root.keep(), None),
             options,
         };

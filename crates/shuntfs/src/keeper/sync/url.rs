@@ -1,0 +1,57 @@
+//! The value of `--sync`, and keeping its password out of sight.
+
+use std::ffi::{CStr, c_char};
+
+/// Where the server is. It takes any text and has no `Display`, so that no message can quote it.
+#[derive(Clone)]
+pub struct SyncUrl(String);
+
+impl SyncUrl {
+    /// Stands in for the option.
+    pub const VARIABLE: &str = "SHUNT_SYNC";
+
+    pub fn as_given(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for SyncUrl {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+/// Overwrites the passwords of `--sync` and `-o sync=` in what `ps` shows of this process.
+/// The arguments must have been copied before, and no other thread may run yet.
+#[allow(unsafe_code)]
+pub fn hide_passwords_in_arguments() {
+    unsafe extern "C" {
+        static program_invocation_name: *mut c_char;
+    }
+    // SAFETY: glibc points this at the first argument, and the kernel lays them out back to back.
+    let mut argument = unsafe { program_invocation_name };
+    let mut follows_option = false;
+    for copy in std::env::args_os().take_while(|copy| copy != "--") {
+        // SAFETY: `argument` is the start of a writable string that nothing else refers to.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(argument.cast(), CStr::from_ptr(argument).count_bytes()) };
+        if bytes != copy.as_encoded_bytes() {
+            return;
+        }
+        if follows_option || bytes.windows(5).any(|word| word == b"sync=") {
+            hide_secrets(bytes);
+        }
+        follows_option = copy == "--sync";
+        argument = argument.wrapping_add(bytes.len() + 1);
+    }
+}
+
+/// Blots out a URL's user and password, and its query, which may hold a password too.
+fn hide_secrets(url: &mut [u8]) {
+    let start = url.windows(3).position(|word| word == b"://").map_or(0, |scheme| scheme + 3);
+    let url = &mut url[start..];
+    let (at, query) = (url.iter().rposition(|&byte| byte == b'@'), url.iter().position(|&byte| byte == b'?'));
+    url[..at.unwrap_or(0)].fill(b'*');
+    if let Some(query) = query {
+        url[query + 1..].fill(b'*');
+    }
+}
