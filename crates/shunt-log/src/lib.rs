@@ -46,5 +46,5 @@ pub use error::{Error, Result};
 pub use file::{Attributes, Damage, Info, LoggedFile, Mapping, Progress};
 pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, may_be_placeholder};
 pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
-pub use store::{Created, HIDDEN_NAME, Leftover, Options, Placeholder, Store, Tuning};
+pub use store::{Abilities, Created, HIDDEN_NAME, Leftover, Options, Placeholder, Store, Tuning};
 pub use sys::{Call, Environment, Identity, Stat, Time, crc32c, proc_path, set_environment};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -156,7 +156,7 @@ fn settle(store: &Store, uid: u32) -> Result<()> {
 
 /// Gives the logs to one of the placeholders that name them, and bytes of their own to the others:
 /// those are hard links that the copy has split.
-pub fn adopt(store: &Store, names: &[(PathBuf, Placeholder)]) -> Result<()> {
+fn adopt(store: &Store, names: &[(PathBuf, Placeholder)]) -> Result<()> {
     let first = &names[0].1;
     let owner = store.owner_of(first.stat.uid, first.id)?;
     if names.iter().any(|(_, name)| name.stat.identity.matches(owner)) {
@@ -171,15 +171,23 @@ pub fn adopt(store: &Store, names: &[(PathBuf, Placeholder)]) -> Result<()> {
     Ok(())
 }
 
-/// The files under `top` that have a placeholder's size. No link is followed, and no mount entered.
-pub fn candidates(top: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> + use<> {
+/// All under `top` but the logs, and what vanishes meanwhile. No link is followed, and no mount entered.
+pub fn walk(top: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> + use<> {
     let walk = walkdir::WalkDir::new(top).same_file_system(true).sort_by_file_name().into_iter();
+    walk.filter_entry(|entry| entry.file_name() != HIDDEN_NAME || !entry.file_type().is_dir()).filter(is_still_there)
+}
+
+fn is_still_there<T>(found: &walkdir::Result<T>) -> bool {
+    found.as_ref().err().and_then(walkdir::Error::io_error).is_none_or(|error| error.kind() != ErrorKind::NotFound)
+}
+
+/// The files under `top` that have a placeholder's size.
+pub fn candidates(top: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> + use<> {
     let candidate = |entry: walkdir::DirEntry| {
         let stat = entry.file_type().is_file().then(|| entry.metadata()).transpose()?;
         Ok(stat.filter(|stat| shunt_log::may_be_placeholder(stat.mode(), stat.size())).map(|_| entry.into_path()))
     };
-    walk.filter_entry(|entry| entry.file_name() != HIDDEN_NAME || !entry.file_type().is_dir())
-        .filter_map(move |entry| entry.and_then(candidate).transpose())
+    walk(top).filter_map(move |entry| entry.and_then(candidate).transpose()).filter(is_still_there)
 }
 
 /// The placeholder at `path`, with the descriptor that keeps its logs. `None` is a plain file.

@@ -7,7 +7,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{AtFlags, Mode, OFlags, Statx, StatxFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
 use super::{Held, LoggedFile, Progress};
@@ -33,6 +33,16 @@ pub fn open_for_writing(file: impl AsFd) -> Result<OwnedFd> {
             Ok(opened?)
         }
         other => Ok(other?),
+    }
+}
+
+/// Writing changes the time, and clears the set-id bits.
+fn restore_attributes(out: &OwnedFd, before: &Statx) {
+    let last_modification = Timespec { tv_sec: before.stx_mtime.tv_sec, tv_nsec: before.stx_mtime.tv_nsec.into() };
+    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+    let _ = rustix::fs::futimens(out, &Timestamps { last_access, last_modification });
+    if u32::from(before.stx_mode) & (libc::S_ISUID | libc::S_ISGID) != 0 {
+        let _ = rustix::fs::fchmod(out, Mode::from_raw_mode(before.stx_mode.into()));
     }
 }
 
@@ -77,15 +87,7 @@ impl LoggedFile {
             // This only gives the space back: a padded placeholder is as good as a short one.
             let _ = self.restore_placeholder(&out);
         }
-        let last_modification = Timespec { tv_sec: before.stx_mtime.tv_sec, tv_nsec: before.stx_mtime.tv_nsec.into() };
-        let _ = rustix::fs::futimens(
-            &out,
-            &Timestamps { last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, last_modification },
-        );
-        // Writing clears the set-id bits.
-        if u32::from(before.stx_mode) & (libc::S_ISUID | libc::S_ISGID) != 0 {
-            let _ = rustix::fs::fchmod(&out, Mode::from_raw_mode(before.stx_mode.into()));
-        }
+        restore_attributes(&out, &before);
         written?;
 
         if !is_duplicate {
@@ -130,6 +132,23 @@ impl LoggedFile {
             progress(bytes.len() as u64)
         })?;
         sync(out).map(|()| text_at + LEN)
+    }
+
+    /// Frees the space that a killed flattening has left in the placeholder.
+    pub fn discard_partial_flattening(&self, placeholder: impl AsFd) -> Result<()> {
+        let admin = self.admin()?;
+        let _alone = self.exclude_other_hosts(&admin)?;
+        let before = rustix::fs::statx(&placeholder, c"", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
+        if self.may_be_plain() || before.stx_size == LEN || !self.is_named_by(&placeholder)? {
+            return Ok(());
+        }
+        let out = open_for_writing(&placeholder)?;
+        self.restore_placeholder(&out).map(|()| restore_attributes(&out, &before))
+    }
+
+    fn is_named_by(&self, placeholder: impl AsFd) -> Result<bool> {
+        let found = crate::Placeholder::read(&placeholder, &Stat::of(&placeholder)?)?;
+        Ok(found.is_some_and(|found| found.id == self.id()))
     }
 
     fn restore_placeholder(&self, out: &OwnedFd) -> Result<()> {

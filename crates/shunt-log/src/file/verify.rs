@@ -14,7 +14,7 @@ use crate::sys::Stat;
 use crate::view::{BlobReader, Frames, Logs, Pattern};
 use crate::{Error, Result};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Info {
     pub size: u64,
     /// Each writer has a log; one that comes later takes over an earlier one's.

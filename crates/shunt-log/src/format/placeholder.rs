@@ -27,6 +27,11 @@ impl FileId {
         is_hex.then(|| u128::from_str_radix(text, 16).ok().map(Self))?
     }
 
+    /// What this file's placeholder holds.
+    pub fn placeholder_text(self) -> String {
+        encode(self)
+    }
+
     pub(crate) fn generate(boot: u64) -> Self {
         Self(u128::from(boot as u32) << 96 | crate::sys::random() >> 32)
     }

@@ -5,6 +5,7 @@ mod create;
 mod inventory;
 mod keep;
 mod placeholder;
+mod probe;
 mod relay;
 mod remove;
 mod site;
@@ -21,6 +22,7 @@ pub(crate) use area::{Area, Host, LOCAL_HOST, log_name};
 pub use create::Created;
 pub use inventory::Leftover;
 pub use placeholder::Placeholder;
+pub use probe::Abilities;
 pub(crate) use site::Site;
 pub use site::{HIDDEN_NAME, Options, Tuning};
 

@@ -138,3 +138,17 @@ pub(crate) fn start_writeback(fd: impl AsFd, at: u64, len: u64) {
         )
     };
 }
+
+/// An `O_PATH` descriptor for an inode on the file system of `near`. The handle is ext4's, where
+/// generation 0 stands for any.
+pub(crate) fn open_by_inode(near: impl AsFd, inode: u64) -> core::result::Result<OwnedFd, Errno> {
+    const FILEID_INO32_GEN: u32 = 1;
+    let handle = [8, FILEID_INO32_GEN, u32::try_from(inode).map_err(|_| Errno::OVERFLOW)?, 0];
+    let (near, flags) = (near.as_fd().as_raw_fd(), libc::O_PATH | libc::O_CLOEXEC);
+    // SAFETY: `handle` is a `file_handle` with the 8 bytes that it announces; the descriptor is new.
+    unsafe {
+        syscalls::syscall!(syscalls::Sysno::open_by_handle_at, near, handle.as_ptr(), flags)
+            .map(|fd| OwnedFd::from_raw_fd(fd as i32))
+            .map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
+    }
+}

@@ -1,0 +1,60 @@
+//! `shunt flatten`.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+use shunt_log::Store;
+
+use super::files::{Finder, Found};
+use super::job::{Job, count};
+use crate::stores;
+
+/// Flattening waits for the disk three times a file, and waits that overlap share one commit.
+const THREADS: usize = 32;
+/// From this size on the copying is the work, and files that compete only disturb each other.
+const LARGE: u64 = 16 << 20;
+
+pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
+    let files = Finder::default().search(job, paths);
+    let mut files: Vec<_> = files.into_iter().map(|found| (found.weight(), found)).collect();
+    job.begin("flattening", files.iter().map(|(weight, _)| weight).sum());
+
+    // A copy of a placeholder reads its original's logs, which go when the original is flattened.
+    let copies: Vec<_> = files.extract_if(.., |(_, found)| found.is_copy()).collect();
+    for (weight, copy) in &copies {
+        if flatten(job, *weight, copy).is_none() && copy.open().is_ok() {
+            files.retain(|(_, original)| original.placeholder.id != copy.placeholder.id);
+        }
+    }
+    let (large, small): (Vec<_>, Vec<_>) = files.iter().partition(|(weight, _)| *weight >= LARGE);
+    flatten_together(job, &small, THREADS);
+    flatten_together(job, &large, 2);
+    Ok(())
+}
+
+/// Makes all files in the store plain, as far as they are this user's.
+pub fn flatten_tree(store: &Store) -> Result<()> {
+    let job = Job::new();
+    run(&job, &[stores::path_of(store).into()])?;
+    ensure!(job.failures() == 0, "{} could not be flattened", count(job.failures(), "file"));
+    Ok(())
+}
+
+fn flatten_together(job: &Job, files: &[&(u64, Found)], threads: usize) {
+    let queue = Mutex::new(files.iter());
+    let next = || queue.lock().ok()?.next();
+    let work = || std::iter::from_fn(next).for_each(|(weight, found)| _ = flatten(job, *weight, found));
+    std::thread::scope(|scope| {
+        // Under a limit on processes, fewer threads do the same work.
+        (1..threads.min(files.len())).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+        work();
+    });
+}
+
+fn flatten(job: &Job, weight: u64, found: &Found) -> Option<()> {
+    job.attempt(&found.path, || {
+        let Some(opened) = found.open()? else { return Ok(()) };
+        Ok(job.track(weight, |progress| opened.file.flatten(&opened.descriptor, progress)).map(drop)?)
+    })
+}
