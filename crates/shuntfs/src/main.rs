@@ -1,5 +1,6 @@
 //! The `shunt` command.
 
+mod bench;
 mod keeper;
 mod mount;
 #[allow(dead_code)]
@@ -23,6 +24,9 @@ enum Command {
     Mount(mount::Command),
     #[command(hide = true)]
     Keep(keeper::Arguments),
+    /// Measure what Shunt gains on a file system
+    #[command(subcommand)]
+    Bench(bench::Command),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +35,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Mount(command) => mount::run(command),
         Command::Keep(arguments) => keeper::run(arguments),
+        Command::Bench(command) => bench::run(command),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("shunt: {error:#}");
