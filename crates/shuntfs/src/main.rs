@@ -5,6 +5,8 @@ mod keeper;
 mod mount;
 #[allow(dead_code)]
 mod stores;
+#[allow(dead_code, unused_imports)]
+mod tools;
 
 use std::process::ExitCode;
 
@@ -22,6 +24,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Mount(mount::Command),
+    #[command(flatten)]
+    Tools(tools::Command),
     #[command(hide = true)]
     Keep(keeper::Arguments),
     /// Measure what Shunt gains on a file system
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
     keeper::hide_passwords_in_arguments();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Mount(command) => mount::run(command),
+        Command::Tools(command) => tools::run(command),
         Command::Keep(arguments) => keeper::run(arguments),
         Command::Bench(command) => bench::run(command),
     };
