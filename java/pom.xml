@@ -25,50 +25,27 @@
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <alluxio.version>2.9.6</alluxio.version>
+    <grpc.version>1.54.1</grpc.version>
     <hadoop.version>3.4.3</hadoop.version>
     <jnr-fuse.version>0.5.8</jnr-fuse.version>
     <slf4j.version>1.7.36</slf4j.version>
   </properties>
 
-  <!-- Alluxio's POMs name these, and gRPC's version ranges would have Maven query them all. -->
-  <repositories>
-    <repository>
-      <id>HDPReleases</id>
-      <url>file:///nonexistent</url>
-      <releases><enabled>false</enabled></releases>
-      <snapshots><enabled>false</enabled></snapshots>
-    </repository>
-    <repository>
-      <id>alluxio.artifacts</id>
-      <url>file:///nonexistent</url>
-      <releases><enabled>false</enabled></releases>
-      <snapshots><enabled>false</enabled></snapshots>
-    </repository>
-    <repository>
-      <id>apache-repo</id>
-      <url>file:///nonexistent</url>
-      <releases><enabled>false</enabled></releases>
-      <snapshots><enabled>false</enabled></snapshots>
-    </repository>
-    <repository>
-      <id>bintray-repo</id>
-      <url>file:///nonexistent</url>
-      <releases><enabled>false</enabled></releases>
-      <snapshots><enabled>false</enabled></snapshots>
-    </repository>
-    <repository>
-      <id>cloudera-repo</id>
-      <url>file:///nonexistent</url>
-      <releases><enabled>false</enabled></releases>
-      <snapshots><enabled>false</enabled></snapshots>
-    </repository>
-    <repository>
-      <id>sonatype-nexus-snapshots</id>
-      <url>file:///nonexistent</url>
-      <releases><enabled>false</enabled></releases>
-      <snapshots><enabled>false</enabled></snapshots>
-    </repository>
-  </repositories>
+  <!-- gRPC names these by ranges, which Maven would look up in every repository that Alluxio lists. -->
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>io.grpc</groupId>
+        <artifactId>grpc-api</artifactId>
+        <version>${grpc.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.grpc</groupId>
+        <artifactId>grpc-core</artifactId>
+        <version>${grpc.version}</version>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
 
   <dependencies>
     <dependency>

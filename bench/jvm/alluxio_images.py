@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import struct
 import subprocess
 import sys
@@ -9,11 +10,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import servers
-from results import Table
-from servers import Command, files_per_second, mounted
+from results import Table, in_turn
+from servers import Command, Plan, files_per_second, mounted
 
 CLUSTER = servers.ROOT / "java/clusters/alluxio"
 SIDE = 80  # 19 KB an image, the mean of the paper's SVHN set
@@ -52,9 +54,11 @@ def cluster(work: Path) -> Iterator[tuple[Command, str]]:
         yield ["nsenter", f"--net=/proc/{process.pid}/ns/net"], uri.rstrip("/").rpartition(":")[2]
 
 
-def compare(title: str, work: Path, rounds: int, files: int, epoch: Callable[[Path], float]) -> Table:
+def compare(title: str, plan: Plan, epoch: Callable[[Path, int], float]) -> Table:
     """Each round has a set of images that no client has seen; the first two rounds are not counted."""
-    table = Table(title)
+    table = Table(title, ["Shunt", "Alluxio FUSE"])
+    work = plan.work
+    rounds, files = (2, 500) if plan.quick else (6, 1000)
     sets = [f"set{turn}" for turn in range(rounds + 2)]
     with cluster(work / "cluster") as (inside, port):
         uri = f"alluxio://localhost:{port}/"
@@ -83,32 +87,41 @@ def compare(title: str, work: Path, rounds: int, files: int, epoch: Callable[[Pa
             *("-o", f"ro,kernel_cache,{servers.PEER_CACHE}"),
         ]
         with mounted(work / "ours", ours) as shunt, mounted(work / "theirs", theirs) as peer:
-            systems = [("Shunt", shunt), ("Alluxio FUSE", peer)]
+            roots = {"Shunt": shunt.path, "Alluxio FUSE": peer.path}
             for turn, name in enumerate(sets):
                 for label in ("first epoch", "later epoch"):
                     # Whoever is second finds the cluster's own caches warmer.
-                    rates = {system: epoch(server.path / name) for system, server in systems[:: (-1) ** turn]}
-                    for system, _ in systems if turn >= 2 else ():
-                        table.add(label, system, rates[system])
+                    for system in in_turn(table.systems, turn):
+                        rate = epoch(roots[system] / name, files)
+                        if turn >= 2:
+                            table.add(label, system, rate)
     return table
 
 
-def reading(work: Path, quick: bool) -> Table:
-    files, size = 500 if quick else 1000, len(image(0))
+def reading(plan: Plan) -> Table:
+    size = len(image(0))
     title = "Alluxio: list and read 19 KB images with 8 threads"
-    return compare(title, work, 2 if quick else 6, files, lambda path: files_per_second("scan", path, 8, files, size))
+    return compare(title, plan, lambda path, files: files_per_second("scan", path, 8, files, size))
 
 
-def loading(work: Path, quick: bool) -> Table:
-    python = os.environ.get("TORCH_PYTHON") or sys.exit("set TORCH_PYTHON to a Python with torch, numpy and pillow")
-    command = [python, str(servers.HERE / "dataloader.py")]
+@cache
+def torch_python() -> str | None:
+    check = "import importlib.util as u; exit(not all(map(u.find_spec, ['torch', 'numpy', 'PIL'])))"
+    for python in (os.environ.get("TORCH_PYTHON"), sys.executable, "/usr/bin/python3"):
+        if python and shutil.which(python) and subprocess.run([python, "-c", check], check=False).returncode == 0:
+            return python
+    return None
+
+
+def loading(plan: Plan) -> Table:
+    command = [str(torch_python()), str(servers.HERE / "dataloader.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as loader:
 
-        def epoch(path: Path) -> float:
+        def epoch(path: Path, _files: int) -> float:
             assert loader.stdin
             assert loader.stdout
             print(path, file=loader.stdin, flush=True)
             return float(loader.stdout.readline())
 
         title = "Alluxio: a PyTorch DataLoader with 8 workers decodes the images"
-        return compare(title, work, 2 if quick else 6, 500 if quick else 1000, epoch)
+        return compare(title, plan, epoch)

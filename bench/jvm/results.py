@@ -1,37 +1,43 @@
 """Collects samples, and shows them as tables and as JSON."""
 
+import re
 import statistics
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+
+
+def in_turn(systems: Sequence[str], turn: int) -> list[str]:
+    """The order for one round: nobody always runs first."""
+    first = turn % len(systems)
+    return [*systems[first:], *systems[:first]]
 
 
 @dataclass
 class Table:
-    """Files a second, for each workload and system. The first system is compared with the others."""
+    """Files a second, for each workload and system. The first system is compared with the others.
+
+    Workloads whose names agree up to a comma form a group.
+    """
 
     title: str
+    systems: list[str]
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     notes: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def add(self, workload: str, system: str, rate: float) -> None:
-        self.samples.setdefault(workload, {}).setdefault(system, []).append(rate)
+        self.samples.setdefault(workload, {name: [] for name in self.systems})[system].append(rate)
 
-    def ratios(self, workloads: Sequence[str]) -> dict[str, float]:
+    def ratios(self, workloads: Iterable[str]) -> dict[str, float]:
         """The geometric mean of the first system's medians over each other's."""
         rows = [{name: statistics.median(rates) for name, rates in self.samples[row].items()} for row in workloads]
-        first, *others = rows[0]
+        first, *others = self.systems
         return {other: statistics.geometric_mean(row[first] / row[other] for row in rows) for other in others}
 
     def json(self) -> dict[str, object]:
-        rows = {
-            workload: {
-                system: {"median": statistics.median(rates), "min": min(rates), "max": max(rates), "samples": rates}
-                for system, rates in systems.items()
-            }
-            for workload, systems in self.samples.items()
-        }
-        means = self.ratios(list(self.samples))
-        return {"title": self.title, "unit": "files/s", "rows": rows, "geometric_mean_ratio": means, **self.notes}
+        means = self.ratios(self.samples)
+        return {"title": self.title, "files/s": self.samples, "geometric mean ratio": means, **self.notes}
 
     def markdown(self) -> str:
         def cell(rates: list[float]) -> str:
@@ -41,12 +47,26 @@ class Table:
         def line(*cells: str) -> str:
             return f"| {' | '.join(cells)} |"
 
-        systems = list(next(iter(self.samples.values())))
-        lines = [f"### {self.title}", "", line("files/s", *systems), line("---", *["--:"] * len(systems))]
-        lines += [line(workload, *map(cell, row.values())) for workload, row in self.samples.items()]
-        for group in dict.fromkeys(workload.split(",")[0] for workload in self.samples) | {"": None}:
-            means = self.ratios([workload for workload in self.samples if workload.startswith(group)])
-            label = f"**{systems[0]} ÷ other, {group or 'all'}**"
-            lines.append(line(label, "", *(f"**{ratio:.2f}**" for ratio in means.values())))
-        lines += [line(name, *map(str, counts.values())) for name, counts in self.notes.items()]
+        def summary(label: str, workloads: Iterable[str]) -> str:
+            ratios = (f"**{ratio:.2f}**" for ratio in self.ratios(workloads).values())
+            return line(f"**{self.systems[0]} ÷ other, {label}**", "", *ratios)
+
+        groups: dict[str, list[str]] = {}
+        for workload in self.samples:
+            groups.setdefault(workload.split(",")[0], []).append(workload)
+        lines = [f"**{self.title}**", "", line("files/s", *self.systems), line("---", *["--:"] * len(self.systems))]
+        lines += [line(row, *map(cell, self.samples[row].values())) for rows in groups.values() for row in rows]
+        lines += [summary(group, rows) for group, rows in groups.items()]
+        if 1 < len(groups) < len(self.samples):
+            lines.append(summary("all", self.samples))
+        lines += [line(note, *(str(row.get(name, "")) for name in self.systems)) for note, row in self.notes.items()]
         return "\n".join(lines) + "\n"
+
+
+def rewrite(page: Path, name: str, table: str) -> None:
+    """Replaces what stands between `<!-- begin NAME -->` and `<!-- end NAME -->`."""
+    begin, end = f"<!-- begin {name} -->\n", f"<!-- end {name} -->"
+    text, count = re.subn(f"{begin}.*?{end}", lambda _: f"{begin}{table}\n{end}", page.read_text(), flags=re.DOTALL)
+    if count != 1:
+        sys.exit(f"{page} must have {begin.strip()} and {end} once")
+    page.write_text(text)

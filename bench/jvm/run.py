@@ -1,12 +1,17 @@
 #!/usr/bin/env python3
 """Measure Shunt for the JVM beside jfuse, JNI-FUSE, jnr-fuse and Alluxio's own FUSE daemon.
 
-Systems take turns within each round. Tables show medians, ± half the range. It needs Maven, a C
-compiler, JDK 22 or newer, libfuse2 and libfuse3; the Alluxio experiments also need root.
+Systems take turns within each round. Prints Markdown tables of medians, ± half the range. It needs
+root, Maven, a C compiler, JDK 22 or newer, libfuse2 and libfuse3. `dataloader` also needs a Python
+with torch, numpy and pillow: this one, /usr/bin/python3, or $TORCH_PYTHON.
 """
 
 import argparse
 import json
+import os
+import signal
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,40 +19,72 @@ from pathlib import Path
 import alluxio_images
 import memfs
 import servers
-from results import Table
+from results import Table, rewrite
+from servers import Plan
 
-EXPERIMENTS: dict[str, Callable[[Path, bool], Table]] = {
+PAGE = servers.ROOT / "docs/performance-jvm.md"
+
+EXPERIMENTS: dict[str, Callable[[Plan], Table]] = {
     "matrix": memfs.matrix,
     "ablation": memfs.ablation,
+    "jnr": memfs.jnr_classes,
     "warm": memfs.warm,
     "alluxio": alluxio_images.reading,
     "dataloader": alluxio_images.loading,
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "experiments",
-        nargs="*",
-        help=f"of {', '.join(EXPERIMENTS)}; by default all but the last,\nwhich needs $TORCH_PYTHON: a Python with torch, numpy and pillow",
-    )
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
     parser.add_argument("--quick", action="store_true", help="fewer cells and rounds")
-    parser.add_argument("--json", type=Path, help="also write every sample to this file")
+    parser.add_argument(
+        "--peer",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a writable directory to measure too, in `matrix` and `warm`; may be repeated",
+    )
+    parser.add_argument("--write", action="store_true", help=f"replace the tables in docs/{PAGE.name}")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
     parser.add_argument("--no-build", action="store_true", help="use what the last run built")
     args = parser.parse_args()
     if unknown := set(args.experiments) - set(EXPERIMENTS):
         parser.error(f"no such experiment: {', '.join(sorted(unknown))}")
+    for peer in args.peer:
+        if not (peer.is_dir() and os.access(peer, os.W_OK)):
+            parser.error(f"--peer {peer} is not a writable directory")
+    if os.geteuid() != 0:
+        parser.error("this needs root, for the kernel's count of waiting requests and for Alluxio's private network")
+    if not alluxio_images.torch_python():
+        if "dataloader" in args.experiments:
+            parser.error("dataloader needs torch, numpy and pillow: set TORCH_PYTHON to a Python that has them")
+        if not args.experiments:
+            print("SKIPPED: dataloader needs torch, numpy and pillow; see --help", file=sys.stderr)
+            args.experiments = [name for name in EXPERIMENTS if name != "dataloader"]
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    # Leave by an exception, so that the servers are stopped and unmounted.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if not args.no_build:
         servers.build()
     tables = {}
-    for name in args.experiments or list(EXPERIMENTS)[:-1]:
+    for name in args.experiments or EXPERIMENTS:
         with tempfile.TemporaryDirectory(prefix="shunt-bench-") as work:
-            tables[name] = EXPERIMENTS[name](Path(work), args.quick)
+            tables[name] = EXPERIMENTS[name](Plan(Path(work), args.quick, [peer.resolve() for peer in args.peer]))
         print(tables[name].markdown(), flush=True)
+        if args.write:
+            rewrite(PAGE, name, tables[name].markdown())
     if args.json:
         args.json.write_text(json.dumps({name: table.json() for name, table in tables.items()}, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (OSError, subprocess.SubprocessError) as error:
+        sys.exit(f"{sys.argv[0]}: {error}")

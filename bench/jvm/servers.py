@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -29,6 +29,15 @@ LIBFUSE2_DIRECT = f"direct_io,big_writes,max_write=131072,{PEER_CACHE}"
 Command = Sequence[str | Path]
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What an experiment is given: an empty directory, and the user's choices."""
+
+    work: Path
+    quick: bool
+    peers: Sequence[Path]
+
+
 @cache
 def jdk() -> Path:
     """The newest JDK, on which all servers run: jfuse needs 22."""
@@ -38,8 +47,8 @@ def jdk() -> Path:
         return int((home / "release").read_text().split('JAVA_VERSION="')[1].split('"')[0].split(".")[0])
 
     homes += Path("/usr/lib/jvm").glob("*")
-    newest = max((home for home in homes if (home / "bin/javac").exists()), key=version)
-    if version(newest) < 22:
+    newest = max((home for home in homes if (home / "bin/javac").exists()), key=version, default=None)
+    if not newest or version(newest) < 22:
         sys.exit("jfuse needs JDK 22 or newer: set JAVA_HOME")
     return newest
 
@@ -65,8 +74,23 @@ def shunt(uri: str, mountpoint: Path, options: str, *flags: str) -> Command:
     return java(*flags, "-jar", SHUNT_JAR, "mount", uri, mountpoint, "-o", options)
 
 
-def peer(server: str, *arguments: str | Path, first: str = "") -> Command:
-    return java("-cp", f"{first}{BUILD}:{BUILD}/lib/*", server, *arguments)
+def peer(server: str, *arguments: str | Path, ahead: Sequence[Path] = ()) -> Command:
+    return java("-cp", ":".join(map(str, [*ahead, BUILD, BUILD / "lib/*"])), server, *arguments)
+
+
+def jnr_jars() -> list[Path]:
+    """Shunt's stand-in for jnr-fuse."""
+    return [jar for module in ("jnr-fuse", "core") for jar in (ROOT / "java" / module).glob("target/*.jar")]
+
+
+@contextmanager
+def scratch_directories(parents: Sequence[Path]) -> Iterator[dict[str, Path]]:
+    """A temporary directory in each, by its parent's name."""
+    with ExitStack() as stack:
+        yield {
+            str(parent): Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shunt-bench-", dir=parent)))
+            for parent in parents
+        }
 
 
 @dataclass(frozen=True)
@@ -118,4 +142,4 @@ def files_per_second(mode: str, directory: Path, threads: int, files: int, size:
     device = directory.stat().st_dev
     waiting = connections() / str(os.minor(device)) / "waiting"
     environment = {"WAITING": str(waiting)} if os.major(device) == 0 and waiting.exists() else {}
-    return files / float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=300, env=environment).stdout)
+    return files / float(subprocess.check_output(command, timeout=300, env=environment))

@@ -16,6 +16,19 @@
     <maven.install.skip>true</maven.install.skip>
   </properties>
 
+  <!-- Alluxio imports this too. Fetched from here, it comes from Central and not from Alluxio's list. -->
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>software.amazon.awssdk</groupId>
+        <artifactId>bom</artifactId>
+        <version>2.16.104</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+
   <dependencies>
     <dependency>
       <groupId>shunt</groupId>

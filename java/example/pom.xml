@@ -10,6 +10,7 @@
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <hadoop.version>3.4.3</hadoop.version>
     <kotlin.version>2.2.21</kotlin.version>
     <kotlin.compiler.daemon>false</kotlin.compiler.daemon>
   </properties>
@@ -20,6 +21,33 @@
       <artifactId>shunt</artifactId>
       <version>0.1.0</version>
     </dependency>
+
+    <!-- Only for HelloJnr. -->
+    <dependency>
+      <groupId>shunt</groupId>
+      <artifactId>shunt-jnr-fuse</artifactId>
+      <version>0.1.0</version>
+    </dependency>
+
+    <!-- Only for HelloHadoop. -->
+    <dependency>
+      <groupId>shunt</groupId>
+      <artifactId>shunt-hadoop</artifactId>
+      <version>0.1.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-client-api</artifactId>
+      <version>${hadoop.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-client-runtime</artifactId>
+      <version>${hadoop.version}</version>
+      <scope>runtime</scope>
+    </dependency>
+
+    <!-- Only for HelloKotlin and HelloScala. -->
     <dependency>
       <groupId>org.jetbrains.kotlin</groupId>
       <artifactId>kotlin-stdlib</artifactId>

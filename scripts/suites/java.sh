@@ -89,15 +89,19 @@ check_newest() {
     maven -f java -Ptests -pl tests surefire:test -Djvm="$SECOND_JAVA_HOME/bin/java" -Dgroups='!cluster'
 }
 
-check_example() {
-    local language
-    maven -f java/example compile
+# A project outside the checkout, which finds Shunt only among the jars that `build` has installed.
+check_example() (
+    mkdir "$work"/{project,store}
+    cp -r java/example/{pom.xml,src} "$work/project"
+    echo "Hello from Hadoop" >"$work/store/hello.txt"
+    cd "$work/project"
+    maven compile
     [[ -w /dev/fuse ]] || { skip "running the example needs /dev/fuse" && return; }
-    for language in Java Kotlin Scala; do
-        with_daemon -cp 'java/example/target/classes:java/example/target/dependency/*' \
-            "Hello${language#Java}" "$mountpoint" -- greets "$language"
+    for name in Java Kotlin Scala Jnr Hadoop; do
+        with_daemon -cp 'target/classes:target/dependency/*' "Hello${name#Java}" "$mountpoint" "file:$work/store" \
+            -- greets "$name"
     done
-}
+)
 
 check_posix() {
     [[ $EUID == 0 && -w /dev/fuse ]] || { skip "pjdfstest, fsx and the programs need root and /dev/fuse" && return; }

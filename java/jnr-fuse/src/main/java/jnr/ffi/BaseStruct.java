@@ -7,72 +7,20 @@ public abstract class BaseStruct extends Struct {
   }
 
   /** A number of blocks. */
-  public final class fsblkcnt64_t extends NumberField {
-    public fsblkcnt64_t() {
-      super(NativeType.ULONGLONG);
-    }
+  public final class fsblkcnt64_t extends Unsigned64 {
+    public fsblkcnt64_t() {}
 
     public fsblkcnt64_t(Offset offset) {
-      super(NativeType.ULONGLONG, offset);
-    }
-
-    public long get() {
-      return getMemory().getLongLong(offset());
-    }
-
-    @Override
-    public void set(Number value) {
-      getMemory().putLongLong(offset(), value.longValue());
-    }
-
-    @Override
-    public int intValue() {
-      return (int) get();
-    }
-
-    @Override
-    public long longValue() {
-      return get();
-    }
-
-    @Override
-    public java.lang.String toString() {
-      return Long.toUnsignedString(get());
+      super(offset);
     }
   }
 
   /** A number of files. */
-  public final class fsfilcnt64_t extends NumberField {
-    public fsfilcnt64_t() {
-      super(NativeType.ULONGLONG);
-    }
+  public final class fsfilcnt64_t extends Unsigned64 {
+    public fsfilcnt64_t() {}
 
     public fsfilcnt64_t(Offset offset) {
-      super(NativeType.ULONGLONG, offset);
-    }
-
-    public long get() {
-      return getMemory().getLongLong(offset());
-    }
-
-    @Override
-    public void set(Number value) {
-      getMemory().putLongLong(offset(), value.longValue());
-    }
-
-    @Override
-    public int intValue() {
-      return (int) get();
-    }
-
-    @Override
-    public long longValue() {
-      return get();
-    }
-
-    @Override
-    public java.lang.String toString() {
-      return Long.toUnsignedString(get());
+      super(offset);
     }
   }
 

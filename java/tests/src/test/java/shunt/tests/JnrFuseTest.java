@@ -139,7 +139,12 @@ class JnrFuseTest {
         if (Modifier.isPublic(theirs.getModifiers())) {
           Set<String> members = members(theirs);
           compared += members.size();
-          members.removeAll(members(Class.forName(theirs.getName())));
+          Class<?> ours = Class.forName(theirs.getName());
+          for (Class<?> type = ours; type != null; type = type.getSuperclass()) {
+            for (String member : members(type)) {
+              members.remove(member.replace(type.getName() + ".", ours.getName() + "."));
+            }
+          }
           missing.addAll(members);
         }
       }

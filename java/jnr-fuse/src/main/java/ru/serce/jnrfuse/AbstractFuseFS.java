@@ -71,15 +71,15 @@ public abstract class AbstractFuseFS implements FuseFS {
 
   @Override
   public void mount(Path mountPoint, boolean blocking, boolean debug, String[] arguments) {
-    if (!mounted.compareAndSet(false, true)) {
-      throw new FuseException("Fuse fs already mounted!");
+    if (mounted.getAndSet(true)) {
+      throw new FuseException("this file system is already mounted on " + this.mountPoint);
     }
     this.mountPoint = mountPoint;
     try {
       session = start(new Arguments(getFSName(), debug, arguments));
     } catch (IOException | RuntimeException e) {
       mounted.set(false);
-      throw new FuseException("Unable to mount FS: " + e.getMessage(), e);
+      throw new FuseException(e.getMessage(), e);
     }
     Thread ending = session.ending;
     ending.start();
@@ -103,9 +103,9 @@ public abstract class AbstractFuseFS implements FuseFS {
       throw e;
     }
     // Shunt's own hook would unmount, but not wait for destroy().
-    Thread hook = new Thread(this::umount, "jnr-fuse-umount");
+    Thread hook = new Thread(this::umount, "shunt-jnr-exit");
     java.lang.Runtime.getRuntime().addShutdownHook(hook);
-    Thread ending = new Thread(() -> end(mount, operations, hook), "jnr-fuse-mount-thread");
+    Thread ending = new Thread(() -> end(mount, operations, hook), "shunt-jnr-mount");
     ending.setDaemon(true);
     return new Session(mount, ending);
   }
@@ -118,7 +118,7 @@ public abstract class AbstractFuseFS implements FuseFS {
     } catch (IllegalStateException shuttingDown) {
       // The hook is running, and waits for this thread.
     } catch (IOException | InterruptedException e) {
-      throw new FuseException("Unable to umount FS", e);
+      throw new FuseException("cannot unmount " + mountPoint, e);
     } finally {
       mounted.set(false);
     }
@@ -139,7 +139,7 @@ public abstract class AbstractFuseFS implements FuseFS {
     try {
       current.mount.close();
     } catch (IOException e) {
-      throw new FuseException("Unable to umount FS", e);
+      throw new FuseException("cannot unmount " + mountPoint, e);
     }
     // An operation that unmounts must return before the mount can end.
     if (!Caller.isPresent() && Thread.currentThread() != current.ending) {

@@ -88,30 +88,34 @@ public class FileStat extends Struct {
   }
 
   public static boolean S_ISTYPE(int mode, int type) {
-    return (mode & S_IFMT) == type;
+    return type == typeOf(mode);
   }
 
   public static boolean S_ISDIR(int mode) {
-    return S_ISTYPE(mode, S_IFDIR);
+    return S_IFDIR == typeOf(mode);
   }
 
   public static boolean S_ISCHR(int mode) {
-    return S_ISTYPE(mode, S_IFCHR);
+    return S_IFCHR == typeOf(mode);
   }
 
   public static boolean S_ISBLK(int mode) {
-    return S_ISTYPE(mode, S_IFBLK);
+    return S_IFBLK == typeOf(mode);
   }
 
   public static boolean S_ISREG(int mode) {
-    return S_ISTYPE(mode, S_IFREG);
+    return S_IFREG == typeOf(mode);
   }
 
   public static boolean S_ISFIFO(int mode) {
-    return S_ISTYPE(mode, S_IFIFO);
+    return S_IFIFO == typeOf(mode);
   }
 
   public static boolean S_ISLNK(int mode) {
-    return S_ISTYPE(mode, S_IFLNK);
+    return S_IFLNK == typeOf(mode);
+  }
+
+  private static int typeOf(int mode) {
+    return mode & S_IFMT;
   }
 }

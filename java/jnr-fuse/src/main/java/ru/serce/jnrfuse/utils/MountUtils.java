@@ -15,7 +15,7 @@ public class MountUtils {
           .onExit()
           .join();
     } catch (IOException e) {
-      throw new FuseException("Unable to umount " + mountPoint, e);
+      throw new FuseException("cannot unmount " + mountPoint, e);
     }
   }
 }
