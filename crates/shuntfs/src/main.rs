@@ -1,6 +1,7 @@
 //! The `shunt` command.
 
 mod bench;
+#[allow(dead_code)]
 mod keeper;
 mod mount;
 #[allow(dead_code)]
@@ -26,8 +27,6 @@ enum Command {
     Mount(mount::Command),
     #[command(flatten)]
     Tools(tools::Command),
-    #[command(hide = true)]
-    Keep(keeper::Arguments),
     /// Measure what Shunt gains on a file system
     #[command(subcommand)]
     Bench(bench::Command),
@@ -39,7 +38,6 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Mount(command) => mount::run(command),
         Command::Tools(command) => tools::run(command),
-        Command::Keep(arguments) => keeper::run(arguments),
         Command::Bench(command) => bench::run(command),
     };
     outcome.unwrap_or_else(|error| {

@@ -12,7 +12,7 @@ use crate::error::Tolerate;
 use crate::format::claim::{Claim, Group, MAX_CLAIMS, is_host_name};
 use crate::format::placeholder::FileId;
 use crate::store::{Area, LOCAL_HOST, log_name};
-use crate::sys::{Dir, Identity, Time};
+use crate::sys::{Dir, Fd, Hold, Identity, Time};
 use crate::view::BlobReader;
 use crate::{Error, Result};
 
@@ -24,6 +24,10 @@ const ALONE: &str = "alone";
 pub struct Chain {
     dir: Dir,
     id: FileId,
+}
+
+fn mark_name(host: &str, session: u64) -> String {
+    format!("{host}@{session:x}")
 }
 
 impl Chain {
@@ -177,14 +181,22 @@ impl Chain {
         Ok(self.writers()?.into_iter().find(|(each, _)| each == host).map(|(_, session)| session))
     }
 
-    pub fn mark_writer(&self, host: &str, session: u64) -> Result<()> {
-        self.dir.child_or_create(WRITERS)?.put(&format!("{host}@{session:x}"), "-").map(drop)
+    /// Makes the mark if need be. It counts as attended for as long as the result lives.
+    pub fn mark_writer(&self, host: &str, session: u64) -> Result<Fd> {
+        let mark = self.dir.child_or_create(WRITERS)?.open_or_create(&mark_name(host, session))?;
+        mark.lock(0, Hold::Shared).map(|()| mark)
+    }
+
+    /// Whether a process that has joined the writers under this mark is alive.
+    pub fn is_attended(&self, host: &str, session: u64) -> Result<bool> {
+        let mark = self.dir.child(WRITERS).and_then(|writers| writers.open(&mark_name(host, session), OFlags::RDONLY));
+        mark.tolerate(Errno::NOENT)?.map_or(Ok(false), |mark| mark.is_locked(0))
     }
 
     pub fn unmark_writer(&self, host: &str, session: u64) -> Result<()> {
         self.dir
             .child(WRITERS)
-            .and_then(|writers| writers.remove(&format!("{host}@{session:x}")))
+            .and_then(|writers| writers.remove(&mark_name(host, session)))
             .tolerate(Errno::NOENT)
             .map(drop)
     }

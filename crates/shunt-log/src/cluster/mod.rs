@@ -5,8 +5,10 @@
 //! so all hosts agree on the order without a clock or a server.
 
 mod chain;
+mod listen;
 mod members;
 mod publish;
 mod snapshot;
 
 pub(crate) use chain::Chain;
+pub(crate) use members::Membership;

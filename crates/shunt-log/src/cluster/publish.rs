@@ -11,7 +11,7 @@ use crate::format::claim::{Claim, Group, Placement};
 use crate::format::item::{Blob, Change, Item, size_after};
 use crate::sys::{random, sleep_millis};
 use crate::view::{Frames, Logs};
-use crate::writer::Contents;
+use crate::writer::{Contents, Kind};
 use crate::{Error, LoggedFile, Result};
 
 /// With more than this to sync, most of it is synced before writers are held off.
@@ -27,6 +27,11 @@ pub fn epoch_of(number: u64) -> u64 {
 impl LoggedFile {
     /// A synchronisation point between hosts: takes in what the others have published.
     pub fn refresh(&self) -> Result<()> {
+        self.membership.is_roll_call_due.store(self.chain.is_some(), Release);
+        self.take_in_news()
+    }
+
+    pub(super) fn take_in_news(&self) -> Result<()> {
         match &self.chain {
             Some(chain) if !self.may_be_plain() && chain.has_news(self.words().claims.load(Acquire))? => {
                 self.publish_now().or_else(|error| if error == Error::Flattened { Ok(()) } else { Err(error) })
@@ -61,6 +66,16 @@ impl LoggedFile {
 
     pub(crate) fn has_unpublished(&self) -> Result<bool> {
         Ok(!self.undrained_slots()?.is_empty() || self.control.logs().any(|(_, log)| log.published < log.length))
+    }
+
+    /// Whether a process that is gone has left unpublished frames.
+    pub(crate) fn has_abandoned_log(&self) -> Result<bool> {
+        for (row, _) in self.control.logs().filter(|(_, log)| log.published < log.length) {
+            if !self.control.fd.is_locked(Kind::Log.byte(row))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// `is_late` is for what a host's dead processes left: it ranks as of when they last looked.

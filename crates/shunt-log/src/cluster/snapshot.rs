@@ -59,12 +59,14 @@ impl LoggedFile {
         outcome
     }
 
-    /// Merges the indexes of all claims into one, if enough have gathered to be worth it.
+    pub(super) fn is_merge_due(&self, chain: &Chain) -> Result<bool> {
+        let (count, last) = chain.tip(self.words().claims.load(Acquire))?;
+        Ok(count - last.base >= CLAIMS_WORTH_MERGING.max(last.base_len / CLAIM_WORTH))
+    }
+
+    /// Merges the indexes of all claims into one.
     pub(super) fn merge_claims(&self, chain: &Chain) -> Result<()> {
         let (count, last) = chain.tip(self.words().claims.load(Acquire))?;
-        if count - last.base < CLAIMS_WORTH_MERGING.max(last.base_len / CLAIM_WORTH) {
-            return Ok(());
-        }
         let mut groups = Vec::new();
         chain.each_group(self, last.base..count, |group, epoch, shift| {
             groups.push(Group { placement: Placement::Fixed { epoch, shift }, ..group });

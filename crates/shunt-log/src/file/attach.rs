@@ -100,7 +100,7 @@ impl LoggedFile {
             view: Default::default(),
             cursors: Default::default(),
             open_logs: Default::default(),
-            quiet_until: 0.into(),
+            membership: Default::default(),
         }
     }
 
@@ -226,6 +226,7 @@ impl LoggedFile {
     }
 
     /// Attaches as `host`. Whoever comes first publishes what that host's dead processes left.
+    /// A process on another host must be alone, and stays so: two page caches cannot share the words.
     pub(crate) fn attach_shared(
         area: Arc<Area>,
         host: Arc<Host>,
@@ -233,9 +234,14 @@ impl LoggedFile {
         id: FileId,
         placeholder: Option<&Stat>,
     ) -> Result<Self> {
-        let (name, mut waited) = (id.to_string(), 0);
+        let (name, is_foreign, mut waited) = (id.to_string(), *host.name != area.site.host_name, 0);
         let (fd, stat, peek, is_alone) = loop {
             let fd = host.live().open_or_create(&name)?;
+            if is_foreign
+                && !(fd.try_lock(lock::ADMIN, Hold::Exclusive)? && fd.try_lock(lock::USERS, Hold::Exclusive)?)
+            {
+                return Err(Errno::AGAIN.into());
+            }
             fd.lock(lock::ADMIN, Hold::Exclusive)?;
             let is_alone = fd.try_lock(lock::USERS, Hold::Exclusive)?;
             if !is_alone {
@@ -273,13 +279,12 @@ impl LoggedFile {
         if is_alone {
             loss.map_or(Ok(()), |loss| file.recover(loss, false))?;
             file.take_over()?;
+        }
+        if !is_foreign {
             file.control.fd.lock(lock::USERS, Hold::Shared)?;
+            file.control.fd.unlock(lock::ADMIN);
         }
-        file.control.fd.unlock(lock::ADMIN);
         file.is_sound.store(true, Release);
-        if is_alone && placeholder.is_some() {
-            file.recover_dead_hosts(false)?;
-        }
         Ok(file)
     }
 

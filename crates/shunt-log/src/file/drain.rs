@@ -283,7 +283,9 @@ impl LoggedFile {
         let mut slots = self.undrained_slots()?;
         slots.retain(|&slot| is_idle || !self.control.fd.is_locked(Kind::Slot.byte(slot)).unwrap_or(true));
         match self.chain {
-            Some(_) if (is_idle || !slots.is_empty()) && self.has_unpublished()? => self.publish_now()?,
+            Some(_) if (is_idle || !slots.is_empty() || self.has_abandoned_log()?) && self.has_unpublished()? => {
+                self.publish_now()?
+            }
             Some(_) => {}
             None => self.drain_slots(&slots)?,
         }

@@ -19,8 +19,8 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix_futex_sync::Mutex;
 
@@ -32,7 +32,7 @@ pub use mirror::Mapping;
 pub use verify::{Damage, Info};
 
 use crate::Result;
-use crate::cluster::Chain;
+use crate::cluster::{Chain, Membership};
 use crate::control::{Control, Head, Positions, Words, notice};
 use crate::format::placeholder::FileId;
 use crate::store::{Area, Host};
@@ -76,8 +76,7 @@ pub struct LoggedFile {
     pub(crate) view: Mutex<View>,
     cursors: [TryCell<Option<alloc::boxed::Box<Cursor>>>; CURSORS],
     open_logs: Mutex<BTreeMap<u64, Arc<Fd>>>,
-    /// Until this time on the monotonic clock, no other host can have begun to write.
-    pub(crate) quiet_until: AtomicU64,
+    pub(crate) membership: Membership,
 }
 
 impl LoggedFile {

@@ -169,7 +169,7 @@ impl Store {
                 true,
             )
             .map(drop),
-            other => other?.recover_dead_hosts(true),
+            other => other.and_then(|file| file.recover_dead_hosts(true).and_then(|()| file.refresh())),
         }
     }
 }

@@ -57,7 +57,7 @@ impl LoggedFile {
 
     pub fn truncate(&self, size: u64) -> Result<()> {
         // Ranks that all open with O_TRUNC have nothing to tell each other.
-        if size == 0 && self.size()? == 0 {
+        if size == 0 && self.size()? == 0 && self.refresh().and_then(|()| self.size())? == 0 {
             self.touch();
             return Ok(());
         }

@@ -21,14 +21,6 @@ impl Store {
         names.into_iter().filter(|(_, name)| area.has_host(name)).map(|(is_shared, _)| area.host(is_shared)).collect()
     }
 
-    /// Whether any of `uid`'s files is being written on this host, or was left with work to do.
-    pub fn has_busy_files(&self, uid: u32) -> Result<bool> {
-        let is_busy = |host: &Arc<Host>| Ok(host.live().list()?.iter().any(|name| id_in(name).is_some()));
-        self.own_hosts(&*self.area(uid)?)?
-            .iter()
-            .try_fold(false, |found, host| if found { Ok(true) } else { is_busy(host) })
-    }
-
     /// Drains what dead writers left, and what live ones have not added to since the last call;
     /// compacts where it is due; frees unlinked files. Returns what failed.
     pub fn tidy(&self, uid: u32) -> Result<Vec<(FileId, Error)>> {
@@ -78,6 +70,7 @@ impl Store {
 
     /// Publishes what this host has written to a file, for a reader on another host.
     pub fn publish(&self, uid: u32, id: FileId) -> Result<()> {
-        LoggedFile::attach(self.area(uid)?, id, None)?.publish_now()
+        let file = LoggedFile::attach(self.area(uid)?, id, None)?;
+        if file.has_unpublished()? { file.publish_now() } else { Ok(()) }
     }
 }

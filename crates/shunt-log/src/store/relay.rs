@@ -36,8 +36,8 @@ impl Site {
         format!("shunt/{role}/{uid}/{:x}/{:x}/{host:x}", self.stat.device, self.stat.identity.inode)
     }
 
-    /// Returns once `hosts` have published. If they cannot be reached, it tells the user once.
-    pub fn ask_to_publish(&self, uid: u32, file: FileId, hosts: &[String]) {
+    /// Returns once `hosts` have published. If they cannot be reached, it tells the user once, and returns false.
+    pub fn ask_to_publish(&self, uid: u32, file: FileId, hosts: &[String]) -> bool {
         let request = format!("{uid} {file} {}\n", hosts.join(" "));
         let trouble = match self.ask_keeper(&request) {
             Ok(trouble) => trouble,
@@ -50,6 +50,7 @@ impl Site {
         if self.last_trouble.swap(digest, Relaxed) != digest && !trouble.is_empty() {
             warn(format_args!("--sync: {trouble}; falling back to close-to-open"));
         }
+        trouble.is_empty()
     }
 
     fn ask_keeper(&self, request: &str) -> Result<String> {

@@ -60,7 +60,12 @@ impl Fd {
 
     /// Whether another open file description holds the byte.
     pub fn is_locked(&self, byte: u64) -> Result<bool> {
-        let found = self.lock_command(libc::F_OFD_GETLK, (byte, 1), Hold::Exclusive).map_err(explain)?;
+        self.would_wait(byte, Hold::Exclusive)
+    }
+
+    /// Whether another open file description keeps this one from holding the byte so.
+    pub fn would_wait(&self, byte: u64, hold: Hold) -> Result<bool> {
+        let found = self.lock_command(libc::F_OFD_GETLK, (byte, 1), hold).map_err(explain)?;
         Ok(found.l_type != Hold::None as i16)
     }
 }

@@ -23,8 +23,7 @@ impl Chores {
         Self { store, failures: BTreeSet::new(), last_sweep: Instant::now() }
     }
 
-    /// Returns whether any file is being written.
-    pub fn visit(&mut self) -> bool {
+    pub fn visit(&mut self) {
         self.tidy();
         if self.last_sweep.elapsed() >= SWEEP_PAUSE {
             for uid in users(&self.store) {
@@ -33,16 +32,10 @@ impl Chores {
             }
             self.last_sweep = Instant::now();
         }
-        is_busy(&self.store)
     }
 
     /// Returns whether all went well.
-    pub fn finish(mut self) -> bool {
-        self.tidy();
-        self.failures.is_empty()
-    }
-
-    fn tidy(&mut self) {
+    pub fn tidy(&mut self) -> bool {
         let mut failures = BTreeSet::new();
         for uid in users(&self.store) {
             match self.store.tidy(uid) {
@@ -56,15 +49,12 @@ impl Chores {
             stores::warn(format_args!("{}: {failure}", stores::path_of(&self.store).display()));
         }
         self.failures = failures;
+        self.failures.is_empty()
     }
 }
 
 fn users(store: &Store) -> Vec<u32> {
     stores::own_users(store).unwrap_or_default()
-}
-
-pub fn is_busy(store: &Store) -> bool {
-    users(store).into_iter().any(|uid| store.has_busy_files(uid).unwrap_or(false))
 }
 
 fn positions_of_all_descriptors() -> BTreeSet<u64> {

@@ -2,6 +2,10 @@
 
 use std::ffi::{CStr, c_char};
 
+use anyhow::{Context, Result};
+
+use super::server::Server;
+
 /// Where the server is. It takes any text and has no `Display`, so that no message can quote it.
 #[derive(Clone)]
 pub struct SyncUrl(String);
@@ -10,8 +14,13 @@ impl SyncUrl {
     /// Stands in for the option.
     pub const VARIABLE: &str = "SHUNT_SYNC";
 
-    pub fn as_given(&self) -> &str {
-        &self.0
+    /// `@FILE` stands for the address that FILE holds.
+    pub(super) fn server(&self) -> Result<Server> {
+        let url = match self.0.strip_prefix('@') {
+            Some(path) => std::fs::read_to_string(path).with_context(|| format!("--sync: cannot read {path}"))?,
+            None => self.0.clone(),
+        };
+        Server::parse(url.trim()).context("--sync")
     }
 }
 
