@@ -75,10 +75,13 @@ impl Control {
     /// A checksum of all that a file at rest depends on. It is never 0, which means "in use".
     pub fn digest(&self) -> u64 {
         let words = self.words();
-        let start = digest(&[words.era.load(Acquire), words.rows.load(Acquire)]);
-        let with_row = |sum: u32, (_, row): (usize, &Row)| {
-            let log = &row.log;
-            digest(&[sum.into(), log.number.load(Acquire), log.length.load(Acquire), log.summary.load(Acquire)])
+        let start =
+            digest(&[&words.era, &words.rows, &words.logs_made, &words.published_era].map(|word| word.load(Acquire)));
+        let with_row = |sum: u32, (_, Row { slot, log }): (usize, &Row)| {
+            let of_log = [&log.number, &log.length, &log.summary, &log.published];
+            let of_slot = [&slot.fill, &slot.drained, &slot.noted, &slot.note_logged];
+            let [of_log, of_slot] = [of_log, of_slot].map(|words| digest(&words.map(|word| word.load(Acquire))));
+            digest(&[sum, of_log, of_slot].map(u64::from))
         };
         u64::from(self.rows().fold(start, with_row)) | Self::seal_of_head(self.head()) << 32
     }

@@ -12,7 +12,9 @@ use rustix::io::Errno;
 use super::recover::Loss;
 use super::{LoggedFile, rings_name};
 use crate::cluster::Chain;
-use crate::control::{Control, Head, Label, LogEntry, PAGE, Row, WORDS_AT, Words, lock, notice, row_at, rows_within};
+use crate::control::{
+    Control, Head, Label, LogEntry, MAX_ROWS, PAGE, Row, WORDS_AT, Words, lock, notice, row_at, rows_within,
+};
 use crate::error::Tolerate;
 use crate::format::placeholder::FileId;
 use crate::format::wire;
@@ -41,6 +43,10 @@ impl Peek {
         wire::words::<1>(&self.0[WORDS_AT + offset..])[0]
     }
 
+    fn is_sealed(&self) -> bool {
+        self.word(offset_of!(Words, seal)) != 0
+    }
+
     /// What may have been lost since the words were last exact, if anything.
     pub fn loss(&self, area: &Area, control: &Stat) -> Option<Loss> {
         if self.word(offset_of!(Words, boot)) != area.site.boot {
@@ -49,18 +55,24 @@ impl Peek {
             (self.word(offset_of!(Words, mount)) != control.mount).then_some(Loss::Unwritten)
         }
     }
+
+    /// The same for a copy, whose original may have been through a crash and not been opened since.
+    fn loss_before_copying(&self, area: &Area) -> Option<Loss> {
+        (!self.is_sealed() && self.word(offset_of!(Words, boot)) != area.site.boot).then_some(Loss::Unwritten)
+    }
 }
 
 /// The numbers of the logs that a control file lists, dead ones too.
-pub fn log_numbers(control: &Fd) -> Vec<u64> {
-    let rows = Peek::read(control).map_or(0, |peek| peek.word(offset_of!(Words, rows)) as usize);
-    let number = |index| {
+pub fn log_numbers(control: &Fd) -> Result<Vec<u64>> {
+    let peek = Peek::read(control)?;
+    let mut numbers = Vec::new();
+    for index in 0..(peek.word(offset_of!(Words, rows)) as usize).min(MAX_ROWS) {
         let mut word = [0; 8];
-        read_full(control, &mut word, (row_at(index) + offset_of!(Row, log) + offset_of!(LogEntry, number)) as u64)
-            .ok()?;
-        Some(u64::from_le_bytes(word)).filter(|&number| number != 0)
-    };
-    (0..rows.min(rows_within(u64::MAX))).filter_map(number).collect()
+        read_full(control, &mut word, (row_at(index) + offset_of!(Row, log) + offset_of!(LogEntry, number)) as u64)?;
+        numbers.push(u64::from_le_bytes(word));
+    }
+    numbers.retain(|&number| number != 0);
+    Ok(numbers)
 }
 
 fn new_label(area: &Area, file: FileId, placeholder: Identity, own: &Stat, session: u64) -> Label {
@@ -164,12 +176,13 @@ impl LoggedFile {
                 false => Err(Error::damaged(format_args!("control file {id} is cut short"))),
             });
             let loss = match &label {
-                _ if rebuild => Some(Loss::Unwritten),
-                // A copy was made from a page cache that had lost nothing.
-                Ok(label) => peek.loss(&area, &stat).filter(|_| label.own.matches(stat.identity)),
+                Ok(label) if label.own.matches(stat.identity) => peek.loss(&area, &stat),
+                Ok(_) => peek.loss_before_copying(&area),
                 Err(Error::Damaged(_)) if !id.is_from_boot(area.site.boot) && !is_private => Some(Loss::Anything),
                 Err(_) => None,
             };
+            // With its first page, a control file has lost the inline log.
+            let loss = loss.or((rebuild && stat.size >= PAGE as u64).then_some(Loss::Nothing));
             Ok((stat, label, loss))
         };
 
@@ -186,10 +199,11 @@ impl LoggedFile {
             loss = None;
         }
         let label = match (label, loss, placeholder) {
-            (Err(Error::Damaged(what)), Some(_), Some(placeholder)) => {
+            (Err(Error::Damaged(what)), Some(_), Some(placeholder)) if !is_private => {
                 warn(format_args!("{what}; rebuilding it from the logs"));
                 let label = new_label(&area, id, placeholder.identity, &stat, 0);
-                write_full(&fd, &[&label.first_page(0, 0)], 0)?;
+                let page = label.first_page(0, 0);
+                write_full(&fd, &[&page[..if stat.size < PAGE as u64 { PAGE } else { WORDS_AT }]], 0)?;
                 label
             }
             (label, ..) => label?,
@@ -200,7 +214,7 @@ impl LoggedFile {
         let file = Self::new(area, host, Control::map(fd, label, is_private)?, None, placeholder);
         match loss {
             Some(loss) => {
-                file.recover(loss, rebuild)?;
+                file.recover(loss)?;
                 file.control.fd.lock(lock::USERS, Hold::Shared)?;
             }
             None => file.check_control()?,
@@ -277,7 +291,7 @@ impl LoggedFile {
         };
         let file = Self::new(area, host, Control::map(fd, label, false)?, Some(chain), placeholder);
         if is_alone {
-            loss.map_or(Ok(()), |loss| file.recover(loss, false))?;
+            loss.map_or(Ok(()), |loss| file.recover(loss))?;
             file.take_over()?;
         }
         if !is_foreign {
@@ -292,8 +306,8 @@ impl LoggedFile {
     pub(crate) fn relabel(area: &Area, control: &Fd, label: Label) -> Result<()> {
         let stat = Stat::of(control)?;
         if !label.own.matches(stat.identity) {
-            let mut words = [0; 16];
-            wire::put_words(&mut words, &[area.site.boot, stat.mount]);
+            let (mut words, is_exact) = ([0; 16], Peek::read(control)?.loss_before_copying(area).is_none());
+            wire::put_words(&mut words, &[area.site.boot, if is_exact { stat.mount } else { 0 }]);
             write_full(control, &[&words], (WORDS_AT + offset_of!(Words, boot)) as u64)?;
         }
         write_full(control, &[&Label { own: stat.identity, ..label }.encode()], 0)?;
@@ -329,6 +343,7 @@ impl LoggedFile {
         if !is_gone {
             self.drain_all()?;
             self.release_lanes()?;
+            self.delete_dead_logs()?;
         }
         let is_mirrored = self.drop_observers()?;
         if self.has_notice(notice::RINGS) {

@@ -52,21 +52,34 @@ impl LoggedFile {
             return chain.sync();
         }
         self.drain_all()?;
-        self.sync_logs()?;
-        self.sync_names()?;
-        let inline = self.control.logs().find(|(_, log)| log.number == INLINE_LOG);
-        sync(&*self.control.fd)?;
-        inline.into_iter().for_each(|(row, log)| self.control.row(row).log.set_synced(log.number, log.length));
-        Ok(())
+        self.sync_on_this_host()
     }
 
-    /// All logs but the inline one, which is synced with the control file.
+    /// The control file is synced too, lest an old seal on the disk deny what the logs now hold.
+    pub(super) fn sync_on_this_host(&self) -> Result<()> {
+        self.sync_logs_and(|| self.sync_names().and_then(|()| sync(&*self.control.fd)))
+    }
+
+    /// For a file that several hosts use, which has no inline log.
     pub(crate) fn sync_logs(&self) -> Result<()> {
-        for (row, log) in self.control.logs().filter(|(_, log)| log.synced < log.length && log.number != INLINE_LOG) {
+        self.sync_logs_and(|| Ok(()))
+    }
+
+    /// A frame is marked as synced only once the bytes that its notes name in other logs are too.
+    /// Those were there before it, so the second look at the lengths takes them in.
+    fn sync_logs_and(&self, sync_the_rest: impl FnOnce() -> Result<()>) -> Result<()> {
+        let unsynced = || self.control.logs().filter(|(_, log)| log.synced < log.length);
+        let marks: Vec<_> = unsynced().collect();
+        for (_, log) in unsynced().filter(|(_, log)| log.number != INLINE_LOG) {
             // A compaction that removed the log has synced what took its place.
             if let Some(fd) = self.open_own_log(log.number, OFlags::RDWR).tolerate(Errno::NOENT)? {
                 sync(&*fd)?;
-                self.control.row(row).log.set_synced(log.number, log.length);
+            }
+        }
+        sync_the_rest()?;
+        for (entry, log) in marks.into_iter().map(|(row, log)| (&self.control.row(row).log, log)) {
+            if entry.state().is_some_and(|now| now.number == log.number && now.synced < log.length) {
+                entry.set_synced(log.number, log.length);
             }
         }
         Ok(())

@@ -173,7 +173,9 @@ impl LoggedFile {
         if self.may_be_plain() && size != self.words().padded_len.load(Acquire) {
             return Ok(true);
         }
-        self.control.alter(self.positions()?, |head| (head.size, head.flags() & !Head::GONE));
+        if self.may_be_plain() {
+            self.control.alter(self.positions()?, |head| (head.size, head.flags() & !Head::GONE));
+        }
         Ok(false)
     }
 }

@@ -8,11 +8,11 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::LoggedFile;
-use crate::control::{DEAD, INLINE_LOG, Row, SEALED};
+use crate::control::{DEAD, INLINE_LOG, INLINE_LOG_END, Row, SEALED, log_start};
 use crate::error::Tolerate;
 use crate::format::item::{Blob, Item};
 use crate::store::{LOCAL_HOST, log_name};
-use crate::sys::{Fd, truncate};
+use crate::sys::{Fd, punch, truncate};
 use crate::view::Logs;
 use crate::writer::{Contents, Kind, Lane, LogWriter};
 use crate::{Error, Result};
@@ -105,14 +105,17 @@ impl LoggedFile {
     /// Deletes sealed logs whose contents are not needed any more.
     pub(super) fn delete_logs(&self, logs: &[(usize, u64)]) -> Result<()> {
         let words = self.words();
-        for &(row, _) in logs {
+        for &(row, number) in logs {
             self.control.row(row).log.length.fetch_or(SEALED | DEAD, AcqRel);
+            self.control.row(row).log.set_synced(number, log_start(number));
         }
-        words.logged.store(self.control.logs().map(|(_, log)| log.length).sum(), Release);
+        words.logged.store(self.control.logs().map(|(_, log)| log.length - log_start(log.number)).sum(), Release);
         words.layout.fetch_add(1, AcqRel);
         self.control.sync()?;
         for &(row, number) in logs {
-            if number != INLINE_LOG {
+            if number == INLINE_LOG {
+                punch(&*self.control.fd, log_start(INLINE_LOG)..INLINE_LOG_END);
+            } else {
                 // An idle process may still have it open, and would keep its blocks.
                 self.open_own_log(number, OFlags::RDWR).and_then(|log| truncate(&*log, 0)).tolerate(Errno::NOENT)?;
                 self.host.files()?.remove(&log_name(self.id(), number))?;
@@ -120,6 +123,14 @@ impl LoggedFile {
             self.control.row(row).log.number.store(0, Release);
         }
         Ok(())
+    }
+
+    /// Finishes the deletions of a compaction that was killed. The caller has the file to itself.
+    pub(super) fn delete_dead_logs(&self) -> Result<()> {
+        let dead = self.control.rows().filter(|(_, row)| row.log.length.load(Acquire) & DEAD != 0);
+        let dead = dead.map(|(index, row)| (index, row.log.number.load(Acquire))).filter(|&(_, number)| number != 0);
+        let dead: Vec<_> = dead.collect();
+        if dead.is_empty() { Ok(()) } else { self.delete_logs(&dead) }
     }
 
     pub(crate) fn open_own_log(&self, number: u64, access: OFlags) -> Result<Arc<Fd>> {

@@ -72,8 +72,9 @@ impl Area {
         self.host(self.site.is_shared())
     }
 
+    /// True also if that cannot be told, so that the error comes from the next step.
     pub fn has_host(&self, name: &str) -> bool {
-        self.host_dir(name).is_ok()
+        !matches!(self.host_dir(name), Err(Error::Os(Errno::NOENT)))
     }
 
     pub fn host_names(&self) -> Result<Vec<String>> {

@@ -25,9 +25,22 @@ pub struct Placeholder {
 impl Placeholder {
     /// Reads through `fd`, whose attributes are `stat`. `None` is a plain file.
     pub fn read(fd: impl AsFd, stat: &Stat) -> Result<Option<Self>> {
-        if !may_be_placeholder(stat.mode, stat.size) {
-            return Ok(None);
+        let mut stat = *stat;
+        while may_be_placeholder(stat.mode, stat.size) {
+            let found = Self::read_as(&fd, &stat);
+            if matches!(found, Ok(Some(_))) {
+                return found;
+            }
+            // A flattening that began after `stat` has moved the text.
+            let size = core::mem::replace(&mut stat, Stat::of(&fd)?).size;
+            if size == stat.size {
+                return found;
+            }
         }
+        Ok(None)
+    }
+
+    fn read_as(fd: impl AsFd, stat: &Stat) -> Result<Option<Self>> {
         let id_at = |at| {
             let mut text = [0; LEN as usize];
             read_full(&fd, &mut text, at).and_then(|len| placeholder::decode(&text[..len]))
@@ -35,7 +48,7 @@ impl Placeholder {
         // A flattening puts the text at the end, and overwrites the start only once that is durable.
         let id = match id_at(stat.size - LEN) {
             Ok(Some(id)) => Some(id),
-            _ if stat.size > LEN => id_at(0)?,
+            Ok(None) | Err(Error::Damaged(_) | Error::Explained(..)) if stat.size > LEN => id_at(0)?,
             other => other?,
         };
         Ok(id.map(|id| Self { id, stat: *stat }))
@@ -49,7 +62,7 @@ impl Placeholder {
     }
 }
 
-pub fn open_quietly(dir: impl AsFd, path: &CStr) -> Result<OwnedFd> {
+fn open_quietly(dir: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     let open = |flags| match path.is_empty() {
         true => rustix::fs::open(proc_path(&dir).as_str(), flags, Mode::empty()),
         false => rustix::fs::openat(&dir, path, flags, Mode::empty()),

@@ -5,13 +5,14 @@
 
 use alloc::format;
 use alloc::string::ToString;
+use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::AsFd;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::placeholder::{INODES, open_quietly};
+use super::placeholder::INODES;
 use super::site::NFS;
 use super::{Area, LOCAL_HOST, Placeholder, Store, log_name};
 use crate::Result;
@@ -25,6 +26,8 @@ use crate::sys::{Stat, Time, take_lease};
 pub const DOOMED: &str = "doomed";
 /// A doomed placeholder that has another name for this long was never unlinked.
 const UNLINK_SECONDS: i64 = 60;
+/// By now the name may be a link or a pipe.
+const ONLY_THAT_FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 impl Store {
     /// Runs `unlink`, which removes or replaces `name` in `dir`, and frees the logs of that
@@ -43,7 +46,11 @@ impl Store {
 
         let is_attached = self.attached(&stat).is_some();
         let is_shared = self.site.is_network || Chain::open(&area, id).is_ok_and(|chain| chain.is_some());
-        let opened = if is_attached || is_shared { None } else { open_quietly(&dir, name).ok() };
+        let opened = if is_attached || is_shared {
+            None
+        } else {
+            rustix::fs::openat(&dir, name, ONLY_THAT_FILE, Mode::empty()).ok()
+        };
         if let Some(alone) = opened.filter(|fd| take_lease(fd).is_ok()) {
             let outcome = unlink()?;
             if Stat::of(&alone).is_ok_and(|now| now.links == 0 && now.is_same_file(&stat)) {
@@ -125,7 +132,8 @@ impl Area {
             for host in chain.writers()?.iter().map(|(host, _)| host).chain([&self.site.host_name]) {
                 if let Some(live) = self.live_of(host).tolerate(Errno::NOENT)? {
                     let control = live.open(&id.to_string(), OFlags::RDONLY).tolerate(Errno::NOENT)?;
-                    control.iter().flat_map(log_numbers).try_for_each(|number| self.remove_log(host, id, number))?;
+                    let numbers = control.as_ref().map_or(Ok(Vec::new()), log_numbers)?;
+                    numbers.into_iter().try_for_each(|number| self.remove_log(host, id, number))?;
                     [rings_name(id), mirror_name(id), id.to_string()].iter().try_for_each(|name| live.remove(name))?;
                 }
             }
@@ -142,7 +150,7 @@ impl Area {
         let host = self.host(false)?;
         let files = host.files()?;
         let Some(control) = files.open(&id.to_string(), OFlags::RDONLY).tolerate(Errno::NOENT)? else { return Ok(()) };
-        for number in log_numbers(&control).into_iter().filter(|&number| number != INLINE_LOG) {
+        for number in log_numbers(&control)?.into_iter().filter(|&number| number != INLINE_LOG) {
             files.remove(&log_name(id, number))?;
         }
         [rings_name(id), mirror_name(id)].iter().try_for_each(|name| host.live().remove(name))?;

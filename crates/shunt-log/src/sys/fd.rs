@@ -104,6 +104,13 @@ pub(crate) fn truncate(fd: impl AsFd, len: u64) -> Result<()> {
     Ok(retry_on_intr(|| rustix::fs::ftruncate(&fd, len))?)
 }
 
+/// Gives a range's blocks back, where the file system can.
+pub(crate) fn punch(fd: impl AsFd, range: core::ops::Range<u64>) {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    let allowed = environment().before(Call::Truncate, fd.as_fd());
+    let _ = allowed.and_then(|()| rustix::fs::fallocate(&fd, flags, range.start, range.end - range.start));
+}
+
 pub(crate) fn sync(fd: impl AsFd) -> Result<()> {
     environment().before(Call::Sync, fd.as_fd())?;
     Ok(retry_on_intr(|| rustix::fs::fsync(&fd))?)

@@ -20,6 +20,12 @@ pub struct Frame {
     pub items: Vec<Item>,
 }
 
+impl Frame {
+    pub fn start(&self) -> u64 {
+        self.blob.at - HEADER_LEN as u64
+    }
+}
+
 pub struct Frames<'a> {
     log: &'a Fd,
     file: FileId,
