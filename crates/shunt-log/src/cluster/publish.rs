@@ -212,7 +212,7 @@ impl LoggedFile {
 /// `own`, completed with what follows from coming after `last`.
 fn claim_after(last: &Claim, own: &Claim, epoch: u64, [writes, appends]: &[Group; 2], added: u64) -> Claim {
     let truncates = writes.items.iter().any(|item| matches!(item.change, Change::Truncate { .. }));
-    let end = if epoch > last.cut { size_after(last.size, writes.items.iter()) } else { last.size };
+    let end = if epoch >= last.cut { size_after(last.size, writes.items.iter()) } else { last.size };
     let start = appends.items.iter().filter_map(Item::start).min().unwrap_or(0);
     Claim {
         epoch,

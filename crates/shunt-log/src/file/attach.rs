@@ -293,6 +293,19 @@ impl LoggedFile {
         if is_alone {
             loss.map_or(Ok(()), |loss| file.recover(loss))?;
             file.take_over()?;
+            if let (Some(_), Some(chain)) = (loss, &file.chain) {
+                chain.sync()?;
+                // A crash can leave the marks of several sessions. Each gets control words of its own.
+                if !file.has_notice(notice::JOINED)
+                    && chain.session_of(&file.host.name)?.is_some_and(|other| other != label.session)
+                {
+                    [rings_name(id), name].iter().try_for_each(|name| file.host.live().remove(name))?;
+                    let (area, host) = (file.area.clone(), file.host.clone());
+                    drop(file);
+                    let chain = Chain::open(&area, id)?.ok_or(Error::Flattened)?;
+                    return Self::attach_shared(area, host, chain, id, placeholder);
+                }
+            }
         }
         if !is_foreign {
             file.control.fd.lock(lock::USERS, Hold::Shared)?;
