@@ -7,3 +7,5 @@ source scripts/lib.sh
 need_packages fuse3 bindfs mergerfs acl attr libacl1-dev libcap2-bin util-linux python3
 need_crate pjdfstest 0.2.2
 need_crate fsx 0.3.2
+# For the program cases.
+need_packages fio gcc git golang-go hdf5-tools libhdf5-openmpi-dev libjemalloc2 make openmpi-bin sqlite3

@@ -65,6 +65,7 @@ on() {
         failed=1
     fi
     "$shunt" unmount "$mountpoint"
+    [[ $kind != log ]] || "$shunt" check "$source" >/dev/null || failed=1
 }
 
 posix() (
@@ -87,6 +88,8 @@ check_posix() {
     on bind allow_other posix
     # Not a path-preserving policy, so that one test's files lie in both branches.
     on union allow_other,category.create=rand posix
+    on log allow_other posix
+    on log allow_other,cache=exclusive posix
 }
 
 check_fsx() {
@@ -95,10 +98,13 @@ check_fsx() {
     on mirror direct_io exerciser
     on bind perms=a+rw exerciser
     on union category.create=mfs exerciser
+    on log cache=auto exerciser
+    on log cache=exclusive exerciser
 }
 
 check_programs() {
     on mirror cache=auto programs
+    on log cache=auto programs
 }
 
 failed=0

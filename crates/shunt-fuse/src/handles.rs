@@ -15,12 +15,20 @@ pub(crate) struct OpenFile<F: FileSystem> {
     pub(crate) ino: Ino,
     pub(crate) handle: F::File,
     pub(crate) flush: bool,
+    pub(crate) direct: bool,
     pub(crate) has_locked: AtomicBool,
 }
 
 impl<F: FileSystem> OpenFile<F> {
-    pub(crate) fn new(file_system: &Arc<F>, ino: Ino, handle: F::File, flush: bool) -> Self {
-        Self { file_system: file_system.clone(), ino, handle, flush, has_locked: AtomicBool::new(false) }
+    pub(crate) fn new(file_system: &Arc<F>, ino: Ino, handle: F::File) -> Self {
+        Self {
+            file_system: file_system.clone(),
+            ino,
+            handle,
+            flush: false,
+            direct: false,
+            has_locked: AtomicBool::new(false),
+        }
     }
 }
 

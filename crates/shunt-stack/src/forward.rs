@@ -25,6 +25,8 @@ macro_rules! forward {
     (@ $l:ident forget) => { $crate::forward!(@ $l forget raw (ino: u64, count: u64) -> ()); };
     (@ $l:ident release) => { $crate::forward!(@ $l release raw (ino: u64, file: &Self::File) -> ()); };
     (@ $l:ident read_link) => { $crate::forward!(@ $l read_link () -> Vec<u8>); };
+    (@ $l:ident access) => { $crate::forward!(@ $l access (wanted: $crate::vfs::Access) -> ()); };
+    (@ $l:ident remove_dir) => { $crate::forward!(@ $l remove_dir (name: &std::ffi::OsStr) -> ()); };
     (@ $l:ident lookup) => {
         $crate::forward!(@ $l lookup (name: &std::ffi::OsStr) -> $crate::vfs::Entry);
     };

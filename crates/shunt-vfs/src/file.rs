@@ -5,7 +5,8 @@
 pub struct Opened<H> {
     /// Passed to each operation on the open file.
     pub handle: H,
-    /// Bypass the page cache: each `read` and `write` call comes to the file system as it is.
+    /// Bypass the page cache: each `read` and `write` call comes to the file system as it is,
+    /// unless the kernel has taken the handle's [backing file](crate::FileSystem::backing_file).
     pub direct_io: bool,
     /// The bytes cached by earlier opens are still good.
     pub keep_cache: bool,

@@ -237,16 +237,18 @@ impl<F: FileSystem> Filesystem for Door<F> {
 
     fn write(
         &self, request: &Request, ino: INodeNo, fh: FileHandle, offset: u64, data: &[u8],
-        how: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
+        how: WriteFlags, opened: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let flags = vfs::WriteFlags {
             // The pages of a mapping go back to where they came from, through any handle.
-            append: flags.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE),
+            append: opened.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE),
             clear_set_id: how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
         };
         self.serve(Opcode::Write, request, |caller| {
-            let outcome = self.file(caller, ino, fh, true)
-                .and_then(|file| self.fs.write(caller, ino.0, &file.handle, offset, data, flags));
+            let outcome = self.file(caller, ino, fh, true).and_then(|file| {
+                let length = self.fs.write(caller, ino.0, &file.handle, offset, data, flags)?;
+                self.sync_direct_write(caller, &file, opened.0).map(|()| length)
+            });
             reply_written(outcome, reply);
         });
     }

@@ -123,8 +123,19 @@ impl<F: FileSystem> Door<F> {
         self.unopened_files.get_or_open(self.purpose(ino, writing), || {
             let flags = if writing { OFlags::RDWR } else { OFlags::RDONLY };
             let opened = self.fs.open(caller, ino.0, flags)?;
-            Ok(OpenFile::new(&self.fs, ino.0, opened.handle, false))
+            Ok(OpenFile::new(&self.fs, ino.0, opened.handle))
         })
+    }
+
+    /// After a direct write with `O_SYNC` or `O_DSYNC` the kernel sends no `fsync`.
+    fn sync_direct_write(&self, caller: &Caller, file: &OpenFile<F>, flags: i32) -> Result<()> {
+        if !file.direct || flags & libc::O_DSYNC == 0 {
+            return Ok(());
+        }
+        match self.fs.sync(caller, file.ino, &file.handle, flags & libc::O_SYNC != libc::O_SYNC) {
+            Err(Errno::NOSYS) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn purpose(&self, ino: INodeNo, writing: bool) -> Purpose {
@@ -174,8 +185,10 @@ impl<F: FileSystem> Door<F> {
         if self.has(InitFlags::FUSE_PASSTHROUGH) {
             let backing_file = self.fs.backing_file(&opened.handle);
             backing = self.passthrough.open(ino, backing_file, register);
-            // Direct I/O is how a handle that must name its inode's backing file avoids using it.
-            direct |= backing.is_some() && backing_file.is_none();
+            if backing.is_some() {
+                // Direct I/O is how a handle that must name its inode's backing file avoids using it.
+                direct = backing_file.is_none();
+            }
         }
         // A close is the only word that the kernel gives of an fcntl lock's end.
         let flush = opened.flush || self.policy.locks;
@@ -185,7 +198,8 @@ impl<F: FileSystem> Door<F> {
         flags.set(FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES, direct && opened.parallel_writes);
         flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache && backing.is_none());
         flags.set(FopenFlags::FOPEN_NOFLUSH, !flush);
-        let file = OpenFile::new(&self.fs, ino, opened.handle, flush);
+        let mut file = OpenFile::new(&self.fs, ino, opened.handle);
+        (file.flush, file.direct) = (flush, direct);
         OpenReply { number: FileHandle(self.files.insert(file)), flags, backing }
     }
 

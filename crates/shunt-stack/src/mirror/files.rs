@@ -109,52 +109,65 @@ impl Mirror {
         perm: u16,
         flags: OFlags,
     ) -> Result<(Entry, Opened<MirrorFile>)> {
-        let directory = self.descriptor(parent)?;
         let how = match name {
             Some(_) => OFlags::CREATE | OFlags::EXCL,
             None => OFlags::TMPFILE | (flags & OFlags::EXCL),
         };
-        let acting = self.identity.act_as(caller)?;
-        let outcome = rustix::fs::openat(
-            &directory,
-            name.unwrap_or(OsStr::new(".")),
-            flags & PASSED_ON | how | OFlags::CLOEXEC,
-            creation_mode(caller, self.permitted(caller, perm)),
-        );
-        drop(acting);
-        let descriptor = match (outcome, name) {
+        let outcome = self.create_with(caller, (parent, name), perm, flags, |directory, flags, mode| {
+            rustix::fs::openat(directory, name.unwrap_or(OsStr::new(".")), flags | how, mode)
+        });
+        match (outcome, name) {
             (Err(Errno::EXIST), Some(name)) if !flags.contains(OFlags::EXCL) => {
-                return self.open_existing(caller, parent, name, flags);
+                self.open_existing(self, caller, parent, name, flags)
             }
-            (outcome, _) => Arc::new(outcome?),
-        };
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Serves a new regular file that `make` creates, as the caller, from the lower directory, the
+    /// flags and the mode.
+    pub fn create_with(
+        &self,
+        caller: &Caller,
+        (parent, name): (Ino, Option<&OsStr>),
+        perm: u16,
+        flags: OFlags,
+        make: impl FnOnce(BorrowedFd, OFlags, Mode) -> Result<OwnedFd>,
+    ) -> Result<(Entry, Opened<MirrorFile>)> {
+        let directory = self.descriptor(parent)?;
+        let acting = self.identity.act_as(caller)?;
+        let mode = creation_mode(caller, self.permitted(caller, perm));
+        let descriptor = Arc::new(make(directory.as_fd(), flags & PASSED_ON | OFlags::CLOEXEC, mode)?);
+        drop(acting);
         let status = Status::of(&descriptor)?;
         let entry = self.enter_open(&status, parent, name, &descriptor)?;
         Ok((entry, opened(descriptor, &status, flags)))
     }
 
-    /// The name has appeared behind the mount, so the kernel has checked nothing about its file.
-    fn open_existing(
+    /// Answers a `create` whose name has appeared behind the mount, by opening it through `layer`.
+    /// The kernel has checked nothing about that file.
+    pub fn open_existing<F: FileSystem>(
         &self,
+        layer: &F,
         caller: &Caller,
         parent: Ino,
         name: &OsStr,
         flags: OFlags,
-    ) -> Result<(Entry, Opened<MirrorFile>)> {
+    ) -> Result<(Entry, Opened<F::File>)> {
         let lower_checks = caller.uid == self.identity.uid || self.can_act_as_others();
         if caller.vouched_for || !lower_checks {
             return Err(Errno::STALE);
         }
-        let entry = self.lookup(caller, parent, name).map_err(|_| Errno::STALE)?;
+        let entry = layer.lookup(caller, parent, name).map_err(|_| Errno::STALE)?;
         let outcome = match entry.attr.kind {
-            FileKind::File => self.open_file(caller, entry.attr.ino, flags),
+            FileKind::File => layer.open(caller, entry.attr.ino, flags),
             _ => Err(Errno::STALE),
         };
         let outcome = outcome.and_then(|opened| {
-            let attr = Status::of(&opened.handle)?.attr(entry.attr.ino);
+            let attr = layer.getattr(caller, entry.attr.ino, Some(&opened.handle))?;
             Ok((Entry { attr, ..entry }, opened))
         });
-        outcome.inspect_err(|_| self.forget(entry.attr.ino, 1))
+        outcome.inspect_err(|_| layer.forget(entry.attr.ino, 1))
     }
 
     pub(super) fn write_file(

@@ -148,6 +148,11 @@ impl Mirror {
         self.identity.act_as(caller)
     }
 
+    /// The same without the caller's groups: enough for a file that is open already, and cheaper.
+    pub fn act_without_groups(&self, caller: &Caller) -> Result<Acting<'_>> {
+        self.identity.act_without_groups(caller)
+    }
+
     /// Whether the lower file system's own checks can be about any caller.
     pub fn can_act_as_others(&self) -> bool {
         self.identity.can_switch()
@@ -158,7 +163,8 @@ impl Mirror {
         self.kernel.get().map(Arc::as_ref)
     }
 
-    fn attributes_changed(&self, ino: Ino) {
+    /// Has the kernel forget the attributes of `ino`.
+    pub fn attributes_changed(&self, ino: Ino) {
         if let Some(kernel) = self.kernel() {
             kernel.attributes(ino);
         }

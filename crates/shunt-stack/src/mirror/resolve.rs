@@ -50,12 +50,16 @@ impl Mirror {
             self.open_node(ino, &parent, &place.name).ok()
         };
         match self.resolve(ino) {
-            Err(error) if means_stale(error) => others.iter().find_map(by_other_name).ok_or_else(|| {
-                *self.last_stale.lock() = Some(Instant::now());
-                Errno::STALE
-            }),
+            Err(error) if means_stale(error) => others.iter().find_map(by_other_name).ok_or_else(|| self.stale()),
             outcome => outcome,
         }
+    }
+
+    /// The error for a file that was replaced behind the mount, on which the kernel looks its path
+    /// up again. For a while, what lookups find is then kept open.
+    pub fn stale(&self) -> Errno {
+        *self.last_stale.lock() = Some(Instant::now());
+        Errno::STALE
     }
 
     /// Climbs to the nearest inode that has a descriptor, and opens the names from there down.
@@ -154,7 +158,11 @@ impl Mirror {
         if !self.last_stale.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
             return self.enter(parent, directory, name);
         }
-        let (descriptor, status) = self.open_child(directory, name)?;
+        let (mut descriptor, status) = self.open_child(directory, name)?;
+        if status.kind() == FileKind::File {
+            // A layer may tell by a lease whether a file is in use, and leases overlook `O_PATH`.
+            descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
+        }
         let entry = self.enter_open(&status, parent, Some(name), &descriptor)?;
         self.recent.keep(descriptor);
         Ok(entry)

@@ -3,6 +3,7 @@
 mod daemon;
 mod fstab;
 mod kinds;
+mod log;
 mod stats;
 mod table;
 mod unmount;

@@ -2,7 +2,7 @@
 //! that caches for ever, so that the kernel's own check is as wrong as it can be.
 
 const DENIED: &str = "Permission denied";
-const KINDS: [&str; 4] = ["mirror", "bind -o chmod-filter=o-w", "union", "audit -o log=log"];
+const KINDS: [&str; 5] = ["log", "mirror", "bind -o chmod-filter=o-w", "union", "audit -o log=log"];
 
 #[test]
 fn a_link_or_directory_swapped_in_leads_nowhere() {
@@ -43,7 +43,7 @@ fn the_lower_file_has_the_last_word() {
 
 #[test]
 fn a_create_that_finds_a_file_is_checked_against_that_file() {
-    for kind in ["mirror", "bind -o create-for-user=0", "union"] {
+    for kind in ["log", "mirror", "bind -o create-for-user=0", "union"] {
         let t = scratch!();
         t.expect(
             &format!(
@@ -87,7 +87,7 @@ fn acls_grant_and_deny() {
 
 #[test]
 fn changing_a_set_id_program_takes_its_powers() {
-    let kinds = ["mirror", "mirror -o nopassthrough", "mirror -o direct_io", "bind -o perms=a+r", "union"];
+    let kinds = ["log", "mirror", "mirror -o nopassthrough", "mirror -o direct_io", "bind -o perms=a+r", "union"];
     for (kind, without) in kinds.map(|kind| (kind, "")).into_iter().chain([("mirror", "all")]) {
         let t = scratch!();
         t.expect(

@@ -138,7 +138,8 @@ fn extended_attributes_acls_holes_and_old_times_are_the_sources() {
 
 #[test]
 fn killing_the_daemon_under_load_hangs_nobody_and_loses_no_accepted_write() {
-    for kind in ["mirror", "mirror -o nopassthrough", "mirror -o direct_io", "union"] {
+    let kinds = ["mirror", "mirror -o nopassthrough", "mirror -o direct_io", "union", "log", "log -o cache=exclusive"];
+    for kind in kinds {
         let t = scratch!();
         t.sh(&format!("shunt mount {kind} s m"));
         t.python(&format!(
@@ -158,8 +159,9 @@ for writer in writers: writer.start()
 while min(accepted) < 200: time.sleep(0.01)
 os.kill({}, 9)
 for writer in writers: writer.join()
+assert os.system('shunt unmount m && shunt mount {kind} s m') == 0
 for me, count in enumerate(accepted):
-    assert open(f's/{{me}}', 'rb').read().startswith(b''.join(map(record, range(count))))",
+    assert open(f'm/{{me}}', 'rb').read().startswith(b''.join(map(record, range(count))))",
             t.status()["pid"]
         ));
         t.sh("shunt unmount m");

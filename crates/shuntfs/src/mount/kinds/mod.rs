@@ -3,6 +3,7 @@
 mod accounts;
 mod audit;
 mod bind;
+mod log;
 mod sdcard;
 mod union;
 
@@ -20,6 +21,8 @@ use super::MountArguments;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Kind {
+    /// A store of logged files, shared with programs under `shunt run`
+    Log,
     /// A directory as it is
     Mirror,
     /// A directory with other owners and modes, as bindfs
@@ -39,6 +42,8 @@ struct Request<'a> {
     foreground: bool,
     common: MountOptions,
     mirror: MirrorOptions,
+    /// Whether `locks=` sends them to the source, if it was given.
+    locks: Option<bool>,
     /// The options that are the kind's own, or nobody's.
     own: Vec<RawOption>,
 }
@@ -68,23 +73,25 @@ pub fn mount(arguments: &MountArguments, mountpoint: &Path) -> Result<Mount> {
         let kind = arguments.kind.to_possible_value().unwrap_or_default();
         common.source = format!("{}:{}", kind.get_name(), std::path::absolute(source)?.display());
     }
-    let mut mirror = MirrorOptions {
-        cache: common.cache,
-        read_only: common.read_only,
-        allow_other: common.allow_other,
-        forward_locks: false,
-        mountpoint: Some(mountpoint.into()),
-    };
+    let mut locks = None;
     for option in own.extract_if(.., |option| option.name == "locks") {
-        mirror.forward_locks = match option.text()? {
-            "mount" => false,
-            "source" => true,
+        locks = match option.text()? {
+            "mount" => Some(false),
+            "source" => Some(true),
             _ => bail!(option.invalid("mount or source")),
         };
     }
+    let mirror = MirrorOptions {
+        cache: common.cache,
+        read_only: common.read_only,
+        allow_other: common.allow_other,
+        forward_locks: locks == Some(true),
+        mountpoint: Some(mountpoint.into()),
+    };
 
-    let request = Request { source, mountpoint, foreground: arguments.foreground, common, mirror, own };
+    let request = Request { source, mountpoint, foreground: arguments.foreground, common, mirror, locks, own };
     match arguments.kind {
+        Kind::Log => log::mount(request),
         Kind::Mirror => {
             request.refuse_own_options()?;
             request.mount(request.open_mirror()?)

@@ -1,0 +1,28 @@
+//! The options of `log`.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use shunt_fuse::Mount;
+use shunt_vfs::CacheMode;
+
+use super::Request;
+use crate::keeper::Keeper;
+use crate::mount::log::Log;
+use crate::stores;
+
+pub(super) fn mount(mut request: Request) -> Result<Mount> {
+    request.refuse_own_options()?;
+    let store = if request.common.cache == CacheMode::Exclusive {
+        stores::open_exclusively(request.source)?
+    } else {
+        if request.locks == Some(false) {
+            bail!("option `locks=mount` needs `cache=exclusive`: programs under `shunt run` share the locks");
+        }
+        (request.mirror.cache, request.mirror.forward_locks) = (CacheMode::None, true);
+        stores::open_for_work(request.source)?
+    };
+    let store = Arc::new(store);
+    let keeper = Keeper::start(store.clone(), None)?;
+    request.mount(Log::new(request.open_mirror()?, store, keeper))
+}
