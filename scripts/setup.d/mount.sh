@@ -8,4 +8,5 @@ need_packages fuse3 bindfs mergerfs acl attr libacl1-dev libcap2-bin util-linux 
 need_crate pjdfstest 0.2.2
 need_crate fsx 0.3.2
 # For the program cases.
-need_packages fio gcc git golang-go hdf5-tools libhdf5-openmpi-dev libjemalloc2 make openmpi-bin sqlite3
+need_packages fio gcc git hdf5-tools libhdf5-openmpi-dev libjemalloc2 make openmpi-bin sqlite3
+command -v gofmt >/dev/null || need_packages golang-go

@@ -45,8 +45,12 @@ pub struct Scratch {
 /// Says loudly that a test cannot run, or fails it in CI.
 pub fn skip(reason: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {reason}");
+    say_skipped(reason);
+}
+
+#[expect(clippy::explicit_write, reason = "the test runner would capture `eprintln`")]
+fn say_skipped(reason: &str) {
     let test = thread::current().name().unwrap_or_default().to_owned();
-    // Past the capture of `eprintln`.
     writeln!(std::io::stderr(), "SKIPPED {test}: needs {reason}").unwrap();
 }
 
@@ -113,7 +117,7 @@ impl Scratch {
         let granted = self.status()["features"].as_array().unwrap().contains(&feature.into());
         if !granted {
             // A kernel may lack it even in CI, where the tests without it still run.
-            writeln!(std::io::stderr(), "SKIPPED: this kernel has no {feature}").unwrap();
+            say_skipped(&format!("a kernel with {feature}"));
         }
         granted
     }

@@ -57,7 +57,7 @@ impl Log {
         if has_logs(&self.store) {
             return None;
         }
-        let path = std::fs::read_link(shunt_log::proc_path(file)).ok()?;
+        let path = std::fs::read_link(shunt_log::proc_path(&file)).ok()?;
         let roots = stores::roots_of(path.parent()?).filter(|root| *root != stores::path_of(&self.store));
         roots.filter_map(|root| self.open_other(root)).find(|store| has_logs(store))
     }
