@@ -144,7 +144,7 @@ impl LoggedFile {
         let admin = self.admin_while_attaching();
         // A process may have died between making the mark and noting that, so any used words count.
         let is_new = self.control.head().seq() == 0 && !self.has_notice(notice::JOINED);
-        let outcome = if is_new { self.publish(&admin, true) } else { self.leave(&admin, true) };
+        let outcome = if is_new { self.publish(&admin, true) } else { self.leave_for_the_dead(&admin) };
         match outcome {
             // The first call says so, to a caller that has the placeholder.
             Err(Error::Flattened) => Ok(()),
@@ -157,6 +157,16 @@ impl LoggedFile {
             }
             other => other,
         }
+    }
+
+    fn leave_for_the_dead(&self, admin: &Admin<'_>) -> Result<()> {
+        if let Some(chain) = &self.chain
+            && chain.exists()?
+            && chain.alone()?.as_deref() == Some(&*self.host.name)
+        {
+            chain.unmark_alone()?;
+        }
+        self.leave(admin, true)
     }
 
     /// Fails if another host is writing, and keeps the others from starting.
