@@ -97,6 +97,8 @@ impl LoggedFile {
         let (own_logs, mut old_logs) = (self.seal_logs(), chain.logs(&self.area)?);
         old_logs.extend(own_logs.iter().map(|&(_, number)| (self.host.name.to_string(), number)));
 
+        // Were the copy to outlive the claims that it is made from, their appends would count twice.
+        chain.sync()?;
         let (mut log, items) = self.write_copy(&mut held, progress)?;
         self.words().published_era.store(self.words().era.load(Acquire), Release);
         let number = self.words().claims.load(Acquire);
@@ -130,8 +132,8 @@ impl LoggedFile {
         if !chain.add(number, &claim)? {
             return Err(Error::explained(Errno::BUSY, "another host has written the file meanwhile"));
         }
-        chain.sync()?;
         self.take_in(&mut held, number + 1, &claim)?;
+        chain.sync()?;
         self.forget_logs(&own_logs);
         old_logs.iter().try_for_each(|(host, number)| self.area.remove_log(host, self.id(), *number))
     }

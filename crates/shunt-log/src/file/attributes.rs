@@ -10,7 +10,6 @@ use rustix::io::Errno;
 
 use super::LoggedFile;
 use super::attach::Peek;
-use crate::Result;
 use crate::cluster::Chain;
 use crate::control::{Control, Head, Words, notice};
 use crate::error::Tolerate;
@@ -18,6 +17,7 @@ use crate::format::item::BLOCK;
 use crate::format::placeholder::FileId;
 use crate::store::{Area, LOCAL_HOST};
 use crate::sys::{Stat, Time, proc_path};
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Attributes {
@@ -45,10 +45,24 @@ impl LoggedFile {
     }
 
     pub fn attributes(&self) -> Result<Attributes> {
-        let (size, words) = (self.size()?, self.words());
+        self.size().map(|size| self.attributes_at(size))
+    }
+
+    /// The same for a `stat` that found the placeholder. A flattening since then has kept the size.
+    pub(crate) fn attributes_of_placeholder(&self) -> Result<Attributes> {
+        match self.attributes() {
+            Err(Error::Flattened) if self.words().padded_len.load(Acquire) != 0 => {
+                Ok(self.attributes_at(self.control.head().size))
+            }
+            other => other,
+        }
+    }
+
+    fn attributes_at(&self, size: u64) -> Attributes {
+        let words = self.words();
         let staged = self.control.rows().filter(|(_, row)| row.slot.has_staged_records()).count() as u64;
         let stored = words.logged.load(Acquire) + staged * u64::from(self.control.label.ring_bytes);
-        Ok(Attributes::new(size, stored, words.modified.load(Acquire), words.notices.load(Acquire)))
+        Attributes::new(size, stored, words.modified.load(Acquire), words.notices.load(Acquire))
     }
 
     /// The attributes of a file at rest, without attaching it. `None` if that is not enough.

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use rustix::io::Errno;
 
-use super::{Held, LoggedFile, Progress};
+use super::{Admin, Held, LoggedFile, Progress};
 use crate::control::notice;
 use crate::format::item::{Change, Item};
 use crate::format::record::Record;
@@ -34,9 +34,15 @@ impl LoggedFile {
         if !is_due() {
             return Ok(());
         }
-        if self.chain.is_some() {
-            return self.compact_shared(&admin, progress);
+        match self.chain {
+            Some(_) => self.compact_shared(&admin, progress)?,
+            None => self.compact_local(&admin, progress)?,
         }
+        self.words().next_survey.store(0, Release);
+        Ok(())
+    }
+
+    fn compact_local(&self, admin: &Admin<'_>, progress: Progress<'_>) -> Result<()> {
         let mut held = admin.hold()?;
         let old = self.seal_logs();
         let (log, _) = self.write_copy(&mut held, progress)?;
@@ -47,9 +53,7 @@ impl LoggedFile {
             row.slot.drained.fetch_max(row.slot.fill.load(Acquire), Release);
             row.slot.note_logged.fetch_max(row.slot.noted.load(Acquire), Release);
         }
-        self.delete_logs(&old)?;
-        self.words().next_survey.store(0, Release);
-        Ok(())
+        self.delete_logs(&old)
     }
 
     /// Writes and syncs the copy, and returns its log and items. On failure nothing of it is left.
@@ -149,7 +153,7 @@ impl LoggedFile {
         let _ = self.rings_or_create();
     }
 
-    /// The keeper's part. In a file with holes the size says little, so now and then it counts.
+    /// The part of the keeper, and of the last writer to leave. In a file with holes the size says little, so now and then it counts.
     pub(super) fn compact_if_worthwhile(&self) -> Result<()> {
         self.compact_quietly(3, OVERWRITE_SLACK);
         let (words, slack) = (self.words(), self.area.site.options.tuning.garbage_slack);

@@ -77,6 +77,8 @@ impl LoggedFile {
                 + 1
                 + self.words().logs_made.fetch_add(1, AcqRel);
             if let Some((fd, _)) = self.host.files()?.create(&log_name(self.id(), number)).tolerate(Errno::EXIST)? {
+                // After a crash, the number may be that of a log that was lost.
+                self.control.row(row).log.set_synced(number, 0);
                 self.control.row(row).log.start(number, 0, 0);
                 return Ok(LogWriter::new(row, number, Arc::new(fd.keep()), 0));
             }

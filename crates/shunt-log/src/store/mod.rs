@@ -125,7 +125,7 @@ impl Store {
     pub fn attributes(&self, placeholder: &Placeholder) -> Result<Attributes> {
         match LoggedFile::glance(&*self.area(placeholder.stat.uid)?, placeholder.id)? {
             Some(attributes) => Ok(attributes),
-            None => self.attach(placeholder)?.attributes(),
+            None => self.attach(placeholder)?.attributes_of_placeholder(),
         }
     }
 
