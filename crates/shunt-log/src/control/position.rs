@@ -98,14 +98,14 @@ pub struct Positions {
     fd: Fd,
     map: Map,
     is_for_shared_files: bool,
-    handing_back: Mutex<()>,
+    moving: Mutex<()>,
 }
 
 impl Positions {
     pub fn map(fd: Fd, is_for_shared_files: bool) -> Result<Self> {
         let map = Map::new(&fd, 0, MAX_CELLS * size_of::<Cell>(), false)?;
         let is_new = Stat::of(&fd)?.size == 0;
-        let table = Self { fd: fd.keep(), map, is_for_shared_files, handing_back: Mutex::new(()) };
+        let table = Self { fd: fd.keep(), map, is_for_shared_files, moving: Mutex::new(()) };
         if is_new || table.len() == 0 {
             table.grow(0)?;
         }
@@ -158,6 +158,31 @@ impl Positions {
             cell.file.iter().zip(file.halves()).for_each(|(word, half)| word.store(half, Release));
             return Ok(Position { table: self.clone(), index, generation: cell.place().generation() });
         }
+    }
+
+    /// Moves the kernel's position of `fd` into a cell, unless another process has.
+    pub fn adopt(self: &Arc<Self>, fd: impl AsFd, file: FileId, inode: u64) -> Result<Position> {
+        self.exclusively(|| {
+            let offset = rustix::fs::tell(&fd)?;
+            if Position::may_be_token(offset) {
+                let lost = || Error::explained(Errno::STALE, "the descriptor was opened under another host name");
+                return self.find(offset, inode).ok_or_else(lost);
+            }
+            let position = self.allocate(file, inode)?;
+            position.advance(position.place(), offset);
+            position.set_flags(rustix::fs::fcntl_getfl(&fd)?);
+            rustix::fs::seek(&fd, SeekFrom::Start(position.token()))?;
+            Ok(position)
+        })
+    }
+
+    /// For moving a position between the kernel and its cell.
+    fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _in_this_process = self.moving.lock();
+        self.fd.lock(0, Hold::Exclusive)?;
+        let outcome = work();
+        self.fd.unlock(0);
+        outcome
     }
 
     /// The position that `token` names, if it belongs to `inode`.
@@ -252,20 +277,18 @@ impl Position {
 
     /// Gives the position back to the kernel, once only, after the file has become plain.
     pub fn hand_back(&self, fd: impl AsFd) -> Result<()> {
-        let _in_this_process = self.table.handing_back.lock();
-        self.table.fd.lock(0, Hold::Exclusive)?;
-        let mut outcome = Ok(());
-        if self.is_valid() && self.cell().flags.load(Acquire) & HANDED_BACK == 0 {
-            let offset = self.place().offset;
-            let to = if offset & PROVISIONAL == 0 { SeekFrom::Start(offset) } else { SeekFrom::End(0) };
-            // An earlier try may have been killed between the seek and the flag.
-            if rustix::fs::tell(&fd) == Ok(self.token()) {
-                outcome = rustix::fs::seek(&fd, to).map(drop);
+        self.table.exclusively(|| {
+            if self.is_valid() && self.cell().flags.load(Acquire) & HANDED_BACK == 0 {
+                let offset = self.place().offset;
+                let to = if offset & PROVISIONAL == 0 { SeekFrom::Start(offset) } else { SeekFrom::End(0) };
+                // An earlier try may have been killed between the seek and the flag.
+                if rustix::fs::tell(&fd) == Ok(self.token()) {
+                    rustix::fs::seek(&fd, to)?;
+                }
+                self.cell().flags.fetch_or(HANDED_BACK, AcqRel);
             }
-            self.cell().flags.fetch_or(HANDED_BACK, AcqRel);
-        }
-        self.table.fd.unlock(0);
-        Ok(outcome?)
+            Ok(())
+        })
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Positions, and the search for data and holes.
 
+use rustix::fd::AsFd;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
@@ -15,6 +16,12 @@ impl LoggedFile {
     /// A position at 0, for a new open file description.
     pub fn new_position(&self) -> Result<Position> {
         self.positions()?.allocate(self.id(), self.placeholder.map_or(0, |stat| stat.identity.inode))
+    }
+
+    /// The position of a description that was opened outside Shunt, which other processes may be
+    /// taking over too.
+    pub fn adopt(&self, fd: impl AsFd) -> Result<Position> {
+        self.positions()?.adopt(fd, self.id(), self.placeholder.map_or(0, |stat| stat.identity.inode))
     }
 
     /// Moves a position as `lseek` does.

@@ -20,13 +20,18 @@ impl LoggedFile {
     /// Writes without a system call, a lock or an allocation, or returns false and does nothing.
     #[inline]
     pub fn try_write(&self, target: Target<'_>, data: &[u8]) -> bool {
+        self.try_write_parts(target, &[data])
+    }
+
+    /// The same for a write in several parts.
+    #[inline]
+    pub fn try_write_parts(&self, target: Target<'_>, parts: &[&[u8]]) -> bool {
+        let len = parts.iter().map(|part| part.len()).sum();
         let Some((mut lane, positions)) = self.lanes.take().zip(self.host.positions_if_mapped()) else { return false };
         let Some(Lane { slot: Some(slot), ring: Some(ring), .. }) = lane.as_deref_mut() else { return false };
-        self.suits_ring(data.len())
-            && ring.fits(data.len())
-            && self
-                .write_to_ring(positions, (*slot, ring), target, &[data], data.len(), self.append_flag(target))
-                .is_ok()
+        self.suits_ring(len)
+            && ring.fits(len)
+            && self.write_to_ring(positions, (*slot, ring), target, parts, len, self.append_flag(target)).is_ok()
     }
 
     /// Writes all of `parts`, one after another, or nothing. Returns the offset, which for an

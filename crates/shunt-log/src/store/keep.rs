@@ -55,6 +55,16 @@ impl Store {
         Ok(failures)
     }
 
+    /// What `sync` does before the kernel's own: that covers the files at rest, which have no rings.
+    pub fn sync_busy_files(&self, uid: u32) -> Result<()> {
+        let area = self.area(uid)?;
+        let mut ids = BTreeSet::new();
+        for host in self.own_hosts(&area)? {
+            ids.extend(host.live().list()?.iter().filter_map(|name| id_in(name)));
+        }
+        ids.into_iter().map(|id| LoggedFile::attach(area.clone(), id, None)?.sync()).fold(Ok(()), Result::and)
+    }
+
     /// Frees the positions of descriptors that are gone. `held_tokens` gives the kernel's position
     /// of every descriptor on this machine, and is called only if there are many to free.
     pub fn sweep_positions(&self, uid: u32, held_tokens: impl Fn() -> BTreeSet<u64>) -> Result<()> {

@@ -5,6 +5,7 @@ mod create;
 mod inventory;
 mod keep;
 mod placeholder;
+mod plain;
 mod probe;
 mod relay;
 mod remove;
@@ -28,7 +29,7 @@ pub use site::{HIDDEN_NAME, Options, Tuning};
 
 use crate::control::Position;
 use crate::format::placeholder::FileId;
-use crate::sys::Stat;
+use crate::sys::{Fd, Stat};
 use crate::{Attributes, Error, LoggedFile, Result};
 
 pub struct Store {
@@ -38,13 +39,20 @@ pub struct Store {
     attached: Mutex<BTreeMap<u64, Weak<LoggedFile>>>,
     /// For the keeper: by user, each busy file's sequence number at the last look.
     last_seen: Mutex<BTreeMap<u32, BTreeMap<FileId, u64>>>,
+    plain_writers: Mutex<Option<Fd>>,
 }
 
 impl Store {
     /// Opens the directory at `path`, which is absolute and free of links. Nothing is created.
     pub fn open(path: &[u8], options: Options) -> Result<Self> {
         let site = Arc::new(Site::open(path, options)?);
-        Ok(Self { site, areas: Mutex::default(), attached: Mutex::default(), last_seen: Mutex::default() })
+        Ok(Self {
+            site,
+            areas: Mutex::default(),
+            attached: Mutex::default(),
+            last_seen: Mutex::default(),
+            plain_writers: Mutex::default(),
+        })
     }
 
     /// The path of the nearest store that holds `path`, which is absolute and free of links.
@@ -132,8 +140,9 @@ impl Store {
     /// The position whose token `fd` holds, if it is one of this store's.
     /// Its file may have been flattened since; then [`Position::hand_back`] is due.
     pub fn position_of(&self, fd: impl AsFd, stat: &Stat) -> Result<Option<Position>> {
-        let token = rustix::fs::tell(fd).ok().filter(|&offset| Position::may_be_token(offset));
-        let Some(token) = token.filter(|_| stat.device == self.site.stat.device) else { return Ok(None) };
+        let Some(token) = rustix::fs::tell(fd).ok().filter(|&offset| Position::may_be_token(offset)) else {
+            return Ok(None);
+        };
         let host = self.area(stat.uid)?.host(Position::is_token_of_shared_file(token))?;
         Ok(host.positions()?.find(token, stat.identity.inode))
     }

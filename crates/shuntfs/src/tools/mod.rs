@@ -13,6 +13,7 @@ mod job;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+pub use files::{Finder, Found};
 pub use flatten::flatten_tree;
 use job::Job;
 

@@ -1,0 +1,14 @@
+//! Shunt's preload door.
+//!
+//! [`protocol`] is what `shunt run` and the preloaded library say to each other. The library
+//! itself is behind the `library` feature, and is of use only as the shared object that the
+//! `shunt` binary embeds.
+#![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+#[cfg(feature = "library")]
+mod library;
+pub mod protocol;

@@ -1,0 +1,176 @@
+//! A program's system call, and the memory that its arguments point to.
+//!
+//! The hooks trust a pointer as the program's own code would. One that is plainly no address
+//! gives EFAULT; any other bad one faults.
+#![allow(unsafe_code)]
+
+use core::ffi::CStr;
+
+use rustix::fd::BorrowedFd;
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+/// What a hook returns. `Ok(None)` leaves the call to the kernel, at its own site.
+pub type Reply = Result<Option<usize>, Errno>;
+
+/// Linux moves no more than this in one call.
+pub const MAX_TRANSFER: usize = 0x7fff_f000;
+const PAGE: usize = 4096;
+
+/// Only the dispatcher makes one from nothing, so its pointers are those that a program gave
+/// the kernel, or those of a hook's own live variables.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Call {
+    arguments: [usize; 6],
+    /// On the way out, the result.
+    pub number: usize,
+}
+
+/// A type for which any bytes are a value.
+///
+/// # Safety
+/// It is made of integers alone.
+pub unsafe trait Plain: Copy {}
+
+macro_rules! plain {
+    ($($type:ty),*) => {$(
+        // SAFETY: an integer, or a C struct of integers and raw pointers.
+        unsafe impl Plain for $type {}
+    )*};
+}
+plain!(u8, u16, i16, u32, i32, u64, i64, usize);
+plain!(libc::stat, libc::statx, libc::flock, libc::iovec, libc::msghdr, libc::cmsghdr);
+// SAFETY: its elements are `Plain`.
+unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
+
+impl Call {
+    #[inline]
+    pub fn is(&self, number: Sysno) -> bool {
+        self.number == number as usize
+    }
+
+    #[inline]
+    pub fn word(&self, index: usize) -> usize {
+        self.arguments[index]
+    }
+
+    #[inline]
+    pub fn int(&self, index: usize) -> i32 {
+        self.arguments[index] as i32
+    }
+
+    #[inline]
+    pub fn long(&self, index: usize) -> i64 {
+        self.arguments[index] as i64
+    }
+
+    /// The same call with one argument changed.
+    pub fn with(mut self, index: usize, value: usize) -> Self {
+        self.arguments[index] = value;
+        self
+    }
+
+    /// Another call, made on the program's behalf.
+    pub fn instead<const N: usize>(&self, number: Sysno, arguments: [usize; N]) -> Self {
+        Self {
+            arguments: core::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0)),
+            number: number as usize,
+        }
+    }
+
+    /// Hands the call to the kernel from here.
+    #[inline]
+    pub fn perform(&self) -> Result<usize, Errno> {
+        let [a, b, c, d, e, f] = self.arguments;
+        // SAFETY: the program was about to make this call itself.
+        let result = unsafe { syscalls::raw::syscall6(self.number, a, b, c, d, e, f) };
+        if result > -4096isize as usize { Err(Errno::from_raw_os_error(-(result as i32))) } else { Ok(result) }
+    }
+
+    #[inline]
+    pub fn bytes(&self, address: usize, len: usize) -> Result<&[u8], Errno> {
+        // SAFETY: the program lends this memory for the length of the call.
+        Ok(unsafe { core::slice::from_raw_parts(plausible(address, len)?, len) })
+    }
+
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "the memory is the program's, not the call's")]
+    pub fn bytes_mut(&self, address: usize, len: usize) -> Result<&mut [u8], Errno> {
+        // SAFETY: the program lends this memory, to be written, for the length of the call.
+        Ok(unsafe { core::slice::from_raw_parts_mut(plausible(address, len)?, len) })
+    }
+
+    pub fn string(&self, address: usize) -> Result<&CStr, Errno> {
+        // SAFETY: the program lends this string for the length of the call.
+        Ok(unsafe { CStr::from_ptr(plausible(address, 1)?.cast()) })
+    }
+
+    /// Element `index` of the array at `address`.
+    #[inline]
+    pub fn load<T: Plain>(&self, address: usize, index: usize) -> Result<T, Errno> {
+        let at = plausible(address.wrapping_add(index.wrapping_mul(size_of::<T>())), size_of::<T>())?;
+        // SAFETY: the program lends this memory, and any bytes are a `T`.
+        Ok(unsafe { at.cast::<T>().read_unaligned() })
+    }
+
+    pub fn store<T: Plain>(&self, address: usize, value: T) -> Result<(), Errno> {
+        // SAFETY: the program lends this memory, to be written.
+        unsafe { plausible(address, size_of::<T>())?.cast::<T>().write_unaligned(value) };
+        Ok(())
+    }
+}
+
+#[inline]
+fn plausible(address: usize, len: usize) -> Result<*mut u8, Errno> {
+    match len {
+        0 => Ok(core::ptr::dangling_mut()),
+        _ if address >= PAGE && address.checked_add(len).is_some_and(|end| end as isize > 0) => Ok(address as *mut u8),
+        _ => Err(Errno::FAULT),
+    }
+}
+
+/// One of the program's descriptors, or `AT_FDCWD`. A bad number gives EBADF when it is used.
+#[inline]
+pub fn borrow(fd: i32) -> BorrowedFd<'static> {
+    match fd {
+        libc::AT_FDCWD => rustix::fs::CWD,
+        ..0 => rustix::fs::ABS,
+        // SAFETY: the program keeps it open for its call, or gets what it would from the kernel.
+        _ => unsafe { BorrowedFd::borrow_raw(fd) },
+    }
+}
+
+/// The path arguments of a call.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub dir: BorrowedFd<'a>,
+    /// Empty for `dir` itself.
+    pub path: &'a CStr,
+    pub follows: bool,
+}
+
+impl<'a> Name<'a> {
+    pub fn of(fd: BorrowedFd<'a>) -> Self {
+        Self { dir: fd, path: c"", follows: true }
+    }
+
+    /// The path in argument `index`, from the working directory.
+    pub fn here(call: &'a Call, index: usize, follows: bool) -> Result<Self, Errno> {
+        Self::new(call, libc::AT_FDCWD, call.word(index), if follows { 0 } else { libc::AT_SYMLINK_NOFOLLOW })
+    }
+
+    /// The directory in argument `index` and the path after it, under the `AT_` flags given.
+    pub fn at(call: &'a Call, index: usize, flags: i32) -> Result<Self, Errno> {
+        Self::new(call, call.int(index), call.word(index + 1), flags)
+    }
+
+    fn new(call: &'a Call, dir: i32, path: usize, flags: i32) -> Result<Self, Errno> {
+        let may_be_empty = flags & libc::AT_EMPTY_PATH != 0;
+        let path = if path == 0 && may_be_empty { c"" } else { call.string(path)? };
+        if path.is_empty() && !may_be_empty {
+            return Err(Errno::NOENT);
+        }
+        Ok(Self { dir: borrow(dir), path, follows: flags & libc::AT_SYMLINK_NOFOLLOW == 0 })
+    }
+}

@@ -1,0 +1,116 @@
+//! Memory of the library's own. The program's `malloc` may be what made the system call.
+#![allow(unsafe_code)]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::{NonNull, null_mut};
+
+use dlmalloc::Dlmalloc;
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
+use rustix_futex_sync::Mutex;
+
+/// Zeroed memory straight from the kernel, which any context may take and give back.
+pub struct Pages {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl Pages {
+    pub fn new(len: usize) -> Result<Self, Errno> {
+        Self::near(0, len)
+    }
+
+    /// At `address` if that is free, and anywhere otherwise.
+    pub fn near(address: usize, len: usize) -> Result<Self, Errno> {
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: without `MAP_FIXED`, a new mapping disturbs nothing.
+        let start = unsafe { rustix::mm::mmap_anonymous(address as *mut _, len, access, flags) }?;
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
+    }
+
+    pub fn address(&self) -> usize {
+        self.start.as_ptr() as usize
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: `self` owns the mapping.
+        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    pub fn leak(self) -> *mut u8 {
+        core::mem::ManuallyDrop::new(self).start.as_ptr()
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: every reference into the mapping borrows `self`.
+        let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+struct Kernel;
+
+// SAFETY: each method is the system call that dlmalloc expects of it.
+unsafe impl dlmalloc::Allocator for Kernel {
+    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
+        Pages::new(size).map_or((null_mut(), 0, 0), |pages| (pages.leak(), size, 0))
+    }
+
+    fn remap(&self, start: *mut u8, old_size: usize, new_size: usize, can_move: bool) -> *mut u8 {
+        let flags = if can_move { MremapFlags::MAYMOVE } else { MremapFlags::empty() };
+        // SAFETY: dlmalloc owns the mapping.
+        unsafe { rustix::mm::mremap(start.cast(), old_size, new_size, flags) }.map_or(null_mut(), |moved| moved.cast())
+    }
+
+    fn free_part(&self, start: *mut u8, old_size: usize, new_size: usize) -> bool {
+        self.free(start.wrapping_add(new_size), old_size - new_size)
+    }
+
+    fn free(&self, start: *mut u8, size: usize) -> bool {
+        // SAFETY: dlmalloc owns the range and is done with it.
+        unsafe { rustix::mm::munmap(start.cast(), size) }.is_ok()
+    }
+
+    fn can_release_part(&self, _flags: u32) -> bool {
+        true
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        // The largest that a kernel uses.
+        64 << 10
+    }
+}
+
+struct Heap(Mutex<Dlmalloc<Kernel>>);
+
+#[global_allocator]
+static HEAP: Heap = Heap(Mutex::new(Dlmalloc::new_with_allocator(Kernel)));
+
+// SAFETY: dlmalloc keeps the contract, and the lock gives it one caller at a time.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.0.lock().malloc(layout.size(), layout.align()) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { self.0.lock().free(start, layout.size(), layout.align()) }
+    }
+
+    unsafe fn realloc(&self, start: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: as above.
+        unsafe { self.0.lock().realloc(start, layout.size(), layout.align(), new_size) }
+    }
+}
+
+/// Runs `work`, which must not allocate, while the heap is whole: so a forked child can use it.
+pub fn while_still<T>(work: impl FnOnce() -> T) -> T {
+    let _still = HEAP.0.lock();
+    work()
+}

@@ -1,0 +1,93 @@
+//! Linux AIO and io_uring, where the kernel reads and writes by itself.
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::Release;
+
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+use super::flatten_first;
+use crate::library::call::{Call, Reply};
+use crate::library::job::job;
+use crate::library::{private, section};
+
+const IOCB_DESCRIPTOR_AT: usize = 20;
+
+const SETUP_FLAGS_AT: usize = 8;
+const SETUP_DISABLED: u32 = 1 << 6;
+const SETUP_WITHOUT_DESCRIPTOR: u32 = 1 << 15;
+const REGISTER_RESTRICTIONS: usize = 11;
+const REGISTER_ENABLE_RINGS: usize = 12;
+const REGISTER_PROBE: usize = 8;
+const ALLOW_REGISTERING: u8 = 0;
+const ALLOW_OPERATION: u8 = 1;
+const ALLOW_FLAGS: u8 = 2;
+/// `OPENAT`, `STATX`, `OPENAT2`, `RENAMEAT`, `UNLINKAT` and `LINKAT` would meet placeholders.
+const PATH_OPERATIONS: [u8; 6] = [18, 21, 28, 35, 36, 39];
+const MOST_REGISTRATIONS: u8 = 64;
+
+pub fn io_submit(call: &Call) -> Reply {
+    for index in 0..usize::try_from(call.long(1)).unwrap_or(0) {
+        let request = call.load::<usize>(call.word(2), index);
+        let Ok(fd) = request.and_then(|request| call.load(request.wrapping_add(IOCB_DESCRIPTOR_AT), 0)) else { break };
+        flatten_first(fd, "it is used for Linux AIO")?;
+    }
+    Ok(None)
+}
+
+/// A process with a ring has only plain files open, and the ring may not name files.
+pub fn io_uring_setup(call: &Call) -> Reply {
+    let flags_at = call.word(1).wrapping_add(SETUP_FLAGS_AT);
+    let Ok(flags) = call.load::<u32>(flags_at, 0) else { return Ok(None) };
+    // libuv makes a ring whether it needs one or not, and does well without.
+    if flags & (SETUP_DISABLED | SETUP_WITHOUT_DESCRIPTOR) != 0 || uses_libuv() {
+        return Err(Errno::NOSYS);
+    }
+    section::enter_alone(|process| {
+        call.store(flags_at, flags | SETUP_DISABLED)?;
+        let ring = call.perform();
+        call.store(flags_at, call.load::<u32>(flags_at, 0)? & !SETUP_DISABLED)?;
+        let ring = ring?;
+        let prepared = restrict(call, ring).map_err(|_| Errno::NOSYS).and_then(|()| {
+            job().uses_rings.store(true, Release);
+            process.flatten_all(false, "the program uses io_uring")
+        });
+        prepared.inspect_err(|_| private::close(ring as i32)).map(|()| Some(ring))
+    })
+}
+
+fn restrict(call: &Call, ring: usize) -> Result<(), Errno> {
+    let register =
+        |what, argument, count| call.instead(Sysno::io_uring_register, [ring, what, argument, count]).perform();
+    let mut probe = [0u8; 16];
+    register(REGISTER_PROBE, probe.as_mut_ptr() as usize, 0)?;
+    let operations = (0..=probe[0]).filter(|operation| !PATH_OPERATIONS.contains(operation));
+    let allowed = operations.map(|operation| (ALLOW_OPERATION, operation)).chain([(ALLOW_FLAGS, u8::MAX)]);
+    let allowed = allowed.chain((0..MOST_REGISTRATIONS).map(|what| (ALLOW_REGISTERING, what)));
+    let rule = |(kind, what): (u8, u8)| u128::from_le_bytes([kind, 0, what, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let rules: alloc::vec::Vec<u128> = allowed.map(rule).collect();
+    // The kernel refuses a registration that it does not know, and does not say which it knows.
+    let mut counts = (rules.len() - usize::from(MOST_REGISTRATIONS)..=rules.len()).rev();
+    counts
+        .find_map(|count| register(REGISTER_RESTRICTIONS, rules.as_ptr() as usize, count).ok())
+        .ok_or(Errno::INVAL)?;
+    register(REGISTER_ENABLE_RINGS, 0, 0).map(drop)
+}
+
+core::arch::global_asm!(
+    ".weak uv_loop_init",
+    ".pushsection .data.rel.ro,\"aw\"",
+    ".balign 8",
+    ".globl shunt_libuv",
+    ".hidden shunt_libuv",
+    "shunt_libuv: .8byte uv_loop_init",
+    ".popsection",
+);
+
+fn uses_libuv() -> bool {
+    unsafe extern "C" {
+        static shunt_libuv: usize;
+    }
+    // SAFETY: the loader wrote the word before any code ran.
+    unsafe { shunt_libuv != 0 }
+}

@@ -1,0 +1,133 @@
+//! Creating a file, logged if it lies in one of the job's stores.
+
+use alloc::ffi::CString;
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::{DupFlags, Errno};
+use rustix::process::Resource;
+use shunt_log::{Created, Error, HIDDEN_NAME, Stat};
+
+use super::open::{Request, describe};
+use crate::library::call::Reply;
+use crate::library::descriptors::{self, Kind};
+use crate::library::job::{self, job};
+use crate::library::process::Process;
+use crate::library::{locate, minder};
+use crate::protocol::stats::Counter;
+
+const MAX_LINKS: usize = 40;
+/// Logs outgrow their file, and would meet a lower limit first.
+const SMALLEST_SIZE_LIMIT: u64 = 1 << 30;
+
+/// For a path that led nowhere. EEXIST means that somebody else was faster.
+pub fn create(process: &Process, request: &Request<'_>) -> Reply {
+    let Some((dir, name)) = final_name(request)? else { return Ok(None) };
+    let flags = request.flags - OFlags::TRUNC;
+    let (opened, logged) = match create_logged(process, dir.as_fd(), &name, request) {
+        Ok(Some((_, Created::Exists))) => return Err(Errno::EXIST),
+        Ok(Some((store, Created::Logged(opened, file)))) => (opened, Some((store, file))),
+        // A plain file is always right, and the kernel has the last word on errors.
+        unlogged => {
+            let opened = rustix::fs::openat(&dir, &name, flags | OFlags::EXCL, request.mode)?;
+            if let Err(error) = unlogged {
+                minder::note_plain(&opened, &alloc::format!("it could not be logged: {error}"));
+            }
+            (opened, None)
+        }
+    };
+    let fd = lower(opened, dir, flags)?;
+    descriptors::take(fd.as_raw_fd());
+    match logged {
+        Some((store, file)) => {
+            describe(&fd, store, file, flags).map_err(|error| crate::library::process::explain(fd.as_fd(), &error))?;
+            job::count(&[(Counter::FilesCreated, 1)]);
+        }
+        None => drop(descriptors::mark(fd.as_raw_fd(), Kind::Unwritten)),
+    }
+    Ok(Some(fd.into_raw_fd() as usize))
+}
+
+/// The directory and the name that the file gets, after any links that lead nowhere.
+fn final_name(request: &Request<'_>) -> Result<Option<(OwnedFd, CString)>, Errno> {
+    let (mut path, mut from) = (Vec::from(request.name.path.to_bytes()), None::<OwnedFd>);
+    for _ in 0..MAX_LINKS {
+        let (parent, name) = locate::split(&path);
+        if matches!(name, b"" | b"." | b"..") {
+            break;
+        }
+        let (base, flags) =
+            (from.as_ref().map_or(request.name.dir, AsFd::as_fd), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
+        let dir = match request.resolve {
+            0 => rustix::fs::openat(base, parent, flags, Mode::empty())?,
+            limits => rustix::fs::openat2(base, parent, flags, Mode::empty(), ResolveFlags::from_bits_retain(limits))?,
+        };
+        let may_follow = !request.flags.intersects(OFlags::EXCL | OFlags::NOFOLLOW);
+        match may_follow.then(|| rustix::fs::readlinkat(&dir, name, Vec::new()).ok()).flatten() {
+            Some(_) if request.resolve != 0 => break,
+            Some(target) => (path, from) = (target.into_bytes(), Some(dir)),
+            None => return Ok(CString::new(name).ok().map(|name| (dir, name))),
+        }
+    }
+    Ok(None)
+}
+
+/// `None` means that the file is meant to be plain.
+fn create_logged(
+    process: &Process,
+    dir: BorrowedFd<'_>,
+    name: &CStr,
+    request: &Request<'_>,
+) -> shunt_log::Result<Option<(alloc::sync::Arc<shunt_log::Store>, Created)>> {
+    let parent = locate::path_of(dir)?;
+    let path = [parent.strip_suffix(b"/").unwrap_or(&parent), b"/", name.to_bytes()].concat();
+    let is_hidden = || path.split(|&byte| byte == b'/').any(|each| each == HIDDEN_NAME.as_bytes());
+    let Some(config) = job().config.store_holding(&path).filter(|store| store.wants(&path) && !is_hidden()) else {
+        return Ok(None);
+    };
+    let store = process.stores.at(&config.path)?;
+    let why_plain = match () {
+        _ if job().is_supervised.load(Relaxed) => "its program descends from one that bypasses libc",
+        _ if job().uses_rings.load(Relaxed) => "the program uses io_uring",
+        _ if Stat::of(dir)?.device != store.root().device => "another file system is mounted there",
+        _ if request.mode.intersects(Mode::SUID | Mode::SGID) => "it has set-id bits",
+        _ if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < SMALLEST_SIZE_LIMIT) => {
+            "the size of files is limited"
+        }
+        _ => return Ok(Some((store.clone(), store.create(dir, name, request.flags, request.mode)?))),
+    };
+    Err(Error::Explained(Errno::NOTSUP, why_plain.into()))
+}
+
+/// Gives `opened` the lowest number that was free before the hook began.
+fn lower(opened: OwnedFd, mut dir: OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let on_exec = if flags.contains(OFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
+    // After links were followed, a lower one than the directory's may have come free again.
+    if let Ok(other) = rustix::io::fcntl_dupfd_cloexec(&dir, 0)
+        && other.as_raw_fd() < dir.as_raw_fd()
+    {
+        dir = other;
+    }
+    if opened.as_raw_fd() < dir.as_raw_fd() {
+        return Ok(opened);
+    }
+    rustix::io::dup3(&opened, &mut dir, on_exec).map(|()| dir)
+}
+
+/// If another process is just creating the empty file that `fd` is on, finishes its placeholder.
+pub fn finish(process: &Process, fd: BorrowedFd<'_>) -> shunt_log::Result<()> {
+    let path = locate::path_of(fd)?;
+    let Some(config) = job().config.store_holding(&path) else { return Ok(()) };
+    let store = process.stores.at(&config.path)?;
+    if !store.has_intents() {
+        return Ok(());
+    }
+    let (parent, name) = locate::split(&path);
+    let Ok(dir) = rustix::fs::open(parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) else {
+        return Ok(());
+    };
+    store.finish_creation(dir, &CString::new(name).unwrap_or_default(), fd)
+}

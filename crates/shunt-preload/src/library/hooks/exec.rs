@@ -1,0 +1,130 @@
+//! `exec`: the new program stays under Shunt, or is given only plain files.
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use rustix::fs::{Access, AtFlags, CWD};
+use rustix::io::Errno;
+
+use crate::library::call::{Call, Name, Reply};
+use crate::library::heap::Pages;
+use crate::library::job::job;
+use crate::library::process::Process;
+use crate::library::program::{self, Program};
+use crate::library::start::value_of;
+use crate::library::{minder, section, supervision, thread};
+use crate::protocol::config::{LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE};
+use crate::protocol::{Message, is_library, preloads};
+
+pub fn execve(call: &Call) -> Reply {
+    exec(call, Name::here(call, 0, true), 2)
+}
+
+pub fn execveat(call: &Call) -> Reply {
+    exec(call, Name::at(call, 0, call.int(4)), 3)
+}
+
+/// `environment` is the index of that argument.
+fn exec(call: &Call, name: Result<Name<'_>, Errno>, environment: usize) -> Reply {
+    // A search of PATH tries many names that are not there.
+    let Some(name) = name.ok().filter(|name| name.stat().is_ok()) else { return Ok(None) };
+    let prepare = |process: &Process| {
+        let Some(program) = program::examine(process, name)? else { return Ok(None) };
+        let is_supervised = make_way_for(process, name, program)?;
+        let has_locks = process.parked.has_locked.load(Acquire);
+        process.let_go();
+        complete_environment(call, call.word(environment), is_supervised, has_locks)
+    };
+    let Some(entries) = section::enter_alone(prepare)? else { return Ok(None) };
+    let call = call.with(environment, entries.address());
+    thread::keep_until_exec_ends(Some(entries));
+    let failure = call.perform();
+    thread::keep_until_exec_ends(None);
+    failure.map(Some)
+}
+
+/// Returns whether the program will be supervised.
+fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<bool, Errno> {
+    let was_supervised = job().is_supervised.load(Acquire);
+    // The loader would only warn, and run the program without the hooks.
+    let can_preload = || rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok();
+    if program == Program::Hookable && can_preload() {
+        return Ok(was_supervised);
+    }
+    let refuse = |why: &str| {
+        let name = minder::printable(name.path.to_bytes());
+        minder::tell(Message::Warning, format_args!("cannot run {name}: it would see placeholders, and {why}"));
+        Errno::PERM
+    };
+    if program == Program::ThirtyTwoBit {
+        return Err(refuse("32-bit programs cannot be supervised"));
+    }
+    process.flatten_all(true, "a program that bypasses the hooks inherits it")?;
+    if program == Program::Privileged || was_supervised {
+        return Ok(was_supervised);
+    }
+    supervision::begin().map_err(refuse)?;
+    // The filter stays if the exec fails.
+    if !thread::is_guest() {
+        job().is_supervised.store(true, Release);
+    }
+    Ok(true)
+}
+
+/// The environment at `address` with what Shunt needs in it, or `None` if that is there already.
+fn complete_environment(
+    call: &Call,
+    address: usize,
+    is_supervised: bool,
+    has_locks: bool,
+) -> Result<Option<Pages>, Errno> {
+    let mut entries = Vec::<&CStr>::new();
+    while address != 0
+        && let entry @ 1.. = call.load::<usize>(address, entries.len())?
+    {
+        entries.push(call.string(entry)?);
+    }
+    let (job, given) = (job(), entries.len());
+    // The loader heeds the last of several.
+    let value = |name: &str| entries.iter().rev().find_map(|entry| value_of(entry, name));
+    let mut added = Vec::<Vec<u8>>::new();
+    let preloaded = value("LD_PRELOAD").unwrap_or_default();
+    if !preloads(preloaded).any(is_library) {
+        let separator: &[u8] = if preloaded.is_empty() { b"" } else { b":" };
+        added.push([b"LD_PRELOAD=", preloaded, separator, job.library.to_bytes()].concat());
+    }
+    if value(VARIABLE).is_none() {
+        added.push(job.config_entry.to_bytes().into());
+        added.extend(
+            job.host_entry.iter().filter(|_| value("SHUNT_HOST").is_none()).map(|entry| entry.to_bytes().into()),
+        );
+    }
+    if is_supervised && value(SUPERVISED_VARIABLE).is_none() {
+        added.push(format!("{SUPERVISED_VARIABLE}=1").into());
+    }
+    if has_locks {
+        added.push(format!("{LOCKS_VARIABLE}={}", rustix::process::getpid().as_raw_pid()).into());
+    }
+    if added.is_empty() {
+        return Ok(None);
+    }
+    let name_of = |entry: &[u8]| entry.split(|&byte| byte == b'=').next().map(Vec::from);
+    entries.retain(|entry| !added.iter().any(|new| name_of(new) == name_of(entry.to_bytes())));
+
+    let table_len = (given + added.len() + 1) * size_of::<usize>();
+    let mut pages = Pages::new(table_len + added.iter().map(|entry| entry.len() + 1).sum::<usize>())?;
+    let (table, mut text) = pages.bytes().split_at_mut(table_len);
+    let copies = added.iter().map(|entry| {
+        let copy = text.split_off_mut(..=entry.len()).unwrap_or_default();
+        copy[..entry.len()].copy_from_slice(entry);
+        copy.as_ptr() as usize
+    });
+    let addresses = entries.iter().map(|entry| entry.as_ptr() as usize).chain(copies);
+    table
+        .chunks_exact_mut(size_of::<usize>())
+        .zip(addresses)
+        .for_each(|(place, address)| place.copy_from_slice(&address.to_ne_bytes()));
+    Ok(Some(pages))
+}

@@ -1,0 +1,97 @@
+//! Forks, exits, and changes of directory and user.
+
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+use crate::library::call::{Call, Reply};
+use crate::library::description::note_sharing;
+use crate::library::{descriptors, heap, job, locate, private, section, thread};
+
+const CLONE3_STACK: usize = 5;
+
+#[cfg(target_arch = "x86_64")]
+pub fn vfork(call: &Call) -> Reply {
+    before_clone(call, (libc::CLONE_VM | libc::CLONE_VFORK) as u64, 0)
+}
+
+pub fn clone(call: &Call) -> Reply {
+    before_clone(call, call.word(0) as u64, call.word(1))
+}
+
+pub fn clone3(call: &Call) -> Reply {
+    match (call.load(call.word(0), 0), call.load(call.word(0), CLONE3_STACK)) {
+        (Ok(flags), Ok(stack)) if call.word(1) >= 64 => before_clone(call, flags, stack),
+        _ => Ok(None),
+    }
+}
+
+fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
+    let has = |flag: i32| flags & flag as u64 != 0;
+    if has(libc::CLONE_VM) && has(libc::CLONE_FILES) {
+        private::make_room_before_threads();
+        return Ok(None);
+    }
+    note_sharing();
+    if has(libc::CLONE_VM) {
+        thread::expect_guest(has(libc::CLONE_VFORK));
+    }
+    // A child on another stack cannot return through this one.
+    if has(libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | libc::CLONE_SETTLS) || stack != 0 {
+        Ok(None)
+    } else {
+        fork(call)
+    }
+}
+
+/// The child starts afresh. It must not keep its parent's locks alive, which say who is at work.
+pub fn fork(call: &Call) -> Reply {
+    section::enter_alone(|process| {
+        note_sharing();
+        let private = process.private.numbers();
+        let child = heap::while_still(|| call.perform())?;
+        if child == 0 {
+            private.into_iter().for_each(private::close);
+            thread::forget_guests();
+            descriptors::forget_parent();
+            job::stop_counting();
+        }
+        Ok(Some(child))
+    })
+}
+
+pub fn exit_group(call: &Call) -> Reply {
+    if descriptors::process_with_stores().is_none() {
+        return Ok(None);
+    }
+    // Other threads stop at the gate.
+    section::enter_alone(|process| {
+        process.let_go();
+        call.perform().map(Some)
+    })
+    .or(Ok(None))
+}
+
+pub fn chdir(call: &Call) -> Reply {
+    let changed = call.perform();
+    locate::note_directory_change();
+    changed.map(Some)
+}
+
+/// Inside, neither the store nor /proc may be there.
+pub fn chroot(call: &Call) -> Reply {
+    if rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_CHROOT))
+    {
+        section::enter(|process| process.flatten_all(false, "its program changes its root"))?;
+    }
+    chdir(call)
+}
+
+/// An open file stays usable when its process becomes another user, who cannot reach its logs.
+pub fn change_user(call: &Call) -> Result<Option<usize>, Errno> {
+    let wanted = call.int(if call.is(Sysno::setuid) || call.is(Sysno::setfsuid) { 0 } else { 1 });
+    if wanted > 0 && rustix::process::geteuid().is_root() {
+        section::enter(|process| process.flatten_all(false, "its program becomes another user"))?;
+    }
+    Ok(None)
+}

@@ -1,0 +1,66 @@
+//! File locks. They are the kernel's own, on the placeholder, and are synchronisation points.
+
+use core::sync::atomic::Ordering::Release;
+
+use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fs::SeekFrom;
+use rustix::io::Errno;
+
+use super::on_logged;
+use crate::library::call::{Call, Reply};
+
+pub fn flock(call: &Call) -> Reply {
+    let (fd, operation) = (call.int(0), call.int(1) & !libc::LOCK_NB);
+    // Changing a lock's kind lets go of it first.
+    let flushed = on_logged(fd, |_, description| description.file.flush().map(Some))?;
+    flushed.map_or(Ok(None), |()| lock(call, operation != libc::LOCK_UN))
+}
+
+pub fn lock_range(call: &Call) -> Reply {
+    let is_query = matches!(call.int(1), libc::F_GETLK | libc::F_OFD_GETLK);
+    let ranges = on_logged(call.int(0), |process, description| {
+        let asked = call.load::<libc::flock>(call.word(2), 0)?;
+        // The kernel knows neither the position nor the size.
+        let (base, l_whence) = match i32::from(asked.l_whence) {
+            libc::SEEK_CUR => (description.file.seek(&description.position, SeekFrom::Current(0))?, 0),
+            libc::SEEK_END => (description.file.size()?, 0),
+            _ => (0, asked.l_whence),
+        };
+        let l_start = asked.l_start.checked_add(base as i64).ok_or(Errno::OVERFLOW)?;
+        if !is_query {
+            process.parked.has_locked.store(true, Release);
+            if i32::from(asked.l_type) != libc::F_WRLCK && description.store.is_shared() {
+                description.file.flush()?;
+            }
+        }
+        Ok(Some((asked, libc::flock { l_start, l_whence, ..asked })))
+    })?;
+    let Some((asked, mut range)) = ranges else { return Ok(None) };
+    let absolute = call.with(2, &raw mut range as usize);
+    if !is_query {
+        return lock(&absolute, i32::from(range.l_type) != libc::F_UNLCK);
+    }
+    absolute.perform()?;
+    let is_free = i32::from(range.l_type) == libc::F_UNLCK;
+    call.store(call.word(2), if is_free { libc::flock { l_type: range.l_type, ..asked } } else { range })
+        .map(|()| Some(0))
+}
+
+/// Waits outside any section, where signals can interrupt it.
+fn lock(call: &Call, is_taking: bool) -> Reply {
+    call.perform()?;
+    if is_taking {
+        on_logged(call.int(0), |_, description| description.file.refresh().map(Some))?;
+    }
+    Ok(Some(0))
+}
+
+/// Whether anyone, this process included, has a range of the file locked.
+pub fn is_locked(fd: BorrowedFd<'_>) -> bool {
+    let mut range = libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    #[allow(unsafe_code)]
+    // SAFETY: the command takes a pointer to a `flock`, which outlives the call.
+    let asked =
+        unsafe { syscalls::syscall!(syscalls::Sysno::fcntl, fd.as_raw_fd(), libc::F_OFD_GETLK, &raw mut range) };
+    asked.is_err() || i32::from(range.l_type) != libc::F_UNLCK
+}

@@ -1,0 +1,213 @@
+//! One hook for each system call that could meet a logged file. docs/semantics.md lists them.
+//!
+//! To hook another call, write its function and add a row to [`ROWS`]; its sites in libc are
+//! found by its number.
+
+mod asynchronous;
+mod attributes;
+mod control;
+mod create;
+mod duplicate;
+mod exec;
+mod lifecycle;
+mod listing;
+mod locks;
+mod map;
+mod names;
+mod open;
+mod read;
+mod resize;
+mod stat;
+mod sync;
+mod transfer;
+mod vectors;
+mod write;
+
+use rustix::io::Errno;
+use shunt_log::{Position, may_be_placeholder};
+use syscalls::Sysno;
+
+pub use locks::is_locked;
+
+use super::call::{Call, Name, Reply, borrow};
+use super::description::Description;
+use super::descriptors::{self, Kind};
+use super::process::Process;
+use super::section;
+
+type Hook = fn(&Call) -> Reply;
+
+const ROWS: &[(Sysno, Hook)] = &[
+    (Sysno::openat, open::openat),
+    (Sysno::openat2, open::openat2),
+    (Sysno::close, duplicate::close),
+    (Sysno::close_range, duplicate::close_range),
+    (Sysno::dup, duplicate::dup),
+    (Sysno::dup3, duplicate::dup_onto),
+    (Sysno::sendmsg, duplicate::sendmsg),
+    (Sysno::sendmmsg, duplicate::sendmmsg),
+    (Sysno::read, read::read),
+    (Sysno::pread64, read::pread),
+    (Sysno::readv, read::readv),
+    (Sysno::preadv, read::readv),
+    (Sysno::preadv2, read::readv),
+    (Sysno::lseek, read::lseek),
+    (Sysno::write, write::write),
+    (Sysno::pwrite64, write::pwrite),
+    (Sysno::writev, write::writev),
+    (Sysno::pwritev, write::writev),
+    (Sysno::pwritev2, write::writev),
+    (Sysno::sendfile, transfer::sendfile),
+    (Sysno::splice, transfer::splice),
+    (Sysno::copy_file_range, transfer::copy_file_range),
+    (Sysno::truncate, resize::truncate),
+    (Sysno::ftruncate, resize::ftruncate),
+    (Sysno::fallocate, resize::fallocate),
+    (Sysno::fsync, sync::fsync),
+    (Sysno::fdatasync, sync::fsync),
+    (Sysno::sync, sync::sync),
+    (Sysno::syncfs, sync::sync),
+    (Sysno::fstat, stat::fstat),
+    (crate::protocol::FSTATAT, stat::fstatat),
+    (Sysno::statx, stat::statx),
+    (Sysno::fchown, attributes::fchown),
+    (Sysno::fchownat, attributes::fchownat),
+    (Sysno::utimensat, attributes::utimensat),
+    (Sysno::inotify_add_watch, attributes::inotify_add_watch),
+    (Sysno::fcntl, control::fcntl),
+    (Sysno::ioctl, control::ioctl),
+    (Sysno::flock, locks::flock),
+    (Sysno::mmap, map::mmap),
+    (Sysno::unlinkat, names::unlinkat),
+    (Sysno::linkat, names::linkat),
+    (Sysno::renameat, names::renameat),
+    (Sysno::renameat2, names::renameat),
+    (Sysno::getdents64, listing::getdents),
+    (Sysno::io_submit, asynchronous::io_submit),
+    (Sysno::io_uring_setup, asynchronous::io_uring_setup),
+    (Sysno::execve, exec::execve),
+    (Sysno::execveat, exec::execveat),
+    (Sysno::clone, lifecycle::clone),
+    (Sysno::clone3, lifecycle::clone3),
+    (Sysno::exit_group, lifecycle::exit_group),
+    (Sysno::chdir, lifecycle::chdir),
+    (Sysno::fchdir, lifecycle::chdir),
+    (Sysno::chroot, lifecycle::chroot),
+    (Sysno::setuid, lifecycle::change_user),
+    (Sysno::setreuid, lifecycle::change_user),
+    (Sysno::setresuid, lifecycle::change_user),
+    (Sysno::setfsuid, lifecycle::change_user),
+];
+
+/// The older forms, which later architectures lack.
+#[cfg(target_arch = "x86_64")]
+const OLD_ROWS: &[(Sysno, Hook)] = &[
+    (Sysno::open, |call| open::openat(&from_here(call, Sysno::openat, [call.word(1), call.word(2)]))),
+    (Sysno::creat, |call| {
+        let flags = libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC;
+        open::openat(&from_here(call, Sysno::openat, [flags as usize, call.word(1)]))
+    }),
+    (Sysno::dup2, duplicate::dup_onto),
+    (Sysno::stat, |call| stat::fstatat(&from_here(call, Sysno::newfstatat, [call.word(1), 0]))),
+    (Sysno::lstat, |call| {
+        stat::fstatat(&from_here(call, Sysno::newfstatat, [call.word(1), libc::AT_SYMLINK_NOFOLLOW as usize]))
+    }),
+    (Sysno::chown, |call| attributes::chown(Name::here(call, 0, true), call.int(1))),
+    (Sysno::lchown, |call| attributes::chown(Name::here(call, 0, false), call.int(1))),
+    (Sysno::utime, |call| attributes::set_times(Name::here(call, 0, true))),
+    (Sysno::utimes, |call| attributes::set_times(Name::here(call, 0, true))),
+    (Sysno::futimesat, |call| attributes::utimensat(&call.with(3, 0))),
+    (Sysno::unlink, |call| names::unlink(call, Name::here(call, 0, false))),
+    (Sysno::link, |call| names::link(Name::here(call, 0, false), Name::here(call, 1, false))),
+    (Sysno::rename, |call| names::rename(call, Name::here(call, 0, false), Name::here(call, 1, false), 0)),
+    (Sysno::getdents, listing::getdents),
+    (Sysno::fork, lifecycle::fork),
+    (Sysno::vfork, lifecycle::vfork),
+];
+#[cfg(not(target_arch = "x86_64"))]
+const OLD_ROWS: &[(Sysno, Hook)] = &[];
+
+/// The `…at` form of a call whose first argument is a path.
+#[cfg(target_arch = "x86_64")]
+fn from_here(call: &Call, number: Sysno, [first, second]: [usize; 2]) -> Call {
+    call.instead(number, [libc::AT_FDCWD as usize, call.word(0), first, second])
+}
+
+pub const CALL_LIMIT: usize = 448;
+
+/// By system call number.
+pub static HOOKS: [Option<Hook>; CALL_LIMIT] = {
+    let (mut hooks, mut index) = ([None; CALL_LIMIT], 0);
+    while index < ROWS.len() + OLD_ROWS.len() {
+        let (number, hook) = if index < ROWS.len() { ROWS[index] } else { OLD_ROWS[index - ROWS.len()] };
+        hooks[number as usize] = Some(hook);
+        index += 1;
+    }
+    hooks
+};
+
+/// Returns whether the call is done, with its result in place of its number.
+pub extern "C" fn dispatch(call: &mut Call) -> bool {
+    let Some(Some(hook)) = HOOKS.get(call.number) else { return false };
+    call.number = match hook(call) {
+        Ok(None) => return false,
+        Ok(Some(result)) => result,
+        Err(errno) => -errno.raw_os_error() as usize,
+    };
+    true
+}
+
+/// What `fd` is, as far as that can be told outside a section. `Logged` stands for "may be".
+#[inline]
+fn classify(fd: i32) -> Kind {
+    match descriptors::kind(fd) {
+        Kind::Unknown => examine(fd),
+        known => known,
+    }
+}
+
+#[cold]
+fn examine(fd: i32) -> Kind {
+    let Ok(stat) = rustix::fs::fstat(borrow(fd)) else { return Kind::Plain };
+    let kind = match stat.st_mode & libc::S_IFMT {
+        libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => return Kind::Logged,
+        // It was flattened, and its position has yet to be handed back.
+        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(Position::may_be_token) => return Kind::Logged,
+        libc::S_IFREG => Kind::Unwritten,
+        _ => Kind::Plain,
+    };
+    descriptors::mark(fd, kind);
+    kind
+}
+
+#[inline]
+fn may_be_logged(fd: i32) -> Result<bool, Errno> {
+    match classify(fd) {
+        Kind::Private => Err(Errno::BADF),
+        kind => Ok(kind == Kind::Logged),
+    }
+}
+
+/// Runs `work` in a section if `fd` is on a logged file. `None` is for the kernel to deal with.
+fn on_logged<T>(
+    fd: i32,
+    mut work: impl FnMut(&Process, &Description) -> shunt_log::Result<Option<T>>,
+) -> Result<Option<T>, Errno> {
+    if !may_be_logged(fd)? {
+        return Ok(None);
+    }
+    section::enter(|process| process.with_description(fd, |description| work(process, description)))
+}
+
+/// The name, if it has a placeholder's size. Whatever is wrong with it is the kernel's to report.
+fn suspect(name: Result<Name<'_>, Errno>) -> Option<Name<'_>> {
+    name.ok().filter(|name| name.stat().is_ok_and(|stat| may_be_placeholder(stat.mode, stat.size)))
+}
+
+/// Flattens the file behind `fd`, if it is logged, and leaves the call to the kernel.
+fn flatten_first(fd: i32, why: &str) -> Reply {
+    if may_be_logged(fd)? {
+        section::enter(|process| process.flatten_descriptor(fd, why))?;
+    }
+    Ok(None)
+}

@@ -1,0 +1,222 @@
+//! `open` and its kin.
+//!
+//! In a store the kernel never sees `O_TRUNC`, which would destroy a placeholder, nor `O_CREAT`,
+//! which would make a plain file.
+
+use alloc::sync::Arc;
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, SeekFrom};
+use rustix::io::Errno;
+use shunt_log::{Error, LoggedFile, PLACEHOLDER_LEN, Stat, Store, may_be_placeholder, proc_path};
+use syscalls::Sysno;
+
+use super::create;
+use crate::library::call::{Call, Name, Reply, borrow};
+use crate::library::description::Description;
+use crate::library::descriptors::{self, Kind};
+use crate::library::job::job;
+use crate::library::process::{Process, attach_unless_plain, explain};
+use crate::library::{locate, private, section};
+
+pub struct Request<'a> {
+    call: &'a Call,
+    pub name: Name<'a>,
+    pub flags: OFlags,
+    pub mode: Mode,
+    /// `openat2`'s limits on the path.
+    pub resolve: u64,
+}
+
+pub fn openat(call: &Call) -> Reply {
+    open(call, OFlags::from_bits_retain(call.int(2) as u32), Mode::from_bits_truncate(call.int(3) as u32), 0)
+}
+
+pub fn openat2(call: &Call) -> Reply {
+    match call.load::<[u64; 3]>(call.word(2), 0) {
+        Ok([flags, mode, resolve]) if call.word(3) >= 24 && flags >> 32 == 0 => {
+            open(call, OFlags::from_bits_retain(flags as u32), Mode::from_bits_retain(mode as u32), resolve)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
+    if flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
+        return settle_as(call.perform()?, Kind::Plain);
+    }
+    if !flags.intersects(OFlags::CREATE | OFlags::TRUNC) {
+        let fd = call.perform()?;
+        return examine(fd, flags, call.string(call.word(1))?);
+    }
+    let Ok(name) = Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW) else { return Ok(None) };
+    let request = Request { call, name, flags, mode, resolve };
+    if resolve == 0 {
+        let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let is_ordinary = |stat: Stat| !stat.kind().is_symlink() && !may_be_placeholder(stat.mode, stat.size);
+        if name.is_outside() && (is_new || name.stat().map_or(true, is_ordinary)) {
+            return settle_as(call.perform()?, Kind::Plain);
+        }
+    }
+    match section::enter(|process| open_carefully(process, &request))? {
+        // A device or a FIFO, whose opening may wait, or a name that the kernel will refuse.
+        None => examine(call.perform()?, flags - OFlags::TRUNC, name.path),
+        opened => Ok(opened),
+    }
+}
+
+fn settle_as(fd: usize, kind: Kind) -> Reply {
+    // A logged descriptor of this number was closed behind libc's back.
+    if !descriptors::mark(fd as i32, kind) {
+        section::enter(|_| Ok(descriptors::take(fd as i32).map(drop)))?;
+        descriptors::mark(fd as i32, kind);
+    }
+    Ok(Some(fd))
+}
+
+fn plain_kind(flags: OFlags) -> Kind {
+    if flags.intersects(OFlags::WRONLY | OFlags::RDWR) { Kind::Unwritten } else { Kind::Plain }
+}
+
+/// Looks at a file that the kernel has opened.
+fn examine(number: usize, flags: OFlags, path: &CStr) -> Reply {
+    let fd = borrow(number as i32);
+    // FIONREAD gives a new descriptor's size for half of fstat's price. Drivers are spared it.
+    let is_plain_by_size = |size: u64| size != 0 && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
+    if !path.to_bytes().starts_with(b"/dev/") && rustix::io::ioctl_fionread(fd).is_ok_and(is_plain_by_size) {
+        return settle_as(number, plain_kind(flags));
+    }
+    match Stat::of(fd) {
+        Ok(stat) if may_be_placeholder(stat.mode, stat.size) || may_be_unfinished(fd, &stat) => {
+            section::enter(|process| serve(process, number, flags))
+        }
+        Ok(stat) if stat.is_regular() => settle_as(number, plain_kind(flags)),
+        _ => settle_as(number, Kind::Plain),
+    }
+}
+
+/// Where there is no `O_TMPFILE`, a placeholder is empty for a moment.
+fn may_be_unfinished(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
+    stat.is_regular() && stat.size == 0 && !locate::is_file_outside(fd.as_raw_fd(), stat)
+}
+
+impl Request<'_> {
+    /// The program's call with other flags, or for another path.
+    pub fn perform(&self, path: &CStr, flags: OFlags) -> Result<usize, Errno> {
+        let mode = if flags.contains(OFlags::CREATE) { self.mode.bits() } else { 0 };
+        let how = [flags.bits().into(), mode.into(), self.resolve];
+        let call = self.call.with(1, path.as_ptr() as usize);
+        match call.is(Sysno::openat2) {
+            true => call.with(2, how.as_ptr() as usize).with(3, size_of_val(&how)).perform(),
+            false => call.with(2, flags.bits() as usize).perform(),
+        }
+    }
+
+    /// What the path leads to.
+    fn stat(&self) -> Result<Stat, Errno> {
+        let is_exact = self.flags.contains(OFlags::NOFOLLOW) || self.flags.contains(OFlags::CREATE | OFlags::EXCL);
+        if self.resolve == 0 {
+            return Name { follows: !is_exact, ..self.name }.stat();
+        }
+        let last = if is_exact { OFlags::NOFOLLOW } else { OFlags::empty() };
+        let handle = self.perform(self.name.path, OFlags::PATH | OFlags::CLOEXEC | last)? as i32;
+        let stat = Stat::of(borrow(handle));
+        private::close(handle);
+        stat
+    }
+}
+
+fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {
+    let (flags, path) = (request.flags, request.name.path);
+    loop {
+        let stat = match request.stat() {
+            Err(Errno::NOENT) if flags.contains(OFlags::CREATE) => match create::create(process, request) {
+                Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => continue,
+                outcome => return outcome,
+            },
+            Err(errno) => return Err(errno),
+            Ok(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST),
+            Ok(stat) => stat,
+        };
+        if !stat.is_regular()
+            || !may_be_placeholder(stat.mode, stat.size) && !locate::is_on_a_store_device(&stat) && stat.size > 0
+        {
+            return Ok(None);
+        }
+        // On another user's file, `O_CREAT` brings the kernel's protection of sticky directories.
+        let is_own = stat.uid == rustix::process::geteuid().as_raw();
+        match request.perform(path, if is_own { flags - OFlags::CREATE } else { flags } - OFlags::TRUNC) {
+            Err(Errno::NOENT) => {}
+            opened => return serve(process, opened?, flags),
+        }
+    }
+}
+
+/// Makes a description for a file that was opened without `O_TRUNC`, and truncates it if asked.
+fn serve(process: &Process, number: usize, flags: OFlags) -> Reply {
+    let fd = borrow(number as i32);
+    descriptors::take(number as i32);
+    let attempt = || {
+        if flags.contains(OFlags::TRUNC) && plain_kind(flags) == Kind::Plain {
+            rustix::fs::accessat(CWD, proc_path(fd).as_str(), Access::WRITE_OK, AtFlags::EACCESS)?;
+        }
+        loop {
+            match serve_logged(process, fd, flags) {
+                Err(Error::Flattened) => {}
+                Ok(false) => break,
+                outcome => return outcome.map(drop),
+            }
+        }
+        descriptors::mark(number as i32, plain_kind(flags));
+        match flags.contains(OFlags::TRUNC) && Stat::of(fd)?.is_regular() {
+            true if plain_kind(flags) == Kind::Plain => {
+                drop(rustix::fs::open(proc_path(fd).as_str(), OFlags::TRUNC | OFlags::CLOEXEC, Mode::empty())?);
+            }
+            true => rustix::fs::ftruncate(fd, 0)?,
+            false => {}
+        }
+        Ok(())
+    };
+    attempt().map(|()| Some(number)).map_err(|error| {
+        let errno = explain(fd, &error);
+        private::close(number as i32);
+        errno
+    })
+}
+
+/// Returns false if the file is plain.
+fn serve_logged(process: &Process, fd: BorrowedFd<'_>, flags: OFlags) -> shunt_log::Result<bool> {
+    let mut stat = Stat::of(fd)?;
+    if stat.size < PLACEHOLDER_LEN && may_be_unfinished(fd, &stat) {
+        create::finish(process, fd)?;
+        stat = Stat::of(fd)?;
+    }
+    let Some((store, file)) = attach_unless_plain(fd, process.stores.find(fd, &stat)?)? else { return Ok(false) };
+    let changes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+    let truncate = || if flags.contains(OFlags::TRUNC) { file.truncate(0) } else { Ok(()) };
+    let why_plain = match () {
+        _ if changes && file.is_duplicate() => "it is a copy of a placeholder",
+        _ if changes && stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "writing must clear its set-id bits",
+        _ if job().uses_rings.load(Relaxed) => "the program uses io_uring",
+        _ => return truncate().and_then(|()| describe(fd, store, file, flags)).map(|()| true),
+    };
+    if !file.is_duplicate() {
+        truncate()?;
+    }
+    process.flatten(fd, &file, why_plain).map(|()| false)
+}
+
+pub fn describe(fd: impl AsFd, store: Arc<Store>, file: Arc<LoggedFile>, flags: OFlags) -> shunt_log::Result<()> {
+    let position = file.new_position()?;
+    position.set_flags(flags);
+    let description = Description::new(store, file, position, flags);
+    rustix::fs::seek(&fd, SeekFrom::Start(description.position.token()))?;
+    // A guest's descriptor outlives what it knows of it.
+    if !crate::library::thread::is_guest() {
+        description.set_alone();
+    }
+    descriptors::set_logged(fd.as_fd().as_raw_fd(), Arc::new(description));
+    Ok(())
+}

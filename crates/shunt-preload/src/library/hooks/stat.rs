@@ -1,0 +1,102 @@
+//! `stat` and its kin: the kernel answers, and a placeholder's size has the answer corrected.
+
+use rustix::fd::AsRawFd;
+use rustix::io::Errno;
+use shunt_log::{Attributes, Time, may_be_placeholder};
+
+use crate::library::call::{Call, Name, Reply, borrow};
+use crate::library::descriptors::{self, Kind};
+use crate::library::section;
+
+pub fn fstat(call: &Call) -> Reply {
+    correct_stat(call, || Ok(Name::of(borrow(call.int(0)))), call.word(1))
+}
+
+pub fn fstatat(call: &Call) -> Reply {
+    correct_stat(call, || Name::at(call, 0, call.int(3)), call.word(2))
+}
+
+#[inline]
+fn correct_stat<'a>(call: &Call, name: impl Fn() -> Result<Name<'a>, Errno>, answer: usize) -> Reply {
+    if descriptors::kind(call.int(0)) == Kind::Private {
+        return Err(Errno::BADF);
+    }
+    loop {
+        call.perform()?;
+        let mut stat = call.load::<libc::stat>(answer, 0)?;
+        if !may_be_placeholder(stat.st_mode, stat.st_size as u64) {
+            return Ok(Some(0));
+        }
+        let attributes = match attributes(name()?, stat.st_ino, stat.st_size as u64)? {
+            Finding::Logged(attributes) => attributes,
+            Finding::Plain => return Ok(Some(0)),
+            Finding::Changed => continue,
+        };
+        (stat.st_size, stat.st_blocks) = (attributes.size as i64, attributes.blocks as i64);
+        stat.st_nlink -= libc::nlink_t::from(attributes.is_unlinked && stat.st_nlink > 0);
+        if let Some(time) = attributes.modified {
+            let changed = time.max(Time::new(stat.st_ctime, stat.st_ctime_nsec as u32));
+            (stat.st_mtime, stat.st_mtime_nsec) = (time.seconds(), time.nanos().into());
+            (stat.st_ctime, stat.st_ctime_nsec) = (changed.seconds(), changed.nanos().into());
+        }
+        return call.store(answer, stat).map(|()| Some(0));
+    }
+}
+
+pub fn statx(call: &Call) -> Reply {
+    // What was not asked for may be stale, and a placeholder is known by its type and size.
+    let call = call.with(3, call.word(3) | (libc::STATX_TYPE | libc::STATX_INO) as usize);
+    let is_of_interest = call.word(3) as u32
+        & (libc::STATX_SIZE | libc::STATX_BLOCKS | libc::STATX_MTIME | libc::STATX_CTIME | libc::STATX_NLINK)
+        != 0;
+    loop {
+        call.perform()?;
+        let mut stat = call.load::<libc::statx>(call.word(4), 0)?;
+        if !may_be_placeholder(stat.stx_mode.into(), stat.stx_size) {
+            return Ok(Some(0));
+        }
+        let attributes = match attributes(Name::at(&call, 0, call.int(2))?, stat.stx_ino, stat.stx_size) {
+            Ok(Finding::Logged(attributes)) => attributes,
+            Ok(Finding::Plain) => return Ok(Some(0)),
+            Ok(Finding::Changed) => continue,
+            Err(errno) if is_of_interest => return Err(errno),
+            Err(_) => {
+                stat.stx_mask &= !(libc::STATX_SIZE | libc::STATX_BLOCKS);
+                return call.store(call.word(4), stat).map(|()| Some(0));
+            }
+        };
+        (stat.stx_size, stat.stx_blocks) = (attributes.size, attributes.blocks);
+        stat.stx_nlink -= u32::from(attributes.is_unlinked && stat.stx_nlink > 0);
+        if let Some(time) = attributes.modified {
+            let changed = time.max(Time::new(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec));
+            (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec) = (time.seconds(), time.nanos());
+            (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec) = (changed.seconds(), changed.nanos());
+        }
+        return call.store(call.word(4), stat).map(|()| Some(0));
+    }
+}
+
+enum Finding {
+    Logged(Attributes),
+    Plain,
+    /// The name has led to another file since the kernel answered, or the file was flattened.
+    Changed,
+}
+
+#[cold]
+fn attributes(name: Name<'_>, inode: u64, size: u64) -> Result<Finding, Errno> {
+    section::enter(|process| {
+        let fd = name.dir.as_raw_fd();
+        let found = match name.path.is_empty() && descriptors::kind(fd) == Kind::Logged {
+            true => process.with_description(fd, |description| Ok(Some((inode, description.file.attributes()?))))?,
+            false => process.with_found(name, |found| {
+                Ok((found.placeholder.stat.identity.inode, found.store.attributes(&found.placeholder)?))
+            })?,
+        };
+        Ok(match found {
+            Some((found, attributes)) if found == inode => Finding::Logged(attributes),
+            None if name.stat().is_ok_and(|now| (now.identity.inode, now.size) == (inode, size)) => Finding::Plain,
+            _ => Finding::Changed,
+        })
+    })
+}

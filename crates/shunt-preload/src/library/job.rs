@@ -1,0 +1,83 @@
+//! What the process learned of its job at its start.
+#![allow(unsafe_code)]
+
+use alloc::boxed::Box;
+use alloc::ffi::CString;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
+
+use once_cell::race::OnceBox;
+use rustix::fs::{Mode, OFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+
+use crate::protocol::config::Config;
+use crate::protocol::stats::{Counter, Stats, Stripe};
+
+pub struct Job {
+    pub config: Config,
+    /// The stores' paths and the library's, ready for system calls that may not allocate.
+    pub roots: Vec<CString>,
+    pub library: CString,
+    /// The environment's entries that keep a program under Shunt, as `NAME=value`.
+    pub config_entry: CString,
+    pub host_entry: Option<CString>,
+    pub host: Option<String>,
+    /// The minder flattens each file that this process names, so logging new ones is in vain.
+    pub is_supervised: AtomicBool,
+    /// The kernel does I/O for this process that no hook sees, so all its files must be plain.
+    pub uses_rings: AtomicBool,
+}
+
+static JOB: OnceBox<Job> = OnceBox::new();
+static STATS: AtomicPtr<Stats> = AtomicPtr::new(null_mut());
+static STRIPE: AtomicPtr<Stripe> = AtomicPtr::new(null_mut());
+
+pub fn start(job: Job) {
+    JOB.get_or_init(|| Box::new(job));
+}
+
+#[inline]
+pub fn job() -> &'static Job {
+    JOB.get().expect("the job is known before any hook runs")
+}
+
+/// Takes this process's place among the job's counters, if the job keeps any.
+pub fn start_counting() {
+    let Some(path) = &job().config.stats else { return };
+    if STATS.load(Acquire).is_null() {
+        let Ok(file) = rustix::fs::open(path.as_slice(), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()) else { return };
+        // The path leads into the minder, whose process id may have gone to another by now.
+        if rustix::fs::fcntl_get_seals(&file).is_err()
+            || !rustix::fs::fstat(&file).is_ok_and(|stat| stat.st_size as usize == size_of::<Stats>())
+        {
+            return;
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let Ok(start) =
+            (unsafe { rustix::mm::mmap(null_mut(), size_of::<Stats>(), access, MapFlags::SHARED, file, 0) })
+        else {
+            return;
+        };
+        STATS.store(start.cast(), Release);
+    }
+    // SAFETY: the mapping stays, and holds only atomics.
+    let stats = unsafe { &*STATS.load(Acquire) };
+    STRIPE.store(core::ptr::from_ref(stats.stripe(rustix::process::getpid().as_raw_pid() as u32)).cast_mut(), Release);
+}
+
+#[inline]
+pub fn count(counts: &[(Counter, usize)]) {
+    // SAFETY: null, or a stripe of a mapping that stays.
+    if let Some(stripe) = unsafe { STRIPE.load(Acquire).as_ref() } {
+        counts.iter().for_each(|&(counter, count)| stripe.add(counter, count as u64));
+    }
+}
+
+/// For a forked child, which gets a place of its own when it first uses a store.
+pub fn stop_counting() {
+    STRIPE.store(null_mut(), Release);
+}

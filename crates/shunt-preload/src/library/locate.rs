@@ -1,0 +1,134 @@
+//! Where a path leads. All but [`path_of`] works outside a section.
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use rustix::fd::{AsFd, AsRawFd};
+use rustix::fs::{AtFlags, CWD};
+use rustix::io::Errno;
+use shunt_log::{Stat, proc_path};
+
+use super::call::Name;
+use super::job::job;
+use super::thread;
+use crate::protocol::config::MAX_STORES;
+
+/// Longer paths take the way through a section, which has room for them.
+const SHORT_PATH: usize = 384;
+
+/// The device and inode of each store's root, once a process has needed them.
+static ROOTS: [[AtomicU64; 2]; MAX_STORES] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_STORES];
+/// Hashes of what has proved to be outside every store. A stale one leaves a new file plain.
+static OUTSIDE: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+static DIRECTORY_CHANGES: AtomicU64 = AtomicU64::new(1);
+
+impl Name<'_> {
+    pub fn stat(&self) -> Result<Stat, Errno> {
+        let last = if self.follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
+        Stat::at(self.dir, self.path, last | AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT)
+    }
+
+    /// Whether the directory that holds the name is certainly outside every store.
+    pub fn is_outside(&self) -> bool {
+        let parent = split(self.path.to_bytes()).0;
+        let start = match parent {
+            [b'/', ..] => Some(0),
+            _ => {
+                (self.dir.as_raw_fd() == libc::AT_FDCWD && !thread::is_guest()).then(|| DIRECTORY_CHANGES.load(Acquire))
+            }
+        };
+        let words = parent.chunks(8).map(|chunk| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        remembered(start.map(|start| hash([start].into_iter().chain(words))), || self.has_no_store_above(parent))
+    }
+
+    fn has_no_store_above(&self, parent: &[u8]) -> bool {
+        let mut path = [0; SHORT_PATH];
+        let mut len = 0;
+        let mut step = |more: &[u8]| {
+            path.get_mut(len..len + more.len())?.copy_from_slice(more);
+            len += more.len();
+            Stat::at(self.dir, CStr::from_bytes_until_nul(&path).ok()?, AtFlags::empty()).ok()
+        };
+        let Some(first) = step(parent) else { return false };
+        remembered(Some(hash_of(&first)), || {
+            let mut directory = first;
+            while roots().all(|(device, inode)| (device, inode) != (directory.device, directory.identity.inode)) {
+                match step(b"/..") {
+                    _ if !is_on_a_store_device(&directory) => return true,
+                    Some(above) if above.is_same_file(&directory) => return true,
+                    Some(above) => directory = above,
+                    None => return false,
+                }
+            }
+            false
+        })
+    }
+}
+
+/// A path's directory, and its last name.
+pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    match path.iter().rposition(|&byte| byte == b'/') {
+        Some(slash) => (&path[..slash.max(1)], &path[slash + 1..]),
+        None => (b".", path),
+    }
+}
+
+pub fn note_directory_change() {
+    DIRECTORY_CHANGES.fetch_add(1, AcqRel);
+}
+
+pub fn is_on_a_store_device(stat: &Stat) -> bool {
+    roots().any(|(device, _)| device == stat.device)
+}
+
+/// Whether an open file is certainly outside every store.
+pub fn is_file_outside(fd: i32, stat: &Stat) -> bool {
+    !is_on_a_store_device(stat)
+        || remembered(Some(hash_of(stat)), || {
+            let (mut link, mut path) = (*b"/proc/thread-self/fd/\0\0\0\0\0\0\0\0\0\0\0", [0; SHORT_PATH]);
+            let number = rustix::path::DecInt::new(fd);
+            link[21..][..number.as_bytes().len()].copy_from_slice(number.as_bytes());
+            let link = CStr::from_bytes_until_nul(&link).unwrap_or_default();
+            rustix::fs::readlinkat_raw(CWD, link, &mut path)
+                .is_ok_and(|len| len < SHORT_PATH && job().config.store_holding(&path[..len]).is_none())
+        })
+}
+
+/// The absolute path of an open file, free of links.
+pub fn path_of(fd: impl AsFd) -> Result<Vec<u8>, Errno> {
+    Ok(rustix::fs::readlink(proc_path(fd).as_str(), Vec::new())?.into_bytes())
+}
+
+fn roots() -> impl Iterator<Item = (u64, u64)> {
+    job().roots.iter().zip(&ROOTS).map(|(path, [device, inode])| {
+        if inode.load(Acquire) == 0
+            && let Ok(root) = Stat::at(CWD, path.as_c_str(), AtFlags::empty())
+        {
+            device.store(root.device, Relaxed);
+            inode.store(root.identity.inode, Release);
+        }
+        (device.load(Relaxed), inode.load(Relaxed))
+    })
+}
+
+fn remembered(key: Option<u64>, is_outside: impl FnOnce() -> bool) -> bool {
+    let Some(key) = key else { return is_outside() };
+    let place = &OUTSIDE[(key >> 32) as usize % OUTSIDE.len()];
+    if place.load(Relaxed) != key {
+        if !is_outside() {
+            return false;
+        }
+        place.store(key, Relaxed);
+    }
+    true
+}
+
+fn hash_of(stat: &Stat) -> u64 {
+    hash([stat.device, stat.identity.inode, stat.identity.birth].into_iter())
+}
+
+fn hash(words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(1, |sum: u64, word| (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)) | 1
+}

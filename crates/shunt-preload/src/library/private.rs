@@ -1,0 +1,138 @@
+//! The library's own descriptors, which stay out of the program's way.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::fmt;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicI32};
+
+use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix_futex_sync::Mutex;
+use shunt_log::Environment;
+
+use super::call::borrow;
+use super::descriptors::{self, Kind};
+use super::{minder, thread};
+use crate::protocol::Message;
+
+/// Beyond this, a descriptor above the limit would make the kernel's table slow to copy.
+const LARGEST_LIMIT_TO_PASS: u64 = 16384;
+const HIGHEST_FLOOR: u64 = 1024;
+
+/// Where the store keeps a descriptor's number.
+struct Holder(NonNull<AtomicI32>);
+
+#[allow(unsafe_code)]
+// SAFETY: it points to an atomic.
+unsafe impl Send for Holder {}
+
+#[derive(Default)]
+pub struct Private(Mutex<BTreeMap<i32, Holder>>);
+
+struct InsideLibc;
+
+impl Environment for InsideLibc {
+    fn keep(&self, descriptor: &AtomicI32) {
+        // Where there is no room, it stays where it is.
+        if !thread::is_guest() {
+            let _ = renumber(descriptor);
+        }
+        keep(descriptor);
+    }
+
+    fn forget(&self, descriptor: &AtomicI32) {
+        forget(descriptor);
+    }
+
+    fn warn(&self, message: fmt::Arguments<'_>) {
+        minder::tell(Message::Warning, message);
+    }
+}
+
+/// Hides a descriptor from the program, until [`forget`]. Its holder must not move meanwhile.
+pub fn keep(descriptor: &AtomicI32) {
+    if !thread::is_guest() {
+        let mut held = descriptors::process().private.0.lock();
+        descriptors::take(descriptor.load(Relaxed));
+        descriptors::mark(descriptor.load(Relaxed), Kind::Private);
+        held.insert(descriptor.load(Relaxed), Holder(descriptor.into()));
+    }
+}
+
+pub fn forget(descriptor: &AtomicI32) {
+    if !thread::is_guest() {
+        descriptors::process().private.0.lock().remove(&descriptor.load(Acquire));
+        descriptors::mark(descriptor.load(Acquire), Kind::Unknown);
+    }
+}
+
+pub fn install() {
+    shunt_log::set_environment(&InsideLibc);
+}
+
+impl Private {
+    /// In ascending order.
+    pub fn numbers(&self) -> Vec<i32> {
+        self.0.lock().keys().copied().collect()
+    }
+
+    /// Frees a number for the program. No other thread may be in a section.
+    pub fn vacate(&self, number: i32) -> Result<(), Errno> {
+        let mut held = self.0.lock();
+        let Some(holder) = held.get(&number) else { return Ok(()) };
+        #[allow(unsafe_code)]
+        // SAFETY: the store calls `forget` before it frees the holder.
+        let descriptor = unsafe { holder.0.as_ref() };
+        renumber(descriptor)?;
+        descriptors::mark(number, Kind::Unknown);
+        descriptors::mark(descriptor.load(Relaxed), Kind::Private);
+        held.remove(&number);
+        held.insert(descriptor.load(Relaxed), Holder(descriptor.into()));
+        Ok(())
+    }
+}
+
+fn renumber(descriptor: &AtomicI32) -> Result<(), Errno> {
+    let old = descriptor.load(Acquire);
+    descriptor.store(duplicate_high(borrow(old))?.into_raw_fd(), Release);
+    close(old);
+    Ok(())
+}
+
+pub fn close(number: i32) {
+    #[allow(unsafe_code)]
+    // SAFETY: callers own the number, and do not use it again.
+    unsafe {
+        rustix::io::close(number)
+    };
+}
+
+/// Above the program's soft limit if the hard one allows, so that it can open as many files as ever.
+fn duplicate_high(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
+    let limit = getrlimit(Resource::Nofile);
+    let soft = limit.current.unwrap_or(u64::MAX);
+    if soft <= LARGEST_LIMIT_TO_PASS
+        && limit.maximum.is_some_and(|hard| hard > soft)
+        && setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).is_ok()
+    {
+        let above = rustix::io::fcntl_dupfd_cloexec(fd, soft as i32);
+        setrlimit(Resource::Nofile, limit)?;
+        if above.is_ok() {
+            return above;
+        }
+    }
+    let floor = (soft / 2).min(HIGHEST_FLOOR) as i32;
+    rustix::io::fcntl_dupfd_cloexec(fd, floor).or_else(|_| rustix::io::fcntl_dupfd_cloexec(fd, 3))
+}
+
+/// Once a process has threads, growing the kernel's table waits some 20 ms for a grace period.
+pub fn make_room_before_threads() {
+    static HAS_ROOM: AtomicBool = AtomicBool::new(false);
+    if !HAS_ROOM.swap(true, Relaxed) {
+        // Not a duplicate of the program's: closing that would drop its locks.
+        let _ = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).map(|any| duplicate_high(any.as_fd()));
+    }
+}

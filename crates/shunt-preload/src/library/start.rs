@@ -1,0 +1,109 @@
+//! The library's start, and what a program without std must supply.
+#![allow(unsafe_code)]
+
+use alloc::ffi::CString;
+use alloc::string::String;
+use core::ffi::{CStr, c_char, c_int};
+use core::fmt;
+
+use syscalls::{Sysno, syscall};
+
+use super::job::{self, Job};
+use super::process::Process;
+use super::{descriptors, minder, patch, private, section};
+use crate::protocol::CANNOT_RUN;
+use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE};
+
+#[link(name = "c")]
+unsafe extern "C" {}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char) = start;
+
+/// The loader runs this before any other library's initialiser.
+unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, environment: *const *const c_char) {
+    // SAFETY: the loader passes an array of strings that ends with null.
+    let entries = || {
+        (0..).map_while(|index| unsafe { environment.add(index).read().as_ref().map(|first| CStr::from_ptr(first)) })
+    };
+    let entry = |name: &str| entries().find_map(|entry| Some((entry, value_of(entry, name)?)));
+    let Some((config_entry, text)) = entry(VARIABLE) else { return };
+    let Some(config) = Config::decode(text) else { refuse(format_args!("{VARIABLE} was not set by `shunt run`")) };
+    let host = entry("SHUNT_HOST").filter(|(_, name)| !name.is_empty());
+    job::start(Job {
+        roots: config.stores.iter().map(|store| CString::new(store.path.clone()).unwrap_or_default()).collect(),
+        library: CString::new(config.library.clone()).unwrap_or_default(),
+        config,
+        config_entry: config_entry.into(),
+        host_entry: host.map(|(entry, _)| CString::from(entry)),
+        host: host.map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
+        is_supervised: entry(SUPERVISED_VARIABLE).is_some().into(),
+        uses_rings: false.into(),
+    });
+    private::install();
+    if let Err(errno) = descriptors::start() {
+        refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
+    }
+    if let Err(why) = patch::divert_libraries() {
+        refuse(format_args!("{why}"));
+    }
+    let is_this_process =
+        |id: &[u8]| id == rustix::path::DecInt::new(rustix::process::getpid().as_raw_pid()).as_bytes();
+    if entry(LOCKS_VARIABLE).is_some_and(|(_, id)| is_this_process(id)) {
+        let _ = section::enter(Process::guard_inherited_locks);
+    }
+}
+
+/// The value in an environment's entry, if it is for `name`.
+pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}
+
+/// Running on without the hooks would show the program placeholders.
+fn refuse(why: fmt::Arguments<'_>) -> ! {
+    minder::print(alloc::format!("{why}").as_bytes());
+    exit(CANNOT_RUN)
+}
+
+fn exit(status: u8) -> ! {
+    loop {
+        // SAFETY: ends the process.
+        let _ = unsafe { syscall!(Sysno::exit_group, status) };
+    }
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    /// The heap may be what failed.
+    struct Unbuffered;
+
+    impl fmt::Write for Unbuffered {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            minder::write_to_stderr(&[text.as_bytes()]);
+            Ok(())
+        }
+    }
+
+    let _ = fmt::write(&mut Unbuffered, format_args!("shunt: internal error: {info}\n"));
+    exit(128 + libc::SIGABRT as u8)
+}
+
+/// AddressSanitizer otherwise refuses to start behind a preloaded library.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+// The precompiled `alloc` refers to these. Nothing unwinds by a panic, and a cancelled thread
+// finds nothing here to clean up: 8 is `_URC_CONTINUE_UNWIND`.
+extern "C" fn continue_unwinding() -> c_int {
+    8
+}
+core::arch::global_asm!(
+    ".globl rust_eh_personality, _Unwind_Resume",
+    ".hidden rust_eh_personality, _Unwind_Resume",
+    ".set rust_eh_personality, {0}",
+    ".set _Unwind_Resume, {0}",
+    sym continue_unwinding,
+);

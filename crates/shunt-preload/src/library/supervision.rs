@@ -1,0 +1,64 @@
+//! Putting a thread, and all that it starts, under the minder's supervision.
+#![allow(unsafe_code)]
+
+use alloc::vec::Vec;
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
+use rustix::fd::{AsFd, FromRawFd, OwnedFd};
+use rustix::io::Errno;
+use syscalls::{Sysno, syscall};
+
+use super::arch;
+use super::minder::Connection;
+use crate::protocol::Message;
+use crate::protocol::supervised::CALLS;
+
+/// Returns what stood in the way.
+pub fn begin() -> Result<(), &'static str> {
+    let minder = Connection::open().map_err(|_| "the job's `shunt run` cannot be reached from here")?;
+    let listener = install().map_err(|errno| match errno {
+        Errno::BUSY => "another seccomp supervisor is in charge",
+        _ => "seccomp notifications are not available (they need Linux 5.5)",
+    })?;
+    minder.send(Message::Supervise, &[], &[listener.as_fd()]).map_err(|_| "the job's `shunt run` has ended")
+}
+
+fn filter() -> Vec<sock_filter> {
+    let step =
+        |code: u32, k: u32, jt: usize, jf: usize| sock_filter { code: code as u16, jt: jt as u8, jf: jf as u8, k };
+    let load = |at: usize| step(BPF_LD | BPF_W | BPF_ABS, at as u32, 0, 0);
+    let if_equal = |value: u32, skip: usize| step(BPF_JMP | BPF_JEQ | BPF_K, value, skip, 0);
+    let answer = |action: u32| step(BPF_RET | BPF_K, action, 0, 0);
+    let mut steps = Vec::from([
+        load(core::mem::offset_of!(libc::seccomp_data, arch)),
+        if_equal(arch::AUDIT_ARCH, 1),
+        answer(libc::SECCOMP_RET_KILL_PROCESS),
+        load(core::mem::offset_of!(libc::seccomp_data, nr)),
+        // A ring would open files unseen.
+        step(BPF_JMP | BPF_JEQ | BPF_K, Sysno::io_uring_setup as u32, 0, 1),
+        answer(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ]);
+    steps.extend(CALLS.iter().enumerate().map(|(index, (number, _))| if_equal(*number as u32, CALLS.len() - index)));
+    steps.extend([answer(libc::SECCOMP_RET_ALLOW), answer(libc::SECCOMP_RET_USER_NOTIF)]);
+    steps
+}
+
+fn install() -> Result<OwnedFd, Errno> {
+    let mut steps = filter();
+    let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let try_with = |flags: libc::c_ulong| {
+        // SAFETY: the kernel copies the program, and returns a new descriptor.
+        unsafe {
+            syscall!(Sysno::seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+                .map(|fd| OwnedFd::from_raw_fd(fd as i32))
+                .map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
+        }
+    };
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // From Linux 5.19, signals need not restart a call whose file is being flattened.
+    let attempt = || try_with(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| try_with(flags));
+    attempt().or_else(|errno| match errno {
+        Errno::ACCESS => rustix::thread::set_no_new_privs(true).and_then(|()| attempt()),
+        _ => Err(errno),
+    })
+}

@@ -1,0 +1,152 @@
+//! A job's settings, which travel in one environment variable.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+
+use super::glob;
+
+pub const VARIABLE: &str = "SHUNT_RUN";
+/// Set for the descendants of a program that bypasses libc.
+pub const SUPERVISED_VARIABLE: &str = "SHUNT_SUPERVISED";
+/// Names a process that kept `fcntl` locks on logged files through an exec.
+pub const LOCKS_VARIABLE: &str = "SHUNT_LOCKS";
+/// A `shunt run` inside another adds its store to the outer one's.
+pub const MAX_STORES: usize = 16;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Config {
+    /// The path of the `shunt` binary.
+    pub program: Vec<u8>,
+    pub library: Vec<u8>,
+    /// The minder's abstract socket, and its user.
+    pub minder: Vec<u8>,
+    pub user: u32,
+    /// The file that holds the job's [`Stats`](super::stats::Stats), if it keeps them.
+    pub stats: Option<Vec<u8>>,
+    pub stores: Vec<StoreConfig>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StoreConfig {
+    /// Absolute, and free of links.
+    pub path: Vec<u8>,
+    /// If there are any, only new files that match one are logged.
+    pub only: Vec<Vec<u8>>,
+    /// The keeper can ask other hosts to publish.
+    pub has_relay: bool,
+}
+
+impl Config {
+    pub fn encode(&self) -> String {
+        let user = alloc::format!("{}", self.user);
+        let mut fields = Vec::from([
+            ("program", self.program.as_slice()),
+            ("library", &self.library),
+            ("minder", &self.minder),
+            ("user", user.as_bytes()),
+        ]);
+        fields.extend(self.stats.iter().map(|path| ("stats", path.as_slice())));
+        for store in &self.stores {
+            fields.push(("store", &store.path));
+            fields.extend(store.only.iter().map(|pattern| ("only", pattern.as_slice())));
+            fields.extend(store.has_relay.then_some(("relay", &b"1"[..])));
+        }
+        let field = |(key, value)| alloc::format!("{key}={}", percent_encode(value, ESCAPED));
+        fields.into_iter().map(field).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn decode(text: &[u8]) -> Option<Self> {
+        let mut config = Self::default();
+        for field in text.split(|&byte| byte == b',') {
+            let (key, value) = field.split_at(field.iter().position(|&byte| byte == b'=')?);
+            let value: Vec<u8> = percent_decode(&value[1..]).collect();
+            match key {
+                b"program" => config.program = value,
+                b"library" => config.library = value,
+                b"minder" => config.minder = value,
+                b"user" => config.user = str::from_utf8(&value).ok()?.parse().ok()?,
+                b"stats" => config.stats = Some(value),
+                b"store" => config.stores.push(StoreConfig { path: value, ..StoreConfig::default() }),
+                b"only" => config.stores.last_mut()?.only.push(value),
+                b"relay" => config.stores.last_mut()?.has_relay = true,
+                _ => {}
+            }
+        }
+        (1..=MAX_STORES).contains(&config.stores.len()).then_some(config)
+    }
+
+    /// The innermost store that holds `path`, which is absolute and free of links.
+    pub fn store_holding(&self, path: &[u8]) -> Option<&StoreConfig> {
+        self.stores.iter().filter(|store| below(&store.path, path).is_some()).max_by_key(|store| store.path.len())
+    }
+}
+
+impl StoreConfig {
+    /// Whether a new file at `path` is to be logged. A pattern without a slash is for the file's
+    /// name; one with a slash is for its path, from the store's root or from `/`.
+    pub fn wants(&self, path: &[u8]) -> bool {
+        let Some(relative) = below(&self.path, path) else { return false };
+        let name = relative.rsplit(|&byte| byte == b'/').next().unwrap_or(relative);
+        let matches = |pattern: &Vec<u8>| match pattern.as_slice() {
+            [b'/', ..] => glob::matches(pattern, path),
+            [b'.', b'/', rest @ ..] => glob::matches(rest, relative),
+            _ => glob::matches(pattern, if pattern.contains(&b'/') { relative } else { name }),
+        };
+        self.only.is_empty() || self.only.iter().any(matches)
+    }
+}
+
+/// `path` from `root`, if it is `root` or lies under it.
+pub fn below<'a>(root: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
+    match path.strip_prefix(root.strip_suffix(b"/").unwrap_or(root))? {
+        [] => Some(&[]),
+        [b'/', rest @ ..] => Some(rest),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec;
+
+    use super::*;
+
+    fn store(path: &str, only: &[&str]) -> StoreConfig {
+        let only = only.iter().map(|pattern| pattern.as_bytes().into()).collect();
+        StoreConfig { path: path.into(), only, has_relay: false }
+    }
+
+    #[test]
+    fn any_bytes_travel_as_text() {
+        let odd = StoreConfig { path: b"/a,b=c%2C\n\xff".into(), only: vec![b"*,[x]".into()], has_relay: true };
+        let config =
+            Config { user: 7, stats: Some(b"/s".into()), stores: vec![odd, store("/b", &[])], ..Config::default() };
+        let text = config.encode();
+        assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text}");
+        assert_eq!(Config::decode(text.as_bytes()), Some(config));
+        assert_eq!(Config::decode(b""), None);
+        assert_eq!(Config::decode(b"only=x"), None);
+    }
+
+    #[test]
+    fn a_sibling_with_a_longer_name_is_outside() {
+        let config = Config { stores: vec![store("/a", &[]), store("/a/b", &[])], ..Config::default() };
+        assert_eq!(config.store_holding(b"/ab/f"), None);
+        assert_eq!(config.store_holding(b"/a/bc").unwrap().path, b"/a");
+        assert_eq!(config.store_holding(b"/a/b/c").unwrap().path, b"/a/b");
+        assert_eq!(below(b"/", b"/f"), Some(&b"f"[..]));
+    }
+
+    #[test]
+    fn a_pattern_is_for_the_name_unless_it_has_a_slash() {
+        let wants = |pattern, path: &str| store("/s", &[pattern]).wants(path.as_bytes());
+        assert!(wants("*.h5", "/s/run/1/out.h5") && !wants("*.h5", "/s/out.txt"));
+        assert!(wants("run/*.h5", "/s/run/out.h5") && !wants("run/*.h5", "/s/run/1/out.h5"));
+        assert!(wants("./out", "/s/out") && !wants("./out", "/s/run/out"));
+        assert!(wants("/s/run/**", "/s/run/1/out.h5"));
+    }
+}

@@ -1,0 +1,50 @@
+//! What `shunt run` and the library agree on. Both come from one build, so none of it is stable.
+
+pub mod config;
+pub mod glob;
+pub mod plan;
+pub mod stats;
+pub mod supervised;
+
+/// The library's file name and soname, by which it is found in `LD_PRELOAD`.
+pub const LIBRARY_NAME: &str = "libshunt.so";
+
+/// The exit status of a program that cannot be run under Shunt, as shells use it.
+pub const CANNOT_RUN: u8 = 126;
+
+/// The first byte of a message to the minder, the process that looks after a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Message {
+    /// Text for the user follows.
+    Warning = b'W',
+    /// The same, but a job shows only its first.
+    Advice = b'A',
+    /// A file's name follows, with the reason why it is plain.
+    PlainFile = b'P',
+    /// A seccomp listener is attached.
+    Supervise = b'S',
+}
+
+impl Message {
+    pub const MAX_LEN: usize = 32 << 10;
+
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Warning, Self::Advice, Self::PlainFile, Self::Supervise].into_iter().find(|&kind| kind as u8 == byte)
+    }
+}
+
+/// The entries of an `LD_PRELOAD` value.
+pub fn preloads(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| b" :".contains(byte)).filter(|entry| !entry.is_empty())
+}
+
+/// Whether an entry of `LD_PRELOAD` is this library, of whatever version.
+pub fn is_library(entry: &[u8]) -> bool {
+    entry.rsplit(|&byte| byte == b'/').next() == Some(LIBRARY_NAME.as_bytes())
+}
+
+#[cfg(target_arch = "x86_64")]
+pub const FSTATAT: syscalls::Sysno = syscalls::Sysno::newfstatat;
+#[cfg(target_arch = "aarch64")]
+pub const FSTATAT: syscalls::Sysno = syscalls::Sysno::fstatat;

@@ -1,0 +1,82 @@
+//! How to divert one library's system calls. `shunt sites` works it out once, with a decoder;
+//! each program's start only copies the stubs and writes the jumps.
+//!
+//! A plan is a header of three words, its patches, its links, and then the stubs' code.
+//! Addresses in the library count from its load bias.
+
+use alloc::vec::Vec;
+
+/// The stubs' code starts with room for the dispatcher's address.
+pub const ENTRY_LEN: usize = 8;
+
+const HEADER_LEN: usize = 16;
+const PATCH_LEN: usize = 16;
+const LINK_LEN: usize = 8;
+
+/// A jump from the library into a stub.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Patch {
+    pub at: u32,
+    pub stub: u32,
+    /// The library's first bytes there, which prove that the plan is for it.
+    pub original: [u8; 8],
+}
+
+/// A reference from the stubs into the library, which depends on where both are loaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Link {
+    pub at: u32,
+    pub target: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub patches: Vec<Patch>,
+    pub links: Vec<Link>,
+    pub code: Vec<u8>,
+}
+
+impl Plan {
+    pub fn encode(&self) -> Vec<u8> {
+        let header = [self.patches.len(), self.links.len(), self.code.len(), 0].map(|count| count as u32);
+        let mut bytes: Vec<u8> = header.into_iter().flat_map(u32::to_le_bytes).collect();
+        for patch in &self.patches {
+            bytes.extend([patch.at, patch.stub].into_iter().flat_map(u32::to_le_bytes).chain(patch.original));
+        }
+        bytes.extend(self.links.iter().flat_map(|link| [link.at, link.target]).flat_map(u32::to_le_bytes));
+        bytes.extend(&self.code);
+        bytes
+    }
+}
+
+/// An encoded plan, used where it lies.
+pub struct Loaded<'a> {
+    patches: &'a [u8],
+    links: &'a [u8],
+}
+
+impl<'a> Loaded<'a> {
+    /// Returns the tables and the code, or `None` if the bytes are not a whole plan.
+    pub fn split(bytes: &'a mut [u8]) -> Option<(Self, &'a mut [u8])> {
+        let (header, rest) = bytes.split_at_mut_checked(HEADER_LEN)?;
+        let (patches, rest) = rest.split_at_mut_checked(word(header, 0) as usize * PATCH_LEN)?;
+        let (links, code) = rest.split_at_mut_checked(word(header, 1) as usize * LINK_LEN)?;
+        (code.len() == word(header, 2) as usize && code.len() >= ENTRY_LEN).then_some((Self { patches, links }, code))
+    }
+
+    pub fn patches(&self) -> impl Iterator<Item = Patch> {
+        self.patches.chunks_exact(PATCH_LEN).map(|each| Patch {
+            at: word(each, 0),
+            stub: word(each, 1),
+            original: core::array::from_fn(|index| each[8 + index]),
+        })
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = Link> {
+        self.links.chunks_exact(LINK_LEN).map(|each| Link { at: word(each, 0), target: word(each, 1) })
+    }
+}
+
+fn word(bytes: &[u8], index: usize) -> u32 {
+    u32::from_le_bytes(core::array::from_fn(|byte| bytes[index * 4 + byte]))
+}

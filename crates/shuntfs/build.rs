@@ -1,0 +1,33 @@
+//! Builds the preloaded library, so that the binary can carry it.
+//!
+//! Cargo cannot yet make one package's shared object a dependency of another, and the library
+//! needs a profile of its own.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+fn main() {
+    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
+    let (target, out) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
+    let profile = if variable("PROFILE") == "release" { "preload" } else { "preload-dev" };
+    // One directory serves check, clippy, build and test.
+    let work = out.ancestors().nth(3).unwrap_or(&out).join("preload");
+
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.args(["rustc", "--quiet", "--manifest-path=../shunt-preload/Cargo.toml", "--features=library"]);
+    cargo.args(["--crate-type=cdylib", "--profile", profile, "--target", &target, "--target-dir"]).arg(&work);
+    // It must be started before any library whose initialiser could open a file.
+    cargo.args(["--", "-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs,-soname,libshunt.so"]);
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
+    assert!(cargo.status().is_ok_and(|status| status.success()), "the preloaded library did not build");
+
+    let library = fs::read(work.join(&target).join(profile).join("libshunt_preload.so")).expect("it was just built");
+    fs::write(out.join("libshunt.so"), &library).expect("OUT_DIR can be written");
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&library);
+    println!("cargo::rustc-env=SHUNT_LIBRARY_HASH={hash:016x}");
+    for source in ["shunt-preload", "shunt-log/src", "shunt-log/Cargo.toml"] {
+        println!("cargo::rerun-if-changed=../{source}");
+    }
+}

@@ -1,0 +1,149 @@
+//! Starting the command with the library in it.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fmt, io};
+
+use anyhow::{Result, ensure};
+use rustix::process::Pid;
+use shunt_log::Store;
+use shunt_preload::protocol::config::{Config, MAX_STORES, StoreConfig, VARIABLE};
+use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
+
+use super::report::Counters;
+use super::signals::Original;
+use super::{Arguments, library};
+use crate::keeper::SyncUrl;
+use crate::stores::warn;
+
+const NOT_FOUND: u8 = 127;
+
+/// The descriptors that `shunt run` was started with, but for its standard error.
+/// They are the command's: a pipe or a lock among them must go when the command closes it.
+pub struct Inherited(Vec<i32>);
+
+impl Inherited {
+    pub fn list() -> Self {
+        let names: Vec<_> =
+            std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+        let numbers = names.iter().filter_map(|name| name.to_str()?.parse().ok());
+        // SAFETY: asks for a descriptor's flags, and no more.
+        Self(numbers.filter(|&fd| fd > libc::STDERR_FILENO && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0).collect())
+    }
+
+    pub fn close(self) {
+        for fd in self.0 {
+            // SAFETY: nothing in this program owns an inherited descriptor.
+            unsafe { libc::close(fd) };
+        }
+        if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
+            for fd in [libc::STDIN_FILENO, libc::STDOUT_FILENO] {
+                // SAFETY: both stay open. It goes through libc, whose hooks may know the old ones.
+                unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), fd) };
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct NotStarted(OsString, io::Error);
+
+impl NotStarted {
+    pub fn exit_code(&self) -> u8 {
+        if self.1.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
+    }
+}
+
+impl fmt::Display for NotStarted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot run {}: {}", Path::new(&self.0).display(), self.1)
+    }
+}
+
+impl std::error::Error for NotStarted {}
+
+pub struct Launch {
+    command: Command,
+    /// `None` inside another `shunt run`, whose library is at work in this process already.
+    library: Option<CString>,
+}
+
+/// Sets the job's environment. The process must still have one thread.
+pub fn prepare(arguments: &Arguments, store: &Store, minder: &str, counters: Option<&Counters>) -> Result<Launch> {
+    let library = library::install()?;
+    let outer = env::var_os(VARIABLE).and_then(|text| Config::decode(text.as_bytes())).filter(|_| is_hooked());
+    if outer.is_none() {
+        flatten_standard_error()?;
+    }
+    let mut stores = outer
+        .iter()
+        .flat_map(|outer| &outer.stores)
+        .filter(|each| each.path != store.path())
+        .cloned()
+        .collect::<Vec<_>>();
+    let only = arguments.only.iter().map(|pattern| pattern.as_bytes().into()).collect();
+    stores.push(StoreConfig { path: store.path().into(), only, has_relay: arguments.sync.is_some() });
+    ensure!(stores.len() <= MAX_STORES, "a job can have at most {MAX_STORES} stores");
+    let config = Config {
+        program: env::current_exe()?.into_os_string().into_vec(),
+        library: library.as_os_str().as_bytes().into(),
+        minder: minder.into(),
+        user: rustix::process::geteuid().as_raw(),
+        stats: counters.map(Counters::path).or_else(|| outer.as_ref()?.stats.clone()),
+        stores,
+    };
+    let preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let others = preloads(preloaded.as_bytes()).filter(|entry| !is_library(entry));
+    let preloaded = others.chain([config.library.as_slice()]).collect::<Vec<_>>().join(&b':');
+    // SAFETY: no other thread runs yet.
+    unsafe {
+        env::set_var(VARIABLE, config.encode());
+        env::set_var("LD_PRELOAD", OsStr::from_bytes(&preloaded));
+        env::remove_var(SyncUrl::VARIABLE);
+    }
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]);
+    Ok(Launch { command, library: outer.is_none().then(|| CString::new(config.library)).transpose()? })
+}
+
+impl Launch {
+    pub fn start(mut self, signals: Original) -> Result<Pid> {
+        let library = self.library;
+        // With the hooks in place, this exec is examined like any later one.
+        let before_exec = move || {
+            library.iter().for_each(|library| load(library));
+            signals.restore();
+            Ok(())
+        };
+        // SAFETY: glibc keeps its allocator and its loader usable in a forked child.
+        let child = unsafe { self.command.pre_exec(before_exec) }.spawn();
+        Ok(Pid::from_child(&child.map_err(|error| NotStarted(self.command.get_program().into(), error))?))
+    }
+}
+
+fn load(library: &CStr) {
+    // SAFETY: the library's initialiser needs the process to have one thread, as a forked child has.
+    unsafe {
+        if libc::dlopen(library.as_ptr(), libc::RTLD_NOW).is_null() {
+            warn(format_args!("cannot load its library: {}", CStr::from_ptr(libc::dlerror()).to_string_lossy()));
+            libc::_exit(CANNOT_RUN.into());
+        }
+    }
+}
+
+fn is_hooked() -> bool {
+    let name = CString::new(LIBRARY_NAME).unwrap_or_default();
+    // SAFETY: this only looks the name up.
+    !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD) }.is_null()
+}
+
+/// With `2>>` to a logged file, one message from this process would ruin its placeholder.
+fn flatten_standard_error() -> Result<()> {
+    let path = Path::new("/proc/self/fd/2");
+    let Ok(Some(found)) = crate::tools::Finder::default().file(path) else { return Ok(()) };
+    found.open()?.map_or(Ok(()), |opened| Ok(opened.file.flatten(&opened.descriptor, &mut |_| Ok(())).map(drop)?))
+}

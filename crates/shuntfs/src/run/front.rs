@@ -1,0 +1,113 @@
+//! The process that the user started, which stands for the command.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, WaitOptions};
+
+use super::command::Inherited;
+use super::service::Service;
+use super::signals::{self, Inbox, Original};
+use super::{Arguments, OWN_FAILURE, exit_status, minder, unless_failed};
+use crate::keeper::Keeper;
+use crate::stores;
+
+/// The line between the front and the minder. Down it go signals, with their senders; up it come
+/// the command's id, its status, and one word more if the minder is staying on.
+pub struct Line(pub UnixStream);
+
+impl Line {
+    pub fn send<const N: usize>(&self, words: [i32; N]) {
+        // The other end's death is noticed when reading.
+        let _ = (&self.0).write_all(words.map(i32::to_ne_bytes).as_flattened());
+    }
+
+    pub fn receive(&self) -> Option<i32> {
+        let mut word = [0; 4];
+        (&self.0).read_exact(&mut word).ok().map(|()| i32::from_ne_bytes(word))
+    }
+
+    /// Waits for a word or a signal. Returns whether it is a word, or the end of the line.
+    pub fn wait(&self, inbox: &Inbox) -> bool {
+        let mut sources = [PollFd::new(&self.0, PollFlags::IN), PollFd::new(inbox, PollFlags::IN)];
+        rustix::event::poll(&mut sources, None).is_ok() && !sources[0].revents().is_empty()
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitStatus> {
+    let (inherited, address) = (Inherited::list(), format!("shunt/job/{:032x}", fastrand::u128(..)));
+    let original = Original::block_all();
+    let (line, other_end) = UnixStream::pair()?;
+    // Should the minder be killed, the command becomes this process's child.
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+    let Some(minder) = signals::fork().context("cannot start a process")? else {
+        drop(line);
+        minder::run(arguments, &address, original, inherited, &Line(other_end));
+    };
+    drop(other_end);
+    inherited.close();
+    let (line, inbox) = (Line(line), Inbox::open()?);
+    let status = match line.receive().and_then(Pid::from_raw) {
+        None => wait_for(minder).unwrap_or(exit_status(OWN_FAILURE)),
+        Some(command) => match relay(&line, &inbox) {
+            Some(status) => {
+                // So that the caller's accounts include the command's time.
+                if line.receive().is_none() {
+                    wait_for(minder);
+                }
+                status
+            }
+            None => take_over(arguments, &address, minder, command, &inbox)?,
+        },
+    };
+    while inbox.take().is_some() {}
+    original.restore();
+    Ok(status)
+}
+
+/// Passes signals on until the command's status comes. `None` means that the minder has died.
+fn relay(line: &Line, inbox: &Inbox) -> Option<ExitStatus> {
+    while !line.wait(inbox) {
+        pass_on(inbox, |received| line.send([received.signal, received.sender]));
+    }
+    line.receive().map(ExitStatus::from_raw)
+}
+
+fn pass_on(inbox: &Inbox, send: impl Fn(signals::Received)) {
+    for received in std::iter::from_fn(|| inbox.take()).filter(|received| received.signal != libc::SIGCHLD) {
+        send(received);
+        // The shell waits to see this process stop.
+        if [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&received.signal) {
+            signals::suffer(received.signal);
+        }
+    }
+}
+
+/// Does the work of a minder that was killed.
+fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, inbox: &Inbox) -> Result<ExitStatus> {
+    wait_for(minder);
+    let _service = Service::start(address);
+    let keeper = stores::open_for_work(&arguments.store)
+        .and_then(|store| Keeper::start(Arc::new(store), arguments.sync.clone()));
+    let status = 'running: loop {
+        while let Some((ended, status)) = rustix::process::wait(WaitOptions::NOHANG).context("the command is lost")? {
+            if ended == command {
+                break 'running ExitStatus::from_raw(status.as_raw());
+            }
+        }
+        let _ = rustix::event::poll(&mut [PollFd::new(inbox, PollFlags::IN)], None);
+        // The terminal's have reached the command already.
+        pass_on(inbox, |received| signals::send(command, if received.sender == 0 { 0 } else { received.signal }));
+    };
+    Ok(if keeper.is_ok_and(|keeper| !keeper.finish()) { unless_failed(status) } else { status })
+}
+
+fn wait_for(child: Pid) -> Option<ExitStatus> {
+    let (_, status) = rustix::process::waitpid(Some(child), WaitOptions::empty()).ok()??;
+    Some(ExitStatus::from_raw(status.as_raw()))
+}

@@ -1,0 +1,98 @@
+//! The process that starts the command and looks after all that descends from it.
+
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Pid, WaitOptions};
+
+use super::command::{self, Inherited};
+use super::front::Line;
+use super::report::Counters;
+use super::service::Service;
+use super::signals::{self, Inbox, Original, Received};
+use super::{Arguments, OWN_FAILURE, unless_failed};
+use crate::keeper::Keeper;
+use crate::stores::{self, warn};
+
+/// A signal that reaches the front and the minder within this time was sent to the whole job.
+const AT_ONCE: Duration = Duration::from_secs(1);
+
+pub fn run(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> ! {
+    let code = mind(arguments, address, original, inherited, front).unwrap_or_else(|error| {
+        warn(format_args!("{error:#}"));
+        error.downcast_ref::<command::NotStarted>().map_or(OWN_FAILURE, command::NotStarted::exit_code)
+    });
+    std::process::exit(code.into())
+}
+
+fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> Result<u8> {
+    signals::rename("minder");
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+    let store = Arc::new(stores::open_for_work(&arguments.store)?);
+    let counters = arguments.stats.then(Counters::new).transpose()?;
+    let launch = command::prepare(arguments, &store, address, counters.as_ref())?;
+    let (keeper, service, inbox) =
+        (Keeper::start(store, arguments.sync.clone())?, Service::start(address)?, Inbox::open()?);
+    let command = launch.start(original).inspect_err(|_| drop(service.catch_up()))?;
+    front.send([command.as_raw_pid()]);
+    inherited.close();
+
+    let status = attend(command, front, &inbox)?;
+    let is_drained = keeper.drain();
+    let plain_files = service.catch_up();
+    counters.inspect(|counters| counters.show(&plain_files));
+    // The front, as the next reaper, can have the status until here.
+    front.send([if is_drained { status } else { unless_failed(status) }.into_raw()]);
+    rustix::process::waitpid(Some(command), WaitOptions::empty())?;
+
+    if has_living_children() {
+        // Whoever reads the job's errors must not wait for this process.
+        File::options().write(true).open("/dev/null").and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?))?;
+        let _ = rustix::process::setsid();
+        front.send([0]);
+        while rustix::process::wait(WaitOptions::empty()).is_ok() {}
+        keeper.finish();
+    }
+    Ok(0)
+}
+
+/// Passes the front's signals on, and reaps orphans, until the command has ended.
+fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
+    let mut own = Vec::<Received>::new();
+    loop {
+        let has_word = front.wait(inbox);
+        own.retain(|received| received.at.elapsed() < AT_ONCE);
+        own.extend(std::iter::from_fn(|| inbox.take()).filter(|received| received.signal != libc::SIGCHLD));
+        if has_word {
+            let Some((signal, sender)) = front.receive().zip(front.receive()) else {
+                // The front was killed, and it stood for the command.
+                signals::send(command, libc::SIGKILL);
+                return Ok(signals::ended_child(Some(command))?.map_or_else(ExitStatus::default, |(_, status)| status));
+            };
+            let twin = own.iter().position(|received| (received.signal, received.sender) == (signal, sender));
+            let is_in_group = rustix::process::getpgid(Some(command)) == Ok(rustix::process::getpgrp());
+            if twin.map(|twin| own.remove(twin)).is_none() || !is_in_group {
+                signals::send(command, signal);
+            }
+        }
+        while let Some((ended, status)) = signals::ended_child(None)? {
+            if ended == command {
+                return Ok(status);
+            }
+            rustix::process::waitpid(Some(ended), WaitOptions::empty())?;
+        }
+    }
+}
+
+fn has_living_children() -> bool {
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            outcome => return outcome.is_ok(),
+        }
+    }
+}

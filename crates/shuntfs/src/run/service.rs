@@ -1,0 +1,126 @@
+//! The socket on which a job's processes reach their minder.
+
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use shunt_preload::protocol::Message;
+
+use super::report::PlainFiles;
+use super::supervisor;
+use crate::stores::warn;
+
+/// Bounds the minder's memory.
+const MAX_PLAIN_FILES: usize = 100_000;
+
+#[derive(Clone)]
+pub struct Service {
+    socket: Arc<OwnedFd>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each carries one message.
+    connections: Vec<Arc<OwnedFd>>,
+    plain_files: PlainFiles,
+    has_advised: bool,
+    last_warning: String,
+}
+
+impl Service {
+    pub fn start(address: &str) -> Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(address.as_bytes())?)?;
+        rustix::net::listen(&socket, libc::SOMAXCONN)?;
+        let service = Self { socket: Arc::new(socket), state: Arc::default() };
+        let serving = service.clone();
+        thread::Builder::new().spawn(move || serving.serve()).context("cannot start a thread")?;
+        Ok(service)
+    }
+
+    /// Deals with all that has been sent, and returns the plain files that were reported.
+    pub fn catch_up(&self) -> PlainFiles {
+        self.receive().plain_files.clone()
+    }
+
+    fn serve(&self) {
+        loop {
+            let mut sockets = self.receive().connections.clone();
+            sockets.push(self.socket.clone());
+            let mut sources: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
+            let _ = rustix::event::poll(&mut sources, None);
+        }
+    }
+
+    fn receive(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let me = rustix::process::geteuid();
+        // Anyone can reach an abstract socket. Root's programs may become other users.
+        let is_in_job = |connection: &OwnedFd| {
+            rustix::net::sockopt::socket_peercred(connection)
+                .is_ok_and(|peer| peer.uid == me || descends_from_here(peer.pid.as_raw_pid()))
+        };
+        let mut waiting = std::mem::take(&mut state.connections).into_iter();
+        let accept = || rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
+        for connection in waiting.by_ref().chain(std::iter::from_fn(accept).filter(is_in_job).map(Arc::new)) {
+            if !state.read(&connection) {
+                state.connections.push(connection);
+            }
+        }
+        state
+    }
+}
+
+impl State {
+    /// Returns false if the message has yet to come.
+    fn read(&mut self, connection: &OwnedFd) -> bool {
+        let (mut bytes, mut space) =
+            (vec![0; Message::MAX_LEN], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received =
+            rustix::net::recvmsg(connection, &mut [IoSliceMut::new(&mut bytes)], &mut control, RecvFlags::CMSG_CLOEXEC);
+        let len = match received {
+            Err(rustix::io::Errno::AGAIN) => return false,
+            received => received.map_or(0, |received| received.bytes),
+        };
+        let text = String::from_utf8_lossy(bytes.get(1..len).unwrap_or_default());
+        match Message::from_byte(bytes[0]) {
+            // A program may retry a failing call for ever.
+            Some(Message::Warning) if self.last_warning != text => {
+                warn(&text);
+                self.last_warning = text.into();
+            }
+            Some(Message::Advice) if !std::mem::replace(&mut self.has_advised, true) => warn(text),
+            Some(Message::PlainFile) if self.plain_files.len() < MAX_PLAIN_FILES => {
+                let (name, why) = text.split_once('\0').unwrap_or((&text, ""));
+                self.plain_files.entry(name.into()).or_insert_with(|| why.into());
+            }
+            Some(Message::Supervise) => {
+                for attached in control.drain() {
+                    if let RecvAncillaryMessage::ScmRights(listeners) = attached {
+                        listeners.for_each(supervisor::start);
+                    }
+                }
+            }
+            _ => {}
+        }
+        true
+    }
+}
+
+fn descends_from_here(process: i32) -> bool {
+    let parent = |process: &i32| {
+        let stat = std::fs::read(format!("/proc/{process}/stat")).ok()?;
+        String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(1)?.parse().ok()
+    };
+    std::iter::successors(Some(process), parent).any(|each| each as u32 == std::process::id())
+}

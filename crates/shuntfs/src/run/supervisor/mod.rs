@@ -1,0 +1,164 @@
+//! Supervising programs that bypass libc: each file that they name is flattened before they see it.
+
+mod listener;
+
+use std::ffi::{CString, OsStr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+use shunt_log::{Stat, may_be_placeholder, proc_path};
+use shunt_preload::protocol::supervised::{CALLS, Effect, Follows, PathArgument};
+
+use self::listener::{Listener, Notice};
+use crate::stores::{self, warn};
+use crate::tools::{Finder, Found};
+
+/// How long a call that was let through is given to take a name away.
+const UNLINK_PATIENCE: Duration = Duration::from_millis(500);
+
+pub fn start(listener: OwnedFd) {
+    let supervise = move || {
+        let (listener, mut finder) = (Listener::new(listener), Finder::default());
+        while let Some(notice) = listener.next() {
+            if let Err(error) = prepare(&notice, &mut finder) {
+                let errno = error.downcast_ref().map(shunt_log::Error::errno).or_else(|| error.downcast_ref().copied());
+                if errno != Some(Errno::XDEV) {
+                    warn(format_args!("{error:#}"));
+                }
+                notice.answer(Err(errno.unwrap_or(Errno::IO)));
+            }
+            notice.answer(Ok(()));
+        }
+    };
+    if let Err(error) = std::thread::Builder::new().spawn(supervise) {
+        warn(format_args!("cannot supervise a program: {error}"));
+    }
+}
+
+/// A path as the supervised process sees it.
+struct Named {
+    base: OwnedFd,
+    path: CString,
+    follows: bool,
+}
+
+impl Named {
+    /// `None` is no path, or one that the kernel will refuse.
+    fn read(notice: &Notice<'_>, argument: PathArgument) -> Option<Self> {
+        let path = notice.string(argument.path)?;
+        let relative = path.as_bytes().iter().position(|&byte| byte != b'/')?;
+        let base = match argument.directory.map(|index| notice.argument(index) as i32) {
+            _ if relative > 0 => "root".into(),
+            None | Some(libc::AT_FDCWD) => "cwd".into(),
+            Some(fd) => format!("fd/{fd}"),
+        };
+        let base = rustix::fs::open(
+            format!("/proc/{}/{base}", notice.thread()),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
+        let has = |index, flag: i32| notice.argument(index) as i32 & flag != 0;
+        let follows = match argument.follows {
+            Follows::Always => true,
+            Follows::Never => false,
+            Follows::UnlessFlagged(index) => !has(index, libc::AT_SYMLINK_NOFOLLOW),
+            Follows::IfFlagged(index) => has(index, libc::AT_SYMLINK_FOLLOW),
+        };
+        Some(Self { base, path: path.as_c_str()[relative..].into(), follows })
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        Stat::at(&self.base, &self.path, if self.follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW }).ok()
+    }
+
+    fn here(&self) -> PathBuf {
+        Path::new(&proc_path(&self.base)).join(OsStr::from_bytes(self.path.as_bytes()))
+    }
+
+    /// The real path of the directory that holds the name.
+    fn parent(&self) -> Option<PathBuf> {
+        self.here().parent()?.canonicalize().ok()
+    }
+
+    fn logged(&self, finder: &mut Finder) -> Result<Option<Found>> {
+        let path = self
+            .stat()
+            .filter(|stat| may_be_placeholder(stat.mode, stat.size))
+            .and_then(|_| self.here().canonicalize().ok());
+        // Outside a store, a placeholder's text is just a file's contents.
+        let Some(path) = path.filter(|path| stores::roots_of(path).next().is_some()) else { return Ok(None) };
+        finder
+            .file(&path)
+            .or_else(|error| if self.stat().is_none() { Ok(None) } else { Err(error) })
+            .with_context(|| path.display().to_string())
+    }
+}
+
+fn prepare(notice: &Notice<'_>, finder: &mut Finder) -> Result<()> {
+    let Some((_, effect)) = CALLS.iter().find(|(number, _)| *number as i32 == notice.number()) else { return Ok(()) };
+    let named = |argument| Named::read(notice, argument);
+    match *effect {
+        Effect::Uses(file) => {
+            named(file).map_or(Ok(None), |file| file.logged(finder))?.as_ref().map_or(Ok(()), flatten)
+        }
+        Effect::Removes(file) => named(file).map_or(Ok(()), |file| remove(notice, &file, finder)),
+        Effect::Links(from, to) => {
+            named(from).zip(named(to)).map_or(Ok(()), |(from, to)| prepare_to_move(&from, &to, finder))
+        }
+        Effect::Renames(from, to, flags) => {
+            let Some((from, to)) = named(from).zip(named(to)) else { return Ok(()) };
+            prepare_to_move(&from, &to, finder)?;
+            match flags.map_or(0, |index| notice.argument(index) as u32) {
+                libc::RENAME_EXCHANGE => prepare_to_move(&to, &from, finder),
+                0 if from.stat().zip(to.stat()).is_some_and(|(from, to)| !from.is_same_file(&to)) => {
+                    remove(notice, &to, finder)
+                }
+                _ => Ok(()),
+            }
+        }
+    }
+}
+
+fn flatten(found: &Found) -> Result<()> {
+    let flatten = || found.open()?.map_or(Ok(None), |opened| opened.file.flatten(&opened.descriptor, &mut |_| Ok(())));
+    flatten()
+        .map(drop)
+        .with_context(|| format!("{}: cannot make it plain for a program that bypasses libc", found.path.display()))
+}
+
+fn prepare_to_move(from: &Named, to: &Named, finder: &mut Finder) -> Result<()> {
+    let Some(destination) = to.parent() else { return Ok(()) };
+    if from.stat().is_some_and(|stat| stat.kind().is_dir()) {
+        let leaves = from
+            .parent()
+            .is_some_and(|parent| stores::roots_of(&parent).next().is_some_and(|root| !destination.starts_with(root)));
+        return if leaves { Err(Errno::XDEV.into()) } else { Ok(()) };
+    }
+    from.logged(finder)?
+        .filter(|found| !destination.starts_with(stores::path_of(&found.store)))
+        .as_ref()
+        .map_or(Ok(()), flatten)
+}
+
+/// Lets the call take the name away, and frees the logs if it has.
+fn remove(notice: &Notice<'_>, file: &Named, finder: &mut Finder) -> Result<()> {
+    let Ok(Some(Found { store, placeholder, .. })) = file.logged(finder) else { return Ok(()) };
+    let _ = store.remove(&placeholder, file.base.as_fd(), &file.path, || {
+        notice.answer(Ok(()));
+        let deadline = Instant::now() + UNLINK_PATIENCE;
+        while file.stat().is_some_and(|stat| stat.is_same_file(&placeholder.stat)) {
+            if Instant::now() > deadline {
+                return Err(());
+            }
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        Ok(())
+    });
+    Ok(())
+}

@@ -1,0 +1,234 @@
+//! Sites on x86-64.
+//!
+//! `syscall` is two bytes and a jump is five, so a few instructions move to a stub with it. Where
+//! possible those are the ones before it, and the `syscall` itself stays: a call that is left to the
+//! kernel then blocks where libc's cancellation and unwinding expect it to.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use iced_x86::{
+    Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register,
+};
+use shunt_preload::protocol::plan::{ENTRY_LEN, Link, Patch, Plan};
+
+use super::Image;
+
+const JUMP_LEN: usize = 5;
+/// No window needs more instructions than a jump has bytes.
+const MAX_MOVED: usize = JUMP_LEN;
+
+const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
+const RETURN_OVER_RED_ZONE: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
+const LOAD_ADDRESS_INTO_RCX: [u8; 3] = [0x48, 0x8d, 0x0d];
+const CALL_THROUGH: [u8; 2] = [0xff, 0x15];
+const JUMP_IF_RCX_IS_ZERO: u8 = 0xe3;
+const JUMP: u8 = 0xe9;
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+
+struct Listing<'a> {
+    image: &'a Image<'a>,
+    instructions: Vec<Instruction>,
+    /// Where control may arrive other than from the instruction before.
+    entries: HashSet<u64>,
+}
+
+pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
+    let listing = Listing::decode(image);
+    let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
+    let mut free_from = 0;
+    for (index, site) in listing.instructions.iter().enumerate().filter(|(_, each)| each.code() == Code::Syscall) {
+        if listing.number_at(index).is_some_and(|number| !hooked.contains(&number)) {
+            continue;
+        }
+        let window = listing.window(index, free_from);
+        let window =
+            window.with_context(|| format!("the system call at {:#x} leaves no room for a jump", site.ip()))?;
+        free_from = window.end.max(index + 1);
+        listing.add_stub(&mut plan, window, index);
+    }
+    Ok(plan)
+}
+
+impl<'a> Listing<'a> {
+    fn decode(image: &'a Image<'a>) -> Self {
+        let decode = |span: &super::Span<'a>| Decoder::with_ip(64, span.bytes, span.address, DecoderOptions::NONE);
+        let instructions: Vec<_> = image.code.iter().flat_map(decode).collect();
+        let is_code =
+            |address: &u64| image.code.iter().any(|span| address.wrapping_sub(span.address) < span.bytes.len() as u64);
+        let mut entries: HashSet<_> = image.code.iter().map(|span| span.address).collect();
+        for each in &instructions {
+            if each.op0_kind() == OpKind::NearBranch64 {
+                entries.insert(each.near_branch64());
+            }
+            // Functions and landing pads begin after these, with no branch that names them.
+            if !falls_through(each) || matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Call) {
+                entries.insert(each.next_ip());
+            }
+            // It may be a label's address, or that of a switch's table of offsets.
+            if each.mnemonic() == Mnemonic::Lea && each.is_ip_rel_memory_operand() {
+                let table = each.ip_rel_memory_address();
+                let offsets = image.bytes_at(table).as_chunks().0.iter().map(|bytes| i32::from_le_bytes(*bytes));
+                entries.insert(table);
+                entries.extend(
+                    offsets
+                        .take_while(|_| !is_code(&table))
+                        .map(|offset| table.wrapping_add_signed(offset.into()))
+                        .take_while(is_code),
+                );
+            }
+        }
+        Self { image, instructions, entries }
+    }
+
+    /// The number of the call at `site`, if the straight code before it fixes that.
+    fn number_at(&self, site: usize) -> Option<u32> {
+        let (mut register, mut factory) = (Register::RAX, InstructionInfoFactory::new());
+        for each in self.instructions[..site].iter().rev() {
+            if self.entries.contains(&each.next_ip()) || each.code() == Code::Syscall {
+                return None;
+            }
+            let is_read_only = |access| matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::None);
+            let mut used = factory.info(each).used_registers().iter();
+            if !used.any(|used| used.register().full_register() == register && !is_read_only(used.access())) {
+                continue;
+            }
+            match (each.mnemonic(), each.op1_kind()) {
+                _ if each.op0_register().size() < 4 => return None,
+                (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => return Some(each.immediate(1) as u32),
+                (Mnemonic::Mov, OpKind::Register) => register = each.op1_register().full_register(),
+                (Mnemonic::Xor, OpKind::Register) if each.op0_register() == each.op1_register() => return Some(0),
+                _ => return None,
+            }
+        }
+        None
+    }
+
+    /// The instructions to move for `site`: before it if possible, and otherwise around it.
+    fn window(&self, site: usize, free_from: usize) -> Option<Range<usize>> {
+        let starts = || (site.saturating_sub(MAX_MOVED).max(free_from)..=site).rev();
+        let before = starts().map(|start| start..site);
+        let around = (site + 1..=site + MAX_MOVED).flat_map(|end| starts().map(move |start| start..end));
+        before.chain(around).find(|window| {
+            let Some(whole) = self.instructions.get(window.start..window.end.max(site + 1)) else { return false };
+            let is_padding = |each: &Instruction| matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
+            let ends_early = |index| (site..index).any(|before| !falls_through(&self.instructions[before]));
+            self.instructions[window.clone()].iter().map(Instruction::len).sum::<usize>() >= JUMP_LEN
+                && (window.start..).zip(whole).all(|(index, each)| {
+                    let is_entered = index != window.start && self.entries.contains(&each.ip());
+                    ends_early(index) && is_padding(each) || !is_entered && (index == site || can_move(each))
+                })
+        })
+    }
+
+    fn add_stub(&self, plan: &mut Plan, window: Range<usize>, site: usize) {
+        let (first, call) = (&self.instructions[window.start], &self.instructions[site]);
+        let original = std::array::from_fn(|index| self.image.bytes_at(first.ip()).get(index).copied().unwrap_or(0));
+        plan.patches.push(Patch { at: first.ip() as u32, stub: plan.code.len() as u32, original });
+        self.instructions[window.start..site].iter().for_each(|each| self.copy(plan, each));
+
+        plan.code.extend(SKIP_RED_ZONE);
+        refer(plan, &LOAD_ADDRESS_INTO_RCX, call.next_ip());
+        plan.code.extend(CALL_THROUGH);
+        plan.code.extend((-(plan.code.len() as i32 + 4)).to_le_bytes());
+        plan.code.extend(RETURN_OVER_RED_ZONE);
+        if window.end == site {
+            plan.code.extend([JUMP_IF_RCX_IS_ZERO, JUMP_LEN as u8]);
+            refer(plan, &[JUMP], call.next_ip());
+            refer(plan, &[JUMP], call.ip());
+        } else {
+            const SHORT_JUMP: u8 = 0xeb;
+            plan.code.extend([JUMP_IF_RCX_IS_ZERO, 2, SHORT_JUMP, SYSCALL.len() as u8]);
+            plan.code.extend(SYSCALL);
+            self.instructions[site + 1..window.end].iter().for_each(|each| self.copy(plan, each));
+            refer(plan, &[JUMP], self.instructions[window.end - 1].next_ip());
+        }
+    }
+
+    /// Adds an instruction that [`can_move`].
+    fn copy(&self, plan: &mut Plan, instruction: &Instruction) {
+        let bytes = &self.image.bytes_at(instruction.ip())[..instruction.len()];
+        if instruction.is_jmp_short_or_near() {
+            refer(plan, &[JUMP], instruction.near_branch64());
+        } else if instruction.is_jcc_short_or_near() {
+            // The condition is in the opcode, just before the displacement.
+            let opcode = bytes[bytes.len() - if instruction.is_jcc_short() { 2 } else { 5 }];
+            refer(plan, &[0x0f, 0x80 | opcode & 0xf], instruction.near_branch64());
+        } else {
+            if instruction.is_ip_rel_memory_operand() {
+                let at = constant_offsets(bytes).displacement_offset();
+                let target = instruction.ip_rel_memory_address() - (bytes.len() - at - 4) as u64;
+                plan.links.push(Link { at: (plan.code.len() + at) as u32, target: target as u32 });
+            }
+            plan.code.extend(bytes);
+        }
+    }
+}
+
+fn constant_offsets(bytes: &[u8]) -> ConstantOffsets {
+    let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
+    let instruction = decoder.decode();
+    decoder.get_constant_offsets(&instruction)
+}
+
+/// Adds an instruction that ends with a displacement to `target` in the library.
+fn refer(plan: &mut Plan, opcode: &[u8], target: u64) {
+    plan.code.extend(opcode);
+    plan.links.push(Link { at: plan.code.len() as u32, target: target as u32 });
+    plan.code.extend([0; 4]);
+}
+
+fn falls_through(instruction: &Instruction) -> bool {
+    use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
+    !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
+}
+
+/// A call would leave the stub's address for an unwinder, and `endbr64` marks its own place.
+fn can_move(instruction: &Instruction) -> bool {
+    match instruction.flow_control() {
+        FlowControl::Next => instruction.code() != Code::Endbr64,
+        FlowControl::Return => true,
+        _ => instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sites::Span;
+
+    const WRITE: u32 = 1;
+
+    /// Where the jumps go in `code`, which is loaded at 0x1000.
+    fn patched(code: &[u8]) -> Result<Vec<u32>> {
+        let span = Span { address: 0x1000, bytes: code };
+        let plan = plan(&Image { code: vec![span], segments: vec![span] }, &[0, WRITE].into())?;
+        Ok(plan.patches.iter().map(|patch| patch.at - 0x1000).collect())
+    }
+
+    #[test]
+    fn only_hooked_and_unknown_numbers_are_diverted() {
+        // mov eax, N; syscall; ret
+        assert_eq!(patched(b"\xb8\x01\0\0\0\x0f\x05\xc3").unwrap(), [0]);
+        assert_eq!(patched(b"\xb8\xca\0\0\0\x0f\x05\xc3").unwrap(), [0; 0]);
+        // mov edx, futex; mov eax, edx; syscall; ret
+        assert_eq!(patched(b"\xba\xca\0\0\0\x89\xd0\x0f\x05\xc3").unwrap(), [0; 0]);
+        // mov rax, rdi; mov rdi, rsi; syscall; ret
+        assert_eq!(patched(b"\x48\x89\xf8\x48\x89\xf7\x0f\x05\xc3").unwrap(), [0]);
+    }
+
+    #[test]
+    fn a_branch_never_lands_inside_a_jump() {
+        // mov eax, futex; again: syscall; cmp eax, -4; je again; ret
+        assert_eq!(patched(b"\xb8\xca\0\0\0\x0f\x05\x83\xf8\xfc\x74\xf9\xc3").unwrap(), [5]);
+    }
+
+    #[test]
+    fn a_call_that_cannot_be_diverted_is_refused() {
+        // ret; syscall; ret; push rbx
+        let error = patched(b"\xc3\x0f\x05\xc3\x53\x53\x53").unwrap_err();
+        assert_eq!(error.to_string(), "the system call at 0x1001 leaves no room for a jump");
+    }
+}
