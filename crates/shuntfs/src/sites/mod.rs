@@ -21,7 +21,7 @@ use shunt_preload::protocol::plan::Plan;
 pub struct Arguments {
     library: PathBuf,
     /// The system calls that have hooks
-    #[arg(value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set)]
+    #[arg(required = true, value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set)]
     numbers: Vec<u32>,
     /// Where to keep a copy of the plan, if that is allowed
     cache: PathBuf,
