@@ -19,10 +19,12 @@ from pathlib import Path
 import alluxio_images
 import memfs
 import servers
+from plot import draw_matrix
 from results import Table, rewrite
 from servers import Plan
 
 PAGE = servers.ROOT / "docs/performance-jvm.md"
+PLOT = PAGE.with_suffix(".svg")
 
 EXPERIMENTS: dict[str, Callable[[Plan], Table]] = {
     "matrix": memfs.matrix,
@@ -46,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="DIR",
         help="a writable directory to measure too, in `matrix` and `warm`; may be repeated",
     )
-    parser.add_argument("--write", action="store_true", help=f"replace the tables in docs/{PAGE.name}")
+    parser.add_argument("--write", action="store_true", help=f"replace the tables and the plot of docs/{PAGE.name}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
     parser.add_argument("--no-build", action="store_true", help="use what the last run built")
     args = parser.parse_args()
@@ -79,6 +81,8 @@ def main() -> None:
         print(tables[name].markdown(), flush=True)
         if args.write:
             rewrite(PAGE, name, tables[name].markdown())
+            if name == "matrix":
+                PLOT.write_text(draw_matrix(tables[name]))
     if args.json:
         args.json.write_text(json.dumps({name: table.json() for name, table in tables.items()}, indent=1) + "\n")
 
