@@ -52,6 +52,10 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         return examine(fd, flags, call.string(call.word(1))?);
     }
     let Ok(name) = Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW) else { return Ok(None) };
+    // Only a directory has such a name.
+    if name.path.to_bytes().ends_with(b"/") {
+        return Ok(None);
+    }
     let request = Request { call, name, flags, mode, resolve };
     if resolve == 0 {
         let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);

@@ -1,0 +1,21 @@
+# Programs, libraries and scripts that were written in the store.
+# needs: command -v gcc
+echo 'int answer(void) { return 42; }' > answer.c
+echo 'int answer(void); int main(void) { return answer() != 42; }' > main.c
+gcc -shared -fPIC answer.c -o libanswer.so
+gcc main.c -L. -lanswer -o main
+LD_LIBRARY_PATH=. ./main
+split -b 1 -n 5000 libanswer.so "$SCRATCH/part" 2>/dev/null || dd if=libanswer.so of=bytewise.so bs=1 status=none
+python3 - <<'E'
+import ctypes, os
+data = open("libanswer.so", "rb").read()
+fd = os.open("headlast.so", os.O_WRONLY | os.O_CREAT)
+os.pwrite(fd, data[2:], 2); os.pwrite(fd, data[:2], 0); os.close(fd)
+print(ctypes.CDLL("./headlast.so").answer(), ctypes.CDLL("./bytewise.so").answer())
+E
+printf '#!/bin/sh\necho inner "$@"\n' > inner; printf '#!%s\n' "$PWD/inner" > outer; echo 'echo bare' > bare
+chmod +x inner outer bare
+./outer | sed 's/ .*//'; ./bare
+echo 'value = 7' > module.py; python3 -B -c 'import module; print(module.value)'
+echo 'echo sourced' > sourced; . ./sourced
+rm outer
