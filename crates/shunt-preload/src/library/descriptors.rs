@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use core::ops::Deref;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use once_cell::race::OnceBox;
 use rustix::io::Errno;
@@ -31,6 +31,7 @@ struct Table {
     process: OnceBox<Process>,
     /// No slot from here on has ever been set.
     end: AtomicUsize,
+    has_room: AtomicBool,
     slots: [AtomicU64; SLOTS],
 }
 
@@ -107,6 +108,11 @@ pub fn process() -> &'static Process {
 #[inline]
 pub fn process_with_stores() -> Option<&'static Process> {
     table().process.get().filter(|process| process.stores.is_any_open() && !thread::is_guest())
+}
+
+/// Whether the kernel's table reaches the library's numbers. A fork shrinks it again.
+pub fn has_room() -> &'static AtomicBool {
+    &table().has_room
 }
 
 /// One more than the highest number that anything is known of.

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32};
+use core::sync::atomic::AtomicI32;
 
 use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::io::Errno;
@@ -130,8 +130,7 @@ fn duplicate_high(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
 
 /// Once a process has threads, growing the kernel's table waits some 20 ms for a grace period.
 pub fn make_room_before_threads() {
-    static HAS_ROOM: AtomicBool = AtomicBool::new(false);
-    if !HAS_ROOM.swap(true, Relaxed) {
+    if !descriptors::has_room().swap(true, Relaxed) {
         // Not a duplicate of the program's: closing that would drop its locks.
         let _ = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).map(|any| duplicate_high(any.as_fd()));
     }

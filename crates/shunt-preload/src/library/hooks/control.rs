@@ -3,12 +3,15 @@
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::{duplicate, locks, on_logged};
+use super::{devices, duplicate, locks, on_logged};
 use crate::library::call::{Call, Reply, borrow};
 use crate::library::descriptors::{self, Kind};
 
 const FIBMAP: u32 = 1;
 const FIOQSIZE: u32 = 0x5460;
+const LOOP_SET_FD: u32 = 0x4c00;
+const LOOP_CHANGE_FD: u32 = 0x4c06;
+const LOOP_CONFIGURE: u32 = 0x4c0a;
 const FICLONE: u32 = 0x4004_9409;
 const FICLONERANGE: u32 = 0x4020_940d;
 const FIDEDUPERANGE: u32 = 0xc018_9436;
@@ -52,6 +55,8 @@ pub fn ioctl(call: &Call) -> Reply {
             call.store(argument, description.file.attributes()?.blocks * 512)?;
             Ok(Some(0))
         }),
+        LOOP_SET_FD | LOOP_CHANGE_FD => devices::use_descriptor(argument as i32),
+        LOOP_CONFIGURE => call.load(argument, 0).map_or(Ok(None), devices::use_descriptor),
         FICLONE => refuse(fd).and_then(|_| refuse(argument as i32)),
         FICLONERANGE => refuse(fd).and_then(|_| refuse(call.load(argument, 0)?)),
         FIBMAP | FIDEDUPERANGE | FS_IOC_FIEMAP => refuse(fd),

@@ -7,6 +7,7 @@ mod asynchronous;
 mod attributes;
 mod control;
 mod create;
+mod devices;
 mod duplicate;
 mod exec;
 mod lifecycle;
@@ -85,6 +86,10 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::getdents64, listing::getdents),
     (Sysno::io_submit, asynchronous::io_submit),
     (Sysno::io_uring_setup, asynchronous::io_uring_setup),
+    (Sysno::swapon, devices::use_path),
+    (Sysno::acct, devices::use_path),
+    (Sysno::finit_module, |call| devices::use_descriptor(call.int(0))),
+    (Sysno::kexec_file_load, devices::kexec_file_load),
     (Sysno::execve, exec::execve),
     (Sysno::execveat, exec::execveat),
     (Sysno::clone, lifecycle::clone),

@@ -1,0 +1,21 @@
+//! Calls that hand a file to the kernel, for it to read or write by itself.
+
+use super::{flatten_first, suspect};
+use crate::library::call::{Call, Name, Reply};
+use crate::library::section;
+
+const WHY: &str = "the kernel uses it";
+
+/// `swapon` and `acct`.
+pub fn use_path(call: &Call) -> Reply {
+    let flatten = |name| section::enter(|process| process.flatten_name(name, WHY));
+    suspect(Name::here(call, 0, true)).map_or(Ok(()), flatten).map(|()| None)
+}
+
+pub fn use_descriptor(fd: i32) -> Reply {
+    flatten_first(fd, WHY)
+}
+
+pub fn kexec_file_load(call: &Call) -> Reply {
+    use_descriptor(call.int(0)).and_then(|_| use_descriptor(call.int(1)))
+}
