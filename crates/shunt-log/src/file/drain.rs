@@ -115,7 +115,10 @@ impl LoggedFile {
     /// Returns false if the write is to go straight to the log.
     pub(super) fn make_room_in_ring(&self, lane: &mut Lane, len: usize) -> Result<bool> {
         if lane.ring.is_none() {
-            if lane.writes < self.area.site.options.tuning.direct_writes || self.host.is_unmappable {
+            // Beyond the process's limit on sizes, allocating a ring would raise SIGXFSZ.
+            let has_room = |slot: usize| ((slot + 1) * self.control.label.ring_span()) as u64 <= self.max_size;
+            let is_wanted = lane.writes >= self.area.site.options.tuning.direct_writes && !self.host.is_unmappable;
+            if !is_wanted || !has_room(self.slot_of(lane)?) {
                 return Ok(false);
             }
             let slot = self.slot_of(lane)?;

@@ -38,7 +38,7 @@ pub struct Area {
 
 impl Area {
     pub fn open(site: Arc<Site>, uid: u32, is_foreign: bool, create: bool) -> Result<Self> {
-        let (name, owner) = (uid.to_string(), is_foreign.then_some(uid));
+        let (name, owner) = (site.area_name(uid), is_foreign.then_some(uid));
         let dir = match site.hidden().and_then(|hidden| hidden.child(&name)).tolerate(Errno::NOENT)? {
             Some(dir) => dir,
             None if create => {
@@ -48,10 +48,10 @@ impl Area {
                 hidden.owned_by(None).sync()?;
                 dir
             }
-            None => return Err(Error::damaged(format_args!("the logs are missing: this store has no .shunt/{uid}"))),
+            None => return Err(Error::damaged(format_args!("the logs are missing: this store has no .shunt/{name}"))),
         };
         if Stat::of(&dir)?.uid != uid {
-            return Err(Error::explained(Errno::ACCESS, format_args!(".shunt/{uid} belongs to another user")));
+            return Err(Error::explained(Errno::ACCESS, format_args!(".shunt/{name} belongs to another user")));
         }
         let is_writable = rustix::fs::accessat(&dir, ".", Access::WRITE_OK, AtFlags::empty()).is_ok();
         Ok(Self { site, uid, dir: dir.owned_by(owner).keep(), is_writable, hosts: Default::default() })

@@ -10,6 +10,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::remove::DOOMED;
+use super::site::outer_user;
 use super::{Area, LOCAL_HOST, Placeholder, Store};
 use crate::cluster::Chain;
 use crate::control::Label;
@@ -82,8 +83,14 @@ impl Area {
 impl Store {
     /// The users who have logs here.
     pub fn users(&self) -> Result<Vec<u32>> {
-        let names = self.site.hidden().and_then(|hidden| hidden.list()).tolerate(Errno::NOENT)?;
-        Ok(names.iter().flatten().filter_map(|name| name.parse().ok()).collect())
+        let me = rustix::process::geteuid().as_raw();
+        // In a container the names are the numbers from outside, and other users are out of reach.
+        let is_contained = outer_user(me).is_some();
+        let user = |(name, stat): (String, Stat)| match is_contained {
+            true => (stat.uid == me).then_some(me),
+            false => name.parse().ok(),
+        };
+        Ok(self.site.areas()?.into_iter().filter_map(user).collect())
     }
 
     /// Everything that `uid` has under `.shunt`, by id.

@@ -111,6 +111,24 @@ impl Site {
         self.root.child(HIDDEN_NAME)
     }
 
+    /// The areas under `.shunt`: each one's name, and its attributes.
+    pub fn areas(&self) -> Result<Vec<(String, Stat)>> {
+        let Some(hidden) = self.hidden().tolerate(Errno::NOENT)? else { return Ok(Vec::new()) };
+        let names = hidden.list()?.into_iter().filter(|name| name.parse::<u32>().is_ok());
+        Ok(names.filter_map(|name| Some((name.clone(), hidden.stat(&name).ok()??))).collect())
+    }
+
+    /// A user has another number inside a container, and the same area.
+    pub fn area_name(&self, uid: u32) -> String {
+        let is_own = |stat: &Stat| stat.uid == uid && stat.kind().is_dir() && stat.mode & 0o077 == 0;
+        let name = uid.to_string();
+        if self.hidden().and_then(|hidden| hidden.stat(&name)).is_ok_and(|stat| stat.as_ref().is_some_and(is_own)) {
+            return name;
+        }
+        let found = self.areas().unwrap_or_default().into_iter().find(|(_, stat)| is_own(stat));
+        found.map_or_else(|| outer_user(uid).unwrap_or(uid).to_string(), |(name, _)| name)
+    }
+
     /// Whoever may write the store's root may make an area in it.
     pub fn hidden_or_create(&self) -> Result<Dir> {
         if Self::is_store(&self.path) {
@@ -166,6 +184,15 @@ fn read_proc(path: &str) -> Result<String> {
             return Ok(String::from_utf8_lossy(&text).into_owned());
         }
     }
+}
+
+/// The user's number outside this process's user namespace. `None` if there is no outside.
+pub fn outer_user(uid: u32) -> Option<u32> {
+    read_proc("/proc/self/uid_map").ok()?.lines().find_map(|line| {
+        let mut numbers = line.split_ascii_whitespace().map(|number| number.parse::<u32>().ok());
+        let (inner, outer, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        uid.checked_sub(inner).filter(|&step| step < count && count != u32::MAX).map(|step| outer + step)
+    })
 }
 
 fn boot_id() -> Result<u64> {
