@@ -1,6 +1,7 @@
 //! Running the processes of one measurement, in a directory of its own.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub struct Run {
     pub read: Phase,
     /// Files, links and directories that the backing file system holds for the one file.
     pub backing_files: usize,
+    /// The space that they take.
+    pub backing_bytes: u64,
 }
 
 impl Run {
@@ -101,9 +104,10 @@ impl Bench {
     pub fn run(&self, workload: &Workload, door: Door) -> Result<Run> {
         let workspace = self.workspace()?;
         let write = self.phase(&workspace, workload, door, Role::Write, None)?;
-        let backing_files = walkdir::WalkDir::new(workspace.0.path()).min_depth(1).into_iter().count();
+        let entries = walkdir::WalkDir::new(workspace.0.path()).min_depth(1).into_iter();
+        let sizes: Vec<_> = entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.blocks() * 512)).collect();
         let read = self.phase(&workspace, workload, door, Role::Read, None)?;
-        let run = Run { door, write, read, backing_files };
+        let run = Run { door, write, read, backing_files: sizes.len(), backing_bytes: sizes.iter().sum() };
         if door == Door::Shunt {
             let is_logged = stores::open_placeholder(&workspace.0.path().join(FILE))?.is_some();
             ensure!(is_logged, "the file was not logged, so the figures would not be Shunt's");

@@ -101,6 +101,7 @@ fn row_json(row: &Row) -> Value {
             "read": phase_json(&run.read),
             "first_read_seconds": run.read.first,
             "backing_files": run.backing_files,
+            "space_ratio": run.backing_bytes as f64 / row.workload.bytes() as f64,
             "wrong_records": run.wrong_records(),
         })
     };

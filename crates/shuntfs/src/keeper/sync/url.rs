@@ -30,7 +30,7 @@ impl From<String> for SyncUrl {
     }
 }
 
-/// Overwrites the passwords of `--sync` and `-o sync=` in what `ps` shows of this process.
+/// Overwrites the password of `--sync` in what `ps` shows of this process.
 /// The arguments must have been copied before, and no other thread may run yet.
 #[allow(unsafe_code)]
 pub fn hide_passwords_in_arguments() {
@@ -46,7 +46,7 @@ pub fn hide_passwords_in_arguments() {
         if bytes != copy.as_encoded_bytes() {
             return;
         }
-        if follows_option || bytes.windows(5).any(|word| word == b"sync=") {
+        if follows_option || bytes.starts_with(b"--sync=") {
             hide_secrets(bytes);
         }
         follows_option = copy == "--sync";
