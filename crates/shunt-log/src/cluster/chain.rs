@@ -139,8 +139,8 @@ impl Chain {
 
     pub fn groups(&self, area: &Area, claim: &Claim) -> Result<Vec<Group>> {
         let name = log_name(self.id, claim.index.log);
-        let log =
-            area.files_of(&claim.host).and_then(|files| files.open(&name, OFlags::RDONLY)).tolerate(Errno::NOENT)?;
+        let access = if claim.host == area.site.host_name { OFlags::RDONLY } else { area.site.access_to_growing_log() };
+        let log = area.files_of(&claim.host).and_then(|files| files.open(&name, access)).tolerate(Errno::NOENT)?;
         let log = log.ok_or_else(|| Error::damaged(format_args!("log {name} of host {} is missing", claim.host)))?;
         let mut bytes = Vec::new();
         BlobReader::default().stream(&log, &claim.index, |chunk| bytes.extend_from_slice(chunk))?;

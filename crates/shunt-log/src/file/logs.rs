@@ -153,24 +153,21 @@ impl Logs for LoggedFile {
             return Ok(log.clone());
         }
         let (name, is_own) = (log_name(self.id(), number), host == &*self.host.name);
+        // On CephFS, holding a file open that another client is writing slows it, and can hang both.
+        let may_grow = match &self.chain {
+            Some(chain) if !is_own && host != LOCAL_HOST && self.area.site.is_network => {
+                chain.writers()?.contains(&(host.into(), number >> LOGS_A_SESSION))
+            }
+            _ => false,
+        };
+        let access = if may_grow { self.area.site.access_to_growing_log() } else { OFlags::RDONLY };
         let opened = match is_own {
-            true => self.open_own_log(number, OFlags::RDONLY),
-            false => self
-                .area
-                .files_of(host)
-                .and_then(|files| files.open(&name, OFlags::RDONLY))
-                .map(|fd| Arc::new(fd.keep())),
+            true => self.open_own_log(number, access),
+            false => self.area.files_of(host).and_then(|files| files.open(&name, access)).map(|fd| Arc::new(fd.keep())),
         };
         let log = opened
             .tolerate(Errno::NOENT)?
             .ok_or_else(|| Error::damaged(format_args!("log {name} of host {host} is missing")))?;
-        // On CephFS, holding a file open that another client is writing slows it, and can hang both.
-        let may_grow = match &self.chain {
-            Some(chain) if !is_own && host != LOCAL_HOST && self.area.site.is_network => {
-                chain.session_of(host)?.is_some()
-            }
-            _ => false,
-        };
         if !may_grow {
             let mut open = self.open_logs.lock();
             if open.len() == OPEN_LOGS {

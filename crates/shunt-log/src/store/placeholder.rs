@@ -15,6 +15,7 @@ use crate::sys::{Stat, proc_path, read_full};
 use crate::{Error, Result};
 
 pub const INODES: &str = "inodes";
+const SHORT_READS: usize = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Placeholder {
@@ -43,7 +44,16 @@ impl Placeholder {
     fn read_as(fd: impl AsFd, stat: &Stat) -> Result<Option<Self>> {
         let id_at = |at| {
             let mut text = [0; LEN as usize];
-            read_full(&fd, &mut text, at).and_then(|len| placeholder::decode(&text[..len]))
+            let mut len = read_full(&fd, &mut text, at)?;
+            // A FUSE client may report the size that another host gave the file before its reads go that far.
+            for _ in 0..SHORT_READS {
+                if len == text.len() || Stat::of(&fd)?.size != stat.size {
+                    return placeholder::decode(&text[..len]);
+                }
+                len = read_full(&fd, &mut text, at)?;
+            }
+            // Some files, as in /sys, are shorter than they say.
+            placeholder::decode(&text[..len])
         };
         // A flattening puts the text at the end, and overwrites the start only once that is durable.
         let id = match id_at(stat.size - LEN) {

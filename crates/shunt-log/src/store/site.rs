@@ -1,10 +1,12 @@
 //! What a process knows of a store's root, its file system and the machine.
 
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 
+use once_cell::race::OnceBox;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -69,6 +71,8 @@ pub struct Site {
     /// A digest of what last went wrong with `--sync`, so that it is said once.
     pub last_trouble: AtomicU32,
     root: Dir,
+    /// The store's line in the table of mounts, once it has been needed.
+    mount: OnceBox<String>,
 }
 
 impl Site {
@@ -92,6 +96,7 @@ impl Site {
             max_size: if file_system == EXT4 { u64::from(u32::MAX) * volume.f_bsize as u64 } else { MAX_SIZE },
             last_trouble: crc32c(b"").into(),
             root: Dir::new(root.keep(), None),
+            mount: OnceBox::new(),
             options,
         };
         site.check_format()?;
@@ -162,15 +167,30 @@ impl Site {
     }
 
     pub fn locks_span_hosts(&self) -> bool {
-        if !self.is_network {
-            return true;
+        let is_local =
+            |option| matches!(option, "localflock" | "noflock" | "nolock" | "local_lock=all" | "local_lock=posix");
+        match self.file_system {
+            _ if !self.is_network => true,
+            FUSE => self.is_ceph_fuse(),
+            _ => !self.mount().is_empty() && !self.mount().split([' ', ',']).any(is_local),
         }
-        let device = format!("{}:{}", rustix::fs::major(self.stat.device), rustix::fs::minor(self.stat.device));
-        let mounts = read_proc("/proc/self/mountinfo").unwrap_or_default();
-        mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device)).is_some_and(|line| {
-            let is_local =
-                |option| matches!(option, "localflock" | "noflock" | "nolock" | "local_lock=all" | "local_lock=posix");
-            !line.split([' ', ',']).any(is_local) && (self.file_system != FUSE || line.contains(" fuse.ceph-fuse "))
+    }
+
+    /// How to open a log that another host may be extending. Through the page cache, ceph-fuse can
+    /// show its synced end as zeros, or not at all.
+    pub fn access_to_growing_log(&self) -> OFlags {
+        if self.is_ceph_fuse() { OFlags::RDONLY | OFlags::DIRECT } else { OFlags::RDONLY }
+    }
+
+    fn is_ceph_fuse(&self) -> bool {
+        self.file_system == FUSE && self.mount().contains(" fuse.ceph-fuse ")
+    }
+
+    fn mount(&self) -> &str {
+        self.mount.get_or_init(|| {
+            let device = format!("{}:{}", rustix::fs::major(self.stat.device), rustix::fs::minor(self.stat.device));
+            let mounts = read_proc("/proc/self/mountinfo").unwrap_or_default();
+            Box::new(mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device)).unwrap_or_default().into())
         })
     }
 }
