@@ -18,6 +18,7 @@ use crate::protocol::plan::{ENTRY_LEN, Loaded};
 /// Before glibc 2.34, libpthread has its own `read` and `write`. liburing bypasses libc.
 const DIVERTED: [&str; 4] = ["libc.so.", "libpthread.so.", "librt.so.", "liburing.so."];
 const NT_GNU_BUILD_ID: u32 = 3;
+const PT_GNU_PROPERTY: u32 = 0x6474_e553;
 
 /// A loaded library.
 pub struct Library {
@@ -67,8 +68,6 @@ impl Library {
 
     /// Names this build of the library.
     pub fn fingerprint(&self) -> String {
-        // SAFETY: the loader has mapped these segments to be read.
-        let bytes = |span: Range<usize>| unsafe { core::slice::from_raw_parts(span.start as *const u8, span.len()) };
         match self.segments(libc::PT_NOTE, 0).map(bytes).find_map(build_id) {
             Some(id) => id.iter().map(|byte| format!("{byte:02x}")).collect(),
             None => format!("{:x}-{:08x}", self.text().len(), crc32c(bytes(self.text()))),
@@ -116,7 +115,8 @@ impl Library {
             arch::jump(site, stubs + patch.stub as usize);
             arch::publish_code(site);
         }
-        protect(text, runnable)
+        let properties = self.segments(PT_GNU_PROPERTY, 0).map(bytes).next().unwrap_or_default();
+        protect(text, runnable | arch::code_guard(properties))
     }
 
     fn pages_within_reach(&self, len: usize) -> Result<Pages, Error> {
@@ -128,6 +128,12 @@ impl Library {
             .find(is_near)
             .ok_or_else(|| Error::Explained(rustix::io::Errno::NOMEM, "no memory is free near it".into()))
     }
+}
+
+/// `span` is one of a library's segments.
+fn bytes(span: Range<usize>) -> &'static [u8] {
+    // SAFETY: the loader has mapped it to be read.
+    unsafe { core::slice::from_raw_parts(span.start as *const u8, span.len()) }
 }
 
 fn protect(span: Range<usize>, access: MprotectFlags) -> Result<(), Error> {

@@ -1,8 +1,8 @@
 //! `shunt sites`: finds a library's system calls and plans their diversion, for the preloaded
 //! library, which runs it the first time that it meets a build of libc.
 
-#[cfg(target_arch = "x86_64")]
-#[path = "x86_64.rs"]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use elf::ElfBytes;
 use elf::abi::{PF_X, PT_LOAD, SHF_EXECINSTR};
 use elf::endian::LittleEndian;
-use shunt_preload::protocol::plan::Plan;
+use shunt_preload::protocol::plan::{Patch, Plan};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -64,6 +64,12 @@ impl<'a> Image<'a> {
             span.bytes.get(address.checked_sub(span.address)? as usize..).filter(|rest| !rest.is_empty())
         };
         self.segments.iter().find_map(rest).unwrap_or_default()
+    }
+
+    /// A jump from `at` to the stub that `plan` gets next.
+    fn patch(&self, at: u64, plan: &Plan) -> Patch {
+        let original = std::array::from_fn(|index| self.bytes_at(at).get(index).copied().unwrap_or(0));
+        Patch { at: at as u32, stub: plan.code.len() as u32, original }
     }
 }
 

@@ -12,7 +12,7 @@ use iced_x86::{
     Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register,
 };
-use shunt_preload::protocol::plan::{ENTRY_LEN, Link, Patch, Plan};
+use shunt_preload::protocol::plan::{ENTRY_LEN, Link, Plan};
 
 use super::Image;
 
@@ -28,6 +28,15 @@ const JUMP_IF_RCX_IS_ZERO: u8 = 0xe3;
 const JUMP: u8 = 0xe9;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
+/// `__syscall_cancel_arch`, from glibc 2.41, after its test of the word at `rdi`: nine moves,
+/// `syscall` and `ret`.
+const CANCELLABLE_BODY: &[u8] = b"\x49\x89\xfb\x48\x89\xf0\x48\x89\xd7\x48\x89\xce\x4c\x89\xc2\x4d\x89\xca\
+    \x4c\x8b\x44\x24\x08\x4c\x8b\x4c\x24\x10\x4c\x89\x5c\x24\x08\x0f\x05\xc3";
+/// The same moves, but `rdi` goes to the red zone and the arguments on the stack stay.
+const TAKE_ARGUMENTS: &[u8] = b"\x48\x89\x7c\x24\xf8\x48\x89\xf0\x48\x89\xd7\x48\x89\xce\x4c\x89\xc2\x4d\x89\xca\
+    \x4c\x8b\x44\x24\x08\x4c\x8b\x4c\x24\x10";
+const PUT_ARGUMENTS_BACK: &[u8] = b"\x4d\x89\xd1\x49\x89\xd0\x48\x89\xf1\x48\x89\xfa\x48\x89\xc6\x48\x8b\x7c\x24\xf8";
+
 struct Listing<'a> {
     image: &'a Image<'a>,
     instructions: Vec<Instruction>,
@@ -41,6 +50,9 @@ pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
     let mut free_from = 0;
     for (index, site) in listing.instructions.iter().enumerate().filter(|(_, each)| each.code() == Code::Syscall) {
         if listing.number_at(index).is_some_and(|number| !hooked.contains(&number)) {
+            continue;
+        }
+        if listing.divert_cancellable(&mut plan, index).is_some() {
             continue;
         }
         let window = listing.window(index, free_from);
@@ -125,15 +137,9 @@ impl<'a> Listing<'a> {
 
     fn add_stub(&self, plan: &mut Plan, window: Range<usize>, site: usize) {
         let (first, call) = (&self.instructions[window.start], &self.instructions[site]);
-        let original = std::array::from_fn(|index| self.image.bytes_at(first.ip()).get(index).copied().unwrap_or(0));
-        plan.patches.push(Patch { at: first.ip() as u32, stub: plan.code.len() as u32, original });
+        plan.patches.push(self.image.patch(first.ip(), plan));
         self.instructions[window.start..site].iter().for_each(|each| self.copy(plan, each));
-
-        plan.code.extend(SKIP_RED_ZONE);
-        refer(plan, &LOAD_ADDRESS_INTO_RCX, call.next_ip());
-        plan.code.extend(CALL_THROUGH);
-        plan.code.extend((-(plan.code.len() as i32 + 4)).to_le_bytes());
-        plan.code.extend(RETURN_OVER_RED_ZONE);
+        call_hook(plan, call);
         if window.end == site {
             plan.code.extend([JUMP_IF_RCX_IS_ZERO, JUMP_LEN as u8]);
             refer(plan, &[JUMP], call.next_ip());
@@ -145,6 +151,36 @@ impl<'a> Listing<'a> {
             self.instructions[site + 1..window.end].iter().for_each(|each| self.copy(plan, each));
             refer(plan, &[JUMP], self.instructions[window.end - 1].next_ip());
         }
+    }
+
+    /// glibc acts on a thread's cancellation only if the signal finds the thread between one
+    /// function's test and its `syscall`. A stub in between would lose the signal, so the function
+    /// stays whole, and its callers go to a stub that ends by entering it.
+    fn divert_cancellable(&self, plan: &mut Plan, site: usize) -> Option<()> {
+        let [test, leave, first_move, .., call] = self.instructions.get(site.checked_sub(11)?..=site)? else {
+            return None;
+        };
+        let is_whole = self.image.bytes_at(first_move.ip()).starts_with(CANCELLABLE_BODY);
+        if !is_whole || test.mnemonic() != Mnemonic::Test || leave.mnemonic() != Mnemonic::Jne {
+            return None;
+        }
+        // It may begin with an `endbr64`, and with a load that nothing uses.
+        let is_idle = |each: &&Instruction| matches!(each.code(), Code::Endbr64 | Code::Mov_r32_rm32);
+        let start = self.instructions[..site - 11].iter().rev().take_while(is_idle).last().unwrap_or(test);
+        let is_entry = |each: &&Instruction| (start.ip()..=test.ip()).contains(&each.near_branch_target());
+        let callers: Vec<_> = self.instructions.iter().filter(is_entry).collect();
+        if callers.is_empty() || !callers.iter().all(|each| each.is_call_near() || each.is_jmp_near()) {
+            return None;
+        }
+        callers.iter().for_each(|caller| plan.patches.push(self.image.patch(caller.ip(), plan)));
+        [test, leave].iter().for_each(|each| self.copy(plan, each));
+        plan.code.extend(TAKE_ARGUMENTS);
+        call_hook(plan, call);
+        plan.code.extend([JUMP_IF_RCX_IS_ZERO, JUMP_LEN as u8]);
+        refer(plan, &[JUMP], call.next_ip());
+        plan.code.extend(PUT_ARGUMENTS_BACK);
+        refer(plan, &[JUMP], test.ip());
+        Some(())
     }
 
     /// Adds an instruction that [`can_move`].
@@ -165,6 +201,15 @@ impl<'a> Listing<'a> {
             plan.code.extend(bytes);
         }
     }
+}
+
+/// Adds code that leaves 0 in `rcx` if `call` is still to be made.
+fn call_hook(plan: &mut Plan, call: &Instruction) {
+    plan.code.extend(SKIP_RED_ZONE);
+    refer(plan, &LOAD_ADDRESS_INTO_RCX, call.next_ip());
+    plan.code.extend(CALL_THROUGH);
+    plan.code.extend((-(plan.code.len() as i32 + 4)).to_le_bytes());
+    plan.code.extend(RETURN_OVER_RED_ZONE);
 }
 
 fn constant_offsets(bytes: &[u8]) -> ConstantOffsets {
@@ -223,6 +268,13 @@ mod tests {
     fn a_branch_never_lands_inside_a_jump() {
         // mov eax, futex; again: syscall; cmp eax, -4; je again; ret
         assert_eq!(patched(b"\xb8\xca\0\0\0\x0f\x05\x83\xf8\xfc\x74\xf9\xc3").unwrap(), [5]);
+    }
+
+    #[test]
+    fn the_cancellable_call_is_diverted_at_its_callers() {
+        // call 1f; ret; 1: mov eax, [rdi]; test byte ptr [rdi], 8; jne …
+        let head = b"\xe8\x01\0\0\0\xc3\x8b\x07\xf6\x07\x08\x0f\x85\0\x10\0\0";
+        assert_eq!(patched(&[head, CANCELLABLE_BODY].concat()).unwrap(), [0]);
     }
 
     #[test]

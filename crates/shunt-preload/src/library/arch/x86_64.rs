@@ -3,6 +3,8 @@
 
 use core::arch::{asm, global_asm, naked_asm};
 
+use rustix::mm::MprotectFlags;
+
 use crate::library::hooks::{HOOKS, dispatch};
 use crate::library::thread::ThreadState;
 
@@ -135,11 +137,16 @@ pub fn link(code: &mut [u8], target: usize) {
     code[..4].copy_from_slice(&displacement.to_le_bytes());
 }
 
-/// Puts a jump to `target` at the start of `code`.
+/// Puts a jump to `target` at the start of `code`. A call stays a call.
 pub fn jump(code: &mut [u8], target: usize) {
-    code[0] = 0xe9;
+    code[0] = if code[0] == 0xe8 { 0xe8 } else { 0xe9 };
     link(&mut code[1..], target);
 }
 
 /// Has the processor see instructions that were just written, as x86 does by itself.
 pub fn publish_code(_code: &[u8]) {}
+
+/// What the loader adds to the protection of a library's code: here, nothing.
+pub fn code_guard(_properties: &[u8]) -> MprotectFlags {
+    MprotectFlags::empty()
+}

@@ -1,0 +1,234 @@
+//! Sites on aarch64.
+//!
+//! One instruction becomes a branch to a stub. Where possible that is the one before the `svc`,
+//! which stays: a call that is left to the kernel then blocks where libc's unwinding expects it to.
+//! Instructions have one length and fixed fields, so masks do the decoding.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use anyhow::Result;
+use shunt_preload::protocol::plan::{ENTRY_LEN, Link, Plan};
+
+use super::Image;
+
+const SVC: u32 = 0xd400_0001;
+const BRANCH: u32 = 0x1400_0000;
+const NOP: u32 = 0xd503_201f;
+const RETURN: u32 = 0xd65f_03c0;
+/// The register that holds a call's number.
+const NUMBER: u32 = 8;
+/// `stp x15, x16, [sp, -32]!` and `stp x17, x30, [sp, 16]`.
+const PUSH: [u32; 2] = [0xa9be_43ef, 0xa901_7bf1];
+const POP: [u32; 2] = [0xa941_7bf1, 0xa8c2_43ef];
+const CALL_X16: u32 = 0xd63f_0200;
+
+/// The body of `__syscall_cancel_arch`, from glibc 2.41, between its test of the word at `x0` and
+/// its `svc`: each pair is a destination and a source.
+const CANCELLABLE_MOVES: [(u32, u32); 7] = [(8, 1), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6), (5, 7)];
+/// `ldr w0, [x0]`.
+const LOAD_CANCELLATION: u32 = 0xb940_0000;
+
+struct Listing<'a> {
+    image: &'a Image<'a>,
+    instructions: BTreeMap<u64, u32>,
+    /// Where control may arrive other than from the instruction before.
+    entries: HashSet<u64>,
+}
+
+pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
+    let listing = Listing::decode(image);
+    let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
+    for (&site, _) in listing.instructions.iter().filter(|&(_, &each)| each == SVC) {
+        if listing.number_at(site).is_none_or(|number| hooked.contains(&number))
+            && listing.divert_cancellable(&mut plan, site).is_none()
+        {
+            listing.divert(&mut plan, site);
+        }
+    }
+    Ok(plan)
+}
+
+impl<'a> Listing<'a> {
+    fn decode(image: &'a Image<'a>) -> Self {
+        let words = |span: &super::Span<'a>| {
+            (span.address..).step_by(4).zip(span.bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes))
+        };
+        let instructions: BTreeMap<_, _> = image.code.iter().flat_map(words).collect();
+        let mut entries: HashSet<_> = image.code.iter().map(|span| span.address).collect();
+        for (&at, &each) in &instructions {
+            entries.extend(target(at, each));
+            // Functions and landing pads begin after these, with no branch that names them.
+            if is_branch_or_system(each) && !is_conditional(each) && each != SVC {
+                entries.insert(at + 4);
+            }
+        }
+        Self { image, instructions, entries }
+    }
+
+    /// The instructions that certainly run before `site`, from the nearest back.
+    fn before(&self, site: u64) -> impl Iterator<Item = u32> {
+        let earlier = self.instructions.range(..site).rev();
+        earlier.take_while(|&(at, _)| !self.entries.contains(&(at + 4))).map(|(_, &each)| each)
+    }
+
+    /// The number of the call at `site`, if the straight code before it fixes that.
+    fn number_at(&self, site: u64) -> Option<u32> {
+        let setter = self.before(site).find(|&each| may_write(each, NUMBER))?;
+        // `movz`, of either width, without a shift.
+        (setter & 0x7fe0_0000 == 0x5280_0000).then_some(setter >> 5 & 0xffff)
+    }
+
+    fn divert(&self, plan: &mut Plan, site: u64) {
+        let moved = self.before(site).next().filter(|&each| can_move(each));
+        plan.patches.push(self.image.patch(if moved.is_some() { site - 4 } else { site }, plan));
+        emit(plan, moved);
+        call_hook(plan, site);
+        if moved.is_none() {
+            emit(plan, [SVC]);
+        }
+        branch(plan, if moved.is_some() { site } else { site + 4 });
+    }
+
+    /// glibc acts on a thread's cancellation only if the signal finds the thread between that
+    /// function's test and its `svc`. A stub in between would lose the signal, so the function
+    /// stays whole, and its callers go to a stub that ends by entering it.
+    fn divert_cancellable(&self, plan: &mut Plan, site: u64) -> Option<()> {
+        let (moves, start) = (CANCELLABLE_MOVES.map(|(to, from)| copy(to, from)), site.checked_sub(36)?);
+        let body: Vec<u32> = self.instructions.range(start..=site + 4).map(|(_, &each)| each).collect();
+        let [LOAD_CANCELLATION, test, ref between @ .., SVC, RETURN] = body[..] else { return None };
+        // It may begin with a `bti`.
+        let is_hint = |address| self.instructions.get(&address).is_some_and(|each| each & !0xfe0 == NOP);
+        let is_entry = |address| address == start || address == start.wrapping_sub(4) && is_hint(address);
+        let callers =
+            self.instructions.iter().filter(|&(&at, &each)| is_direct(each) && target(at, each).is_some_and(is_entry));
+        let callers: Vec<u64> = callers.map(|(&at, _)| at).collect();
+        // The test is `tbnz w0`.
+        if between != moves || test & 0xff00_001f != 0x3700_0000 || callers.is_empty() {
+            return None;
+        }
+        callers.iter().for_each(|&caller| plan.patches.push(self.image.patch(caller, plan)));
+        // `tbz w9` on the same bit, over the branch that leaves a cancelled thread to the function.
+        emit(plan, [LOAD_CANCELLATION | 9, test & 0xfef8_0000 | 2 << 5 | 9]);
+        branch(plan, start);
+        emit(plan, [copy(9, 0)].into_iter().chain(moves));
+        call_hook(plan, site);
+        emit(plan, CANCELLABLE_MOVES.iter().rev().map(|&(to, from)| copy(from, to)).chain([copy(0, 9)]));
+        branch(plan, start);
+        Some(())
+    }
+}
+
+/// Adds code that goes on after `site` if the hook makes the call, and falls through otherwise.
+fn call_hook(plan: &mut Plan, site: u64) {
+    let load = |register: u32, distance: i32| 0x5800_0000 | (distance as u32 >> 2 & 0x7ffff) << 5 | register;
+    emit(plan, PUSH);
+    emit(plan, [load(16, -(plan.code.len() as i32)), load(17, 6 * 4), CALL_X16]);
+    // `cbz x16`, over the way back and the site's address.
+    emit(plan, [0xb400_0000 | 6 << 5 | 16].into_iter().chain(POP));
+    branch(plan, site + 4);
+    plan.links.push(Link { at: plan.code.len() as u32, target: site as u32 + 4 });
+    emit(plan, [0, 0].into_iter().chain(POP));
+}
+
+fn emit(plan: &mut Plan, instructions: impl IntoIterator<Item = u32>) {
+    plan.code.extend(instructions.into_iter().flat_map(u32::to_le_bytes));
+}
+
+/// Adds a branch to `target` in the library.
+fn branch(plan: &mut Plan, target: u64) {
+    plan.links.push(Link { at: plan.code.len() as u32, target: target as u32 });
+    emit(plan, [BRANCH]);
+}
+
+/// `mov` between two 64-bit registers.
+fn copy(to: u32, from: u32) -> u32 {
+    0xaa00_03e0 | from << 16 | to
+}
+
+fn is_branch_or_system(instruction: u32) -> bool {
+    instruction & 0x1c00_0000 == 0x1400_0000
+}
+
+/// `b` or `bl`.
+fn is_direct(instruction: u32) -> bool {
+    instruction & 0x7c00_0000 == BRANCH
+}
+
+/// `b.cond`, `cbz`, `cbnz`, `tbz` or `tbnz`.
+fn is_conditional(instruction: u32) -> bool {
+    instruction >> 24 == 0x54 || instruction & 0x7c00_0000 == 0x3400_0000
+}
+
+/// The code that a branch or an `adr` names.
+fn target(at: u64, instruction: u32) -> Option<u64> {
+    let (lowest, width) = match instruction {
+        _ if is_direct(instruction) => (0, 26),
+        _ if instruction & 0x7e00_0000 == 0x3600_0000 => (5, 14),
+        _ if is_conditional(instruction) || instruction & 0x9f00_0000 == 0x1000_0000 => (5, 19),
+        _ => return None,
+    };
+    Some(at.wrapping_add_signed(i64::from((instruction << (32 - lowest - width)) as i32 >> (32 - width)) * 4))
+}
+
+/// Errs towards yes: a load or a store is taken to write every register that it could name.
+fn may_write(instruction: u32, register: u32) -> bool {
+    let is_load_or_store = instruction & 0x0a00_0000 == 0x0800_0000;
+    let fields: &[u32] = if is_load_or_store { &[0, 5, 10, 16] } else { &[0] };
+    fields.iter().any(|lowest| instruction >> lowest & 31 == register)
+}
+
+/// All but `adr`, `adrp`, loads of a literal, branches, and hints such as `bti` and `paciasp`.
+fn can_move(instruction: u32) -> bool {
+    let is_relative = instruction & 0x1f00_0000 == 0x1000_0000 || instruction & 0x3b00_0000 == 0x1800_0000;
+    !is_relative && !is_branch_or_system(instruction)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sites::Span;
+
+    const NUMBER_IS_WRITE: u32 = 0xd280_0808;
+    const NUMBER_IS_FUTEX: u32 = 0xd280_0c48;
+
+    /// Which of `code`'s instructions become branches.
+    fn patched(code: &[u32]) -> Vec<u32> {
+        let bytes: Vec<u8> = code.iter().flat_map(|each| each.to_le_bytes()).collect();
+        let span = Span { address: 0x1000, bytes: &bytes };
+        let plan = plan(&Image { code: vec![span], segments: vec![span] }, &[64].into()).unwrap();
+        plan.patches.iter().map(|patch| (patch.at - 0x1000) / 4).collect()
+    }
+
+    #[test]
+    fn only_hooked_and_unknown_numbers_are_diverted() {
+        assert_eq!(patched(&[NUMBER_IS_WRITE, SVC, RETURN]), [0]);
+        assert_eq!(patched(&[NUMBER_IS_FUTEX, copy(0, 1), SVC, RETURN]), [0; 0]);
+        assert_eq!(patched(&[NUMBER_IS_FUTEX, copy(8, 1), SVC, RETURN]), [1]);
+        // ldp x0, x8, [sp]
+        assert_eq!(patched(&[NUMBER_IS_FUTEX, 0xa940_23e0, SVC, RETURN]), [1]);
+    }
+
+    #[test]
+    fn no_branch_gets_past_the_hook() {
+        // b.ne, cbz and tbnz, each back to the svc
+        for again in [0x54ff_ffe1, 0xb4ff_ffe0, 0x3707_ffe0] {
+            assert_eq!(patched(&[NUMBER_IS_FUTEX, SVC, again, RETURN]), [1]);
+        }
+    }
+
+    #[test]
+    fn what_depends_on_its_address_stays() {
+        // adrp x1; ldr x1, literal; bti c; paciasp
+        for fixed in [0x9000_0001, 0x5800_0041, 0xd503_245f, 0xd503_233f] {
+            assert_eq!(patched(&[NUMBER_IS_WRITE, fixed, SVC, RETURN]), [2]);
+        }
+    }
+
+    #[test]
+    fn the_cancellable_call_is_diverted_at_its_callers() {
+        // bl 1f; ret; 1: bti c; ldr w0, [x0]; tbnz w0, 3, …
+        let head = [0x9400_0002, RETURN, 0xd503_245f, LOAD_CANCELLATION, 0x3718_0140];
+        let moves = CANCELLABLE_MOVES.map(|(to, from)| copy(to, from));
+        assert_eq!(patched(&[&head[..], &moves, &[SVC, RETURN]].concat()), [0]);
+    }
+}
