@@ -3,6 +3,7 @@
 mod bench;
 #[allow(dead_code)]
 mod keeper;
+mod manual;
 mod mount;
 mod run;
 mod sites;
@@ -13,11 +14,18 @@ mod tools;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// User-space file systems at kernel speed
 #[derive(Parser)]
-#[command(name = "shunt", version)]
+#[command(
+    name = "shunt",
+    version,
+    after_help = "Examples:
+  shunt run /scratch/job -- mpirun -n 64 ./simulate
+  shunt flatten /scratch/job
+  shunt mount union /mnt/disk1:/mnt/disk2 /mnt/pool"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,8 +39,10 @@ enum Command {
     #[command(flatten)]
     Tools(tools::Command),
     /// Measure what Shunt gains on a file system
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  shunt bench checkpoint /scratch")]
     Bench(bench::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
     #[command(hide = true)]
     Sites(sites::Arguments),
 }
@@ -46,6 +56,7 @@ fn main() -> ExitCode {
         Command::Mount(command) => mount::run(command),
         Command::Tools(command) => tools::run(command),
         Command::Bench(command) => bench::run(command),
+        Command::Manual(command) => manual::run(command, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("shunt: {error:#}");

@@ -24,6 +24,7 @@ pub enum Command {
     /// Flush a mount, unmount it and wait for its daemon; also clears a dead mount
     #[command(alias = "umount", after_help = "Example:\n  shunt unmount /mnt/pool")]
     Unmount {
+        /// Where it is mounted
         mountpoint: PathBuf,
         /// Even if it is in use, or its daemon does not answer
         #[arg(short, long)]
@@ -33,6 +34,7 @@ pub enum Command {
     /// Show the requests that have reached a mount's daemon, by opcode
     #[command(after_help = "Examples:\n  shunt stats /mnt/pool\n  shunt stats /mnt/pool -- ls -lR /mnt/pool")]
     Stats {
+        /// Where it is mounted
         mountpoint: PathBuf,
         /// Print one JSON object
         #[arg(long)]
@@ -45,6 +47,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct MountArguments {
+    /// The file system to serve
     kind: Kind,
     /// The directory to serve; for a union, its branches as A:B:…
     source: OsString,

@@ -22,6 +22,7 @@ pub enum Command {
     /// Print the bytes of files, logged or plain
     #[command(after_help = "Example:\n  shunt cat store/checkpoint | sha256sum")]
     Cat {
+        /// The files to print, one after another
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Print zeros in place of damaged bytes, and go on; the exit status still tells
