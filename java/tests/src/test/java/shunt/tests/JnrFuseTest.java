@@ -23,6 +23,7 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import java.util.zip.ZipEntry;
 import java.util.zip.ZipFile;
+import javax.tools.ToolProvider;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import shunt.tests.Workbench.Daemon;
@@ -60,14 +61,25 @@ class JnrFuseTest {
 
   @RegisterExtension final Workbench bench = new Workbench();
 
-  private String transcript(boolean real, String variant) throws Exception {
+  private static String classPath(boolean real) {
+    return Stream.of(System.getProperty("java.class.path").split(":", -1))
+        .filter(entry -> !entry.isEmpty())
+        .map(entry -> real && entry.contains("jnr-fuse") ? REAL.toString() : entry)
+        .collect(Collectors.joining(":"));
+  }
+
+  /** Against the real jnr-fuse, as its users' classes are. */
+  private Path compileMirror() throws IOException {
+    Path classes = bench.directory();
+    String source = "src/test/java/shunt/tests/JnrMirror.java";
+    String[] arguments = {"-proc:none", "-cp", classPath(true), "-d", classes.toString(), source};
+    assertEquals(0, ToolProvider.getSystemJavaCompiler().run(null, null, null, arguments));
+    return classes;
+  }
+
+  private String transcript(Path classes, boolean real, String variant) throws Exception {
     Path lower = bench.directory();
     Path mountPoint = bench.directory();
-    String classPath =
-        Stream.of(System.getProperty("java.class.path").split(":", -1))
-            .filter(entry -> !entry.isEmpty())
-            .map(entry -> real && entry.contains("jnr-fuse") ? REAL.toString() : entry)
-            .collect(Collectors.joining(":"));
     Daemon daemon =
         bench.daemon(
             mountPoint,
@@ -75,7 +87,7 @@ class JnrFuseTest {
                 Workbench.JAVA.toString(),
                 "--enable-native-access=ALL-UNNAMED",
                 "-cp",
-                classPath,
+                classes + ":" + classPath(real),
                 JnrMirror.class.getName(),
                 lower.toString(),
                 mountPoint.toString(),
@@ -96,10 +108,11 @@ class JnrFuseTest {
         Workbench.run(Path.of("/"), "PATH=$PATH:/sbin ldconfig -p | grep libfuse.so.2").status()
             == 0,
         "libfuse2");
-    String expected = transcript(true, "plain");
+    Path classes = compileMirror();
+    String expected = transcript(classes, true, "plain");
     assertTrue(expected.startsWith("True\n") && expected.endsWith("destroy\n"), expected);
-    assertEquals(expected, transcript(false, "plain"));
-    assertEquals(expected, transcript(false, "vectors"));
+    assertEquals(expected, transcript(classes, false, "plain"));
+    assertEquals(expected, transcript(classes, false, "vectors"));
   }
 
   @Test

@@ -55,13 +55,15 @@ abstract class StoreContract {
     bench.start();
     Path home = bench.directory();
     cluster =
-        new ProcessBuilder("../clusters/" + name() + "/start", home.toString())
+        new ProcessBuilder(
+                "../clusters/" + name() + "/start", home.toString(), Workbench.QUICK_START)
             .redirectErrorStream(true)
             .start();
     uri = cluster.inputReader().readLine();
     assertTrue(
         uri != null && uri.startsWith(name() + "://"),
         () -> uri + sh(home, "tail -40 cluster.log"));
+    bench.windWatchdog();
     writer = mount(Workbench.JAVA, "");
     String second = System.getenv("SECOND_JAVA_HOME");
     checker = mount(second == null ? Workbench.JAVA : Path.of(second, "bin/java"), "cache=none");
@@ -91,6 +93,7 @@ abstract class StoreContract {
 
   @BeforeEach
   void makeDirectory() throws IOException {
+    bench.windWatchdog();
     String name = "test" + directories.incrementAndGet();
     here = Files.createDirectory(writer.mountPoint().resolve(name));
     elsewhere = checker.mountPoint().resolve(name);

@@ -33,6 +33,9 @@ final class Workbench implements BeforeEachCallback, AfterEachCallback {
   static final Path JAVA = Path.of(System.getProperty("java.home"), "bin", "java");
   static final Path SHUNT_JAR = Path.of("../cli/target/shunt.jar").toAbsolutePath();
 
+  /** A test's JVM does not live long enough to repay the optimising compiler. */
+  static final String QUICK_START = "-XX:TieredStopAtLevel=1";
+
   private static final Duration PATIENCE = Duration.ofSeconds(150);
 
   /** A process that serves a mount. */
@@ -76,6 +79,12 @@ final class Workbench implements BeforeEachCallback, AfterEachCallback {
     require(Files.isWritable(Path.of("/dev/fuse")), "/dev/fuse");
     root = Files.createTempDirectory("shunt-test");
     Files.setAttribute(root, "unix:mode", 0755);
+    windWatchdog();
+  }
+
+  /** Starts its time anew, for tests that share their mounts. */
+  void windWatchdog() {
+    assertTrue(watchdog == null || watchdog.cancel(false), "an earlier step hung");
     watchdog =
         CompletableFuture.runAsync(
             this::cutAll,
@@ -153,7 +162,7 @@ final class Workbench implements BeforeEachCallback, AfterEachCallback {
     List<String> arguments =
         List.of(
             "-Xcheck:jni",
-            "-XX:TieredStopAtLevel=1",
+            QUICK_START,
             "-jar",
             SHUNT_JAR.toString(),
             "mount",
