@@ -1,4 +1,11 @@
 //! The store, driven through its public interface. Each `Store` value stands for a process.
 
+mod damage;
+mod disk;
+mod failing_calls;
+mod hook;
 mod model;
+mod power_loss;
+mod script;
+mod space;
 mod support;

@@ -94,7 +94,7 @@ fn run(seed: u64, tuning: Tuning, hosts: [Option<&str>; 3], steps: usize) {
             },
             68..73 => writers[who] = None,
             73 => writers = [None, None, None],
-            74 => assert_eq!(processes[who].store.tidy(rustix::process::geteuid().as_raw()), Ok(vec![])),
+            74 => assert_eq!(processes[who].store.tidy(me()), Ok(vec![])),
             75..78 => {
                 let attributes = processes[who].store.attributes(&processes[who].placeholder("f").unwrap());
                 assert_eq!(attributes.unwrap().size, model.len() as u64, "{context}");
@@ -125,21 +125,17 @@ fn run(seed: u64, tuning: Tuning, hosts: [Option<&str>; 3], steps: usize) {
     assert_eq!(stored_bytes(dir.path()), 0, "seed {seed}: {:?}", files_under(dir.path()));
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("SHUNT_MODEL_SEEDS").map_or(24, |seeds| seeds.parse().unwrap())
-}
-
 #[test]
 fn one_host_matches_the_model() {
     for tuning in [TINY, SMALL, Tuning::default()] {
-        seeds().for_each(|seed| run(seed, tuning, [None; 3], 1000));
+        seeds("SHUNT_MODEL_SEEDS", 24).for_each(|seed| run(seed, tuning, [None; 3], 1000));
     }
 }
 
 #[test]
 fn several_hosts_match_the_model() {
     for tuning in [TINY, SMALL, Tuning::default()] {
-        seeds().for_each(|seed| run(seed, tuning, [Some("a"), Some("a"), Some("b")], 500));
+        seeds("SHUNT_MODEL_SEEDS", 24).for_each(|seed| run(seed, tuning, [Some("a"), Some("a"), Some("b")], 500));
     }
 }
 
@@ -196,7 +192,7 @@ fn a_late_creator_erases_nothing() {
     let created = late.store.create(root, c"f", rustix::fs::OFlags::WRONLY, rustix::fs::Mode::RWXU).unwrap();
     assert!(matches!(created, shunt_log::Created::Exists));
     assert_eq!(late.open("f").contents(), b"early");
-    assert_eq!(late.store.inventory(rustix::process::geteuid().as_raw()).unwrap().len(), 1);
+    assert_eq!(late.store.inventory(me()).unwrap().len(), 1);
 }
 
 #[test]
@@ -207,6 +203,17 @@ fn a_readers_index_does_not_hide_later_writes() {
             assert_eq!(second.try_read(at, 1).unwrap(), [b"old"[at as usize]]);
         }
         first.write(0, b"newer");
+    });
+}
+
+#[test]
+fn a_writer_that_never_closes_loses_nothing_and_its_child_goes_on_from_its_position() {
+    expect(b"parent child parent", |first, second| {
+        let position = first.file.new_position().unwrap();
+        for (writer, text) in [(first, "parent "), (second, "child "), (first, "parent")] {
+            writer.try_write(Target::Current(&position), text.as_bytes()).unwrap();
+        }
+        std::mem::forget(first.file.clone());
     });
 }
 

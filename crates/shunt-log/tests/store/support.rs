@@ -138,3 +138,14 @@ pub fn stored_bytes(root: &Path) -> u64 {
 pub fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
+
+pub fn me() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// The seeds to try. The variable holds a count, or a range such as `7..8`.
+pub fn seeds(variable: &str, count: u64) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var(variable) else { return 0..count };
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().unwrap()..end.parse().unwrap()
+}
