@@ -8,11 +8,10 @@ use std::fmt;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use shunt_log::{Environment, FileId, HIDDEN_NAME, Options, Placeholder, Stat, Store};
 
@@ -183,11 +182,13 @@ fn is_still_there<T>(found: &walkdir::Result<T>) -> bool {
 
 /// The files under `top` that have a placeholder's size.
 pub fn candidates(top: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> + use<> {
-    let candidate = |entry: walkdir::DirEntry| {
-        let stat = entry.file_type().is_file().then(|| entry.metadata()).transpose()?;
-        Ok(stat.filter(|stat| shunt_log::may_be_placeholder(stat.mode(), stat.size())).map(|_| entry.into_path()))
+    // Inside a job, libc's `stat` would give the logged size. A file that cannot be examined fails when it is opened.
+    let is_candidate = |entry: &walkdir::DirEntry| {
+        entry.file_type().is_file()
+            && Stat::at(CWD, entry.path(), AtFlags::SYMLINK_NOFOLLOW)
+                .map_or_else(|errno| errno != Errno::NOENT, |stat| shunt_log::may_be_placeholder(stat.mode, stat.size))
     };
-    walk(top).filter_map(move |entry| entry.and_then(candidate).transpose()).filter(is_still_there)
+    walk(top).filter(move |entry| entry.as_ref().map_or(true, is_candidate)).map(|entry| Ok(entry?.into_path()))
 }
 
 /// The placeholder at `path`, with the descriptor that keeps its logs. `None` is a plain file.

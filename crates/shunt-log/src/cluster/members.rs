@@ -73,6 +73,10 @@ impl LoggedFile {
                 return self.publish(&admin, false);
             }
             let Some(other) = alone? else {
+                // Should this host die, its writes rank as of its last look. A compaction since then would void them.
+                if chain.claim(self.words().claims.load(Acquire))?.is_some() {
+                    self.publish(&admin, false)?;
+                }
                 if self.area.site.options.is_synced {
                     sleep_millis(QUIET_MILLIS + 2);
                 }

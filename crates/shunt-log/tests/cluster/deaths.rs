@@ -114,6 +114,21 @@ fn a_dead_hosts_writes_do_not_cover_those_made_after_its_death() {
 }
 
 #[test]
+fn a_compaction_between_a_dead_hosts_open_and_its_write_does_not_void_the_write() {
+    let prepare = |root: &Path| host(root, "b").open("f").write(0, b"old");
+    let victim = |root: &Path, done: &dyn Fn()| {
+        let handle = host(root, "a").open("f");
+        host(root, "b").open("f").file.compact(&mut |_| Ok(())).unwrap();
+        handle.write(0, b"new");
+        done();
+    };
+    kill_at_each_call(prepare, victim, |root, accepted, context| {
+        let seen = host(root, "c").open("f").contents();
+        assert!(seen == b"new" || accepted == 0 && seen == b"old", "{context}: {seen:?}");
+    });
+}
+
+#[test]
 fn a_host_that_dies_while_recovering_another_leaves_it_to_the_next() {
     let prepare = |root: &Path| {
         seven_claims(root);
