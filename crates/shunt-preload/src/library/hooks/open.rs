@@ -8,7 +8,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, SeekFrom};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, SeekFrom, Timespec};
 use rustix::io::Errno;
 use shunt_log::{Error, LoggedFile, PLACEHOLDER_LEN, Stat, Store, may_be_placeholder, proc_path};
 use syscalls::Sysno;
@@ -20,6 +20,11 @@ use crate::library::descriptors::{self, Kind};
 use crate::library::job::job;
 use crate::library::process::{Process, attach_unless_plain, explain};
 use crate::library::{locate, private, section};
+
+/// No open gives this, and no program sees it.
+const NAME_HAS_CHANGED: Errno = Errno::RESTART;
+const MAX_RETRIES: usize = 500;
+const RETRY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 pub struct Request<'a> {
     call: &'a Call,
@@ -43,13 +48,33 @@ pub fn openat2(call: &Call) -> Reply {
     }
 }
 
+/// Whoever removes or replaces a logged file holds a lease on it for a moment, and then frees its
+/// logs. An open that comes between must see the name's new state, and neither of those.
 fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
+    let is_worth_waiting = || {
+        let stat = Name::at(call, 0, 0).and_then(|name| name.stat());
+        stat.map_or_else(|errno| errno == Errno::NOENT, |stat| locate::is_on_a_store_device(&stat))
+    };
+    for _ in 0..MAX_RETRIES {
+        match open_once(call, flags, mode, resolve) {
+            Err(NAME_HAS_CHANGED) => {}
+            Err(Errno::AGAIN) if flags.contains(OFlags::NONBLOCK) && is_worth_waiting() => {
+                let _ = rustix::thread::nanosleep(&RETRY_PAUSE);
+            }
+            outcome => return outcome,
+        }
+    }
+    open_once(call, flags, mode, resolve).map_err(|errno| if errno == NAME_HAS_CHANGED { Errno::IO } else { errno })
+}
+
+#[inline]
+fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     if flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
         return settle_as(call.perform()?, Kind::Plain);
     }
     if !flags.intersects(OFlags::CREATE | OFlags::TRUNC) {
         let fd = call.perform()?;
-        return examine(fd, flags, call.string(call.word(1))?);
+        return examine(call, fd, flags, call.string(call.word(1))?);
     }
     let Ok(name) = Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW) else { return Ok(None) };
     // Only a directory has such a name.
@@ -66,7 +91,7 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     }
     match section::enter(|process| open_carefully(process, &request))? {
         // A device or a FIFO, whose opening may wait, or a name that the kernel will refuse.
-        None => examine(call.perform()?, flags - OFlags::TRUNC, name.path),
+        None => examine(call, call.perform()?, flags - OFlags::TRUNC, name.path),
         opened => Ok(opened),
     }
 }
@@ -85,7 +110,7 @@ fn plain_kind(flags: OFlags) -> Kind {
 }
 
 /// Looks at a file that the kernel has opened.
-fn examine(number: usize, flags: OFlags, path: &CStr) -> Reply {
+fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
     let fd = borrow(number as i32);
     // FIONREAD gives a new descriptor's size for half of fstat's price. Drivers are spared it.
     let is_plain_by_size = |size: u64| size != 0 && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
@@ -94,7 +119,7 @@ fn examine(number: usize, flags: OFlags, path: &CStr) -> Reply {
     }
     match Stat::of(fd) {
         Ok(stat) if may_be_placeholder(stat.mode, stat.size) || may_be_unfinished(fd, &stat) => {
-            section::enter(|process| serve(process, number, flags))
+            section::enter(|process| serve(process, call, number, flags))
         }
         Ok(stat) if stat.is_regular() => settle_as(number, plain_kind(flags)),
         _ => settle_as(number, Kind::Plain),
@@ -153,13 +178,13 @@ fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {
         let is_own = stat.uid == rustix::process::geteuid().as_raw();
         match request.perform(path, if is_own { flags - OFlags::CREATE } else { flags } - OFlags::TRUNC) {
             Err(Errno::NOENT) => {}
-            opened => return serve(process, opened?, flags),
+            opened => return serve(process, request.call, opened?, flags),
         }
     }
 }
 
 /// Makes a description for a file that was opened without `O_TRUNC`, and truncates it if asked.
-fn serve(process: &Process, number: usize, flags: OFlags) -> Reply {
+fn serve(process: &Process, call: &Call, number: usize, flags: OFlags) -> Reply {
     let fd = borrow(number as i32);
     descriptors::take(number as i32);
     let attempt = || {
@@ -184,7 +209,9 @@ fn serve(process: &Process, number: usize, flags: OFlags) -> Reply {
         Ok(())
     };
     attempt().map(|()| Some(number)).map_err(|error| {
-        let errno = explain(fd, &error);
+        let named = Name::at(call, 0, 0).and_then(|name| name.stat());
+        let is_named = named.is_ok_and(|named| Stat::of(fd).map_or(true, |own| own.is_same_file(&named)));
+        let errno = if is_named { explain(fd, &error) } else { NAME_HAS_CHANGED };
         private::close(number as i32);
         errno
     })
