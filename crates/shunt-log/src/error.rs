@@ -78,6 +78,7 @@ impl core::error::Error for Error {}
 fn describe(errno: Errno) -> Option<&'static str> {
     Some(match errno {
         Errno::ACCESS => "Permission denied",
+        Errno::AGAIN => "Resource temporarily unavailable",
         Errno::BUSY => "Device or resource busy",
         Errno::DQUOT => "Disk quota exceeded",
         Errno::EXIST => "File exists",

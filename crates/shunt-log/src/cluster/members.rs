@@ -108,7 +108,7 @@ impl LoggedFile {
         if self.control.fd.is_locked(lock::WRITERS)? {
             return self.release_lanes();
         }
-        self.compact_after_shrinking();
+        self.compact_before_leaving();
         let admin = self.admin()?;
         if self.control.fd.is_locked(lock::WRITERS)? { self.release_lanes() } else { self.leave(&admin, false) }
     }
@@ -153,11 +153,9 @@ impl LoggedFile {
             // The first call says so, to a caller that has the placeholder.
             Err(Error::Flattened) => Ok(()),
             // What cannot be published now is still readable here.
-            Err(error)
-                if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT)
-                    && !self.control.head().has(Head::APPENDING) =>
-            {
-                Ok(())
+            Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT) => {
+                let why = "its last appends are safe, but need a little free space before it can be opened";
+                if self.control.head().has(Head::APPENDING) { Err(error.during(why)) } else { Ok(()) }
             }
             other => other,
         }

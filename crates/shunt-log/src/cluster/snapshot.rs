@@ -114,7 +114,6 @@ impl LoggedFile {
         self.leave_log(log.row);
         let index = index?.ok_or(Errno::BUSY)?;
         crate::sys::sync(&*log.fd)?;
-        self.sync_names()?;
 
         let (size, logged) = (held.size, log.length);
         let claim = Claim {

@@ -355,9 +355,8 @@ impl LoggedFile {
         let (words, is_gone) = (self.words(), self.may_be_plain());
         if !is_gone {
             self.drain_all()?;
-            // No keeper sees a file that is only ever open for a moment.
             if self.chain.is_none() && self.is_writer.load(Acquire) {
-                let _ = self.compact_if_worthwhile();
+                self.compact_before_leaving();
             }
             self.release_lanes()?;
             self.delete_dead_logs()?;

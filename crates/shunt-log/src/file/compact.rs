@@ -19,6 +19,7 @@ use crate::{Error, Result};
 
 const FRAME_BYTES: usize = 1 << 20;
 const FRAME_RECORDS: usize = 4096;
+const SMALL_COPY: u64 = 16 << 10;
 /// In units of the garbage slack: what overwriting may leave before anyone acts, and the largest
 /// file that a writer compacts itself. Larger ones need more memory than a writer may take.
 const OVERWRITE_SLACK: u64 = 32;
@@ -34,10 +35,13 @@ impl LoggedFile {
         if !is_due() {
             return Ok(());
         }
-        match self.chain {
-            Some(_) => self.compact_shared(&admin, progress)?,
-            None => self.compact_local(&admin, progress)?,
-        }
+        let mut compact = || match self.chain {
+            Some(_) => self.compact_shared(&admin, progress),
+            None => self.compact_local(&admin, progress),
+        };
+        // The reserve would only be lost on a larger copy.
+        if self.control.head().size <= SMALL_COPY { self.area.with_reserve(compact) } else { compact() }?;
+        self.area.refill_reserve();
         self.words().next_survey.store(0, Release);
         Ok(())
     }
@@ -47,7 +51,6 @@ impl LoggedFile {
         let old = self.seal_logs();
         let (log, _) = self.write_copy(&mut held, progress)?;
         self.leave_log(log.row);
-        self.sync_names()?;
         // What is still staged is in the copy.
         for (_, row) in self.control.rows() {
             row.slot.drained.fetch_max(row.slot.fill.load(Acquire), Release);
@@ -97,7 +100,7 @@ impl LoggedFile {
             append(Contents::Nothing, &[Item::single(voided, held.seq, Change::Truncate { size: 0 })])?;
             is_complete = self.chain.is_none();
             log.summarize(&self.control)?;
-            sync(&*fd)
+            sync(&*fd).and_then(|()| self.sync_names())
         };
         if let Err(error) = write() {
             // Once the closing truncation is in place, the copy is the file.
@@ -127,8 +130,12 @@ impl LoggedFile {
 
     /// A failed compaction loses nothing, and is tried again once the logs have grown by half.
     fn compact_quietly(&self, times: u64, slacks: u64) {
-        if self.exceeds(times, slacks) {
-            let failed = self.compact_if(|| self.exceeds(times, slacks), &mut |_| Ok(())).is_err();
+        self.compact_quietly_if(|| self.exceeds(times, slacks));
+    }
+
+    fn compact_quietly_if(&self, is_due: impl Fn() -> bool) {
+        if is_due() {
+            let failed = self.compact_if(&is_due, &mut |_| Ok(())).is_err();
             self.words().retry_at.store(if failed { self.words().logged.load(Acquire) / 2 * 3 } else { 0 }, Release);
         }
     }
@@ -136,6 +143,18 @@ impl LoggedFile {
     pub(crate) fn compact_after_shrinking(&self) {
         self.words().retry_at.store(0, Release);
         self.compact_quietly(2, 1);
+    }
+
+    /// The last writer's part. No keeper sees a file that is only ever open for a moment.
+    pub(crate) fn compact_before_leaving(&self) {
+        let (words, slack) = (self.words(), self.area.site.options.tuning.garbage_slack);
+        self.compact_quietly_if(|| self.control.head().size == 0 && words.logged.load(Acquire) > slack / 16);
+        if self.chain.is_some() {
+            self.compact_after_shrinking();
+        }
+        if self.chain.is_none() || self.has_notice(notice::SURVEY) {
+            let _ = self.compact_if_worthwhile();
+        }
     }
 
     /// A large file is the keeper's to compact; a writer steps in only if no keeper does.
@@ -153,7 +172,7 @@ impl LoggedFile {
         let _ = self.rings_or_create();
     }
 
-    /// The part of the keeper, and of the last writer to leave. In a file with holes the size says little, so now and then it counts.
+    /// The keeper's part. In a file with holes the size says little, so now and then it counts.
     pub(super) fn compact_if_worthwhile(&self) -> Result<()> {
         self.compact_quietly(3, OVERWRITE_SLACK);
         let (words, slack) = (self.words(), self.area.site.options.tuning.garbage_slack);

@@ -66,10 +66,8 @@ impl LoggedFile {
             self.touch();
             return Ok(());
         }
-        self.note(Effect::Truncate { size }, Change::Truncate { size })?;
-        if self.chain.is_some() {
-            self.publish_now()?;
-        }
+        self.area.with_reserve(|| self.note(Effect::Truncate { size }, Change::Truncate { size }))?;
+        self.area.with_reserve(|| self.publish_now())?;
         self.after_change(size, size)?;
         self.compact_after_shrinking();
         Ok(())

@@ -9,6 +9,7 @@ mod plain;
 mod probe;
 mod relay;
 mod remove;
+mod reserve;
 mod site;
 
 use alloc::collections::BTreeMap;
@@ -98,11 +99,10 @@ impl Store {
     pub fn attach(&self, placeholder: &Placeholder) -> Result<Arc<LoggedFile>> {
         let file = match self.attached(&placeholder.stat).filter(|file| file.id() == placeholder.id) {
             Some(file) => file,
-            None => self.register(LoggedFile::attach(
-                self.area(placeholder.stat.uid)?,
-                placeholder.id,
-                Some(&placeholder.stat),
-            )?),
+            None => {
+                let (area, Placeholder { id, stat }) = (self.area(placeholder.stat.uid)?, placeholder);
+                self.register(area.with_reserve(|| LoggedFile::attach(area.clone(), *id, Some(stat)))?)
+            }
         };
         file.refresh()?;
         Ok(file)

@@ -15,13 +15,13 @@ use rustix::io::Errno;
 use super::placeholder::INODES;
 use super::site::NFS;
 use super::{Area, LOCAL_HOST, Placeholder, Store, log_name};
-use crate::Result;
 use crate::cluster::Chain;
 use crate::control::{INLINE_LOG, lock};
 use crate::error::Tolerate;
 use crate::file::{log_numbers, mirror_name, rings_name};
 use crate::format::placeholder::FileId;
 use crate::sys::{Stat, Time, take_lease};
+use crate::{Error, Result};
 
 pub const DOOMED: &str = "doomed";
 /// A doomed placeholder that has another name for this long was never unlinked.
@@ -93,7 +93,12 @@ impl Area {
         if stat.mode & Mode::RUSR.bits() == 0 && !rustix::process::geteuid().is_root() {
             rustix::fs::chmodat(&doomed, name.as_str(), Mode::from_raw_mode(stat.mode) | Mode::RUSR, AtFlags::empty())?;
         }
-        let Some(placeholder) = doomed.open(&name, OFlags::RDONLY).tolerate(Errno::NOENT)? else { return Ok(true) };
+        let placeholder = match doomed.open(&name, OFlags::RDONLY) {
+            Err(Error::Os(Errno::NOENT)) => return Ok(true),
+            // Another process has the lease, and is freeing the logs.
+            Err(Error::Os(Errno::AGAIN)) => return Ok(false),
+            other => other?,
+        };
         let is_open_here = match take_lease(&placeholder) {
             Ok(()) => false,
             // NFS refuses leases that it has no delegation for.

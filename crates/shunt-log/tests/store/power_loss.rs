@@ -86,7 +86,7 @@ fn live(root: &Path, options: &Options, machine: &RefCell<Machine>, past: &mut P
         return;
     }
     // What was found after a restart is on the disk, and must not change at the next one.
-    past.states = vec![model.clone()];
+    *past = Past { states: vec![model.clone()], was_synced: root.join(NAME).exists() };
     let mut actors = Actors::new(root, options.clone());
     let mut steps = script(seed, 60);
     steps.insert(if seed.is_multiple_of(8) { 10 } else { 60 }, (0, Step::Flatten));

@@ -55,9 +55,10 @@ impl Salvage {
     }
 
     /// A note may be in one log and its bytes in another, where they were lost.
-    fn cut_dangling_notes(&mut self, published_era: u64) {
+    /// Between hosts, a truncation that was never published voids nothing.
+    fn cut_dangling_notes(&mut self, published_era: u64, is_shared: bool) {
         loop {
-            let voided = self.items().filter(|item| item.change == Change::Truncate { size: 0 });
+            let voided = self.items().filter(|item| !is_shared && item.change == Change::Truncate { size: 0 });
             self.first_era = voided.map(|item| u64::from(item.era) + 1).fold(published_era, u64::max);
             let frames = self.logs.values().flat_map(|log| &log.frames);
             self.blobs = frames.map(|frame| (frame.blob.log, frame.blob.at, frame.blob.salt)).collect();
@@ -88,7 +89,7 @@ impl LoggedFile {
             let known = self.control.logs().map(|(_, log)| log).find(|log| log.number == number);
             salvage.logs.insert(number, self.salvage_log(number, known, loss)?);
         }
-        salvage.cut_dangling_notes(published_era);
+        salvage.cut_dangling_notes(published_era, self.chain.is_some());
         Ok(salvage)
     }
 
