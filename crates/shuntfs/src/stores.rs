@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -69,6 +70,7 @@ fn open_locked(path: &Path, options: Options, lock: FlockOperation) -> Result<St
             Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
             prepared => prepared.context("it cannot be written").and_then(|()| settle(&store, uid))?,
         }
+        store.set_reserve_aside(uid);
         lock_until_exit(&root, lock)?;
         Ok(store)
     };
@@ -119,7 +121,7 @@ fn open_at(root: &Path, options: Options) -> Result<Store> {
         _ => {}
     }
     // A store that others may only pass through cannot be listed, and holds nothing of theirs.
-    for uid in own_users(&store).unwrap_or_default() {
+    for uid in own_users(&store).unwrap_or_default().into_iter().filter(|&uid| store.is_writable(uid)) {
         if let Err(error) = settle(&store, uid) {
             warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", root.display()));
         }
@@ -128,7 +130,7 @@ fn open_at(root: &Path, options: Options) -> Result<Store> {
 }
 
 fn is_read_only(error: &shunt_log::Error) -> bool {
-    matches!(error.errno(), Errno::ROFS | Errno::ACCESS | Errno::PERM)
+    matches!(error, shunt_log::Error::Os(Errno::ROFS | Errno::ACCESS | Errno::PERM))
 }
 
 /// Logs name their placeholder's inode. In a store that was copied, this tells them the new ones.
@@ -194,6 +196,17 @@ pub fn candidates(top: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> 
 /// The placeholder at `path`, with the descriptor that keeps its logs. `None` is a plain file.
 pub fn open_placeholder(path: &Path) -> shunt_log::Result<Option<(File, Placeholder)>> {
     let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
-    let file = open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY))?;
+    let file = match open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY)) {
+        Err(Errno::ACCESS) => open_unreadable(&open(OFlags::PATH)?)?,
+        other => other?,
+    };
     Ok(Placeholder::read(&file, &Stat::of(&file)?)?.map(|placeholder| (file.into(), placeholder)))
+}
+
+/// Its owner may work on a file whatever its mode.
+fn open_unreadable(file: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    let (path, mode) = (shunt_log::proc_path(file), Mode::from_raw_mode(Stat::of(file)?.mode));
+    rustix::fs::chmod(&path, mode | Mode::RUSR).map_err(|_| Errno::ACCESS)?;
+    let opened = rustix::fs::open(&path, OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
+    rustix::fs::chmod(&path, mode).and(opened)
 }

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use shunt_log::{Error, Stat};
+use rustix::fs::{Mode, OFlags};
+use shunt_log::{Error, LoggedFile, Placeholder, Stat};
 
-use super::files::{Finder, Opened};
+use super::files::{Finder, attach, leads_to};
 use super::job::Job;
 
 const CHUNK: usize = 1 << 20;
@@ -27,13 +29,9 @@ pub fn run(job: &Job, paths: &[PathBuf], salvage: bool) -> Result<()> {
 }
 
 fn print(job: &Job, finder: &mut Finder, path: &Path, out: &mut File, salvage: bool) -> Result<()> {
-    let opened = finder.file(path)?.map(|found| found.open()).transpose()?.flatten();
-    let Some(Opened { file, mut descriptor }) = opened else {
-        let mut plain = File::open(path)?;
-        refuse_own_output(&plain, out)?;
-        return Ok(io::copy(&mut plain, out).map(drop)?);
-    };
+    let (mut descriptor, file) = open(finder, path)?;
     refuse_own_output(&descriptor, out)?;
+    let Some(file) = file else { return Ok(io::copy(&mut descriptor, out).map(drop)?) };
     let (mut buffer, mut at, mut careful_until, mut lost) = (vec![0; CHUNK], 0, 0, 0);
     loop {
         let is_careful = at < careful_until;
@@ -65,6 +63,19 @@ fn print(job: &Job, finder: &mut Finder, path: &Path, out: &mut File, salvage: b
         job.fail(format_args!("{}: {lost} damaged bytes came out as zeros; `shunt check` says which", path.display()));
     }
     Ok(())
+}
+
+/// The file, and its logs unless it is plain.
+fn open(finder: &mut Finder, path: &Path) -> Result<(File, Option<Arc<LoggedFile>>)> {
+    loop {
+        let file =
+            File::from(rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty()).map_err(Error::from)?);
+        let Some(placeholder) = Placeholder::read(&file, &Stat::of(&file)?)? else { return Ok((file, None)) };
+        match finder.store_of(path, &placeholder).and_then(|store| Ok(attach(&store, &file, &placeholder)?)) {
+            Err(_) if !leads_to(path, &placeholder) => {}
+            logged => return Ok((file, logged?)),
+        }
+    }
 }
 
 fn refuse_own_output(input: &File, out: &File) -> Result<()> {

@@ -10,7 +10,7 @@ use super::files::Finder;
 use super::job::{Job, count};
 
 pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
-    let files = Finder::default().search(job, paths);
+    let files = Finder::default().search(job, paths).report(job);
     let weights: Vec<u64> = files.iter().map(|found| found.weight()).collect();
     job.begin("compacting", weights.iter().sum());
     let (mut compacted, mut freed) = (0, 0);

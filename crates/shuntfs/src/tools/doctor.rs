@@ -152,7 +152,7 @@ fn mounts(report: &Report<'_>) -> Result<()> {
     report.heading("`shunt mount`, which `shunt run` does not need");
     let is_root = rustix::process::geteuid().is_root();
     if let Err(error) = File::options().read(true).write(true).open("/dev/fuse") {
-        let advice = format!("{}; load the fuse module, or give a container --device /dev/fuse", error.kind());
+        let advice = format!("{error}; load the fuse module, or give a container --device /dev/fuse");
         report.row(false, "/dev/fuse", &advice);
         return Ok(());
     }

@@ -5,10 +5,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use shunt_log::{HIDDEN_NAME, LoggedFile, Placeholder, Stat, Store};
+use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, CWD};
+use rustix::io::Errno;
+use shunt_log::{Error, HIDDEN_NAME, LoggedFile, Placeholder, Stat, Store};
 
-use super::job::Job;
+use super::job::{Job, count};
 use crate::stores;
 
 /// A placeholder as a search found it. It holds no descriptor, since there may be millions.
@@ -21,16 +23,23 @@ pub struct Found {
 /// The descriptor comes last, because it keeps the logs of a file that is unlinked meanwhile.
 pub struct Opened {
     pub file: Arc<LoggedFile>,
+    pub placeholder: Placeholder,
     pub descriptor: File,
 }
 
 impl Found {
-    /// `None` if the file has become plain or gone since the search.
+    /// The logged file that has the name now. `None` if it has become plain or gone since the search.
     pub fn open(&self) -> shunt_log::Result<Option<Opened>> {
-        match stores::open_placeholder(&self.path) {
-            Ok(Some((descriptor, placeholder))) => attach(&self.store, descriptor, &placeholder),
-            Err(error) if error.errno() != rustix::io::Errno::NOENT => Err(error),
-            _ => Ok(None),
+        loop {
+            let (descriptor, placeholder) = match stores::open_placeholder(&self.path) {
+                Ok(Some(found)) => found,
+                Err(error) if error.errno() != Errno::NOENT => return Err(error),
+                _ => return Ok(None),
+            };
+            match attach(&self.store, &descriptor, &placeholder) {
+                Err(_) if !leads_to(&self.path, &placeholder) => {}
+                attached => return Ok(attached?.map(|file| Opened { file, placeholder, descriptor })),
+            }
         }
     }
 
@@ -46,13 +55,57 @@ impl Found {
     }
 }
 
-fn attach(store: &Store, descriptor: File, placeholder: &Placeholder) -> shunt_log::Result<Option<Opened>> {
+/// `None` if the file has become plain.
+pub fn attach(store: &Store, file: &File, placeholder: &Placeholder) -> shunt_log::Result<Option<Arc<LoggedFile>>> {
     match store.attach(placeholder) {
-        Ok(file) if file.may_be_plain() && file.is_plain_now(&descriptor)? => Ok(None),
-        Ok(file) => Ok(Some(Opened { file, descriptor })),
-        Err(_) if Placeholder::read(&descriptor, &Stat::of(&descriptor)?)?.is_none() => Ok(None),
+        Ok(logged) if logged.may_be_plain() && logged.is_plain_now(file)? => Ok(None),
+        Ok(logged) => Ok(Some(logged)),
+        Err(_) if Placeholder::read(file, &Stat::of(file)?)?.is_none() => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// A file that is removed or replaced just as it is opened may have lost its logs.
+pub fn leads_to(path: &Path, placeholder: &Placeholder) -> bool {
+    Stat::at(CWD, path, AtFlags::empty()).is_ok_and(|stat| stat.is_same_file(&placeholder.stat))
+}
+
+/// What a search has met.
+#[derive(Default)]
+pub struct Search {
+    /// Each logged file once, however many names it has.
+    pub files: Vec<Found>,
+    /// Placeholders whose text is damaged, and how.
+    pub garbled: Vec<(PathBuf, anyhow::Error)>,
+    /// Files of other users, and their directories that this one may not list.
+    pub foreign_files: usize,
+    pub foreign_directories: usize,
+}
+
+impl Search {
+    /// What was left out, as a part of a sentence.
+    pub fn left_out(&self) -> Option<String> {
+        let what = match (self.foreign_files, self.foreign_directories) {
+            (0, 0) => return None,
+            (files, 0) => count(files, "file"),
+            (0, 1) => "1 directory".into(),
+            (0, directories) => format!("{directories} directories"),
+            (files, directories) => format!("{} files and directories", files + directories),
+        };
+        Some(format!("{what} of other users left out"))
+    }
+
+    /// The files, for a tool that can only name the rest.
+    pub fn report(self, job: &Job) -> Vec<Found> {
+        self.garbled.iter().for_each(|(path, error)| job.fail(format_args!("{}: {error:#}", path.display())));
+        self.left_out().into_iter().for_each(stores::warn);
+        self.files
+    }
+}
+
+fn is_foreign(path: &Path) -> bool {
+    let me = rustix::process::geteuid();
+    !me.is_root() && Stat::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.uid != me.as_raw())
 }
 
 /// The stores that have been opened, by their roots.
@@ -69,47 +122,67 @@ impl Finder {
 
     /// `None` is a plain file.
     pub fn file(&mut self, path: &Path) -> Result<Option<Found>> {
-        let stat = Stat::at(rustix::fs::CWD, path, rustix::fs::AtFlags::empty())?;
+        let stat = Stat::at(CWD, path, AtFlags::empty())?;
         if !shunt_log::may_be_placeholder(stat.mode, stat.size) {
             return Ok(None);
         }
         let Some((_, placeholder)) = stores::open_placeholder(path)? else { return Ok(None) };
+        Ok(Some(Found { path: path.into(), store: self.store_of(path, &placeholder)?, placeholder }))
+    }
+
+    /// The store that has the logs of the placeholder at `path`, or else the nearest.
+    pub fn store_of(&mut self, path: &Path, placeholder: &Placeholder) -> Result<Arc<Store>> {
         let mut nearest = None;
         // One store may lie inside another.
         for root in stores::roots_of(&path.canonicalize()?) {
             let store = self.store_at(root)?;
             if store.owner_of(placeholder.stat.uid, placeholder.id).is_ok() {
-                return Ok(Some(Found { path: path.into(), placeholder, store }));
+                return Ok(store);
             }
             nearest.get_or_insert(store);
         }
-        let Some(store) = nearest else {
-            bail!("this is a placeholder, and no directory above it has a {HIDDEN_NAME}; move it back into its store");
-        };
-        Ok(Some(Found { path: path.into(), placeholder, store }))
+        nearest.with_context(|| {
+            format!("this is a placeholder, and no directory above it has a {HIDDEN_NAME}; move it back into its store")
+        })
     }
 
-    /// The logged files at or under `paths`, each once, however many names it has.
-    pub fn search(&mut self, job: &Job, paths: &[PathBuf]) -> Vec<Found> {
-        let mut all = Vec::new();
+    /// Finds the logged files at or under `paths`.
+    pub fn search(&mut self, job: &Job, paths: &[PathBuf]) -> Search {
+        let mut search = Search::default();
         for top in paths {
             if !top.is_dir() {
-                all.extend(job.attempt(top, || self.file(top)).flatten());
+                search.files.extend(job.attempt(top, || self.file(top)).flatten());
                 continue;
             }
             for candidate in stores::candidates(top).take_while(|_| !job.is_interrupted()) {
                 match candidate {
-                    Ok(path) => all.extend(job.attempt(&path, || self.file_if_still_there(&path)).flatten()),
+                    Ok(path) if is_foreign(&path) => search.foreign_files += 1,
+                    Ok(path) => match self.file_if_still_there(&path) {
+                        Err(error) if matches!(error.downcast_ref(), Some(Error::Damaged(_))) => {
+                            search.garbled.push((path, error));
+                        }
+                        found => search.files.extend(job.attempt(&path, || found).flatten()),
+                    },
+                    Err(error) if error.depth() > 0 && error.path().is_some_and(is_foreign) => {
+                        search.foreign_directories += 1;
+                    }
                     Err(error) => job.fail(error),
                 }
             }
         }
         let mut seen = std::collections::BTreeSet::new();
-        all.retain(|found| seen.insert((found.placeholder.stat.device, found.placeholder.stat.identity.inode)));
-        all
+        search
+            .files
+            .retain(|found| seen.insert((found.placeholder.stat.device, found.placeholder.stat.identity.inode)));
+        search
     }
 
     fn file_if_still_there(&mut self, path: &Path) -> Result<Option<Found>> {
-        self.file(path).or_else(|error| if matches!(path.try_exists(), Ok(false)) { Ok(None) } else { Err(error) })
+        let is_missing = |error: &anyhow::Error| {
+            error.downcast_ref() == Some(&Errno::NOENT)
+                || error.downcast_ref() == Some(&Error::Os(Errno::NOENT))
+                || error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::NotFound)
+        };
+        self.file(path).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
     }
 }

@@ -16,7 +16,7 @@ const THREADS: usize = 32;
 const LARGE: u64 = 16 << 20;
 
 pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
-    let files = Finder::default().search(job, paths);
+    let files = Finder::default().search(job, paths).report(job);
     let mut files: Vec<_> = files.into_iter().map(|found| (found.weight(), found)).collect();
     job.begin("flattening", files.iter().map(|(weight, _)| weight).sum());
 

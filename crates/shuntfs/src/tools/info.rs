@@ -21,7 +21,7 @@ pub fn run(job: &Job, paths: &[PathBuf], as_json: bool) -> Result<()> {
     };
     for path in paths {
         if path.is_dir() {
-            for found in finder.search(job, std::slice::from_ref(path)) {
+            for found in finder.search(job, std::slice::from_ref(path)).report(job) {
                 let path = found.path.clone();
                 job.attempt(&path, || show(&path, Some(found)));
             }

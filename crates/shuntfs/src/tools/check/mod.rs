@@ -41,10 +41,8 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
 
     // Logs are listed before placeholders, so that a file made meanwhile is not taken for an orphan.
     let survey = store.map(|store| orphans::Survey::begin(&check, store)).transpose()?;
-    let mut files = finder.search(job, std::slice::from_ref(path));
-    let is_search_complete = job.failures() == 0;
-    let me = rustix::process::geteuid();
-    let foreign = files.extract_if(.., |found| !me.is_root() && found.placeholder.stat.uid != me.as_raw()).count();
+    let search = finder.search(job, std::slice::from_ref(path));
+    let (files, is_search_complete) = (&search.files, job.failures() == 0 && search.foreign_directories == 0);
 
     let weights: Vec<u64> = files.iter().map(Found::weight).collect();
     job.begin("checking", weights.iter().sum());
@@ -53,15 +51,18 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
         let is_sound = job.attempt(&found.path, || job.track(weight, |progress| check.file(found, progress)));
         damaged += usize::from(is_sound == Some(false));
     }
-    let mut summary = format!("{} checked", count(files.len(), "logged file"));
+    let (mut summary, mut named) = (format!("{} checked", count(files.len(), "logged file")), Vec::new());
     if let Some(survey) = survey.filter(|_| !job.is_interrupted()) {
-        let tally = survey.finish(&check, path, &files, is_search_complete)?;
+        let tally = survey.finish(&check, path, files, is_search_complete && search.garbled.is_empty())?;
         damaged += tally.damaged;
+        named = tally.garbled;
         summary += &format!(", {}", count(tally.orphans, "orphan"));
     }
-    if foreign > 0 {
-        summary += &format!(", {} of other users left out", count(foreign, "file"));
+    for (path, error) in search.garbled.iter().filter(|(path, _)| !named.contains(path)) {
+        check.report(path, format_args!("{error:#}"));
+        damaged += 1;
     }
+    summary.extend(search.left_out().map(|left_out| format!(", {left_out}")));
     if damaged > 0 {
         job.count_failure();
     }
@@ -85,7 +86,7 @@ impl Check<'_> {
         }
         if let Some(opened) = opened {
             if self.repair {
-                found.store.repair(&found.placeholder)?;
+                found.store.repair(&opened.placeholder)?;
             }
             self.note_leftovers(found, &opened)?;
         }
@@ -117,7 +118,8 @@ impl Check<'_> {
         let left = self.examine(found, progress)?.map(|(_, faults)| faults).unwrap_or_default();
         left.iter().for_each(|fault| self.report_damage(found, fault));
         if left.is_empty() {
-            self.report(&found.path, format_args!("repaired ({})", faults[0].cause));
+            let without_advice = faults[0].cause.split("; ").next().unwrap_or_default();
+            self.report(&found.path, format_args!("repaired ({without_advice})"));
         }
         Ok(left.is_empty())
     }
@@ -132,7 +134,7 @@ impl Check<'_> {
     }
 
     fn note_leftovers(&self, found: &Found, opened: &Opened) -> Result<()> {
-        if found.placeholder.stat.size != PLACEHOLDER_LEN {
+        if opened.placeholder.stat.size != PLACEHOLDER_LEN {
             if self.repair {
                 opened.file.discard_partial_flattening(&opened.descriptor)?;
             }

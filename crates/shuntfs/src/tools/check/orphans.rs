@@ -31,6 +31,8 @@ pub struct Survey {
 pub struct Tally {
     pub orphans: usize,
     pub damaged: usize,
+    /// The damaged placeholders that have been dealt with.
+    pub garbled: Vec<PathBuf>,
 }
 
 enum Fate {
@@ -66,6 +68,12 @@ impl Survey {
         let owners: BTreeMap<FileId, Identity> =
             self.logs.iter().filter_map(|(&id, (uid, _))| Some((id, self.store.owner_of(*uid, id).ok()?))).collect();
         let (paths, is_also_complete) = search_inodes(top, owners.values().map(|owner| owner.inode).collect());
+
+        // A running job frees logs too.
+        for uid in self.logs.values().map(|(uid, _)| *uid).collect::<BTreeSet<_>>() {
+            let left = self.store.inventory(uid)?;
+            self.logs.retain(|id, (owner, _)| *owner != uid || left.contains_key(id));
+        }
 
         let mut tally = Tally::default();
         for (&id, (uid, leftover)) in &self.logs {
@@ -169,6 +177,7 @@ impl Survey {
 }
 
 fn restore(check: &Check<'_>, path: &Path, id: FileId, tally: &mut Tally) -> Result<()> {
+    tally.garbled.push(path.into());
     if !check.repair {
         tally.damaged += 1;
         check.report(path, "the placeholder's text is damaged; --repair writes it again");

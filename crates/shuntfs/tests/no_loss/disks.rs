@@ -1,0 +1,115 @@
+//! Real file systems that fill up, or lose all that has not reached their device.
+
+/// Appends records of `len` bytes until that fails, and ends without a close.
+const FILL: &str = r#"
+cat >fill.py <<'PYTHON'
+import os, sys
+name, size = sys.argv[1], int(sys.argv[2])
+fd, count = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 0
+with open("accepted", "ab") as accepted:
+    try:
+        while True:
+            record = b"%09d\n" % count * (size // 10)
+            accepted.write(record[: os.write(fd, record)])
+            count += 1
+    except OSError as error:
+        print(error.strerror, flush=True)
+os._exit(0)
+PYTHON
+"#;
+
+#[test]
+fn a_full_disk_is_enospc_and_keeps_every_accepted_write() {
+    for (kind, len) in [("tmpfs", 100), ("ext4", 1000), ("ext4", 100_000)] {
+        as_root!().expect(
+            &format!(
+                r#"{FILL}
+                disk {kind} 16 s; data s/ballast 2048
+                shunt run s -- python3 fill.py s/f {len} 2>errors || true
+                (($(stat -c %s accepted) > 4000000)); kind s/f
+                same accepted s/f
+                status shunt flatten s/f
+                same accepted s/f
+                rm s/ballast
+                job 'echo more >>s/f; sync s/f'; echo more >>accepted
+                same accepted s/f; shunt check s
+                "#
+            ),
+            &[
+                "No space left on device",
+                "logged",
+                "shunt: s/f: No space left on device",
+                "status 1",
+                "1 logged file checked, 0 orphans, 0 damaged",
+            ],
+        );
+    }
+}
+
+#[test]
+fn appends_between_hosts_that_a_full_disk_held_up_are_there_once_it_has_room() {
+    as_root!().expect(
+        &format!(
+            r#"{FILL}
+            export SHUNT_HOST=one
+            disk ext4 16 s; data s/ballast 2048
+            shunt run s -- python3 fill.py s/f 1000 2>errors || true
+            same accepted s/f 2>errors || grep -q 'appends are safe.*No space left on device' errors
+            rm s/ballast
+            SHUNT_HOST=two same accepted s/f; shunt check s
+            "#
+        ),
+        &["No space left on device", "1 logged file checked, 0 orphans, 0 damaged"],
+    );
+}
+
+#[test]
+fn on_a_full_disk_a_job_can_still_read_and_make_room() {
+    for (kind, host) in [("tmpfs", ""), ("ext4", ""), ("ext4", "one")] {
+        as_root!().expect(
+            &format!(
+                r#"
+                export SHUNT_HOST={host}
+                disk {kind} 16 s; data big 2048
+                fill() {{ for _ in 1 2; do cat /dev/zero >>s/ballast 2>/dev/null || sync -f s; done; }}
+                job 'cp big s/removed; cp big s/cut; cp big s/kept'
+                fill; job 'cmp big s/kept; rm s/removed; head -c 1M big >s/new'
+                fill; job ': >s/cut; head -c 1M big >s/cut'
+                same <(head -c 1M big) s/new; same <(head -c 1M big) s/cut
+                fill; shunt check s
+                "#
+            ),
+            &["3 logged files checked, 0 orphans, 0 damaged"],
+        );
+    }
+}
+
+#[test]
+fn a_crashed_file_system_keeps_what_was_synced_and_invents_nothing() {
+    for (kind, host) in [("ext4", ""), ("ext4", "one"), ("xfs", "")] {
+        as_root!().sh(&format!(
+            r#"
+            export SHUNT_HOST={host}
+            disk {kind} 320 s
+            cat >crash.py <<'PYTHON'
+import fcntl, os, struct
+SHUTDOWN, WITHOUT_FLUSH = 0x8004587D, 2
+assert os.path.ismount("s")
+root, fd = os.open("s", os.O_RDONLY), os.open("s/f", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+for n in range(1, 100_001):
+    os.write(fd, b"%d\n" % n)
+    if n == 60_000:
+        os.fsync(fd)
+        os.fsync(root)
+fcntl.ioctl(root, SHUTDOWN, struct.pack("I", WITHOUT_FLUSH))
+os._exit(0)
+PYTHON
+            shunt run s -- python3 crash.py || true
+            soon umount s; mount -o loop s.image s
+            shunt cat s/f >found
+            count=$(wc -l <found); ((count >= 60000)); cmp found <(seq "$count")
+            job 'echo more >>s/f'; shunt check s; [[ $(kind s/f) == logged ]]
+            "#
+        ));
+    }
+}

@@ -1,0 +1,198 @@
+use crate::harness::Scratch;
+
+#[test]
+fn it_says_which_bytes_of_which_file_are_damaged_and_a_repair_keeps_the_rest() {
+    Scratch::new().expect(
+        r#"
+        data big 1024
+        job 'mkdir s/d; dd if=big of=s/d/f bs=1M status=none; echo fine >s/g'
+        status shunt check s
+        log=$(logs | head -n 1)
+        flip "$log" 500000
+        status shunt check s
+        status shunt check --repair s
+        status shunt check s/g
+        status job 'cat s/d/f >/dev/null' | sort
+        job 'cmp -n 400000 big s/d/f'
+        flip "$log" 500000
+        same big s/d/f
+        "#,
+        &[
+            "2 logged files checked, 0 orphans, 0 damaged",
+            "status 0",
+            "s/d/f: bytes 499712 to 503807 are damaged: …",
+            "2 logged files checked, 0 orphans, 1 damaged",
+            "status 1",
+            "s/d/f: bytes 499712 to 503807 are damaged: …",
+            "2 logged files checked, 0 orphans, 1 damaged",
+            "status 1",
+            "1 logged file checked, 0 damaged",
+            "status 0",
+            "cat: s/d/f: Input/output error",
+            "shunt: s/d/f: damaged: …",
+            "status 1",
+        ],
+    );
+}
+
+#[test]
+fn a_repair_mends_what_needs_no_lost_byte() {
+    Scratch::new().expect(
+        r#"
+        data big 200
+        job 'dd if=/dev/zero of=s/f bs=200K count=1 status=none; dd if=big of=s/f bs=200K conv=notrunc status=none'
+        mend() { status shunt check s; status shunt check --repair s; same big s/f; }
+        flip "$(logs | head -n 1)" 1000; mend
+        flip "$(logs | grep -v '\.[0-9a-f]*$')" 512; mend
+        flip s/f 250; mend
+        "#,
+        &[
+            "s/f: reads whole, but its logs are damaged: …",
+            "1 logged file checked, 0 orphans, 1 damaged",
+            "status 1",
+            "s/f: repaired (…)",
+            "1 logged file checked, 0 orphans, 0 damaged",
+            "status 0",
+            "s/f: all bytes are damaged: control file … fails its checksum; …",
+            "1 logged file checked, 0 orphans, 1 damaged",
+            "status 1",
+            "s/f: repaired (…)",
+            "1 logged file checked, 0 orphans, 0 damaged",
+            "status 0",
+            "s/f: the placeholder's text is damaged; --repair writes it again",
+            "0 logged files checked, 0 orphans, 1 damaged",
+            "status 1",
+            "s/f: repaired (the placeholder's text was damaged)",
+            "0 logged files checked, 0 orphans, 0 damaged",
+            "status 0",
+        ],
+    );
+}
+
+#[test]
+fn a_placeholder_that_was_appended_to_keeps_its_logs() {
+    Scratch::new().expect(
+        r#"
+        job 'echo original >s/f'
+        echo more >>s/f
+        status shunt check --repair --drop-orphans s
+        truncate -s 331 s/f; shunt cat s/f
+        "#,
+        &[
+            "s/f: the placeholder was edited outside Shunt; cut it back to its first 331 bytes to read the file",
+            "0 logged files checked, 0 orphans, 1 damaged",
+            "status 1",
+            "original",
+        ],
+    );
+}
+
+#[test]
+fn the_logs_of_a_placeholder_that_was_moved_away_are_kept_until_the_user_says_otherwise() {
+    Scratch::new().expect(
+        r#"
+        job 'echo precious >s/f'
+        mv s/f away
+        status shunt check --repair s
+        mv away s/back; shunt cat s/back
+        mv s/back away
+        shunt check --repair --drop-orphans s
+        logs
+        "#,
+        &[
+            "orphan … KiB): kept: its placeholder …",
+            "0 logged files checked, 1 orphan, 0 damaged",
+            "status 0",
+            "precious",
+            "orphan … KiB): freed",
+            "0 logged files checked, 0 orphans, 0 damaged",
+        ],
+    );
+}
+
+#[test]
+fn the_logs_of_a_placeholder_that_was_overwritten_are_freed() {
+    Scratch::new().expect(
+        r#"
+        job 'echo old >s/f'
+        echo new >s/f
+        shunt check s; shunt check --repair s; logs; cat s/f
+        "#,
+        &[
+            "orphan …: its file is gone; --repair frees the logs",
+            "0 logged files checked, 1 orphan, 0 damaged",
+            "orphan …: freed",
+            "0 logged files checked, 0 orphans, 0 damaged",
+            "new",
+        ],
+    );
+}
+
+#[test]
+fn root_on_ext4_tells_a_removed_placeholder_from_a_moved_one() {
+    as_root!().expect(
+        r#"
+        disk ext4 16 disk; cd disk
+        job 'echo moved >s/moved; echo removed >s/removed'
+        mv s/moved .; rm s/removed
+        shunt check --repair s | cut -d ' ' -f 5- | sort
+        mv moved s; shunt cat s/moved
+        "#,
+        &["…0 damaged", "freed", "kept: its placeholder has left the store; …", "moved"],
+    );
+}
+
+#[test]
+fn nothing_is_freed_while_it_is_open_or_part_of_the_store_cannot_be_searched() {
+    as_root!().expect(
+        r#"
+        mkdir -m 777 s; mkfifo -m 666 ready done
+        as 2001 job 'exec 3>s/open 4<s/open; echo open >&3; echo >ready; read -r <done; cat <&4' &
+        read -r <ready
+        rm s/open
+        as 2001 shunt check --repair --drop-orphans s
+        echo >done; wait $!
+        as 2001 job 'mkdir s/closed; echo hidden >s/closed/f; chmod 0 s/closed'
+        status as 2001 shunt check --repair --drop-orphans s
+        shunt cat s/closed/f
+        "#,
+        &[
+            "orphan …: kept: a program has it open",
+            "0 logged files checked, 1 orphan, 0 damaged",
+            "open",
+            "shunt: …s/closed: Permission denied…",
+            "orphan …: kept: part of the store could not be searched",
+            "orphan …: kept: part of the store could not be searched",
+            "0 logged files checked, 2 orphans, 0 damaged",
+            "status 1",
+            "hidden",
+        ],
+    );
+}
+
+#[test]
+fn a_repair_beside_a_running_job_harms_nothing() {
+    Scratch::new().expect(
+        r#"
+        job 'touch s/log'
+        job 'n=0; until [[ -e stop ]]; do
+                n=$((n + 1)); echo $n >s/new; mv s/new s/$((n % 7)); echo $n >>s/log; read -r back <s/$((n % 7))
+                ((back == n))
+            done; echo $n >count' &
+        soon test -e s/0
+        for _ in {1..30}; do shunt check --repair s >>checks; done
+        touch stop; wait $!
+        same <(seq "$(<count)") s/log
+        shunt check s
+        "#,
+        &["8 logged files checked, 0 orphans, 0 damaged"],
+    );
+}
+
+#[test]
+fn it_refuses_what_is_no_store() {
+    Scratch::new().expect(
+        "mkdir d; status shunt check d; status shunt check missing",
+        &["shunt: d is not in a store: …", "status 1", "shunt: missing: No such file or directory…", "status 1"],
+    );
+}

@@ -1,0 +1,109 @@
+use crate::harness::Scratch;
+
+#[test]
+fn a_file_keeps_its_inode_links_attributes_and_holes() {
+    Scratch::new().expect(
+        r#"
+        data part 100
+        write='dd if=part of=$f status=none; dd if=part of=$f bs=1M seek=64 status=none; truncate -s 128M $f'
+        f=expected bash -c "$write"
+        f=s/f job "$write"'; ln s/f s/link; setfattr -n user.k -v kept s/f; touch -d @1000.5 s/f; chmod 440 s/f'
+        inode=$(stat -c %i s/f)
+        kind s/f
+        shunt flatten s/f
+        cmp expected s/link
+        stat -c "%a %h %.1Y" s/f; getfattr --only-values -n user.k s/f; echo
+        [[ $(stat -c %i s/f) == "$inode" && $(du -k s/f | cut -f 1) -lt 256 ]]
+        logs
+        shunt flatten s/f
+        "#,
+        &["logged", "440 2 1000.5", "kept"],
+    );
+}
+
+#[test]
+fn a_flattened_tree_needs_no_logs_whatever_its_sizes() {
+    Scratch::new().expect(
+        r#"
+        mkdir -p tree/deep/er elsewhere
+        for size in 0 1 330 331 332 4096 1048576 1048907 {100..160}; do head -c $size /dev/urandom >tree/deep/$size; done
+        job 'cp -r tree s/; cp tree/deep/1 s/outside-the-tree; ln -s ../outside-the-tree s/tree/link'
+        SHUNT_HOST=one job 'cp tree/deep/4096 s/tree/deep/er/shared'; cp tree/deep/4096 tree/deep/er/shared
+        shunt flatten s/tree
+        diff -r tree/deep s/tree/deep
+        kind s/outside-the-tree
+        shunt flatten s
+        logs; rm -r s/.shunt
+        job 'diff -r tree/deep s/tree/deep; cmp tree/deep/1 s/tree/link'
+        "#,
+        &["logged"],
+    );
+}
+
+#[test]
+fn run_flattens_after_the_command_and_keeps_its_status() {
+    Scratch::new().expect(
+        r#"
+        status shunt run s --flatten -- bash -c 'seq 3 >s/f; head -c 4 s/f >s/g; exit 7'
+        cat s/f s/g | xargs; logs
+        "#,
+        &["status 7", "1 2 3 1 2"],
+    );
+}
+
+#[test]
+fn a_writer_and_a_reader_go_on_from_where_they_were() {
+    Scratch::new().expect(
+        r#"
+        mkfifo ready done
+        job 'exec 3>s/f 4<s/f; for n in {1..30}; do echo $n >&3; done; read -r <&4
+            echo >ready; read -r <done
+            echo 31 >&3; read -r line <&4; echo $line' &
+        read -r <ready
+        shunt flatten s/f
+        cmp s/f <(seq 30)
+        echo >done; wait
+        cmp s/f <(seq 31); logs
+        "#,
+        &["2"],
+    );
+}
+
+#[test]
+fn a_file_that_cannot_be_flattened_is_named_and_stays_logged() {
+    Scratch::new().expect(
+        r#"
+        data big 200; mkfifo ready done
+        job 'cp big s/damaged; echo fine >s/fine'
+        flip "$(logs | head -n 1)" 1000
+        SHUNT_HOST=other job 'exec 3>s/busy; echo written >&3; echo >ready; read -r <done' &
+        read -r <ready
+        status shunt flatten s | sort
+        echo >done; wait $!
+        kind s/busy s/damaged s/fine
+        stat -c %s s/damaged
+        shunt flatten s/busy; cat s/busy
+        "#,
+        &[
+            "shunt: s/busy: host other is writing the file",
+            "shunt: s/damaged: damaged: …",
+            "status 1",
+            "logged logged plain",
+            "331",
+            "written",
+        ],
+    );
+}
+
+#[test]
+fn several_writers_of_a_plain_file_are_warned_once() {
+    Scratch::new().expect(
+        r#"
+        mkdir s; touch s/alone s/plain
+        job 'echo a >>s/alone; echo b >>s/alone'
+        job 'echo a >>s/plain; for n in 1 2 3; do bash -c "echo $n >>s/plain"; done; true'
+        wc -l <s/plain
+        "#,
+        &["shunt: s/plain: several processes write this plain file, and gain nothing from Shunt; …", "4"],
+    );
+}

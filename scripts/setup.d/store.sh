@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# What the tests of the store and its tools need: copiers, small file systems, and other users.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source scripts/lib.sh
+
+need_packages attr bindfs bsdutils e2fsprogs gcc git jq mount python3 rsync util-linux xfsprogs
