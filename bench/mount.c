@@ -1,5 +1,7 @@
 /* One workload of bench/mount.py: mount WORKLOAD DIRECTORY FILES SECONDS THREADS
- * Prints operations per second. DIRECTORY holds `large`, and `small/D/F` with 200 files in each D. */
+ * Prints operations per second. With SECONDS it warms the caches and then runs for that long;
+ * with 0 it does each of FILES steps once. DIRECTORY holds `large`, `parts/N` for each thread,
+ * and `small/D/F` and `pages/D/F` with 200 files in each D. What it makes goes under `new/`. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <err.h>
@@ -12,18 +14,20 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SMALL = 4096, CHUNK = 1 << 20, LARGE = 64 << 20, PER_DIRECTORY = 200, MAX_THREADS = 128 };
+enum { SMALL = 4 << 10, PAGE = 16 << 10, SERVED = 128 << 10, CHUNK = 1 << 20, PART = 4 << 20, LARGE = 128 << 20 };
+enum { PER_DIRECTORY = 200, MAX_THREADS = 128, NAME = 64, CREATE = O_WRONLY | O_CREAT | O_EXCL };
 
 struct worker {
     pthread_t thread;
-    long first, done;
+    long number, done;
     unsigned seed;
-    int large;
+    int file;
     char *buffer;
 };
 
 static long files, threads;
-static double seconds;
+static double start, seconds;
+static pthread_barrier_t ready;
 
 static double now(void) {
     struct timespec time;
@@ -40,60 +44,72 @@ static void whole(long result, long length, const char *what) {
     if (must(result, what) != length) errx(1, "%s: %ld bytes of %ld", what, result, length);
 }
 
-static char *path(char *into, long index, const char *suffix) {
+static char *path(char *into, const char *top, long index, const char *suffix) {
     index %= files;
-    sprintf(into, "small/%ld/%ld%s", index / PER_DIRECTORY, index % PER_DIRECTORY, suffix);
+    sprintf(into, "%s/%ld/%ld%s", top, index / PER_DIRECTORY, index % PER_DIRECTORY, suffix);
     return into;
 }
 
+static void get(struct worker *w, long length, off_t offset) { whole(pread(w->file, w->buffer, length, offset), length, "read"); }
+static void put(struct worker *w, long length, off_t offset) { whole(pwrite(w->file, w->buffer, length, offset), length, "write"); }
 static off_t random_block(struct worker *w) { return (off_t)(rand_r(&w->seed) % (LARGE / SMALL)) * SMALL; }
-static off_t chunk(long i) { return (off_t)(i % (LARGE / CHUNK)) * CHUNK; }
 
-static void random_read(struct worker *w, long i) { whole(pread(w->large, w->buffer, SMALL, random_block(w)), SMALL, "read"); }
-static void random_write(struct worker *w, long i) { whole(pwrite(w->large, w->buffer, SMALL, random_block(w)), SMALL, "write"); }
-static void stream_read(struct worker *w, long i) { whole(pread(w->large, w->buffer, CHUNK, chunk(i)), CHUNK, "read"); }
-static void stream_write(struct worker *w, long i) { whole(pwrite(w->large, w->buffer, CHUNK, chunk(i)), CHUNK, "write"); }
+static void random_read(struct worker *w, long i) { get(w, SMALL, random_block(w)); }
+static void random_write(struct worker *w, long i) { put(w, SMALL, random_block(w)); }
+static void read_small(struct worker *w, long i) { get(w, SMALL, w->done * SMALL % LARGE); }
+static void read_chunks(struct worker *w, long i) { get(w, CHUNK, w->done * CHUNK % LARGE); }
+static void read_part(struct worker *w, long i) { get(w, SMALL, w->done * SMALL % PART); }
+static void write_small(struct worker *w, long i) { put(w, SMALL, w->done * SMALL); }
+static void write_chunks(struct worker *w, long i) { put(w, CHUNK, w->done * CHUNK); }
 
-static void read_file(struct worker *w, long i) {
-    char name[64];
-    int file = must(open(path(name, i, ""), O_RDONLY), name);
-    whole(read(file, w->buffer, SMALL), SMALL, name);
+static void load(struct worker *w, const char *name, long room, long length) {
+    int file = must(open(name, O_RDONLY), name);
+    whole(read(file, w->buffer, room), length, name);
     must(close(file), name);
 }
 
-static void stat_file(struct worker *w, long i) {
-    char name[64];
-    struct stat status;
-    must(lstat(path(name, i, ""), &status), name);
+static void store(struct worker *w, const char *name, int flags, long length) {
+    int file = must(open(name, flags, 0644), name);
+    whole(write(file, w->buffer, length), length, name);
+    must(close(file), name);
 }
+
+static void read_file(struct worker *w, long i) { load(w, path((char[NAME]){0}, "small", i, ""), SMALL, SMALL); }
+static void create_file(struct worker *w, long i) { store(w, path((char[NAME]){0}, "new", i, ""), CREATE, SMALL); }
+static void delete_file(struct worker *w, long i) { must(unlink(path((char[NAME]){0}, "new", i, "")), "unlink"); }
+static void stat_file(struct worker *w, long i) { must(lstat(path((char[NAME]){0}, "small", i, ""), &(struct stat){0}), "stat"); }
 
 static void stat_missing(struct worker *w, long i) {
-    char name[64];
-    struct stat status;
-    if (lstat(path(name, i % PER_DIRECTORY, ".missing"), &status) == 0) errx(1, "%s exists", name);
-}
-
-static void create_file(struct worker *w, long i) {
-    char name[64];
-    int file = must(open(path(name, i, ".new"), O_WRONLY | O_CREAT | O_EXCL, 0644), name);
-    whole(write(file, w->buffer, SMALL), SMALL, name);
-    must(close(file), name);
+    char name[NAME];
+    if (lstat(path(name, "small", i % PER_DIRECTORY, ".missing"), &(struct stat){0}) == 0) errx(1, "%s exists", name);
 }
 
 static void rename_file(struct worker *w, long i) {
-    char from[64], to[64];
-    must(rename(path(from, i, ".new"), path(to, i, ".old")), from);
+    char from[NAME], to[NAME];
+    must(rename(path(from, "new", i, ""), path(to, "new", i, ".old")), from);
 }
 
-static void delete_file(struct worker *w, long i) {
-    char name[64];
-    must(unlink(path(name, i, ".old")), name);
+/* The loop of Filebench's file server: create and write, append, read, stat, delete. */
+static void serve_file(struct worker *w, long i) {
+    char name[NAME];
+    store(w, path(name, "new", i, ""), CREATE, SERVED);
+    store(w, name, O_WRONLY | O_APPEND, PAGE);
+    load(w, name, CHUNK, SERVED + PAGE);
+    stat_file(w, rand_r(&w->seed));
+    must(unlink(name), name);
+}
+
+/* The loop of its web server: read ten files, and append to the one log. */
+static void serve_pages(struct worker *w, long i) {
+    char name[NAME];
+    for (int page = 0; page < 10; page++) load(w, path(name, "pages", rand_r(&w->seed), ""), CHUNK, PAGE);
+    whole(write(w->file, w->buffer, PAGE), PAGE, "append");
 }
 
 /* One listing for each directory's worth of steps, so that the rate is in names. */
 static void list(long i, int with_attributes) {
     if (i % PER_DIRECTORY) return;
-    char name[64];
+    char name[NAME];
     sprintf(name, "small/%ld", i % files / PER_DIRECTORY);
     DIR *directory = opendir(name);
     if (!directory) err(1, "%s", name);
@@ -109,38 +125,60 @@ static void list_long(struct worker *w, long i) { list(i, 1); }
 static const struct workload {
     const char *name;
     void (*step)(struct worker *, long);
-    int large_flags; /* how to open `large`, or -1 */
+    const char *file; /* that each thread holds open; %ld is the thread's number */
+    int flags;
 } workloads[] = {
-    {"random-read", random_read, O_RDONLY}, {"random-write", random_write, O_WRONLY},
-    {"stream-read", stream_read, O_RDONLY}, {"stream-write", stream_write, O_WRONLY},
-    {"read", read_file, -1},                {"stat", stat_file, -1},
-    {"missing", stat_missing, -1},          {"create", create_file, -1},
-    {"rename", rename_file, -1},            {"delete", delete_file, -1},
-    {"list", list_names, -1},               {"list-long", list_long, -1},
+    {"random-read", random_read, "large", O_RDONLY},
+    {"random-write", random_write, "large", O_WRONLY},
+    {"read-small", read_small, "large", O_RDONLY},
+    {"read-chunks", read_chunks, "large", O_RDONLY},
+    {"read-parts", read_part, "parts/%ld", O_RDONLY},
+    {"write-small", write_small, "new/stream%ld", CREATE},
+    {"write-chunks", write_chunks, "new/stream%ld", CREATE},
+    {"web-server", serve_pages, "new/log", O_WRONLY | O_CREAT | O_APPEND},
+    {"file-server", serve_file},
+    {"read", read_file},
+    {"stat", stat_file},
+    {"missing", stat_missing},
+    {"create", create_file},
+    {"rename", rename_file},
+    {"delete", delete_file},
+    {"list", list_names},
+    {"list-long", list_long},
 }, *chosen;
 
-static double start;
-
-/* With no SECONDS, each file once. */
 static void *work(void *argument) {
     struct worker *w = argument;
-    while (seconds ? w->done % 16 || now() - start < seconds : w->done < files / threads)
-        chosen->step(w, w->first + w->done++);
+    long share = files / threads;
+    pthread_barrier_wait(&ready);
+    for (w->done = 0; seconds ? w->done % 16 || now() - start < seconds : w->done < share; w->done++)
+        chosen->step(w, w->number * share + w->done);
     return NULL;
 }
 
 static double run(struct worker *workers) {
     long done = 0;
-    start = now();
-    for (long t = 0; t < threads; t++) {
-        workers[t].done = 0;
+    for (long t = 0; t < threads; t++)
         if (pthread_create(&workers[t].thread, NULL, work, &workers[t])) errx(1, "cannot start a thread");
-    }
+    start = now();
+    pthread_barrier_wait(&ready);
     for (long t = 0; t < threads; t++) {
         pthread_join(workers[t].thread, NULL);
         done += workers[t].done;
     }
     return done / (now() - start);
+}
+
+static void warm(struct worker *workers) {
+    if (!chosen->file) {
+        run(workers);
+        return;
+    }
+    for (long t = 0; t < (strchr(chosen->file, '%') ? threads : 1); t++)
+        if (chosen->flags == O_RDONLY)
+            while (must(read(workers[t].file, workers[t].buffer, CHUNK), "read")) continue;
+        else
+            for (off_t offset = 0; offset < LARGE; offset += CHUNK) put(&workers[t], CHUNK, offset);
 }
 
 int main(int argc, char **argv) {
@@ -149,19 +187,21 @@ int main(int argc, char **argv) {
         if (!strcmp(workloads[i].name, argv[1])) chosen = &workloads[i];
     files = atol(argv[3]);
     threads = atol(argv[5]);
-    if (!chosen || files < 1 || threads < 1 || threads > MAX_THREADS) errx(2, "bad arguments");
+    if (!chosen || files < threads || threads < 1 || threads > MAX_THREADS) errx(2, "bad arguments");
     must(chdir(argv[2]), argv[2]);
+    pthread_barrier_init(&ready, NULL, threads + 1);
 
     static struct worker workers[MAX_THREADS];
     for (long t = 0; t < threads; t++) {
-        workers[t] = (struct worker){.first = t * (files / threads), .seed = t + 1, .buffer = aligned_alloc(SMALL, CHUNK)};
+        workers[t] = (struct worker){.number = t, .seed = t + 1, .buffer = aligned_alloc(SMALL, CHUNK)};
         memset(workers[t].buffer, 'x', CHUNK);
-        if (chosen->large_flags >= 0) workers[t].large = must(open("large", chosen->large_flags), "large");
+        if (!chosen->file) continue;
+        char name[NAME];
+        sprintf(name, chosen->file, t);
+        workers[t].file = must(open(name, chosen->flags, 0644), name);
     }
     if (atof(argv[4]) > 0) {
-        /* A timed workload is a warm one. */
-        if (chosen->large_flags < 0) run(workers);
-        else for (long i = 0; i < LARGE / CHUNK; i++) (chosen->large_flags == O_RDONLY ? stream_read : stream_write)(workers, i);
+        warm(workers);
         seconds = atof(argv[4]);
     }
     printf("%f\n", run(workers));

@@ -1,10 +1,8 @@
 #!/usr/bin/env python3
-"""Measure `shunt mount` beside the bare directory, bindfs and mergerfs, interleaved in one run.
+"""Measure `shunt mount` beside the bare directory, bindfs, mergerfs and loggedfs, interleaved in one run.
 
-bench/mount.py [--quick] [--json FILE] [--peer NAME=DIRECTORY] [--only WORKLOAD,...]
-
-Run it as root, or there is no passthrough. Prints a Markdown table: the bare directory's
-operations per second, and each mount's median as a ratio to that, with half its range.
+Run it as root, or there is no passthrough. Prints Markdown tables: the bare directory's median, and
+each mount's as a ratio to that, with half the range of its samples. docs/performance-mount.md has the method.
 """
 
 import argparse
@@ -14,7 +12,6 @@ import os
 import platform
 import random
 import shutil
-import statistics
 import subprocess
 import sys
 import tarfile
@@ -22,45 +19,15 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mount_report import BARE, Samples, plot, rewrite, tables
+from mount_workloads import GROUPS, LINUX, WORKLOADS, Workload
+
 REPOSITORY = Path(__file__).resolve().parent.parent
+PAGE = REPOSITORY / "docs/performance-mount.md"
 PER_DIRECTORY = 200
-BARE = "bare"
-
-
-@dataclass(frozen=True)
-class Workload:
-    title: str
-    step: str
-    warm: bool = True
-    writes: bool = False
-    threads: int = 1
-    # Steps that make the files which it needs.
-    after: tuple[str, ...] = ()
-
-
-WORKLOADS = {
-    "random-read": Workload("4 KiB random read", "random-read"),
-    "random-write": Workload("4 KiB random write", "random-write", writes=True),
-    "stream-read": Workload("1 MiB sequential read", "stream-read"),
-    "stream-write": Workload("1 MiB sequential write", "stream-write", writes=True),
-    "read": Workload("warm open, read, close", "read"),
-    "read-8": Workload("the same, 8 threads", "read", threads=8),
-    "stat": Workload("warm stat", "stat"),
-    "missing": Workload("stat of a missing name", "missing"),
-    "list": Workload("warm listing", "list"),
-    "first-read": Workload("first open, read, close", "read", warm=False),
-    "first-stat": Workload("first stat", "stat", warm=False),
-    "first-list": Workload("first listing", "list", warm=False),
-    "first-list-long": Workload("first `ls -l`", "list-long", warm=False),
-    "create": Workload("create 4 KiB", "create", warm=False, writes=True),
-    "create-8": Workload("the same, 8 threads", "create", warm=False, writes=True, threads=8),
-    "rename": Workload("rename", "rename", warm=False, writes=True, after=("create",)),
-    "delete": Workload("delete", "delete", warm=False, writes=True, after=("create", "rename")),
-    "tar": Workload("`tar -xf`", "tar", warm=False, writes=True),
-}
 
 
 @dataclass(frozen=True)
@@ -70,53 +37,59 @@ class Target:
     command: tuple[str, ...] = ()
     directory: Path | None = None
     read_only: bool = False
+    # It is mounted over its source.
+    in_place: bool = False
+    # A build takes minutes, so not every target does one.
+    builds: bool = True
 
 
-def targets(shunt: Path, peers: list[str]) -> list[Target]:
+def known_targets(shunt: Path) -> list[Target]:
     def ours(kind: str, options: str, source: str = "{source}") -> tuple[str, ...]:
         return (str(shunt), "mount", "-f", kind, source, "{mountpoint}", "-o", options)
 
     view, pool = "perms=a+rD", "category.create=ff,minfreespace=1M"
     private = () if os.geteuid() == 0 else ("--no-allow-other",)
     shared = ",allow_other" if os.geteuid() == 0 else ""
-    known = [
+    return [
         Target(BARE),
         Target("mirror", ours("mirror", "cache=auto")),
+        Target("nopassthrough", ours("mirror", "nopassthrough"), builds=False),
         Target("ro,exclusive", ours("mirror", "ro,cache=exclusive"), read_only=True),
-        Target("bind", ours("bind", view + shared)),
+        Target("bind", ours("bind", view + shared), builds=False),
         Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}")),
-        Target("union", ours("union", pool, "{source}:{other}")),
+        Target("union", ours("union", pool, "{source}:{other}"), builds=False),
         Target("mergerfs", ("mergerfs", "-f", "-o", pool, "{source}:{other}", "{mountpoint}")),
+        Target("audit", ours("audit", "complete"), builds=False),
+        Target("loggedfs", ("loggedfs", "-f", "{mountpoint}"), in_place=True, builds=False),
     ]
-    for target in known:
-        if target.command and not shutil.which(target.command[0]):
-            sys.exit(f"{target.command[0]} is missing")
-    for peer in peers:
-        name, _, directory = peer.partition("=")
-        if not Path(directory).is_dir() or not directory:
-            sys.exit(f"--peer {peer}: expected NAME=DIRECTORY")
-        known.append(Target(name, directory=Path(directory)))
-    return known
+
+
+def run(*command: object) -> str:
+    return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 class Bench:
-    def __init__(self, work: Path, files: int, seconds: float) -> None:
-        self.work, self.files, self.seconds = work, files, seconds
-        self.program = work / "workload"
-        subprocess.run(["cc", "-O2", "-pthread", "-o", self.program, REPOSITORY / "bench/mount.c"], check=True)
+    def __init__(self, work: Path, files: int, seconds: float, linux: Path | None) -> None:
+        self.work, self.files, self.seconds, self.linux = work, files, seconds, linux
+        self.program, self.source = work / "workload", work / "source"
+        run("cc", "-O2", "-pthread", "-o", self.program, REPOSITORY / "bench/mount.c")
         for name in ("source", "other", "mountpoint"):
             (work / name).mkdir()
-        self.populate(work / "source")
+        self.populate(self.source)
         self.make_archive()
 
     def populate(self, directory: Path) -> None:
-        with (directory / "large").open("wb") as large:
-            for _ in range(64):
-                large.write(b"x" * (1 << 20))
+        """The files that mount.c expects."""
+        sizes = {"large": 128 << 20} | {f"parts/{thread}": 4 << 20 for thread in range(32)}
         for index in range(self.files):
-            path = directory / "small" / str(index // PER_DIRECTORY) / str(index % PER_DIRECTORY)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"x" * 4096)
+            name = f"{index // PER_DIRECTORY}/{index % PER_DIRECTORY}"
+            sizes |= {f"small/{name}": 4 << 10, f"pages/{name}": 16 << 10}
+        for name, size in sizes.items():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            with (directory / name).open("wb") as file:
+                for start in range(0, size, 1 << 20):
+                    file.write(b"x" * min(size - start, 1 << 20))
+        run("sync", "-f", directory)
 
     def make_archive(self) -> None:
         """Shaped like source code: 15 files to a directory, with a median of 5 KiB."""
@@ -136,104 +109,135 @@ class Bench:
     def mounted(self, target: Target) -> Iterator[Path]:
         """A fresh mount each time, so that the kernel has nothing cached about it."""
         if not target.command:
-            yield target.directory or self.work / "source"
+            yield target.directory or self.source
             return
-        places = {name: self.work / name for name in ("source", "other", "mountpoint")}
+        mountpoint = self.source if target.in_place else self.work / "mountpoint"
+        command = [w.format(source=self.source, other=self.work / "other", mountpoint=mountpoint) for w in target.command]
         # In the foreground, every daemon has our priority and our scheduling group.
-        daemon = subprocess.Popen([word.format(**places) for word in target.command])
-        while not places["mountpoint"].is_mount():
+        with (self.work / "output").open("w") as output:
+            daemon = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.work)
+        while not mountpoint.is_mount():
             if daemon.poll() is not None:
-                sys.exit(f"{target.name} did not mount")
+                sys.exit(f"{target.name} did not mount: {(self.work / 'output').read_text()}")
             time.sleep(0.002)
         try:
             # Let the daemon finish starting its threads.
             time.sleep(0.03)
-            yield places["mountpoint"]
+            yield mountpoint
         finally:
-            subprocess.run(["fusermount3", "-uz", places["mountpoint"]], check=True)
+            run("fusermount3", "-uz", mountpoint)
             daemon.wait()
 
-    def step(self, step: str, directory: Path, seconds: float = 0, threads: int = 1) -> float:
-        if step == "tar":
-            start = time.perf_counter()
-            subprocess.run(["tar", "-xf", self.work / "tree.tar", "-C", directory], check=True)
+    def perform(self, workload: Workload, directory: Path) -> float:
+        """Returns operations per second."""
+        start, new = time.perf_counter(), directory / "new"
+        if workload.step == "tar":
+            run("tar", "-xf", self.work / "tree.tar", "-C", new)
             return self.files / (time.perf_counter() - start)
-        arguments = [self.program, step, directory, self.files, seconds, threads]
-        return float(subprocess.check_output([str(argument) for argument in arguments]))
+        if workload.step == "unpack":
+            run("tar", "-xf", self.linux, "-C", new, "--strip-components=1")
+        elif workload.step == "build":
+            run("make", "-s", "-C", new, "tinyconfig")
+            run("make", "-s", "-C", new, f"-j{os.cpu_count()}")
+        else:
+            steps, seconds = round(self.files * workload.scale), self.seconds if workload.warm else 0
+            return float(run(self.program, workload.step, directory, steps, seconds, workload.threads))
+        return 1 / (time.perf_counter() - start)
 
     def measure(self, target: Target, workload: Workload) -> float:
-        lower = target.directory or self.work / "source"
-        for step in workload.after:
-            self.step(step, lower)
+        lower = target.directory or self.source
+        for index in range(self.files // PER_DIRECTORY):
+            (lower / "new" / str(index)).mkdir(parents=True)
+        if workload.after_create:
+            self.perform(WORKLOADS["create"], lower)
+        if workload.step == "build":
+            self.perform(WORKLOADS["unpack"], lower)
         with self.mounted(target) as directory:
-            rate = self.step(workload.step, directory, self.seconds if workload.warm else 0, workload.threads)
-        if workload.writes and not workload.warm:
-            shutil.rmtree(lower / "tree", ignore_errors=True)
-            for leftover in lower.glob("small/*/*.*"):
-                leftover.unlink()
+            rate = self.perform(workload, directory)
+        run("rm", "-rf", lower / "new")
         return rate
 
-
-Samples = dict[str, dict[str, list[float]]]
-
-
-def table(samples: Samples, names: list[str]) -> str:
-    lines = ["| workload | " + " | ".join(names) + " |", "|---" * (len(names) + 1) + "|"]
-    for key, rates in samples.items():
-        bare = statistics.median(rates[BARE])
-        cells = [WORKLOADS[key].title]
-        for name in names:
-            if name not in rates:
-                cells.append("")
-                continue
-            median = statistics.median(rates[name])
-            figure = f"{median:,.0f}/s" if name == BARE else f"{median / bare:.3f}"
-            cells.append(f"{figure} ±{(max(rates[name]) - min(rates[name])) / 2 / median:.0%}")
-        lines.append("| " + " | ".join(cells) + " |")
-    return "\n".join(lines)
+    def compare(self, workload: Workload, targets: list[Target], rounds: int) -> dict[str, list[float]]:
+        able = [target for target in targets if not (workload.writes and target.read_only)]
+        able = [target for target in able if target.builds or workload.step != "build"]
+        rates: dict[str, list[float]] = {target.name: [] for target in able}
+        for turn in range(rounds):
+            for target in able[turn % len(able) :] + able[: turn % len(able)]:
+                rates[target.name].append(self.measure(target, workload))
+        return rates
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--quick", action="store_true", help="fewer files and rounds")
-    parser.add_argument("--rounds", type=int, help="default: 5, or 3 with --quick")
-    parser.add_argument("--only", default=",".join(WORKLOADS), help="of: " + ", ".join(WORKLOADS))
-    parser.add_argument("--targets", help="the columns to measure beside the bare directory")
-    parser.add_argument("--peer", action="append", default=[], metavar="NAME=DIRECTORY", help="a further column")
-    parser.add_argument("--directory", type=Path, help="where the source goes; default: the temporary directory")
-    parser.add_argument("--shunt", type=Path, default=REPOSITORY / "target/release/shunt")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--quick", action="store_true", help="fewer files and rounds, and no Linux source")
+    add("--peer", type=Path, action="append", default=[], metavar="DIR", help="a mounted directory to measure too")
+    add("--write", action="store_true", help=f"rewrite the tables and the plot of docs/{PAGE.name}")
+    add("--only", metavar="NAME,...", help="of these groups and workloads: " + ", ".join([*GROUPS, *WORKLOADS]))
+    add("--targets", metavar="NAME:...", help="the columns to measure beside the bare directory and each --peer")
+    add("--rounds", type=int, help="default: 5; 3 for unpacking Linux; 1 for building it, and with --quick")
+    add("--linux", type=Path, metavar="FILE", help="an archive of Linux's source; default: Debian's linux-source")
+    add("--directory", type=Path, metavar="DIR", help="where the source goes; default: the temporary directory")
+    add("--shunt", type=Path, metavar="FILE", default=REPOSITORY / "target/release/shunt")
+    add("--json", type=Path, metavar="FILE", help="also write every sample here")
     arguments = parser.parse_args()
-    if unknown := set(arguments.only.split(",")) - set(WORKLOADS):
+
+    names = arguments.only.split(",") if arguments.only else [g for g in GROUPS if not (arguments.quick and g == "linux")]
+    arguments.keys = [key for name in names for key in GROUPS.get(name, [name])]
+    arguments.linux = arguments.linux or max(Path("/usr/src").glob("linux-source-*.tar.xz"), default=None)
+    if unknown := set(arguments.keys) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    if set(arguments.keys) & set(LINUX) and not (arguments.linux and shutil.which("flex") and shutil.which("bison")):
+        parser.error("the Linux workloads need the packages linux-source, flex, bison and bc; --quick leaves them out")
+    if arguments.write and (arguments.quick or arguments.targets):
+        parser.error("--write needs every target and the full size")
+    for directory in filter(None, [*arguments.peer, arguments.directory]):
+        if not directory.is_dir():
+            parser.error(f"{directory} is not a directory")
     return arguments
+
+
+def choose_targets(shunt: Path, names: str | None) -> list[Target]:
+    targets = known_targets(shunt.resolve())
+    if names is not None:
+        wanted = {BARE, *filter(None, names.split(":"))}
+        if unknown := wanted - {target.name for target in targets}:
+            sys.exit(f"no such target: {', '.join(sorted(unknown))}")
+        targets = [replace(target, builds=True) for target in targets if target.name in wanted]
+    for target in targets:
+        if target.command and not shutil.which(target.command[0]):
+            sys.exit(f"{target.command[0]} is missing; install or build it, or leave it out with --targets")
+    return targets
 
 
 def main() -> None:
     arguments = parse_arguments()
-    chosen = targets(arguments.shunt, arguments.peer)
-    if arguments.targets:
-        chosen = [t for t in chosen if t.directory or t.name in [BARE, *arguments.targets.split(",")]]
-    files, seconds, rounds = (800, 0.05, 3) if arguments.quick else (2400, 0.2, 5)
+    targets = choose_targets(arguments.shunt, arguments.targets)
+    files, seconds, rounds = (800, 0.05, 1) if arguments.quick else (3200, 0.2, 5)
     samples: Samples = {}
     with ExitStack() as stack:
-        bench = Bench(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=arguments.directory))), files, seconds)
-        for index, target in enumerate(chosen):
-            if target.directory:
-                own = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=target.directory)))
-                bench.populate(own)
-                chosen[index] = Target(target.name, directory=own)
-        for key in arguments.only.split(","):
-            workload = WORKLOADS[key]
-            able = [target for target in chosen if not (workload.writes and target.read_only)]
-            for turn in range(arguments.rounds or rounds):
-                for target in able[turn % len(able) :] + able[: turn % len(able)]:
-                    samples.setdefault(key, {}).setdefault(target.name, []).append(bench.measure(target, workload))
-    print(table(samples, [target.name for target in chosen]))
+
+        def scratch(parent: Path | None) -> Path:
+            return Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent))).resolve()
+
+        bench = Bench(scratch(arguments.directory), files, seconds, arguments.linux)
+        for peer in arguments.peer:
+            bench.populate(directory := scratch(peer))
+            targets.append(Target(str(peer), directory=directory))
+        for key in arguments.keys:
+            print(f"measuring {WORKLOADS[key].title}", file=sys.stderr)
+            usual = min(rounds, {"unpack": 3, "build": 1}.get(key, rounds))
+            samples[key] = bench.compare(WORKLOADS[key], targets, arguments.rounds or usual)
+
+    print(*tables(samples).values(), sep="\n\n")
+    machine = f"Linux {platform.release().split('-')[0]} on {platform.machine()}, {os.cpu_count()} processors."
     if arguments.json:
-        machine = {"kernel": platform.release(), "processors": os.cpu_count()}
         report = {"machine": machine, "files": files, "unit": "operations per second", "samples": samples}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    if arguments.write:
+        rewrite(PAGE, {"machine": machine, **tables(samples)})
+        if samples.keys() == WORKLOADS.keys():
+            PAGE.with_suffix(".svg").write_text(plot(samples))
 
 
 if __name__ == "__main__":
