@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -35,7 +36,7 @@ pub fn run(mountpoint: &Path, force: bool) -> Result<()> {
         // Root may unmount what it may not look into.
         Some(Err(_)) => (None, Unmount::IfIdle),
     };
-    match shunt_fuse::unmount(mountpoint, how) {
+    match unmount_patiently(mountpoint, how) {
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
             bail!("{shown} is in use; close its files, or use --force")
         }
@@ -48,6 +49,17 @@ pub fn run(mountpoint: &Path, force: bool) -> Result<()> {
         bail!("{shown} is unmounted, but its daemon still runs: it may be mounted elsewhere too");
     }
     Ok(())
+}
+
+/// A passing `df`, or a daemon that is still starting its workers, holds the mount for a moment.
+fn unmount_patiently(mountpoint: &Path, how: Unmount) -> io::Result<()> {
+    for _ in 0..25 {
+        match shunt_fuse::unmount(mountpoint, how) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => std::thread::sleep(Duration::from_millis(20)),
+            outcome => return outcome,
+        }
+    }
+    Err(io::ErrorKind::ResourceBusy.into())
 }
 
 struct Daemon {

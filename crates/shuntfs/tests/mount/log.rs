@@ -127,7 +127,7 @@ fn damage_is_an_error_that_names_the_file_and_can_be_removed() {
                  printf X | dd of=$log bs=1 conv=notrunc status=none seek=$(grep -abo precious $log | cut -d: -f1)
                  shunt mount -f log s m -o {mode} 2> said & soon mountpoint -q m
                  error cat m/flipped; error cat m/lost; error stat m/lost; rm -f m/flipped m/lost; ls m
-                 shunt unmount m; wait; grep -o 's/[a-z]*: damaged' said | sort -u"
+                 soon shunt unmount m; wait; grep -o 's/[a-z]*: damaged' said | sort -u"
             ),
             &[
                 "Input/output error",

@@ -6,6 +6,7 @@ mod harness;
 mod access;
 mod audit;
 mod bind;
+mod both_doors;
 mod commands;
 mod locks;
 mod log;

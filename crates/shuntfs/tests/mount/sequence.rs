@@ -1,6 +1,7 @@
 //! One random sequence of calls gives the same results in a plain directory and through every door.
 
 const MOUNT: &str = "cd m && {}";
+const PRELOAD: &str = "cd s && shunt run . -- {}";
 
 /// `SHUNT_TEST_SEED` tries another sequence.
 fn compare(mount: Option<&str>, store: &str, doors: &[&str]) {
@@ -29,4 +30,14 @@ fn through_a_log_mount() {
     for options in ["cache=auto", "cache=exclusive", "allow_other,nopassthrough"] {
         compare(Some(&format!("log s m -o {options}")), "s", &[MOUNT]);
     }
+}
+
+#[test]
+fn through_the_preload() {
+    compare(None, "s", &[PRELOAD, PRELOAD]);
+}
+
+#[test]
+fn through_the_preload_and_a_log_mount_at_once() {
+    compare(Some("log s m"), "s", &[MOUNT, PRELOAD, PRELOAD]);
 }
