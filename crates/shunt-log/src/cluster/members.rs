@@ -115,7 +115,9 @@ impl LoggedFile {
 
     fn leave(&self, admin: &Admin<'_>, is_late: bool) -> Result<()> {
         let Some(chain) = &self.chain else { return Ok(()) };
-        self.publish(admin, is_late)?;
+        if is_late || self.has_unpublished()? {
+            self.publish(admin, is_late)?;
+        }
         self.unmark(chain)?;
         // Of hosts that leave at once, at least one sees that the others are gone. Readers manage
         // without a merge, so its failure is none.

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Chain;
+use super::snapshot::is_merge_due_from_writer;
 use crate::control::Head;
 use crate::file::{Admin, Held};
 use crate::format::claim::{Claim, Group, Placement};
@@ -174,7 +175,13 @@ impl LoggedFile {
         for (row, log) in logs {
             self.control.row(row).log.published.fetch_max(log.length, Release);
         }
-        index.iter().for_each(|blob| self.skip_index(blob));
+        if let Some(index) = index {
+            self.skip_index(&index);
+            // Readers manage without a merge, so its failure is none.
+            if is_merge_due_from_writer(tip.0, &tip.1) {
+                let _ = self.merge_claims(chain);
+            }
+        }
         Ok(tip)
     }
 

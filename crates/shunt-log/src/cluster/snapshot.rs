@@ -19,6 +19,17 @@ use crate::{Error, LoggedFile, Result};
 /// Reading a claim's index costs about as much as reading this many bytes of a merged one.
 const CLAIM_WORTH: u64 = 4096;
 const CLAIMS_WORTH_MERGING: u64 = 8;
+/// The same while hosts are writing, which a merge holds up.
+const CLAIMS_WORTH_A_PAUSE: u64 = 32;
+/// A merge starts over if another host's claim comes first.
+const MERGE_ATTEMPTS: usize = 3;
+
+/// Whether it falls to the maker of the `last` of `count` claims to merge them. That is one host at a time, and
+/// while merges fail, ever more rarely.
+pub(super) fn is_merge_due_from_writer(count: u64, last: &Claim) -> bool {
+    let unmerged = count - last.base;
+    unmerged.is_power_of_two() && unmerged >= CLAIMS_WORTH_A_PAUSE.max(last.base_len / CLAIM_WORTH)
+}
 
 impl Chain {
     /// Hands over the groups of the claims in `range`, each with its final rank.
@@ -64,30 +75,28 @@ impl LoggedFile {
         Ok(count - last.base >= CLAIMS_WORTH_MERGING.max(last.base_len / CLAIM_WORTH))
     }
 
-    /// Merges the indexes of all claims into one.
+    /// Merges the indexes of all claims into one. This host must have nothing unpublished, and stay so.
     pub(super) fn merge_claims(&self, chain: &Chain) -> Result<()> {
-        let (count, last) = chain.tip(self.words().claims.load(Acquire))?;
-        let mut groups = Vec::new();
-        chain.each_group(self, last.base..count, |group, epoch, shift| {
-            groups.push(Group { placement: Placement::Fixed { epoch, shift }, ..group });
-            Ok(())
-        })?;
-        let index = self.store_index(&groups)?;
-        self.skip_index(&index);
-        // If another host gets there first, a later writer will merge.
-        chain
-            .add(
-                count,
-                &Claim {
-                    host: self.host.name.to_string(),
-                    session: 0,
-                    index,
-                    base: count,
-                    base_len: index.len(),
-                    ..last
-                },
-            )
-            .map(drop)
+        let (mut count, mut last) = chain.tip(self.words().claims.load(Acquire))?;
+        let (base, mut merged, mut groups) = (last.base, last.base, Vec::new());
+        for _ in 0..MERGE_ATTEMPTS {
+            chain.each_group(self, merged..count, |group, epoch, shift| {
+                groups.push(Group { placement: Placement::Fixed { epoch, shift }, ..group });
+                Ok(())
+            })?;
+            let index = self.store_index(&groups)?;
+            self.skip_index(&index);
+            let (host, logged) = (self.host.name.to_string(), last.logged + index.len());
+            let claim = Claim { host, session: 0, index, base: count, base_len: index.len(), logged, ..last };
+            if chain.add(count, &claim)? {
+                break;
+            }
+            (merged, (count, last)) = (count, chain.tip(count + 1)?);
+            if last.base != base {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn compact_shared(&self, admin: &Admin<'_>, progress: Progress<'_>) -> Result<()> {

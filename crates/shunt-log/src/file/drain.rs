@@ -13,7 +13,7 @@ use crate::control::{Head, INLINE_LOG, notice};
 use crate::error::Tolerate;
 use crate::format::item::Item;
 use crate::format::record::Record;
-use crate::sys::{Fd, sync};
+use crate::sys::{Fd, sync, sync_data};
 use crate::writer::{Contents, Kind, Lane, Ring, Staged};
 use crate::{Error, Result};
 
@@ -23,19 +23,29 @@ impl LoggedFile {
         if !self.is_writer.load(Acquire) || self.may_be_plain() {
             return Ok(());
         }
-        let mut is_any_busy = false;
-        for lane in self.lanes.each() {
-            match lane {
-                Some(mut lane) => lane.as_deref_mut().map_or(Ok(()), |lane| self.drain_own(lane))?,
-                None => is_any_busy = true,
-            }
-        }
+        let is_any_busy = self.drain_idle_lanes()?;
         match self.chain {
+            Some(_) if !self.has_unpublished()? => Ok(()),
             // A flattening takes all writes along.
             Some(_) => self.publish_now().or_else(|error| if error == Error::Flattened { Ok(()) } else { Err(error) }),
             None if is_any_busy => self.drain_all(),
             None => Ok(()),
         }
+    }
+
+    /// Returns whether a lane was busy, and so left as it is.
+    fn drain_idle_lanes(&self) -> Result<bool> {
+        let mut is_any_busy = false;
+        for mut lane in self.lanes.each() {
+            is_any_busy |= lane.is_none();
+            let Some(lane) = lane.as_mut().and_then(|lane| lane.as_deref_mut()) else { continue };
+            self.drain_own(lane)?;
+            // Publishing would otherwise read every frame's header back.
+            if let Some(log) = lane.log.as_mut().filter(|_| self.chain.is_some()) {
+                let _ = log.summarize(&self.control);
+            }
+        }
+        Ok(is_any_busy)
     }
 
     /// What `fsync` does, for all that any process on this host has written. The caller syncs the placeholder.
@@ -47,6 +57,7 @@ impl LoggedFile {
             return Err(Error::Flattened);
         }
         if let Some(chain) = &self.chain {
+            self.drain_idle_lanes()?;
             self.publish_now()?;
             self.sync_names()?;
             return chain.sync();
@@ -73,7 +84,7 @@ impl LoggedFile {
         for (_, log) in unsynced().filter(|(_, log)| log.number != INLINE_LOG) {
             // A compaction that removed the log has synced what took its place.
             if let Some(fd) = self.open_own_log(log.number, OFlags::RDWR).tolerate(Errno::NOENT)? {
-                sync(&*fd)?;
+                sync_data(&*fd)?;
             }
         }
         sync_the_rest()?;

@@ -116,6 +116,12 @@ pub(crate) fn sync(fd: impl AsFd) -> Result<()> {
     Ok(retry_on_intr(|| rustix::fs::fsync(&fd))?)
 }
 
+/// The same without the file's times, which on CephFS spares a round trip to the metadata server.
+pub(crate) fn sync_data(fd: impl AsFd) -> Result<()> {
+    environment().before(Call::Sync, fd.as_fd())?;
+    Ok(retry_on_intr(|| rustix::fs::fdatasync(&fd))?)
+}
+
 /// Fills `parts` one after another from `at`. Returns false if the file ends first.
 pub(crate) fn read_parts(fd: impl AsFd, mut parts: [&mut [u8]; 3], mut at: u64) -> Result<bool> {
     environment().before(Call::Read, fd.as_fd())?;

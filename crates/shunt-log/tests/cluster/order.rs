@@ -47,6 +47,12 @@ fn truncating_to_nothing_cuts_what_another_host_has_closed_since() {
     assert_eq!(host(dir.path(), "c").open("f").contents(), b"");
 }
 
+/// Without the first `count` claims, only a merged index can tell where the bytes are.
+fn remove_claims(root: &std::path::Path, handle: &Handle, count: usize) {
+    let claims = root.join(format!(".shunt/{}/claims/{}", rustix::process::geteuid().as_raw(), handle.file.id()));
+    (0..count).for_each(|number| std::fs::remove_file(claims.join(number.to_string())).unwrap());
+}
+
 #[test]
 fn hosts_that_leave_at_once_leave_one_index() {
     const HOSTS: usize = 16;
@@ -64,13 +70,24 @@ fn hosts_that_leave_at_once_leave_one_index() {
                 });
             }
         });
-        // Without the older claims, only a merged index can tell where the bytes are.
         let reader = host(dir.path(), "reader").open("f");
-        let claims =
-            dir.path().join(format!(".shunt/{}/claims/{}", rustix::process::geteuid().as_raw(), reader.file.id()));
-        (0..HOSTS).for_each(|number| std::fs::remove_file(claims.join(number.to_string())).unwrap());
+        remove_claims(dir.path(), &reader, HOSTS);
         assert_eq!(reader.contents(), (0..HOSTS as u8).collect::<Vec<_>>());
     }
+}
+
+#[test]
+fn hosts_that_go_on_writing_merge_their_indexes() {
+    let dir = scratch();
+    let writers = ["a", "b"].map(|name| host(dir.path(), name).open("f"));
+    for byte in 0..100 {
+        let writer = &writers[usize::from(byte % 2)];
+        writer.append(&[byte]);
+        writer.file.sync().unwrap();
+    }
+    let reader = host(dir.path(), "reader").open("f");
+    remove_claims(dir.path(), &reader, 90);
+    assert_eq!(reader.contents(), (0..100).collect::<Vec<_>>());
 }
 
 #[test]

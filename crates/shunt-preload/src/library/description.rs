@@ -73,8 +73,11 @@ impl Description {
     }
 
     pub fn sync(&self, fd: BorrowedFd<'_>) -> Result<()> {
+        // In this order, one commit of a journal can serve both.
+        if !self.file.may_be_plain() {
+            let _ = self.file.stamp(fd);
+        }
         self.file.sync()?;
-        let _ = self.file.stamp(fd);
         Ok(rustix::fs::fsync(fd)?)
     }
 

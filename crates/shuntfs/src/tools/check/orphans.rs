@@ -12,15 +12,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use shunt_log::{FileId, Identity, Leftover, PLACEHOLDER_LEN, Stat, Store, Time};
+use shunt_log::{FileId, Identity, Leftover, PLACEHOLDER_LEN, Stat, Store};
 use walkdir::DirEntryExt;
 
 use super::Check;
 use crate::stores;
 use crate::tools::files::Found;
-
-/// An empty file this young may be a placeholder that another host is just creating.
-const CREATION_SECONDS: i64 = 60;
 
 pub struct Survey {
     store: Arc<Store>,
@@ -133,12 +130,12 @@ impl Survey {
         file.take(PLACEHOLDER_LEN).read_to_end(&mut head)?;
         let text = id.placeholder_text();
         let same_bytes = head.iter().zip(text.as_bytes()).filter(|(found, written)| found == written).count();
-        let is_young = Time::now().seconds() - leftover.changed.seconds() < CREATION_SECONDS;
         let is_zeroed = stat.size == PLACEHOLDER_LEN && head.iter().all(|&byte| byte == 0);
         Ok(match stores::open_placeholder(path) {
             Ok(Some((_, placeholder))) if placeholder.id == id => Fate::InUse,
             Ok(Some(_)) => Fate::Gone,
-            _ if stat.size == 0 && is_young && self.store.is_on_network() => Fate::InUse,
+            // Another host may be just creating it, and no clock can say for how long.
+            _ if stat.size == 0 && leftover.bytes == 0 && self.store.is_on_network() => Fate::InUse,
             _ if stat.size > PLACEHOLDER_LEN && same_bytes == text.len() => Fate::Edited(path.clone()),
             _ if stat.size <= PLACEHOLDER_LEN && 2 * same_bytes > text.len() => Fate::Garbled(path.clone()),
             _ if is_zeroed || 2 * same_bytes > text.len() => Fate::Unknown,
