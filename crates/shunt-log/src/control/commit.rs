@@ -10,6 +10,11 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::position::{PROVISIONAL, Place};
 use super::{Control, MAX_ROWS, Position, Positions};
 
+/// Spins after a lost swap. The winner then makes a run of commits with the head in its own cache,
+/// which is several times as fast for both as taking turns.
+const FIRST_BACKOFF: u32 = 256;
+const LAST_BACKOFF: u32 = 1024;
+
 /// The file's size and its latest change, which are swapped as one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Head {
@@ -131,7 +136,7 @@ impl Control {
 
     /// Orders a change after all others. `stage` gets its sequence number, era and offset, writes
     /// them beside the change, and may be called again with others. Returns the offset.
-    #[inline]
+    #[inline(always)]
     pub fn commit(
         &self,
         positions: &Positions,
@@ -139,7 +144,7 @@ impl Control {
         mut stage: impl FnMut(u64, u32, u64) -> bool,
     ) -> Result<u64, Blocked> {
         let (words, slot) = (self.words(), &self.row(commit.slot).slot);
-        let mut head = self.head();
+        let (mut head, mut patience) = (self.head(), FIRST_BACKOFF);
         loop {
             if head.flags() != commit.flags {
                 return Err(Blocked::State);
@@ -186,8 +191,9 @@ impl Control {
             }
 
             let next = Head::new(size, seq, commit.slot, commit.flags);
-            if let Err(actual) = words.head.compare_exchange(head.bits(), next.bits(), AcqRel, Acquire) {
-                head = Head::from_bits(actual);
+            if words.head.compare_exchange(head.bits(), next.bits(), AcqRel, Acquire).is_err() {
+                (0..patience).for_each(|_| core::hint::spin_loop());
+                (head, patience) = (self.head(), (2 * patience).min(LAST_BACKOFF));
                 continue;
             }
             if next_era != 0 {

@@ -286,6 +286,7 @@ impl LoggedFile {
         if let Some(mut log) = lane.log {
             // A summary only saves time.
             let _ = log.summarize(&self.control);
+            log.give_back_reserve();
             self.seats.leave(&self.control, Kind::Log, log.row);
         }
         lane.slot.into_iter().for_each(|slot| self.seats.leave(&self.control, Kind::Slot, slot));

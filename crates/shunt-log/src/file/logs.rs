@@ -36,7 +36,13 @@ impl LoggedFile {
         loop {
             let log = match &mut lane.log {
                 Some(log) => log,
-                none => none.insert(self.take_log(contents)?),
+                none => {
+                    let log = none.insert(self.take_log(contents)?);
+                    if self.area.site.is_ext4() {
+                        log.reserve_ahead();
+                    }
+                    log
+                }
             };
             if let Some(blob) = log.append(&self.control, contents, notes)? {
                 return Ok(blob);

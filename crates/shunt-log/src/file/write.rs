@@ -24,7 +24,7 @@ impl LoggedFile {
     }
 
     /// The same for a write in several parts.
-    #[inline]
+    #[inline(always)]
     pub fn try_write_parts(&self, target: Target<'_>, parts: &[&[u8]]) -> bool {
         let len = parts.iter().map(|part| part.len()).sum();
         let Some((mut lane, positions)) = self.lanes.take().zip(self.host.positions_if_mapped()) else { return false };
@@ -117,7 +117,7 @@ impl LoggedFile {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_to_ring(
         &self,
         positions: &Positions,

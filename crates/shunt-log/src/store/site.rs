@@ -54,7 +54,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { ring_bytes: 256 << 10, ring_records: 2048, direct_writes: 8, garbage_slack: 1 << 20 }
+        Self { ring_bytes: 512 << 10, ring_records: 4096, direct_writes: 8, garbage_slack: 1 << 20 }
     }
 }
 
@@ -106,6 +106,10 @@ impl Site {
     pub fn is_store(root: &[u8]) -> bool {
         let path = [root, b"/", HIDDEN_NAME.as_bytes(), b"/", FORMAT_FILE.as_bytes()].concat();
         Stat::at(CWD, path.as_slice(), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    pub fn is_ext4(&self) -> bool {
+        self.file_system == EXT4
     }
 
     pub fn is_shared(&self) -> bool {

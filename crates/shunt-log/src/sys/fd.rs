@@ -104,6 +104,12 @@ pub(crate) fn truncate(fd: impl AsFd, len: u64) -> Result<()> {
     Ok(retry_on_intr(|| rustix::fs::ftruncate(&fd, len))?)
 }
 
+/// Sets blocks aside and leaves the size. After a failure, some of them may be taken.
+pub(crate) fn reserve(fd: impl AsFd, range: core::ops::Range<u64>) -> Result<()> {
+    environment().before(Call::Allocate, fd.as_fd())?;
+    Ok(rustix::fs::fallocate(&fd, FallocateFlags::KEEP_SIZE, range.start, range.end - range.start)?)
+}
+
 /// Gives a range's blocks back, where the file system can.
 pub(crate) fn punch(fd: impl AsFd, range: core::ops::Range<u64>) {
     let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

@@ -18,7 +18,7 @@ pub use environment::{Call, Environment, set_environment};
 pub(crate) use environment::{environment, warn};
 pub use fd::proc_path;
 pub(crate) use fd::{
-    Fd, open_by_inode, punch, read_full, read_parts, start_writeback, sync, sync_data, truncate, write_full,
+    Fd, open_by_inode, punch, read_full, read_parts, reserve, start_writeback, sync, sync_data, truncate, write_full,
 };
 pub(crate) use lock::{Hold, take_lease};
 pub(crate) use map::{Map, Shared, shared_struct};

@@ -12,13 +12,16 @@ use crate::control::{Control, INLINE_LOG, INLINE_LOG_END, SEALED};
 use crate::format::frame::{self, HEADER_LEN, Header, Place, Summary};
 use crate::format::item::{BLOCK, Blob, Item};
 use crate::format::record::{self, Record};
-use crate::sys::{Fd, random, write_full};
+use crate::sys::{Fd, random, reserve, truncate, write_full};
 
 /// A summary is written when it has grown to this, and on leaving if it spares this many frames.
 const SUMMARY_LEN: usize = 64 << 10;
 const SUMMARY_FRAMES: usize = 4;
 /// Large writes pass through a buffer of this size, which stays in the processor's cache.
 const CHUNK: usize = 256 << 10;
+/// A log of this length reserves half as much again, up to the limit.
+const RESERVE_FROM: u64 = 512 << 10;
+const MOST_RESERVED: u64 = 32 << 20;
 
 /// What goes into a frame's blob.
 #[derive(Clone, Copy)]
@@ -60,12 +63,36 @@ pub struct LogWriter {
     summary_from: u64,
     summary_frames: usize,
     buffer: Vec<u8>,
+    /// How far blocks are set aside. `None` where that is of no use, or has failed.
+    reserved: Option<u64>,
 }
 
 impl LogWriter {
     pub fn new(row: usize, number: u64, fd: Arc<Fd>, length: u64) -> Self {
         let (summary, buffer, salt) = (Vec::new(), Vec::new(), random() as u32);
-        Self { row, number, fd, length, salt, summary, summary_from: length, summary_frames: 0, buffer }
+        Self { row, number, fd, length, salt, summary, summary_from: length, summary_frames: 0, buffer, reserved: None }
+    }
+
+    /// Has blocks set aside ahead of the writes, which spares ext4 its accounting for each one.
+    pub fn reserve_ahead(&mut self) {
+        self.reserved = Some(0);
+    }
+
+    fn reserve_to(&mut self, end: u64) {
+        if end >= RESERVE_FROM && self.reserved.is_some_and(|reserved| reserved < end) {
+            let ahead = end + (end / 2).min(MOST_RESERVED);
+            self.reserved = Some(ahead);
+            if reserve(&*self.fd, self.length..ahead).is_err() {
+                self.give_back_reserve();
+            }
+        }
+    }
+
+    pub fn give_back_reserve(&mut self) {
+        if self.reserved.take().is_some_and(|reserved| reserved > self.length) {
+            // Failing that, the log's next writer or its deletion does.
+            let _ = truncate(&*self.fd, self.length);
+        }
     }
 
     pub fn is_sealed(&self, control: &Control) -> bool {
@@ -96,6 +123,7 @@ impl LogWriter {
         }
 
         let header = self.header(control, false, &blob, &items);
+        self.reserve_to(blob.end() + items.len() as u64);
         match contents {
             Contents::Nothing => write_full(&*self.fd, &[&header, &items], self.length)?,
             Contents::Records { data, .. } => self.write_stable(&header, data, &list, &items)?,
@@ -124,23 +152,29 @@ impl LogWriter {
     /// Checksums a copy, so that the sums hold even if the program changes its memory meanwhile.
     fn write_copied(&mut self, mut header: &[u8], parts: &[&[u8]], items: &[u8]) -> Result<()> {
         let (mut at, mut sums) = (self.length, Vec::new());
+        // How much of the buffer's start is in the log already.
+        let mut written = 0;
         self.buffer.clear();
         for mut part in parts.iter().copied() {
             while !part.is_empty() {
-                if self.buffer.len() == CHUNK {
-                    frame::put_sums(&self.buffer, self.salt, &mut sums);
-                    write_full(&*self.fd, &[header, &self.buffer], at)?;
-                    at += (header.len() + CHUNK) as u64;
-                    header = &[];
-                    self.buffer.clear();
-                }
-                let (now, later) = part.split_at(part.len().min(CHUNK - self.buffer.len()));
+                // Writes that end at multiples of a chunk get the page cache's largest folios.
+                let start = at as usize + header.len();
+                let end = written + (start + 1).next_multiple_of(CHUNK) - start;
+                let whole_blocks = end.next_multiple_of(BLOCK as usize);
+                let (now, later) = part.split_at(part.len().min(whole_blocks.saturating_sub(self.buffer.len())));
                 self.buffer.extend_from_slice(now);
                 part = later;
+                if !part.is_empty() {
+                    write_full(&*self.fd, &[header, &self.buffer[written..end]], at)?;
+                    let summed = end / BLOCK as usize * BLOCK as usize;
+                    frame::put_sums(&self.buffer[..summed], self.salt, &mut sums);
+                    self.buffer.drain(..summed);
+                    (at, header, written) = ((start + end - written) as u64, &[], end - summed);
+                }
             }
         }
         frame::put_sums(&self.buffer, self.salt, &mut sums);
-        write_full(&*self.fd, &[header, &self.buffer, &sums, items], at)
+        write_full(&*self.fd, &[header, &self.buffer[written..], &sums, items], at)
     }
 
     fn header(&self, control: &Control, is_summary: bool, blob: &Blob, items: &[u8]) -> [u8; HEADER_LEN] {

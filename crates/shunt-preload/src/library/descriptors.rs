@@ -8,12 +8,13 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::ops::Deref;
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence};
 
 use once_cell::race::OnceBox;
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::description::Description;
 use super::heap::Pages;
@@ -31,7 +32,10 @@ struct Table {
     process: OnceBox<Process>,
     /// No slot from here on has ever been set.
     end: AtomicUsize,
-    has_room: AtomicBool,
+    has_threads: AtomicBool,
+    is_leaderless: AtomicBool,
+    /// The description that the leading thread is using, which it says without a locked instruction.
+    in_leaders_use: AtomicU64,
     slots: [AtomicU64; SLOTS],
 }
 
@@ -66,6 +70,7 @@ pub fn start() -> Result<(), Errno> {
     let table = Pages::new(size_of::<Table>())?.leak();
     TABLE.store(table.cast(), Release);
     advise();
+    thread::set_leader(true);
     Ok(())
 }
 
@@ -79,7 +84,8 @@ fn advise() {
 
 /// Empties the table in a forked child, where the kernel has not.
 pub fn forget_parent() {
-    if table().process.get().is_some() || end() != 0 {
+    thread::set_leader(true);
+    if table().process.get().is_some() || end() != 0 || table().has_threads.load(Relaxed) {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
         // SAFETY: the child has one thread, and zeros are an empty table.
@@ -108,11 +114,6 @@ pub fn process() -> &'static Process {
 #[inline]
 pub fn process_with_stores() -> Option<&'static Process> {
     table().process.get().filter(|process| process.stores.is_any_open() && !thread::is_guest())
-}
-
-/// Whether the kernel's table reaches the library's numbers. A fork shrinks it again.
-pub fn has_room() -> &'static AtomicBool {
-    &table().has_room
 }
 
 /// One more than the highest number that anything is known of.
@@ -146,15 +147,26 @@ fn extend_to(fd: i32) {
 
 /// Keeps a descriptor's description alive for a moment, without a lock.
 pub struct InUse {
-    slot: &'static AtomicU64,
+    /// `None` if it is not counted there, being the leader's.
+    slot: Option<&'static AtomicU64>,
     address: u64,
 }
 
 #[inline]
 pub fn use_logged(fd: i32) -> Option<InUse> {
-    let slot = slot(fd)?;
+    let (slot, notice) = (slot(fd)?, &table().in_leaders_use);
+    if thread::is_leader() && notice.load(Relaxed) == 0 {
+        let word = slot.load(Acquire);
+        notice.store(word % ONE_USER, Relaxed);
+        // `take` supplies the processor's half of this fence.
+        compiler_fence(SeqCst);
+        let in_use = InUse { slot: None, address: word % ONE_USER };
+        if Kind::of(word) == Kind::Logged && slot.load(Acquire) == word {
+            return Some(in_use);
+        }
+    }
     let take = |word: u64| word.checked_add(ONE_USER).filter(|_| Kind::of(word) == Kind::Logged);
-    Some(InUse { slot, address: slot.fetch_update(Acquire, Acquire, take).ok()? % ONE_USER })
+    Some(InUse { slot: Some(slot), address: slot.fetch_update(Acquire, Acquire, take).ok()? % ONE_USER })
 }
 
 impl InUse {
@@ -181,9 +193,10 @@ impl Deref for InUse {
 impl Drop for InUse {
     #[inline]
     fn drop(&mut self) {
+        let Some(slot) = self.slot else { return table().in_leaders_use.store(0, Release) };
         let leave =
             |word: u64| (word % ONE_USER == self.address).then(|| word.saturating_sub(ONE_USER).max(self.address));
-        let _ = self.slot.fetch_update(Release, Relaxed, leave);
+        let _ = slot.fetch_update(Release, Relaxed, leave);
     }
 }
 
@@ -200,20 +213,45 @@ pub fn set_logged(fd: i32, description: Arc<Description>) {
 /// For sections only. Makes the descriptor unknown, and returns its description if it had one.
 pub fn take(fd: i32) -> Option<Arc<Description>> {
     let slot = slot(fd)?;
-    for _ in 0..PATIENCE {
-        if slot.load(Acquire) < ONE_USER {
-            break;
-        }
-        rustix::thread::sched_yield();
-    }
+    wait_until(|| slot.load(Acquire) < ONE_USER);
     let word = slot.swap(0, AcqRel);
     (Kind::of(word) == Kind::Logged).then(|| {
         // SAFETY: the slot owned one count, from `set_logged`.
         let description = unsafe { Arc::from_raw((word % ONE_USER) as *const Description) };
         // Its user is under the signal handler that got here, or was left by a `longjmp`.
-        if word >= ONE_USER {
+        if word >= ONE_USER || !has_leader_left(word) {
             core::mem::forget(description.clone());
         }
         description
     })
+}
+
+/// For a description that has just been taken from a slot.
+fn has_leader_left(address: u64) -> bool {
+    let has_left = || table().in_leaders_use.load(Acquire) != address;
+    match thread::is_leader() {
+        true => has_left(),
+        false if table().is_leaderless.load(Acquire) => true,
+        false => membarrier(MembarrierCommand::PrivateExpedited).is_ok() && wait_until(has_left),
+    }
+}
+
+fn wait_until(is_so: impl Fn() -> bool) -> bool {
+    (0..PATIENCE).any(|_| {
+        is_so() || {
+            rustix::thread::sched_yield();
+            false
+        }
+    })
+}
+
+/// To be called before a thread starts. Returns whether it is the first.
+pub fn expect_thread() -> bool {
+    let is_first = !table().has_threads.swap(true, AcqRel);
+    // The leader's shortcut needs a barrier that the others can raise.
+    if is_first && membarrier(MembarrierCommand::RegisterPrivateExpedited).is_err() {
+        thread::set_leader(false);
+        table().is_leaderless.store(true, Release);
+    }
+    is_first
 }

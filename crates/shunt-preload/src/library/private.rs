@@ -130,8 +130,6 @@ fn duplicate_high(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
 
 /// Once a process has threads, growing the kernel's table waits some 20 ms for a grace period.
 pub fn make_room_before_threads() {
-    if !descriptors::has_room().swap(true, Relaxed) {
-        // Not a duplicate of the program's: closing that would drop its locks.
-        let _ = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).map(|any| duplicate_high(any.as_fd()));
-    }
+    // Not a duplicate of the program's: closing that would drop its locks.
+    let _ = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).map(|any| duplicate_high(any.as_fd()));
 }

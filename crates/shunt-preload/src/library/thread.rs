@@ -1,4 +1,4 @@
-//! What a thread remembers: whether its memory is lent to a child.
+//! What a thread remembers: whether it leads, and whether its memory is lent to a child.
 //!
 //! A `vfork` child shares its parent's memory and thread storage, but has descriptors of its own.
 //! Here it is called a guest. It uses none of what the parent knows, and changes none of it.
@@ -16,6 +16,7 @@ pub struct ThreadState {
     host: Cell<i32>,
     /// The guest runs beside its parent, so nobody knows when it has gone.
     is_for_good: Cell<bool>,
+    is_leader: Cell<bool>,
     has_keepsake: Cell<bool>,
     keepsake: Cell<core::mem::MaybeUninit<Pages>>,
 }
@@ -29,6 +30,16 @@ fn state() -> &'static ThreadState {
 #[inline]
 pub fn is_guest() -> bool {
     state().host.get() != 0 && is_guest_by_id()
+}
+
+/// Whether this is the thread that the process began with, which makes most programs' calls.
+#[inline]
+pub fn is_leader() -> bool {
+    state().is_leader.get()
+}
+
+pub fn set_leader(is_leader: bool) {
+    state().is_leader.set(is_leader);
 }
 
 #[cold]

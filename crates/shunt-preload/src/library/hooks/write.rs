@@ -39,7 +39,7 @@ fn may_write_logged(fd: i32) -> core::result::Result<bool, Errno> {
     Ok(false)
 }
 
-#[inline]
+#[inline(always)]
 fn write_from(call: &Call, offset: Option<u64>) -> Reply {
     let fd = call.int(0);
     if !may_write_logged(fd)? {
@@ -73,7 +73,7 @@ pub fn writev(call: &Call) -> Reply {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Option<usize> {
     let description = descriptors::use_logged(fd)?;
     let is_ordinary = description.can_write && !description.is_synchronous && !parts[0].starts_with(ELF_MAGIC);
