@@ -1,0 +1,98 @@
+//! Statuses, signals, descriptors and bad input.
+
+use crate::harness::Scratch;
+
+#[test]
+fn the_commands_status_and_its_death_by_a_signal_pass_through() {
+    Scratch::new().expect(
+        r#"status shunt run new/deep/s -- sh -c 'exit 7'
+        python3 -c 'import subprocess; print(subprocess.run(["shunt", "run", "s", "--", "sh", "-c", "kill -USR1 $$"]).returncode)'
+        echo in | shunt run s -- cat"#,
+        &["status 7", "-10", "in"],
+    );
+}
+
+#[test]
+fn a_signal_reaches_the_command_once_whether_it_is_sent_to_shunt_or_to_the_group() {
+    Scratch::new().expect(
+        r#"cat >count.py <<'E'
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGRTMIN, signal.SIGRTMIN + 1})
+open("ready", "w").close()
+count = 0
+while signal.sigwait({signal.SIGRTMIN, signal.SIGRTMIN + 1}) == signal.SIGRTMIN: count += 1
+print(count)
+E
+        setsid shunt run s -- python3 count.py &
+        soon test -e ready
+        kill -RTMIN $!; kill -RTMIN -- -$!; kill -RTMIN+1 $!
+        wait $!"#,
+        &["2"],
+    );
+}
+
+#[test]
+fn ignored_signals_stay_ignored_and_no_descriptor_is_added() {
+    let script = r#"look='grep ^Sig[IB] /proc/self/status; ls /proc/self/fd'
+        trap '' HUP
+        diff <(bash -c "$look" 7</dev/null) <(shunt run s -- bash -c "$look" 7</dev/null)"#;
+    Scratch::new().expect(script, &[]);
+}
+
+#[test]
+fn it_returns_when_the_command_does_and_goes_on_serving_what_that_left_running() {
+    Scratch::new().expect(
+        r#"mkfifo go
+        job '(read -r <go; echo late >s/f; touch finished) &>/dev/null &' 2>&1 | cat
+        echo >go; soon test -e finished; kind s/f; shunt cat s/f"#,
+        &["logged", "late"],
+    );
+}
+
+#[test]
+fn bad_input_names_its_cause() {
+    Scratch::new().expect(
+        r#"status shunt run s -- no-such-program
+        touch file; status shunt run s -- ./file
+        status shunt run file -- true
+        status shunt run /proc/store -- true
+        job 'echo kept >s/f'; echo 2 >s/.shunt/format; status shunt run s -- cat s/f"#,
+        &[
+            "shunt: cannot run no-such-program: No such file…",
+            "status 127",
+            "shunt: cannot run ./file: Permission denied…",
+            "status 126",
+            "shunt: cannot use file as a store: it is not a directory",
+            "status 125",
+            "shunt: cannot use /proc/store as a store: …",
+            "status 125",
+            "shunt: cannot use s as a store: store format 2 is newer than this shunt reads…",
+            "status 125",
+        ],
+    );
+}
+
+#[test]
+fn a_store_may_have_any_name_and_be_reached_through_a_link() {
+    Scratch::new().expect(
+        r#"store=$'a b:c,d=\xff\n%'; mkdir "$store"; ln -s "$store" link
+        shunt run link -- sh -c 'echo one >link/f; echo two >"$1/g"' - "$store"
+        kind link/f link/g; shunt run "$store" -- cat link/f link/g"#,
+        &["logged logged", "one", "two"],
+    );
+}
+
+#[test]
+fn each_rank_may_have_a_shunt_run_of_its_own() {
+    let case = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/mpi-io.sh");
+    Scratch::new().expect(
+        &format!(
+            r#"export SCRATCH=$PWD OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+            export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
+            mkdir s; cd s
+            sed 's/mpirun -n 4/& shunt run . --/' '{case}' >../ranks.sh; bash -e ../ranks.sh
+            kind ckpt; shunt cat ckpt | wc -c"#
+        ),
+        &["0 wrong", "logged", "3760800"],
+    );
+}

@@ -1,0 +1,40 @@
+//! Ordinary users, containers, and files that root hands to the kernel.
+
+#[test]
+fn an_ordinary_user_needs_no_home_and_can_supervise_a_static_program() {
+    as_root!().expect(
+        r#"mkdir -m 777 s
+        HOME=/nonexistent as 4321 job 'echo one >s/f; echo two >s/g; busybox cat s/f'; kind s/f s/g"#,
+        &["one", "plain logged"],
+    );
+}
+
+#[test]
+fn a_user_has_the_same_files_inside_a_user_namespace() {
+    as_root!().expect(
+        r#"mkdir -m 777 s t home; export HOME=$PWD/home XDG_CACHE_HOME=$PWD/home
+        as 4321 job 'echo outside >s/f; unshare -r sh -c "cat s/f; echo inside >s/g"; cat s/g'
+        as 4321 unshare -r shunt run t -- sh -c 'echo first >t/f'
+        as 4321 shunt cat t/f; as 4321 unshare -r shunt check t; ls t/.shunt"#,
+        &["outside", "inside", "first", "1 logged file…checked, 0 orphans, 0 damaged", "4321", "format"],
+    );
+}
+
+#[test]
+fn an_image_is_flattened_for_its_loop_device() {
+    as_root!().expect(
+        r#"mkdir m
+        job 'truncate -s 8M s/image; mkfs.ext4 -q s/image; kind s/image
+            mount -o loop s/image m; echo inside >m/f; umount m; kind s/image'
+        debugfs -R 'cat f' s/image 2>/dev/null"#,
+        &["logged", "plain", "inside"],
+    );
+}
+
+#[test]
+fn a_program_that_gives_up_root_keeps_its_open_files() {
+    as_root!().expect(
+        r#"job '{ echo root; setpriv --reuid 4321 echo user; echo again; } >s/f'; shunt cat s/f"#,
+        &["root", "user", "again"],
+    );
+}

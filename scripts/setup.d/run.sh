@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# The programs and runtimes that are tried under `shunt run`.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source scripts/lib.sh
+
+need_packages busybox-static fio g++ gfortran git hdf5-tools jq libhdf5-openmpi-dev libjemalloc2 libopenmpi-dev \
+    liburing-dev make openmpi-bin perl python3 python3-h5py sqlite3
+command -v gofmt >/dev/null || need_packages golang-go
+command -v javac >/dev/null || need_packages default-jdk-headless
+command -v node >/dev/null || need_packages nodejs
+need_crate fsx 0.3.2
