@@ -74,7 +74,8 @@ impl Area {
 
     /// True also if that cannot be told, so that the error comes from the next step.
     pub fn has_host(&self, name: &str) -> bool {
-        let is_open = self.hosts.iter().filter_map(OnceBox::get).any(|host| *host.name == *name && host.files.is_some());
+        let is_open =
+            self.hosts.iter().filter_map(OnceBox::get).any(|host| *host.name == *name && host.files.is_some());
         is_open || !matches!(self.host_dir(name), Err(Error::Os(Errno::NOENT)))
     }
 
