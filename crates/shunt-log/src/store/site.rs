@@ -143,7 +143,9 @@ impl Site {
         if Self::is_store(&self.path) {
             return self.hidden();
         }
-        let owner = Some(self.stat.uid).filter(|&uid| uid != 0 && rustix::process::geteuid().is_root());
+        // A container's root cannot give files to whoever owns the directory outside.
+        let is_root = rustix::process::geteuid().is_root() && outer_user(0).is_none();
+        let owner = Some(self.stat.uid).filter(|&uid| uid != 0 && is_root);
         let root = self.root.child(".")?.owned_by(owner);
         root.make_dir(HIDDEN_NAME, Mode::from_raw_mode(self.stat.mode & 0o777 | 0o1700))?;
         let hidden = self.hidden()?;

@@ -35,7 +35,8 @@ E
 fn ignored_signals_stay_ignored_and_no_descriptor_is_added() {
     let script = r#"look='grep ^Sig[IB] /proc/self/status; ls /proc/self/fd'
         trap '' HUP
-        diff <(bash -c "$look" 7</dev/null) <(shunt run s -- bash -c "$look" 7</dev/null)"#;
+        bash -c "$look" 7</dev/null >bare
+        shunt run s -- bash -c "$look" 7</dev/null | diff bare -"#;
     Scratch::new().expect(script, &[]);
 }
 
