@@ -99,10 +99,9 @@ class Local(Scenario):
         # Readers try the server again within this time.
         time.sleep(6)
         self.circumstances.synced.append((time.monotonic_ns(), math.inf))
-        messages = self.a.messages() + self.b.messages()
         self.let_work()
         self.judge()
-        self.assertIn("falling back to close-to-open", messages)
+        self.assertIn("falling back to close-to-open", self.a.messages() + self.b.messages())
 
     def test_another_host_compacts_and_checks(self) -> None:
         tools = Host("c", self.b.store, self.scratch / "c.messages")

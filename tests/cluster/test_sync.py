@@ -38,6 +38,8 @@ class Sync(harness.TwoHosts):
         self.is_seen()
         self.writer.end()
         self.assertEqual(self.reader.read(self.reader.open()), self.text)
+        # A job's messages are all out once it has ended.
+        self.reader.end()
         self.assertRegex(self.b.messages(), f"{message}.*falling back to close-to-open")
         self.assertNotIn(PASSWORD, self.a.messages() + self.b.messages())
 
@@ -118,8 +120,7 @@ class Sync(harness.TwoHosts):
         self.connect(f"redis://{Redis(self).address}")
         self.assert_synced()
         self.a.signal(signal.SIGSTOP)
-        self.assertEqual(self.reader.read(self.read), self.text)
-        self.assertIn("host a does not answer", self.b.messages())
+        eventually(lambda: self.reader.read(self.read) == self.text and "host a does not answer" in self.b.messages())
         self.a.signal(signal.SIGCONT)
         eventually(lambda: all(self.is_seen() for _ in range(3)))
 
