@@ -67,7 +67,9 @@ pub struct Policy {
     pub no_open_dir: bool,
     /// [`FileSystem::backing_file`](crate::FileSystem::backing_file) may return files.
     pub backing_files: bool,
-    /// `open` carries out `O_TRUNC`. Otherwise a `setattr` follows it.
+    /// `open` carries out `O_TRUNC`. Otherwise a `setattr` follows it. The kernel makes its last
+    /// checks between the two, so with this an open that it refuses (`O_RDONLY | O_TRUNC` on a
+    /// running program, or under Landlock) has emptied the file all the same.
     pub open_truncates: bool,
     /// The file system clears set-id bits and file capabilities when told to by `clear_set_id`,
     /// and on a `setattr` that changes nothing. Otherwise the kernel asks for each step.

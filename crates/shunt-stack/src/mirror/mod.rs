@@ -187,7 +187,6 @@ impl FileSystem for Mirror {
         policy.no_open = cache == CacheMode::Exclusive && read_only && !forward_locks;
         policy.no_open_dir = cache == CacheMode::Exclusive;
         policy.backing_files = true;
-        policy.open_truncates = true;
         policy.clears_set_id = true;
         // Root alone passes every ACL, and the kernel would still ask for each.
         policy.acls = allow_other || self.identity.uid != 0;

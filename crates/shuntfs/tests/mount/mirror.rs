@@ -92,6 +92,21 @@ assert open('late').read() == 'late'",
 }
 
 #[test]
+fn a_refused_truncation_changes_nothing() {
+    for kind in ["mirror", "union", "log"] {
+        let t = scratch!();
+        t.sh(&format!("shunt mount {kind} s m; cp /bin/cat m/running"));
+        t.python(
+            "import errno, os, subprocess
+with subprocess.Popen('m/running', stdin=subprocess.PIPE):
+    try: os.open('m/running', os.O_RDONLY | os.O_TRUNC); assert False
+    except OSError as error: assert error.errno == errno.ETXTBSY",
+        );
+        t.sh("cmp /bin/cat m/running");
+    }
+}
+
+#[test]
 fn work_inside_a_directory_goes_on_while_it_is_renamed() {
     for kind in ["mirror", "union"] {
         let t = scratch!();
