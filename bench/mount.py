@@ -86,9 +86,10 @@ class Bench:
             sizes |= {f"small/{name}": 4 << 10, f"pages/{name}": 16 << 10}
         for name, size in sizes.items():
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
-            with (directory / name).open("wb") as file:
-                for start in range(0, size, 1 << 20):
-                    file.write(b"x" * min(size - start, 1 << 20))
+            # Large writes would make large folios, whose cost to ext4 in each small write hides a mount's.
+            with (directory / name).open("wb", buffering=0) as file:
+                for _ in range(size >> 12):
+                    file.write(b"x" * 4096)
         run("sync", "-f", directory)
 
     def make_archive(self) -> None:

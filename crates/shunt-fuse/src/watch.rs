@@ -34,6 +34,12 @@ struct Watcher {
     good_watches: u32,
 }
 
+impl Watcher {
+    fn is_idle(&self) -> bool {
+        poll(&mut [PollFd::new(&self.device, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+    }
+}
+
 impl Watch {
     /// Gives the device, or takes it away. On one processor, watching would only delay the caller.
     pub(crate) fn set_device(&self, device: Option<OwnedFd>) {
@@ -44,6 +50,11 @@ impl Watch {
             pause: SHORTEST_PAUSE,
             good_watches: 0,
         });
+    }
+
+    /// Whether a request is waiting that nobody is watching for.
+    pub(crate) fn has_queue(&self) -> bool {
+        self.watcher.try_lock().is_some_and(|watcher| watcher.as_ref().is_some_and(|watcher| !watcher.is_idle()))
     }
 
     /// Returns when a request is waiting, or watching is not worth it.
@@ -57,8 +68,7 @@ impl Watch {
             return;
         };
 
-        let mut requests = [PollFd::new(&watcher.device, PollFlags::IN)];
-        while poll(&mut requests, Some(&Timespec::default())) == Ok(0) && start.elapsed() < WATCH {
+        while watcher.is_idle() && start.elapsed() < WATCH {
             thread::yield_now();
         }
 

@@ -219,7 +219,7 @@ impl<F: FileSystem> Filesystem for Door<F> {
         _: OpenFlags, _: Option<LockOwner>, reply: ReplyData,
     ) {
         self.shared.requests.count(Opcode::Read);
-        self.workers.serve(request.request_id().0, |worker| {
+        self.workers.serve(request, |worker| {
             let caller = &caller(request).interrupted_by(worker.interrupted());
             let mut buffer = worker.read_buffer.borrow_mut();
             if buffer.len() < size as usize {

@@ -99,7 +99,7 @@ impl<F: FileSystem> Door<F> {
     }
 
     fn serve_uncounted(&self, request: &Request, answer: impl FnOnce(&Caller)) {
-        self.workers.serve(request.request_id().0, |worker| {
+        self.workers.serve(request, |worker| {
             answer(&caller(request).interrupted_by(worker.interrupted()));
         });
     }

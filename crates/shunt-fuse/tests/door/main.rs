@@ -5,6 +5,7 @@ mod probe;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::IntoRawFd;
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard};
@@ -103,6 +104,23 @@ fn a_crowd_is_served_at_once_by_the_same_threads_each_time() {
     }
     let threads = m.probe.threads.lock().unwrap().len();
     assert!((CROWD..=shunt_fuse::MountOptions::default().workers).contains(&threads));
+}
+
+#[test]
+fn a_lone_caller_that_is_held_up_keeps_nobody_waiting() {
+    mounted!(m);
+    let (quick, crowd) = (File::open(m.path("full")).unwrap(), File::open(m.path("crowd")).unwrap());
+    let join_the_crowd = || crowd.read_exact_at(&mut [0], 0).unwrap();
+    for _ in 0..4 {
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                (0..200).for_each(|_| quick.read_exact_at(&mut [0], 0).unwrap());
+                join_the_crowd();
+            });
+            eventually(|| *m.probe.arrived.lock().unwrap() % CROWD == 1);
+            (1..CROWD).for_each(|_| _ = scope.spawn(join_the_crowd));
+        });
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub struct Probe {
     pub largest_write: AtomicUsize,
     pub stalled: AtomicUsize,
     pub unmounts: AtomicUsize,
-    arrived: Mutex<usize>,
+    pub arrived: Mutex<usize>,
     all_here: Condvar,
 }
 
