@@ -26,7 +26,8 @@ impl Environment for Terminal {
 
 /// Tells the user, if anyone is listening: a daemon's standard error may be a closed pipe.
 pub fn warn(message: impl fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "shunt: {message}");
+    // One write, so that the job's own messages do not come between.
+    let _ = std::io::stderr().write_all(format!("shunt: {message}\n").as_bytes());
 }
 
 /// The options that the environment variables ask for.
@@ -143,6 +144,7 @@ fn settle(store: &Store, uid: u32) -> Result<()> {
         if let Ok(Some(placeholder)) = open_placeholder(&path).map(|found| found.map(|(_, placeholder)| placeholder))
             && placeholder.stat.uid == uid
             && ids.contains_key(&placeholder.id)
+            && !belongs_to_inner_store(store, &path, &placeholder)
         {
             names.entry(placeholder.id).or_default().push((path, placeholder));
         }
@@ -153,6 +155,14 @@ fn settle(store: &Store, uid: u32) -> Result<()> {
         }
     }
     Ok(store.set_home(uid)?)
+}
+
+/// A copy of a store may lie inside it, with the same ids.
+fn belongs_to_inner_store(store: &Store, path: &Path, placeholder: &Placeholder) -> bool {
+    roots_of(path).take_while(|&root| root != path_of(store)).any(|root| {
+        let inner = Store::open(root.as_os_str().as_bytes(), options());
+        inner.and_then(|inner| inner.owner_of(placeholder.stat.uid, placeholder.id)).is_ok()
+    })
 }
 
 /// Gives the logs to one of the placeholders that name them, and bytes of their own to the others:

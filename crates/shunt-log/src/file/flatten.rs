@@ -4,10 +4,11 @@
 //! Then the body is written, and one `ftruncate` cuts the text off. Until that call the file is
 //! logged, and after it plain; nobody ever sees anything between, and a crash needs no repair.
 
+use core::num::NonZero;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{AtFlags, Mode, OFlags, Statx, StatxFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{Advice, AtFlags, Mode, OFlags, Statx, StatxFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
 use super::{Held, LoggedFile, Progress};
@@ -19,6 +20,15 @@ use crate::{Error, Result};
 
 /// The disk is set to work after each stretch this long, so that the sync has little left to do.
 const WRITEBACK: u64 = 8 << 20;
+
+/// A large copy that filled the page cache would push out the job's data, and new pages cost more
+/// than used ones. This drops those that the disk has had time to take.
+fn forget_written_pages(out: &OwnedFd, offset: u64) {
+    let (start, end) = (offset.saturating_sub(8 * WRITEBACK), offset.saturating_sub(2 * WRITEBACK));
+    if let Some(len) = NonZero::new(end - start) {
+        let _ = rustix::fs::fadvise(out, start, Some(len), Advice::DontNeed);
+    }
+}
 
 /// Reopens `file` to write at any offset, which its owner may whatever its mode.
 pub fn open_for_writing(file: impl AsFd) -> Result<OwnedFd> {
@@ -127,6 +137,7 @@ impl LoggedFile {
             write_full(out, &[bytes], offset)?;
             if offset - unsent >= WRITEBACK {
                 start_writeback(out, unsent, offset - unsent);
+                forget_written_pages(out, offset);
                 unsent = offset;
             }
             progress(bytes.len() as u64)

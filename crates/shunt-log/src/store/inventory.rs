@@ -88,6 +88,8 @@ impl Store {
         let is_contained = outer_user(me).is_some();
         let user = |(name, stat): (String, Stat)| match is_contained {
             true => (stat.uid == me).then_some(me),
+            // A copy that cannot be written keeps the names that its areas had.
+            false if stat.uid == me && self.site.area_name(me) == name => Some(me),
             false => name.parse().ok(),
         };
         Ok(self.site.areas()?.into_iter().filter_map(user).collect())
@@ -101,6 +103,11 @@ impl Store {
     /// The placeholder that the logs of `id` belong to.
     pub fn owner_of(&self, uid: u32, id: FileId) -> Result<Identity> {
         self.area(uid)?.owner_of(id)
+    }
+
+    /// Whether a program may have the file open, or be creating it.
+    pub fn is_in_use(&self, uid: u32, id: FileId) -> Result<bool> {
+        self.area(uid)?.is_attached_anywhere(id)
     }
 
     /// Deletes logs that the caller knows no placeholder for. Returns false if they are in use.
@@ -147,17 +154,12 @@ impl Store {
 
     /// Gives a restored area the name of its new owner, if that user has none.
     pub fn claim_area(&self, uid: u32) -> Result<()> {
-        let users = self.users()?;
-        if users.contains(&uid) {
+        let (areas, own_name) = (self.site.areas()?, uid.to_string());
+        if outer_user(uid).is_some() || areas.iter().any(|(name, _)| *name == own_name) {
             return Ok(());
         }
-        for name in users.iter().map(ToString::to_string) {
-            let hidden = self.site.hidden()?;
-            if hidden.stat(&name)?.is_some_and(|stat| stat.uid == uid) {
-                return hidden.rename(&name, &uid.to_string());
-            }
-        }
-        Ok(())
+        let restored = areas.iter().find(|(_, stat)| stat.uid == uid);
+        restored.map_or(Ok(()), |(name, _)| self.site.hidden()?.rename(name, &own_name))
     }
 
     /// Makes `placeholder` the one that its logs belong to. No other may be left in the store.

@@ -3,7 +3,7 @@
 
 use alloc::format;
 use alloc::string::String;
-use core::fmt::{self, Write};
+use core::fmt;
 use core::mem::MaybeUninit;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,7 +16,7 @@ use shunt_log::{Stat, may_be_placeholder};
 use super::call::borrow;
 use super::job::job;
 use super::locate;
-use crate::protocol::Message;
+use crate::protocol::{Message, printable};
 
 pub struct Connection(OwnedFd);
 
@@ -68,18 +68,6 @@ pub fn note_plain(file: impl AsFd, why: &str) {
 
 pub fn name_of(file: impl AsFd) -> String {
     printable(&locate::path_of(file).unwrap_or_default())
-}
-
-/// A name as one line of text, whatever bytes it holds.
-pub fn printable(name: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in name.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            if letter.is_control() { text.extend(letter.escape_default()) } else { text.push(letter) }
-        }
-        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
-    }
-    text
 }
 
 pub fn print(text: &[u8]) {

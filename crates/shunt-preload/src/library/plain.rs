@@ -49,7 +49,7 @@ impl Process {
             if self.stores.at(&store.path).ok()?.join_plain_writers(stat).ok()? {
                 let advice = "several processes write this plain file, and gain nothing from Shunt; \
                     only files that are created under Shunt are logged";
-                minder::tell(Message::Advice, format_args!("{}: {advice}", minder::printable(&path)));
+                minder::tell(Message::Advice, format_args!("{}: {advice}", crate::protocol::printable(&path)));
             }
         }
         Some(())

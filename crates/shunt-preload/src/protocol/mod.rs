@@ -6,6 +6,9 @@ pub mod plan;
 pub mod stats;
 pub mod supervised;
 
+use alloc::string::String;
+use core::fmt::Write;
+
 /// The library's file name and soname, by which it is found in `LD_PRELOAD`.
 pub const LIBRARY_NAME: &str = "libshunt.so";
 
@@ -48,3 +51,15 @@ pub fn is_library(entry: &[u8]) -> bool {
 pub const FSTATAT: syscalls::Sysno = syscalls::Sysno::newfstatat;
 #[cfg(target_arch = "aarch64")]
 pub const FSTATAT: syscalls::Sysno = syscalls::Sysno::fstatat;
+
+/// A name as one line of text, whatever bytes it holds.
+pub fn printable(name: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            if letter.is_control() { text.extend(letter.escape_default()) } else { text.push(letter) }
+        }
+        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
+    }
+    text
+}

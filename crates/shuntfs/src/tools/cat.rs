@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use shunt_log::{Error, LoggedFile, Placeholder, Stat};
 
 use super::files::{Finder, attach, leads_to};
-use super::job::Job;
+use super::job::{Job, shown};
 
 const CHUNK: usize = 1 << 20;
 /// Around damage, reads are this short, so that the sound bytes beside it come through.
@@ -60,7 +60,7 @@ fn print(job: &Job, finder: &mut Finder, path: &Path, out: &mut File, salvage: b
         at += count as u64;
     }
     if lost > 0 {
-        job.fail(format_args!("{}: {lost} damaged bytes came out as zeros; `shunt check` says which", path.display()));
+        job.fail(format_args!("{}: {lost} damaged bytes came out as zeros; `shunt check` says which", shown(path)));
     }
     Ok(())
 }

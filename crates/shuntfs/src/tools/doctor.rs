@@ -1,6 +1,7 @@
 //! `shunt doctor`. It tries things wherever it can, since versions and names say little.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -10,6 +11,9 @@ use shunt_log::Store;
 
 use super::job::Job;
 use crate::stores;
+
+/// A writer's ring and its first frame.
+const LEAST_ROOM: u64 = 1 << 20;
 
 struct Report<'a>(&'a Job);
 
@@ -45,6 +49,11 @@ pub fn run(job: &Job, path: &Path) -> Result<()> {
     mounts(&report)
 }
 
+/// The system's words for an error, without its number or the name of a temporary file.
+fn cause(error: &io::Error) -> String {
+    error.to_string().split(" (os error").next().unwrap_or_default().into()
+}
+
 fn setting(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
@@ -75,11 +84,14 @@ fn file_system(report: &Report<'_>, directory: &Path) -> Result<()> {
     let scratch = match tempfile::Builder::new().prefix(".shunt-doctor-").tempdir_in(directory) {
         Ok(scratch) => scratch,
         Err(error) => {
-            let advice = format!("{}; logged files there can be read, but not made", error.kind());
+            let advice = format!("{}; logged files there can be read, but not made", cause(&error));
             report.row(false, "the directory can be written", &advice);
             return Ok(());
         }
     };
+    if volume.f_blocks > 0 && free.0 < LEAST_ROOM {
+        report.row(false, "free space", "writes will fail; remove or truncate files, which works on a full disk");
+    }
     match stores::open_for_work(scratch.path()) {
         Ok(store) => {
             report.need(run_a_program(scratch.path()), "a program's files are logged, and read back");
@@ -152,8 +164,11 @@ fn mounts(report: &Report<'_>) -> Result<()> {
     report.heading("`shunt mount`, which `shunt run` does not need");
     let is_root = rustix::process::geteuid().is_root();
     if let Err(error) = File::options().read(true).write(true).open("/dev/fuse") {
-        let advice = format!("{error}; load the fuse module, or give a container --device /dev/fuse");
-        report.row(false, "/dev/fuse", &advice);
+        let remedy = match error.kind() {
+            io::ErrorKind::PermissionDenied => "have root run `chmod 666 /dev/fuse`",
+            _ => "load the fuse module, or give a container --device /dev/fuse",
+        };
+        report.row(false, "/dev/fuse", &format!("{}; {remedy}", cause(&error)));
         return Ok(());
     }
     let features = match granted_features() {

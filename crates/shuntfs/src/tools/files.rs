@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 use shunt_log::{Error, HIDDEN_NAME, LoggedFile, Placeholder, Stat, Store};
 
-use super::job::{Job, count};
+use super::job::{Job, count, shown};
 use crate::stores;
 
 /// A placeholder as a search found it. It holds no descriptor, since there may be millions.
@@ -97,7 +97,7 @@ impl Search {
 
     /// The files, for a tool that can only name the rest.
     pub fn report(self, job: &Job) -> Vec<Found> {
-        self.garbled.iter().for_each(|(path, error)| job.fail(format_args!("{}: {error:#}", path.display())));
+        self.garbled.iter().for_each(|(path, error)| job.fail(format_args!("{}: {error:#}", shown(path))));
         self.left_out().into_iter().for_each(stores::warn);
         self.files
     }

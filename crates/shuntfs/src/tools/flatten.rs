@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
+use rustix::process::Resource;
 use shunt_log::Store;
 
 use super::files::{Finder, Found};
@@ -12,6 +13,8 @@ use crate::stores;
 
 /// Flattening waits for the disk three times a file, and waits that overlap share one commit.
 const THREADS: usize = 32;
+/// The most that one file has open.
+const DESCRIPTORS_A_FILE: u64 = 48;
 /// From this size on the copying is the work, and files that compete only disturb each other.
 const LARGE: u64 = 16 << 20;
 
@@ -42,6 +45,8 @@ pub fn flatten_tree(store: &Store) -> Result<()> {
 }
 
 fn flatten_together(job: &Job, files: &[&(u64, Found)], threads: usize) {
+    let descriptors = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let threads = threads.min((descriptors / DESCRIPTORS_A_FILE) as usize);
     let queue = Mutex::new(files.iter());
     let next = || queue.lock().ok()?.next();
     let work = || std::iter::from_fn(next).for_each(|(weight, found)| _ = flatten(job, *weight, found));

@@ -10,7 +10,7 @@ use serde_json::json;
 use shunt_log::Info;
 
 use super::files::{Finder, Found};
-use super::job::Job;
+use super::job::{Job, shown};
 
 pub fn run(job: &Job, paths: &[PathBuf], as_json: bool) -> Result<()> {
     let mut finder = Finder::default();
@@ -53,7 +53,7 @@ fn describe(path: &Path, logged: Option<Info>, as_json: bool) -> Result<String> 
         return Ok(object.to_string());
     }
 
-    let mut text = format!("{}: {}", path.display(), if is_logged { "logged" } else { "plain" });
+    let mut text = format!("{}: {}", shown(path), if is_logged { "logged" } else { "plain" });
     let mut row = |name: &str, value: String| write!(text, "\n  {name:<12}{value}");
     let bytes = |count: u64| format!("{count} bytes ({})", HumanBytes(count));
     row("size", bytes(info.size))?;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::io::Errno;
+use shunt_preload::protocol::printable;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::stores::warn;
@@ -84,7 +86,7 @@ impl Job {
         if self.is_interrupted() {
             return None;
         }
-        work().inspect_err(|error| self.fail(format_args!("{}: {error:#}", path.display()))).ok()
+        work().inspect_err(|error| self.fail(format_args!("{}: {error:#}", shown(path)))).ok()
     }
 
     pub fn fail(&self, message: impl Display) {
@@ -109,6 +111,11 @@ impl Job {
             _ => {}
         }
     }
+}
+
+/// A name on one line, in which no byte is lost or can command a terminal.
+pub fn shown(path: &Path) -> String {
+    printable(path.as_os_str().as_bytes())
 }
 
 /// "1 file", "2 files".

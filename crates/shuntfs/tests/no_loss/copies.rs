@@ -39,7 +39,8 @@ fn a_copy_opens_whole_where_it_cannot_be_written() {
     as_root!().expect(
         &format!(
             r#"{BUILD}
-            disk ext4 16 disk; rsync -a s/ disk/c/; mount -o remount,ro disk
+            disk ext4 16 disk; rsync -a s/ disk/c/; rsync -a --chown 2001 s/ disk/theirs/; mount -o remount,ro disk
+            store=disk/theirs as 2001 job 'diff -r plain disk/theirs; shunt check disk/theirs >/dev/null'
             for f in d/big link small empty shared killed; do same plain/$f disk/c/$f; done
             export store=disk/c
             job 'diff -r plain disk/c'
@@ -66,5 +67,17 @@ fn another_user_can_unpack_it_and_take_away_all_write_permission() {
             "#
         ),
         &["5 logged files checked, 0 orphans, 0 damaged"],
+    );
+}
+
+#[test]
+fn a_store_with_a_backup_of_itself_inside_is_copied_as_two_stores() {
+    Scratch::new().expect(
+        r#"
+        job 'echo old >s/f'; cp -a s backup; mv backup s; job 'echo new >s/f'
+        cp -a s c
+        shunt cat c/f c/backup/f; kind c/f c/backup/f; shunt check c
+        "#,
+        &["new", "old", "logged logged", "2 logged files checked, 0 orphans, 0 damaged"],
     );
 }

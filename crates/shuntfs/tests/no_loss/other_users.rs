@@ -12,7 +12,7 @@ fn another_user_gets_eacces_until_the_file_is_flattened() {
             r#"{SHARED}
             stat -c %a s/.shunt/2001
             for attempt in 'cat s/public' 'echo spoiled >s/public' 'echo spoiled >>s/public' 'truncate -s 0 s/public'; do
-                status as 2002 job "$attempt" | grep -v ^shunt: | sed 's/.*: //' | xargs
+                as 2002 refused "$attempt" | grep -v ^shunt: | sed 's/.*: //' | xargs
             done
             status as 2002 shunt cat s/public s/secret
             status as 2002 shunt flatten s/public

@@ -75,7 +75,7 @@ fn a_copied_placeholder_never_changes_or_frees_its_original() {
         job 'cat s/read; rm s/read s/removed; echo more >>s/written; cat s/f'; xargs <s/written
         mv s/stale .; shunt check --repair s; cat s/repaired; mv stale s
         sleep 0.05; job 'echo changed >s/f'
-        status job 'cat s/stale' | sort
+        refused 'cat s/stale'
         "#,
         &[
             "original",

@@ -138,12 +138,14 @@ fn info_takes_a_tree_with_odd_names_and_names_the_hosts() {
         SHUNT_HOST=two job 'echo b >>s/shared'
         echo plain >s/plain
         shunt info --json s s/plain | jq -ac '[.path, .logged, .size, .hosts, .claims]'
+        shunt info s/d | sed -n 1p
         status shunt info s/missing
         "#,
         &[
             r#"["s/d/\ufffd\"\tx",true,2,["local"],null]"#,
             r#"["s/shared",true,4,["one","two"],2]"#,
             r#"["s/plain",false,6,[],null]"#,
+            r#"s/d/\xff"\tx: logged"#,
             "shunt: s/missing: No such file or directory…",
             "status 1",
         ],

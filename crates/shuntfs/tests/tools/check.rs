@@ -12,7 +12,7 @@ fn it_says_which_bytes_of_which_file_are_damaged_and_a_repair_keeps_the_rest() {
         status shunt check s
         status shunt check --repair s
         status shunt check s/g
-        status job 'cat s/d/f >/dev/null' | sort
+        refused 'cat s/d/f >/dev/null'
         job 'cmp -n 400000 big s/d/f'
         flip "$log" 500000
         same big s/d/f
@@ -180,7 +180,8 @@ fn a_repair_beside_a_running_job_harms_nothing() {
                 ((back == n))
             done; echo $n >count' &
         soon test -e s/0
-        for _ in {1..30}; do shunt check --repair s >>checks; done
+        trap 'touch stop' EXIT
+        for _ in {1..100}; do shunt check --repair s >checked || cat checked; done
         touch stop; wait $!
         same <(seq "$(<count)") s/log
         shunt check s

@@ -34,7 +34,7 @@ fn it_says_what_is_missing_and_how_to_get_it() {
         shunt doctor closed | grep /dev/fuse
         "#,
         &[
-            "  no   the directory can be written: permission denied; logged files there can be read, but not made",
+            "  no   the directory can be written: Permission denied; logged files there can be read, but not made",
             "status 0",
             "`shunt run` in old: ext4, …",
             "  no   birth times, …; copy logged files under `shunt run`",

@@ -29,7 +29,7 @@ fn a_flattened_tree_needs_no_logs_whatever_its_sizes() {
         for size in 0 1 330 331 332 4096 1048576 1048907 {100..160}; do head -c $size /dev/urandom >tree/deep/$size; done
         job 'cp -r tree s/; cp tree/deep/1 s/outside-the-tree; ln -s ../outside-the-tree s/tree/link'
         SHUNT_HOST=one job 'cp tree/deep/4096 s/tree/deep/er/shared'; cp tree/deep/4096 tree/deep/er/shared
-        shunt flatten s/tree
+        (ulimit -n 40; shunt flatten s/tree)
         diff -r tree/deep s/tree/deep
         kind s/outside-the-tree
         shunt flatten s

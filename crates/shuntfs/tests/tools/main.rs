@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod bad_input;
 mod cat_and_info;
 mod check;
 mod compact;

@@ -19,6 +19,13 @@ status() {
     echo "status $code"
 }
 
+# refused SCRIPT: runs it under Shunt, and prints what it says, then what Shunt says, then its exit status.
+refused() {
+    local code=0 said
+    { said=$(job "exec 2>&1; $1" 2>&1 >&3) || code=$?; } 3>&1
+    printf '%s\n' "$said" "status $code"
+}
+
 # data NAME KIB: makes a file of random bytes.
 data() { head -c "$2K" /dev/urandom >"$1"; }
 
@@ -59,4 +66,4 @@ disk() {
     fi
 }
 
-export -f job as kind status data same logs used flip soon
+export -f job as kind status refused data same logs used flip soon

@@ -54,7 +54,7 @@ fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<b
         return Ok(was_supervised);
     }
     let refuse = |why: &str| {
-        let name = minder::printable(name.path.to_bytes());
+        let name = crate::protocol::printable(name.path.to_bytes());
         minder::tell(Message::Warning, format_args!("cannot run {name}: it would see placeholders, and {why}"));
         Errno::PERM
     };

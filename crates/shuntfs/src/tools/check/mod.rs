@@ -6,10 +6,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
 use shunt_log::{Damage, Error, PLACEHOLDER_LEN, Progress};
 
 use super::files::{Finder, Found, Opened};
-use super::job::{Job, count};
+use super::job::{Job, count, shown};
 use crate::stores;
 
 #[derive(clap::Args)]
@@ -34,9 +35,9 @@ struct Check<'a> {
 pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
     let (path, mut finder) = (&arguments.path, Finder::default());
     let check = Check { job, repair: arguments.repair, drop_orphans: arguments.drop_orphans };
-    let real = path.canonicalize().with_context(|| path.display().to_string())?;
+    let real = path.canonicalize().with_context(|| shown(path))?;
     let root = stores::roots_of(&real).next();
-    ensure!(root.is_some(), "{} is not in a store: no directory from there up has a .shunt", path.display());
+    ensure!(root.is_some(), "{} is not in a store: no directory from there up has a .shunt", shown(path));
     let store = root.filter(|&root| root == real).map(|root| finder.store_at(root)).transpose()?;
 
     // Logs are listed before placeholders, so that a file made meanwhile is not taken for an orphan.
@@ -74,7 +75,7 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
 
 impl Check<'_> {
     fn report(&self, path: &Path, finding: impl Display) {
-        self.job.say(format_args!("{}: {finding}", path.display()));
+        self.job.say(format_args!("{}: {finding}", shown(path)));
     }
 
     /// Returns whether the file is sound in the end.
@@ -112,7 +113,7 @@ impl Check<'_> {
             mended = mended.and_then(|()| found.open()?.map_or(Ok(()), |opened| opened.file.compact(progress)));
         }
         match mended {
-            Ok(()) | Err(Error::Damaged(_)) => {}
+            Ok(()) | Err(Error::Damaged(_) | Error::Os(Errno::NOENT)) => {}
             Err(error) => self.report(&found.path, format_args!("cannot be repaired: {error}")),
         }
         let left = self.examine(found, progress)?.map(|(_, faults)| faults).unwrap_or_default();

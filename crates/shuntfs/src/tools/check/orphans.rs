@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, OpenOptions};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use shunt_log::{FileId, Identity, Leftover, PLACEHOLDER_LEN, Stat, Store};
+use shunt_log::{Error, FileId, Identity, Leftover, PLACEHOLDER_LEN, Placeholder, Stat, Store};
 use walkdir::DirEntryExt;
 
 use super::Check;
@@ -33,7 +33,7 @@ pub struct Tally {
 }
 
 enum Fate {
-    /// It was renamed during the first search.
+    /// A program is creating, renaming or removing it.
     InUse,
     /// Its text differs, but the inode is the same and nothing else has been written to it.
     Garbled(PathBuf),
@@ -64,6 +64,9 @@ impl Survey {
         }
         let owners: BTreeMap<FileId, Identity> =
             self.logs.iter().filter_map(|(&id, (uid, _))| Some((id, self.store.owner_of(*uid, id).ok()?))).collect();
+        // Asked before the search, because a new file has no name until its creator has it open.
+        let in_use = self.logs.iter().filter(|&(&id, (uid, _))| self.store.is_in_use(*uid, id) != Ok(false));
+        let in_use: BTreeSet<FileId> = in_use.map(|(&id, _)| id).collect();
         let (paths, is_also_complete) = search_inodes(top, owners.values().map(|owner| owner.inode).collect());
 
         // A running job frees logs too.
@@ -78,6 +81,8 @@ impl Survey {
             check.job.attempt(&name, || {
                 let fate = match owners.get(&id) {
                     _ if leftover.is_doomed => Fate::InUse,
+                    // Logs begin empty, before their file has a name or their creator a lock.
+                    _ if leftover.bytes == 0 && !check.drop_orphans => Fate::InUse,
                     Some(&owner) => self.fate(id, owner, paths.get(&owner.inode), leftover)?,
                     None if leftover.bytes == 0 => Fate::Gone,
                     None => Fate::Unknown,
@@ -91,6 +96,7 @@ impl Survey {
                         check.report(&path, format_args!("the placeholder was edited outside Shunt; {advice}"));
                         return Ok(());
                     }
+                    _ if in_use.contains(&id) => "kept: a program has it open",
                     _ if !is_complete || !is_also_complete => "kept: part of the store could not be searched",
                     Fate::MovedOut if !check.drop_orphans => {
                         "kept: its placeholder has left the store; move that back, or use --repair --drop-orphans"
@@ -122,18 +128,25 @@ impl Survey {
                 None => Fate::Unknown,
             });
         };
-        let (file, mut head) = (File::open(path)?, Vec::new());
+        let (file, mut head) = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Fate::InUse),
+            opened => (opened?, Vec::new()),
+        };
         let stat = Stat::of(&file)?;
+        if stat.identity.inode != owner.inode {
+            return Ok(Fate::InUse);
+        }
         if !stat.identity.matches(owner) {
             return Ok(Fate::Gone);
         }
-        file.take(PLACEHOLDER_LEN).read_to_end(&mut head)?;
+        (&file).take(PLACEHOLDER_LEN).read_to_end(&mut head)?;
         let text = id.placeholder_text();
         let same_bytes = head.iter().zip(text.as_bytes()).filter(|(found, written)| found == written).count();
         let is_zeroed = stat.size == PLACEHOLDER_LEN && head.iter().all(|&byte| byte == 0);
-        Ok(match stores::open_placeholder(path) {
-            Ok(Some((_, placeholder))) if placeholder.id == id => Fate::InUse,
+        Ok(match Placeholder::read(&file, &stat) {
+            Ok(Some(placeholder)) if placeholder.id == id => Fate::InUse,
             Ok(Some(_)) => Fate::Gone,
+            Err(error) if !matches!(error, Error::Damaged(_)) => return Err(error.into()),
             // Another host may be just creating it, and no clock can say for how long.
             _ if stat.size == 0 && leftover.bytes == 0 && self.store.is_on_network() => Fate::InUse,
             _ if stat.size > PLACEHOLDER_LEN && same_bytes == text.len() => Fate::Edited(path.clone()),
