@@ -42,6 +42,7 @@ COSTS: dict[str, Callable[[Run], float]] = {
     "a writer's close, ms": lambda run: run["write"]["close_seconds"] * 1000,
     "the largest writer, MiB": lambda run: run["write"]["memory_bytes"] / MIB,
     "a reader's open and first read, ms": lambda run: (run["read"]["open_seconds"] + run["first_read_seconds"]) * 1000,
+    "of that, on a processor, ms": lambda run: run["open_and_first_read_cpu_seconds"] * 1000,
     "the largest reader, MiB": lambda run: run["read"]["memory_bytes"] / MIB,
     "space beyond the data, %": lambda run: (run["space_ratio"] - 1) * 100,
     "files, links and directories": lambda run: run["backing_files"],

@@ -37,6 +37,8 @@ pub struct Phase {
     pub open: f64,
     pub first: f64,
     pub close: f64,
+    /// The median process's processor time, from before its open to its first record.
+    pub first_work: f64,
     /// The most that a process had resident, in bytes.
     pub memory: f64,
     records: f64,
@@ -168,6 +170,7 @@ fn drive(workers: &mut [Worker]) -> Result<Phase> {
         open: between("started", "opened"),
         first: between("opened", "first"),
         close: between("closing", "ended"),
+        first_work: median(each(&times, "first_work").into_iter()),
         memory: largest(each(&checks, "memory")),
         records: each(&times, "count").iter().sum(),
         wrong: each(&checks, "wrong").iter().sum(),

@@ -100,6 +100,7 @@ fn row_json(row: &Row) -> Value {
             "write": phase_json(&run.write),
             "read": phase_json(&run.read),
             "first_read_seconds": run.read.first,
+            "open_and_first_read_cpu_seconds": run.read.first_work,
             "backing_files": run.backing_files,
             "space_ratio": run.backing_bytes as f64 / row.workload.bytes() as f64,
             "wrong_records": run.wrong_records(),

@@ -35,7 +35,11 @@ pub struct Arguments {
 
 /// Seconds on a clock that all processes share.
 fn now() -> f64 {
-    let time = clock_gettime(ClockId::Monotonic);
+    seconds_on(ClockId::Monotonic)
+}
+
+fn seconds_on(clock: ClockId) -> f64 {
+    let time = clock_gettime(clock);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
@@ -64,19 +68,20 @@ fn work(arguments: &Arguments) -> Result<()> {
         return Ok(());
     }
 
-    let started = now();
+    let (work_before, started) = (seconds_on(ClockId::ProcessCPUTime), now());
     let file = options.open(path)?;
     let opened = now();
-    let (count, first) = match role {
-        Role::Write => (write(arguments, &file, &mut records)?, opened),
+    let (count, (first, work)) = match role {
+        Role::Write => (write(arguments, &file, &mut records)?, (opened, work_before)),
         Role::Read => (workload.writes, read(arguments, &file, &mut buffer)?),
     };
     let closing = now();
     close(file)?;
     let ended = now();
-    tell(
-        json!({"started": started, "opened": opened, "first": first, "closing": closing, "ended": ended, "count": count}),
-    )?;
+    tell(json!({
+        "started": started, "opened": opened, "first": first, "closing": closing, "ended": ended,
+        "first_work": work - work_before, "count": count,
+    }))?;
 
     // Nothing else may run until every process has been timed.
     if wait()? {
@@ -113,14 +118,14 @@ fn neighbours_records(arguments: &Arguments) -> impl Iterator<Item = u64> {
     arguments.workload.records_of((arguments.rank + 1) % arguments.workload.processes)
 }
 
-/// Returns when the first record had been read.
-fn read(arguments: &Arguments, file: &File, buffer: &mut [u8]) -> Result<f64> {
+/// Returns the time when the first record had been read, and the processor time used until then.
+fn read(arguments: &Arguments, file: &File, buffer: &mut [u8]) -> Result<(f64, f64)> {
     let mut first = None;
     for record in neighbours_records(arguments) {
         let count = file.read_at(buffer, arguments.workload.offset_of(record))?;
         // A file system that loses appends leaves a short file, which the verification reports.
         ensure!(count == buffer.len() || arguments.workload.pattern == Pattern::Append, "record {record} is cut short");
-        first.get_or_insert_with(now);
+        first.get_or_insert_with(|| (now(), seconds_on(ClockId::ProcessCPUTime)));
     }
     Ok(first.unwrap_or_default())
 }
