@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""What `shunt run` costs a program's other work: files outside the store, small files in it, and exec.
+
+bench/overhead.py [--quick] [--write]
+
+Prints a Markdown table: medians, with half the range. TMPDIR is the file system under test.
+"""
+
+import argparse
+import statistics
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from checkpoint import REPOSITORY, SHUNT, output_of, rewrite, spread, table
+
+BARE, OUTSIDE, LOGGED = "bare", "outside the store", "logged"
+# Each has its name in overhead.c and its count. The small files are created, used and deleted in this order.
+WORKLOADS = {
+    "write 128 B": ("write-small", 200_000),
+    "read 128 B": ("read-small", 200_000),
+    "write 4 KiB": ("write-block", 50_000),
+    "read 4 KiB": ("read-block", 100_000),
+    "create a file of 4 KiB": ("create", 10_000),
+    "stat it": ("stat", 10_000),
+    "open, read and close it": ("read-whole", 10_000),
+    "delete it": ("delete", 10_000),
+    "start /bin/true": ("exec", 300),
+}
+
+
+def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list[float]]:
+    program, store = work / "overhead", work / "store"
+    output_of("cc", "-O2", "-o", program, REPOSITORY / "bench/overhead.c")
+    times = defaultdict(list)
+    # Deleting comes last: without a journal, ext4 creates slowly among inodes that it has just freed.
+    for labels in [[label for label in WORKLOADS if label != "delete it"], ["delete it"]]:
+        for repeat in range(repeats):
+            for label in labels:
+                name, count = WORKLOADS[label]
+                for way in [BARE, OUTSIDE, LOGGED][:: -1 if repeat % 2 else 1]:
+                    directory = (store if way == LOGGED else work) / f"{way}{repeat}"
+                    directory.mkdir(parents=True, exist_ok=True)
+                    wrap = [] if way == BARE else [SHUNT, "run", str(store), "--"]
+                    times[label, way].append(float(output_of(*wrap, program, name, directory, count // shrink)))
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--quick", action="store_true", help="one run of each, a fifth as long")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
+    arguments = parser.parse_args()
+    subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
+    with tempfile.TemporaryDirectory() as work:
+        times = measure(Path(work), *((1, 5) if arguments.quick else (5, 1)))
+
+    def row(label: str) -> list[str]:
+        bare, outside, logged = (times[label, way] for way in [BARE, OUTSIDE, LOGGED])
+        ratios = (f"{statistics.median(each) / statistics.median(bare):.2f}" for each in [outside, logged])
+        return [label, spread(bare), spread(outside), spread(logged), *ratios]
+
+    text = table(["µs", BARE, OUTSIDE, LOGGED, "outside ÷ bare", "logged ÷ bare"], map(row, WORKLOADS))
+    print(text)
+    if arguments.write:
+        rewrite(REPOSITORY / "docs/performance.md", "overhead", text)
+
+
+if __name__ == "__main__":
+    main()
