@@ -27,8 +27,14 @@ static const char *name_of(long n) {
 
 static void write_small(long n) { must(pwrite(file, block, 128, n % 4096 * 128)); }
 static void read_small(long n) { must(pread(file, block, 128, n % 4096 * 128)); }
+static void read_anywhere(long n) { must(pread(file, block, 128, n * n % 4093 * 128)); }
 static void write_block(long n) { must(pwrite(file, block, 4096, n % 128 * 4096)); }
 static void read_block(long n) { must(pread(file, block, 4096, n % 128 * 4096)); }
+
+static void alternate(long n) {
+    write_small(n);
+    read_anywhere(n);
+}
 
 static void create(long n) {
     int fd = must(open(name_of(n), O_WRONLY | O_CREAT | O_TRUNC, 0644));
@@ -60,9 +66,10 @@ static const struct {
     const char *name;
     void (*step)(long);
 } workloads[] = {
-    {"write-small", write_small}, {"read-small", read_small}, {"write-block", write_block},
-    {"read-block", read_block},   {"create", create},         {"stat", look},
-    {"read-whole", read_whole},   {"delete", delete},         {"exec", start_program},
+    {"write-small", write_small}, {"read-small", read_small},       {"write-block", write_block},
+    {"read-block", read_block},   {"read-anywhere", read_anywhere}, {"alternate", alternate},
+    {"create", create},           {"stat", look},                   {"read-whole", read_whole},
+    {"delete", delete},           {"exec", start_program},
 };
 
 static double microseconds(void) {

@@ -22,6 +22,8 @@ WORKLOADS = {
     "read 128 B": ("read-small", 200_000),
     "write 4 KiB": ("write-block", 50_000),
     "read 4 KiB": ("read-block", 100_000),
+    "read 128 B at random": ("read-anywhere", 50_000),
+    "write 128 B, then read at random": ("alternate", 20_000),
     "create a file of 4 KiB": ("create", 10_000),
     "stat it": ("stat", 10_000),
     "open, read and close it": ("read-whole", 10_000),
@@ -34,7 +36,7 @@ def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list
     program, store = work / "overhead", work / "store"
     output_of("cc", "-O2", "-o", program, REPOSITORY / "bench/overhead.c")
     times = defaultdict(list)
-    # Deleting comes last: without a journal, ext4 creates slowly among inodes that it has just freed.
+    # Deleting comes last: without a journal, ext4 is slow to create among inodes that it has just freed.
     for labels in [[label for label in WORKLOADS if label != "delete it"], ["delete it"]]:
         for repeat in range(repeats):
             for label in labels:

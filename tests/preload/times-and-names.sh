@@ -4,6 +4,11 @@ exec 3>>f; stat -c %Y f; echo new >&3; [[ $(stat -c %Y f) -gt 1500000000 ]]
 touch -d '2002-02-02 UTC' f; exec 3>&-; stat -c %Y f
 cp -p f kept; stat -c %Y kept; touch -d '2002-02-02 UTC' f kept
 echo a > first; sleep 0.03; echo b > second; [[ second -nt first ]]; sleep 0.03; echo c >> first; [[ first -nt second ]]
+echo d >> first; [[ $(stat -c %y first) == "$(stat -c %z first)" ]]
+for _ in {1..50}; do
+    echo >> "$SCRATCH/source"; [[ -s $SCRATCH/source ]]; echo >> "$SCRATCH/source"; echo >> made
+    [[ ! $SCRATCH/source -nt made ]]
+done
 ln f hard; echo linked >> hard; rm f; cat hard
 chmod 000 hard; stat -c %s hard; chmod 600 hard
 python3 - <<'E'

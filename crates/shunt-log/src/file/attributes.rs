@@ -5,7 +5,7 @@ use core::mem::offset_of;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use rustix::fd::AsFd;
-use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 use rustix::io::Errno;
 
 use super::LoggedFile;
@@ -93,6 +93,16 @@ impl LoggedFile {
     /// Gives `placeholder` the time of the last write, so that it is right outside Shunt too.
     /// `placeholder` may be an `O_PATH` descriptor.
     pub fn stamp(&self, placeholder: impl AsFd) -> Result<()> {
+        self.stamp_with(placeholder, |time| Timespec { tv_sec: time.seconds(), tv_nsec: time.nanos().into() })
+    }
+
+    /// The same right after a change. The kernel's own time equals the ctime, and keeps its order
+    /// among other files' times, which may be finer than any clock that is cheap to read.
+    pub fn stamp_now(&self, placeholder: impl AsFd) -> Result<()> {
+        self.stamp_with(placeholder, |_| Timespec { tv_sec: 0, tv_nsec: UTIME_NOW })
+    }
+
+    fn stamp_with(&self, placeholder: impl AsFd, time: fn(Time) -> Timespec) -> Result<()> {
         let words = self.words();
         let modified = Time(words.modified.load(Acquire));
         let is_new = self.is_new.swap(false, Relaxed);
@@ -101,7 +111,7 @@ impl LoggedFile {
         }
         let shows_it = is_new && self.placeholder.is_some_and(|stat| stat.changed == modified);
         if !shows_it {
-            let last_modification = Timespec { tv_sec: modified.seconds(), tv_nsec: modified.nanos().into() };
+            let last_modification = time(modified);
             let times = Timestamps { last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, last_modification };
             rustix::fs::futimens(&placeholder, &times).or_else(|errno| match errno {
                 Errno::BADF => rustix::fs::utimensat(CWD, proc_path(&placeholder).as_str(), &times, AtFlags::empty()),

@@ -11,6 +11,9 @@ use shunt_log::{LoggedFile, Position, Result, Store, Target};
 /// Counts the moments at which another process may have got this one's descriptors.
 static SHARINGS: AtomicU64 = AtomicU64::new(1);
 
+/// Most files take no more changes than this.
+const PROMPT_CHANGES: u64 = 8;
+
 pub fn note_sharing() {
     SHARINGS.fetch_add(1, AcqRel);
 }
@@ -25,6 +28,7 @@ pub struct Description {
     pub is_synchronous: bool,
     /// While [`SHARINGS`] has this value, no other process holds the description.
     alone_since: AtomicU64,
+    changes: AtomicU64,
 }
 
 impl Description {
@@ -38,6 +42,7 @@ impl Description {
             can_write: access == OFlags::WRONLY || access == OFlags::RDWR,
             is_synchronous: flags.bits() & libc::O_DSYNC as u32 != 0,
             alone_since: 0.into(),
+            changes: 0.into(),
         }
     }
 
@@ -62,11 +67,18 @@ impl Description {
         }
     }
 
+    /// Puts the time of a change on the placeholder at once, if that is cheap or somebody waits for it.
+    pub fn note_change(&self, fd: BorrowedFd<'_>) {
+        if self.changes.fetch_add(1, AcqRel) < PROMPT_CHANGES && !self.store.is_on_network() || self.file.is_watched() {
+            // Failing that, the time stays pending, and `stat` still shows it.
+            let _ = self.file.stamp_now(fd);
+        }
+    }
+
     /// What must precede the real `close`, or an unlock.
     pub fn flush(&self, fd: BorrowedFd<'_>) -> Result<()> {
         let flushed = self.file.flush();
         if self.can_write && !self.file.may_be_plain() {
-            // Failing that, the time stays pending, and `stat` still shows it.
             let _ = self.file.stamp(fd);
         }
         flushed

@@ -23,7 +23,7 @@ pub fn truncate(call: &Call) -> Reply {
                     .map(|()| None);
             }
             resize(&file, size)?;
-            let _ = file.stamp(&found.handle);
+            let _ = file.stamp_now(&found.handle);
             Ok(Some(0))
         });
         resized.map(Option::flatten)
@@ -37,9 +37,7 @@ pub fn ftruncate(call: &Call) -> Reply {
             return Err(Errno::INVAL.into());
         }
         resize(&description.file, size)?;
-        if description.file.is_watched() {
-            let _ = description.file.stamp(borrow(call.int(0)));
-        }
+        description.note_change(borrow(call.int(0)));
         Ok(Some(0))
     })
 }

@@ -125,8 +125,8 @@ fn write_parts(
 
     // The write has happened, so a flattening from here on must not have it made again.
     let finish = || {
-        if file.is_watched() {
-            file.stamp(borrow(fd))?;
+        if len > 0 {
+            description.note_change(borrow(fd));
         }
         if description.is_synchronous || flags & (libc::RWF_SYNC | libc::RWF_DSYNC) != 0 {
             description.sync(borrow(fd))?;
