@@ -5,6 +5,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
 
 use dlmalloc::Dlmalloc;
+use rustix::fd::AsFd;
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 use rustix_futex_sync::Mutex;
@@ -25,6 +26,14 @@ impl Pages {
         let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: without `MAP_FIXED`, a new mapping disturbs nothing.
         let start = unsafe { rustix::mm::mmap_anonymous(address as *mut _, len, access, flags) }?;
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
+    }
+
+    /// Memory that is shared with a file, and so not zeroed.
+    pub fn of(file: impl AsFd, offset: u64, len: usize) -> Result<Self, Errno> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe { rustix::mm::mmap(null_mut(), len, access, MapFlags::SHARED, file, offset) }?;
         Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
     }
 

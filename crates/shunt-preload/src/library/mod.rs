@@ -29,5 +29,6 @@ mod section;
 mod sites;
 mod start;
 mod stores;
+mod submissions;
 mod supervision;
 mod thread;

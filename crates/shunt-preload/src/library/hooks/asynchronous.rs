@@ -6,24 +6,31 @@ use core::sync::atomic::Ordering::Release;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use super::flatten_first;
-use crate::library::call::{Call, Reply};
+use super::{flatten_first, names};
+use crate::library::call::{Call, Name, Reply};
 use crate::library::job::job;
-use crate::library::{private, section};
+use crate::library::process::Process;
+use crate::library::{private, section, submissions};
 
 const IOCB_DESCRIPTOR_AT: usize = 20;
 
 const SETUP_FLAGS_AT: usize = 8;
+const SETUP_KERNEL_POLLS: u32 = 1 << 1;
 const SETUP_DISABLED: u32 = 1 << 6;
 const SETUP_WITHOUT_DESCRIPTOR: u32 = 1 << 15;
 const REGISTER_RESTRICTIONS: usize = 11;
 const REGISTER_ENABLE_RINGS: usize = 12;
 const REGISTER_PROBE: usize = 8;
+const REGISTER_RING_DESCRIPTORS: u8 = 20;
 const ALLOW_REGISTERING: u8 = 0;
 const ALLOW_OPERATION: u8 = 1;
 const ALLOW_FLAGS: u8 = 2;
-/// `OPENAT`, `STATX`, `OPENAT2`, `RENAMEAT`, `UNLINKAT` and `LINKAT` would meet placeholders.
-const PATH_OPERATIONS: [u8; 6] = [18, 21, 28, 35, 36, 39];
+const RENAME: u8 = 35;
+const UNLINK: u8 = 36;
+/// With `OPENAT`, `STATX`, `OPENAT2` and `LINKAT`, these would meet placeholders.
+const PATH_OPERATIONS: [u8; 6] = [RENAME, UNLINK, 18, 21, 28, 39];
+/// The kernel completes it with EINVAL.
+const NO_OPERATION: u8 = u8::MAX;
 const MOST_REGISTRATIONS: u8 = 64;
 
 pub fn io_submit(call: &Call) -> Reply {
@@ -35,7 +42,7 @@ pub fn io_submit(call: &Call) -> Reply {
     Ok(None)
 }
 
-/// A process with a ring has only plain files open, and the ring may not name files.
+/// A process with a ring has only plain files open. A ring that cannot be watched may not name files.
 pub fn io_uring_setup(call: &Call) -> Reply {
     let flags_at = call.word(1).wrapping_add(SETUP_FLAGS_AT);
     let Ok(flags) = call.load::<u32>(flags_at, 0) else { return Ok(None) };
@@ -48,22 +55,57 @@ pub fn io_uring_setup(call: &Call) -> Reply {
         let ring = call.perform();
         call.store(flags_at, call.load::<u32>(flags_at, 0)? & !SETUP_DISABLED)?;
         let ring = ring?;
-        let prepared = restrict(call, ring).map_err(|_| Errno::NOSYS).and_then(|()| {
+        let watch = || call.load(call.word(1), 0).and_then(|parameters| submissions::watch(ring as i32, &parameters));
+        let is_watched = flags & SETUP_KERNEL_POLLS == 0 && watch().is_ok();
+        let prepared = restrict(call, ring, is_watched).map_err(|_| Errno::NOSYS).and_then(|()| {
             job().uses_rings.store(true, Release);
             process.flatten_all(false, "the program uses io_uring")
         });
-        prepared.inspect_err(|_| private::close(ring as i32)).map(|()| Some(ring))
+        if prepared.is_err() {
+            submissions::forget(ring as i32);
+            private::close(ring as i32);
+        }
+        prepared.map(|()| Some(ring))
     })
 }
 
-fn restrict(call: &Call, ring: usize) -> Result<(), Errno> {
+/// Flattens the files that the submitted entries name.
+pub fn io_uring_enter(call: &Call) -> Reply {
+    for entry in submissions::queue_of(call.int(0)).into_iter().flat_map(|queue| queue.waiting(call.int(1) as u32)) {
+        let operation = call.load::<u8>(entry, 0)?;
+        if PATH_OPERATIONS.contains(&operation)
+            && section::enter(|process| make_way_for(process, call, entry, operation)).is_err()
+        {
+            call.store(entry, NO_OPERATION)?;
+        }
+    }
+    Ok(None)
+}
+
+fn make_way_for(process: &Process, call: &Call, entry: usize, operation: u8) -> Result<(), Errno> {
+    let [first, second_path, path, second]: [usize; 4] = call.load(entry, 0)?;
+    let call = call.instead(Sysno::renameat, [first >> 32, path, second, second_path]);
+    let last = if matches!(operation, RENAME | UNLINK) { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
+    let flatten = |name| process.flatten_name(name, "it is named through io_uring");
+    // What is wrong with a name is the kernel's to report.
+    let Ok(name) = Name::at(&call, 0, last) else { return Ok(()) };
+    if let Some(Ok(target)) = (operation == RENAME).then(|| Name::at(&call, 2, last)) {
+        names::prepare_to_move(process, name, target)?;
+        flatten(target)?;
+    }
+    flatten(name)
+}
+
+fn restrict(call: &Call, ring: usize, is_watched: bool) -> Result<(), Errno> {
     let register =
         |what, argument, count| call.instead(Sysno::io_uring_register, [ring, what, argument, count]).perform();
     let mut probe = [0u8; 16];
     register(REGISTER_PROBE, probe.as_mut_ptr() as usize, 0)?;
-    let operations = (0..=probe[0]).filter(|operation| !PATH_OPERATIONS.contains(operation));
+    let operations = (0..=probe[0]).filter(|operation| is_watched || !PATH_OPERATIONS.contains(operation));
     let allowed = operations.map(|operation| (ALLOW_OPERATION, operation)).chain([(ALLOW_FLAGS, u8::MAX)]);
-    let allowed = allowed.chain((0..MOST_REGISTRATIONS).map(|what| (ALLOW_REGISTERING, what)));
+    // Entering by a registered number would not say which ring is meant.
+    let registrations = (0..=MOST_REGISTRATIONS).filter(|&what| what != REGISTER_RING_DESCRIPTORS);
+    let allowed = allowed.chain(registrations.map(|what| (ALLOW_REGISTERING, what)));
     let rule = |(kind, what): (u8, u8)| u128::from_le_bytes([kind, 0, what, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
     let rules: alloc::vec::Vec<u128> = allowed.map(rule).collect();
     // The kernel refuses a registration that it does not know, and does not say which it knows.

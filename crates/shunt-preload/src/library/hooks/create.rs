@@ -21,7 +21,7 @@ use crate::protocol::stats::Counter;
 
 const MAX_LINKS: usize = 40;
 /// Logs outgrow their file, and would meet a lower limit first.
-const SMALLEST_SIZE_LIMIT: u64 = 1 << 30;
+pub const SMALLEST_SIZE_LIMIT: u64 = 1 << 30;
 
 /// For a path that led nowhere. EEXIST means that somebody else was faster.
 pub fn create(process: &Process, request: &Request<'_>) -> Reply {

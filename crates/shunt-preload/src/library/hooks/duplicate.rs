@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 
@@ -9,13 +10,20 @@ use super::may_be_logged;
 use crate::library::call::{Call, Reply, borrow};
 use crate::library::description::Description;
 use crate::library::descriptors::{self, Kind};
+use crate::library::job::job;
 use crate::library::process::{Process, explain};
-use crate::library::{section, thread};
+use crate::library::{section, submissions, thread};
 
 pub fn close(call: &Call) -> Reply {
     let fd = call.int(0);
     if descriptors::kind(fd) == Kind::Private {
         return Err(Errno::BADF);
+    }
+    if job().uses_rings.load(Relaxed) && !thread::is_guest() && submissions::queue_of(fd).is_some() {
+        section::enter(|_| {
+            submissions::forget(fd);
+            Ok(())
+        })?;
     }
     let has_parked = descriptors::process_with_stores().is_some_and(|process| process.parked.is_any());
     if !has_parked && descriptors::mark(fd, Kind::Unknown) {

@@ -3,6 +3,7 @@
 use rustix::io::Errno;
 use syscalls::Sysno;
 
+use super::create::SMALLEST_SIZE_LIMIT;
 use crate::library::call::{Call, Reply};
 use crate::library::description::note_sharing;
 use crate::library::{descriptors, heap, job, locate, private, section, thread};
@@ -94,6 +95,17 @@ pub fn change_user(call: &Call) -> Result<Option<usize>, Errno> {
     let wanted = call.int(if call.is(Sysno::setuid) || call.is(Sysno::setfsuid) { 0 } else { 1 });
     if wanted > 0 && rustix::process::geteuid().is_root() {
         section::enter(|process| process.flatten_all(false, "its program becomes another user"))?;
+    }
+    Ok(None)
+}
+
+/// A small limit on sizes would stop the logs before their file. `resource` is the index of that argument.
+pub fn set_limit(call: &Call, resource: usize) -> Reply {
+    let is_own = resource == 0 || call.int(0) == 0 || call.int(0) == rustix::process::getpid().as_raw_pid();
+    let is_small = || call.load::<u64>(call.word(resource + 1), 0).is_ok_and(|limit| limit < SMALLEST_SIZE_LIMIT);
+    if call.int(resource) == libc::RLIMIT_FSIZE as i32 && is_own && is_small() {
+        // Failing that, the files stay logged, and a write to them may fail early.
+        let _ = section::enter(|process| process.flatten_all(false, "the size of files is limited"));
     }
     Ok(None)
 }

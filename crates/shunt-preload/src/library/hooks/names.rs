@@ -80,7 +80,7 @@ pub fn rename(call: &Call, from: Given<'_>, to: Given<'_>, flags: u32) -> Reply 
 }
 
 /// A placeholder outside its store would be cut off from its bytes.
-fn prepare_to_move(process: &Process, from: Name<'_>, to: Name<'_>) -> Result<(), Errno> {
+pub fn prepare_to_move(process: &Process, from: Name<'_>, to: Name<'_>) -> Result<(), Errno> {
     let trimmed = to.path.to_bytes().strip_suffix(b"/").unwrap_or(to.path.to_bytes());
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let Ok(parent) = rustix::fs::openat(to.dir, locate::split(trimmed).0, flags, Mode::empty()) else { return Ok(()) };
