@@ -1,5 +1,6 @@
-"""The end-to-end experiments: a set of small images in Alluxio, through Shunt and through its own daemon."""
+"""The end-to-end experiment: a set of small images in Alluxio, through Shunt and through its own daemon."""
 
+import itertools
 import os
 import random
 import shutil
@@ -9,8 +10,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import servers
@@ -54,57 +54,33 @@ def cluster(work: Path) -> Iterator[tuple[Command, str]]:
         yield ["nsenter", f"--net=/proc/{process.pid}/ns/net"], uri.rstrip("/").rpartition(":")[2]
 
 
-def compare(title: str, plan: Plan, epoch: Callable[[Path, int], float]) -> Table:
-    """Each round has a set of images that no client has seen; the first two rounds are not counted."""
-    table = Table(title, ["Shunt", "Alluxio FUSE"])
-    work = plan.work
-    rounds, files = (2, 500) if plan.quick else (6, 1000)
-    sets = [f"set{turn}" for turn in range(rounds + 2)]
-    with cluster(work / "cluster") as (inside, port):
-        uri = f"alluxio://localhost:{port}/"
-        upload = "alluxio.user.file.writetype.default=MUST_CACHE,alluxio.user.hostname=localhost"
-        with mounted(work / "upload", [*inside, *servers.shunt(uri, work / "upload", upload)]) as writer:
-
-            def fill(name: str) -> None:
-                (writer.path / name).mkdir()
-                for index in range(files):
-                    (writer.path / name / f"{index}.png").write_bytes(image(index))
-
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(fill, sets))
-
-        # Alluxio 2.9's daemon does not run on a newer JDK, so both get the system's.
-        settings = {**SETTINGS, "alluxio.master.hostname": "localhost", "alluxio.master.rpc.port": port}
-        java: Command = [*inside, "java", "-Xms1g", "-Xmx4g", *(f"-D{key}={value}" for key, value in settings.items())]
-        ours: Command = [*java, "-jar", servers.SHUNT_JAR, "mount", uri, work / "ours", "-o", "ro,cache=exclusive"]
-        theirs: Command = [
+def clients(work: Path, inside: Command, port: str) -> dict[str, Command]:
+    """Each mounts on the directory of its name in `work`."""
+    # Alluxio 2.9's daemon does not run on a newer JDK, so all get the system's.
+    settings = {**SETTINGS, "alluxio.master.hostname": "localhost", "alluxio.master.rpc.port": port}
+    java: Command = [*inside, "java", "-Xms1g", "-Xmx4g", *(f"-D{key}={value}" for key, value in settings.items())]
+    shunt: Command = [*java, "-jar", servers.SHUNT_JAR, "mount", f"alluxio://localhost:{port}/"]
+    return {
+        "writer": [*shunt, work / "writer", "-o", "cache=none,alluxio.user.file.writetype.default=MUST_CACHE"],
+        "Shunt": [*shunt, work / "Shunt", "-o", "ro,cache=exclusive"],
+        "Alluxio-FUSE": [
             *java,
             f"@{CLUSTER}/jvm.options",
             f"-Dalluxio.logs.dir={work}",
             "-Dalluxio.fuse.jnifuse.libfuse.version=2",
             *("-cp", (CLUSTER / "target/classpath").read_text(), "alluxio.fuse.AlluxioFuse"),
-            *("-m", work / "theirs", "-a", "/", "--update-check", "false"),
+            *("-m", work / "Alluxio-FUSE", "-a", "/", "--update-check", "false"),
             *("-o", f"ro,kernel_cache,{servers.PEER_CACHE}"),
-        ]
-        with mounted(work / "ours", ours) as shunt, mounted(work / "theirs", theirs) as peer:
-            roots = {"Shunt": shunt.path, "Alluxio FUSE": peer.path}
-            for turn, name in enumerate(sets):
-                for label in ("first epoch", "later epoch"):
-                    # Whoever is second finds the cluster's own caches warmer.
-                    for system in in_turn(table.systems, turn):
-                        rate = epoch(roots[system] / name, files)
-                        if turn >= 2:
-                            table.add(label, system, rate)
-    return table
+        ],
+    }
 
 
-def reading(plan: Plan) -> Table:
-    size = len(image(0))
-    title = "Alluxio: list and read 19 KB images with 8 threads"
-    return compare(title, plan, lambda path, files: files_per_second("scan", path, 8, files, size))
+def upload(directory: Path, files: int) -> None:
+    directory.mkdir()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda index: (directory / f"{index}.png").write_bytes(image(index)), range(files)))
 
 
-@cache
 def torch_python() -> str | None:
     check = "import importlib.util as u; exit(not all(map(u.find_spec, ['torch', 'numpy', 'PIL'])))"
     for python in (os.environ.get("TORCH_PYTHON"), sys.executable, "/usr/bin/python3"):
@@ -113,15 +89,45 @@ def torch_python() -> str | None:
     return None
 
 
-def loading(plan: Plan) -> Table:
-    command = [str(torch_python()), str(servers.HERE / "dataloader.py")]
+@contextmanager
+def readers(files: int) -> Iterator[dict[str, Callable[[Path], float]]]:
+    """The programs that read a directory of images. Each gives its files a second."""
+    size = len(image(0))
+
+    def scan(path: Path) -> float:
+        return files_per_second("scan", path, 8, files, size)
+
+    if not (python := torch_python()):
+        print("SKIPPED: the DataLoader needs torch, numpy and pillow; see --help", file=sys.stderr)
+        yield {"8 threads": scan}
+        return
+    command: Command = [python, servers.HERE / "dataloader.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as loader:
 
-        def epoch(path: Path, _files: int) -> float:
+        def load(path: Path) -> float:
             assert loader.stdin
             assert loader.stdout
             print(path, file=loader.stdin, flush=True)
             return float(loader.stdout.readline())
 
-        title = "Alluxio: a PyTorch DataLoader with 8 workers decodes the images"
-        return compare(title, plan, epoch)
+        yield {"8 threads": scan, "DataLoader": load}
+
+
+def epochs(plan: Plan) -> Table:
+    """Renaming the directory makes it one that no client has seen."""
+    table = Table("Alluxio: list and read 19 KB images", ["Shunt", "Alluxio-FUSE"])
+    warm_ups, rounds, files = (1, 2, 500) if plan.quick else (4, 6, 1500)
+    with cluster(plan.work / "cluster") as (inside, port), ExitStack() as stack:
+        commands = clients(plan.work, inside, port)
+        roots = {name: stack.enter_context(mounted(plan.work / name, it)).path for name, it in commands.items()}
+        programs = stack.enter_context(readers(files))
+        directory = roots["writer"] / "images"
+        upload(directory, files)
+        for turn, (program, read) in itertools.product(range(-warm_ups, rounds), programs.items()):
+            directory = directory.rename(directory.with_name(f"{program} {turn}"))
+            for epoch in ("first", "later"):
+                for system in in_turn(table.systems, turn):
+                    rate = read(roots[system] / directory.name)
+                    if turn >= 0:
+                        table.add(f"{program}: {epoch} epoch", system, rate)
+    return table

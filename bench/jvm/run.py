@@ -2,8 +2,8 @@
 """Measure Shunt for the JVM beside jfuse, JNI-FUSE, jnr-fuse and Alluxio's own FUSE daemon.
 
 Systems take turns within each round. Prints Markdown tables of medians, ± half the range. It needs
-root, Maven, a C compiler, JDK 22 or newer, libfuse2 and libfuse3. `dataloader` also needs a Python
-with torch, numpy and pillow: this one, /usr/bin/python3, or $TORCH_PYTHON.
+root, Maven, a C compiler, JDK 22 or newer, libfuse2 and libfuse3. For its DataLoader, `alluxio` needs a
+Python with torch, numpy and pillow: this one, /usr/bin/python3, or $TORCH_PYTHON.
 """
 
 import argparse
@@ -31,8 +31,7 @@ EXPERIMENTS: dict[str, Callable[[Plan], Table]] = {
     "ablation": memfs.ablation,
     "jnr": memfs.jnr_classes,
     "warm": memfs.warm,
-    "alluxio": alluxio_images.reading,
-    "dataloader": alluxio_images.loading,
+    "alluxio": alluxio_images.epochs,
 }
 
 
@@ -59,12 +58,6 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"--peer {peer} is not a writable directory")
     if os.geteuid() != 0:
         parser.error("this needs root, for the kernel's count of waiting requests and for Alluxio's private network")
-    if not alluxio_images.torch_python():
-        if "dataloader" in args.experiments:
-            parser.error("dataloader needs torch, numpy and pillow: set TORCH_PYTHON to a Python that has them")
-        if not args.experiments:
-            print("SKIPPED: dataloader needs torch, numpy and pillow; see --help", file=sys.stderr)
-            args.experiments = [name for name in EXPERIMENTS if name != "dataloader"]
     return args
 
 

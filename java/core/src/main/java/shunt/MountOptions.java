@@ -90,6 +90,11 @@ public final class MountOptions {
     return cache;
   }
 
+  /** Whether these say, as {@link #IMMUTABLE} does, that nothing changes while it is mounted. */
+  public boolean isImmutable() {
+    return cache == Cache.EXCLUSIVE && others.lastIndexOf("ro") > others.lastIndexOf("rw");
+  }
+
   /** The options as {@code -o} takes them. */
   @Override
   public String toString() {

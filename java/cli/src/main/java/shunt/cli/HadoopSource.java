@@ -40,7 +40,7 @@ final class HadoopSource {
     Path root = given.toUri().getPath().isEmpty() ? new Path(given, "/") : given;
     FileSystem store =
         uri.startsWith("alluxio:")
-            ? AlluxioClient.connect(root.toUri(), configuration)
+            ? AlluxioClient.connect(root.toUri(), configuration, options.isImmutable())
             : FileSystem.newInstance(root.toUri(), configuration);
     return new Source(HadoopFileSystem.of(store, root), options, store);
   }

@@ -219,6 +219,15 @@ abstract class StoreContract {
   }
 
   @Test
+  void anImmutableMountGivesTheSameBytes() throws Exception {
+    sh(here, "for i in $(seq 5); do seq ${i}0000 > $i; done; touch empty");
+    Daemon daemon = mount(Workbench.JAVA, "ro,cache=exclusive");
+    Path immutable = daemon.mountPoint().resolve(here.getFileName());
+    assertEquals(sh(here, "md5sum *"), sh(immutable, "md5sum *"));
+    daemon.terminate();
+  }
+
+  @Test
   void sigtermStoresWhatAnOpenFileHasAccepted() throws Exception {
     Daemon daemon = mount(Workbench.JAVA, "");
     Path file = daemon.mountPoint().resolve(here.getFileName()).resolve("f");
