@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use shunt_vfs::{FileSystem, Ino, Result};
 
+use crate::workers::outside_request;
+
 /// An open file, released when the last user lets go.
 pub(crate) struct OpenFile<F: FileSystem> {
     file_system: Arc<F>,
@@ -102,7 +104,7 @@ pub(crate) struct Purpose {
 /// The handles most recently used for inodes that the kernel opens without asking.
 pub(crate) struct Recent<T>(Mutex<VecDeque<(Purpose, Arc<T>)>>);
 
-impl<T> Recent<T> {
+impl<T: 'static> Recent<T> {
     const CAPACITY: usize = 128;
 
     pub(crate) fn new() -> Self {
@@ -122,9 +124,12 @@ impl<T> Recent<T> {
         let handle = Arc::new(open()?);
         let mut handles = self.0.lock();
         handles.push_front((purpose, handle.clone()));
-        let oldest = (handles.len() > Self::CAPACITY).then(|| handles.pop_back());
-        drop(handles);
-        drop(oldest);
+        if handles.len() > Self::CAPACITY {
+            let oldest = handles.pop_back();
+            drop(handles);
+            // Closing may be a call to a server, for which this caller need not wait.
+            outside_request(move || drop(oldest));
+        }
         Ok(handle)
     }
 

@@ -18,11 +18,15 @@ import org.apache.hadoop.fs.FileSystem;
 final class AlluxioClient extends alluxio.hadoop.FileSystem {
   private AlluxioClient() {}
 
-  static FileSystem connect(URI uri, Configuration configuration, boolean immutable) throws IOException {
+  static FileSystem connect(URI uri, Configuration configuration, boolean immutable)
+      throws IOException {
     AlluxioProperties properties = alluxio.conf.Configuration.copyProperties();
     if (immutable) {
       // An open then costs no call to the master. Whatever the user has set wins.
-      for (PropertyKey key : List.of(PropertyKey.USER_METADATA_CACHE_ENABLED, PropertyKey.USER_UPDATE_FILE_ACCESSTIME_DISABLED)) {
+      for (PropertyKey key :
+          List.of(
+              PropertyKey.USER_METADATA_CACHE_ENABLED,
+              PropertyKey.USER_UPDATE_FILE_ACCESSTIME_DISABLED)) {
         if (!properties.isSetByUser(key)) {
           properties.put(key, true, Source.RUNTIME);
         }
