@@ -20,6 +20,8 @@ fn main() {
     cargo.args(["--crate-type=cdylib", "--profile", profile, "--target", &target, "--target-dir"]).arg(&work);
     // It must be started before any library whose initialiser could open a file.
     cargo.args(["--", "-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs,-soname,libshunt.so"]);
+    // A cancelled thread unwinds through the hooks.
+    cargo.arg("-Cforce-unwind-tables");
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
     assert!(cargo.status().is_ok_and(|status| status.success()), "the preloaded library did not build");
 

@@ -5,10 +5,13 @@
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
+use core::sync::atomic::AtomicU32;
 
 use rustix::fd::BorrowedFd;
 use rustix::io::Errno;
 use syscalls::Sysno;
+
+use super::cancellation;
 
 /// What a hook returns. `Ok(None)` leaves the call to the kernel, at its own site.
 pub type Reply = Result<Option<usize>, Errno>;
@@ -25,6 +28,8 @@ pub struct Call {
     arguments: [usize; 6],
     /// On the way out, the result.
     pub number: usize,
+    /// The thread's flags, if the call came by way of [`cancellation`]. Null otherwise.
+    cancellation: *const AtomicU32,
 }
 
 /// A type for which any bytes are a value.
@@ -45,6 +50,11 @@ plain!(libc::stat, libc::statx, libc::flock, libc::iovec, libc::msghdr, libc::cm
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
 
 impl Call {
+    #[inline]
+    pub fn cancellable(number: usize, arguments: [usize; 6], flags: &AtomicU32) -> Self {
+        Self { arguments, number, cancellation: flags }
+    }
+
     #[inline]
     pub fn is(&self, number: Sysno) -> bool {
         self.number == number as usize
@@ -76,6 +86,7 @@ impl Call {
         Self {
             arguments: core::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0)),
             number: number as usize,
+            ..*self
         }
     }
 
@@ -84,8 +95,17 @@ impl Call {
     pub fn perform(&self) -> Result<usize, Errno> {
         let [a, b, c, d, e, f] = self.arguments;
         // SAFETY: the program was about to make this call itself.
-        let result = unsafe { syscalls::raw::syscall6(self.number, a, b, c, d, e, f) };
-        if result > -4096isize as usize { Err(Errno::from_raw_os_error(-(result as i32))) } else { Ok(result) }
+        outcome(unsafe { syscalls::raw::syscall6(self.number, a, b, c, d, e, f) })
+    }
+
+    /// The same for a call that may wait, where the thread can be cancelled. Not for sections.
+    #[inline]
+    pub fn wait(&self) -> Result<usize, Errno> {
+        if self.cancellation.is_null() {
+            return self.perform();
+        }
+        // SAFETY: as above; and the flags last as long as their thread, which a call cannot leave.
+        outcome(unsafe { cancellation::perform(&*self.cancellation, self.number, self.arguments) })
     }
 
     #[inline]
@@ -119,6 +139,11 @@ impl Call {
         unsafe { plausible(address, size_of::<T>())?.cast::<T>().write_unaligned(value) };
         Ok(())
     }
+}
+
+#[inline]
+fn outcome(result: usize) -> Result<usize, Errno> {
+    if result > -4096isize as usize { Err(Errno::from_raw_os_error(-(result as i32))) } else { Ok(result) }
 }
 
 #[inline]

@@ -10,6 +10,7 @@
 
 mod arch;
 mod call;
+mod cancellation;
 mod description;
 mod descriptors;
 mod flatten;

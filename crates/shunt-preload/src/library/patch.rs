@@ -6,13 +6,14 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_int, c_void};
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::AsFd;
 use rustix::mm::MprotectFlags;
 use shunt_log::{Error, crc32c};
 
 use super::heap::Pages;
-use super::{arch, sites};
+use super::{arch, cancellation, sites};
 use crate::protocol::plan::{ENTRY_LEN, Loaded};
 
 /// Before glibc 2.34, libpthread has its own `read` and `write`. liburing bypasses libc.
@@ -89,7 +90,11 @@ impl Library {
         if tables.patches().next().is_none() {
             return Ok(());
         }
-        code[..ENTRY_LEN].copy_from_slice(&(arch::entry as *const () as usize).to_ne_bytes());
+        let entries = [arch::entry as *const () as usize, cancellation::ENTRY as usize];
+        code[..ENTRY_LEN].copy_from_slice(entries.map(usize::to_ne_bytes).as_flattened());
+        if let Some(function) = tables.cancellable {
+            cancellation::ORIGINAL.store(self.bias + function.get() as usize, Relaxed);
+        }
         for link in tables.links() {
             arch::link(code.get_mut(link.at as usize..).ok_or_else(mismatch)?, self.bias + link.target as usize);
         }

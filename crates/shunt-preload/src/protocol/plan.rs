@@ -1,13 +1,18 @@
 //! How to divert one library's system calls. `shunt sites` works it out once, with a decoder;
 //! each program's start only copies the stubs and writes the jumps.
 //!
-//! A plan is a header of three words, its patches, its links, and then the stubs' code.
+//! A plan is a header of four words, its patches, its links, and then the stubs' code.
 //! Addresses in the library count from its load bias.
 
 use alloc::vec::Vec;
+use core::num::NonZeroU32;
 
-/// The stubs' code starts with room for the dispatcher's address.
-pub const ENTRY_LEN: usize = 8;
+/// The stubs' code starts with room for two addresses: the dispatcher's, and that of the
+/// stand-in for [`Plan::cancellable`].
+pub const ENTRY_LEN: usize = 16;
+pub const STAND_IN_AT: usize = 8;
+/// The flag that [`Plan::cancellable`] tests.
+pub const CANCELLED: u32 = 8;
 
 const HEADER_LEN: usize = 16;
 const PATCH_LEN: usize = 16;
@@ -34,11 +39,14 @@ pub struct Plan {
     pub patches: Vec<Patch>,
     pub links: Vec<Link>,
     pub code: Vec<u8>,
+    /// `__syscall_cancel_arch`, which glibc has from 2.41. Its callers are patched, and it is not.
+    pub cancellable: Option<NonZeroU32>,
 }
 
 impl Plan {
     pub fn encode(&self) -> Vec<u8> {
-        let header = [self.patches.len(), self.links.len(), self.code.len(), 0].map(|count| count as u32);
+        let cancellable = self.cancellable.map_or(0, NonZeroU32::get) as usize;
+        let header = [self.patches.len(), self.links.len(), self.code.len(), cancellable].map(|count| count as u32);
         let mut bytes: Vec<u8> = header.into_iter().flat_map(u32::to_le_bytes).collect();
         for patch in &self.patches {
             bytes.extend([patch.at, patch.stub].into_iter().flat_map(u32::to_le_bytes).chain(patch.original));
@@ -53,6 +61,7 @@ impl Plan {
 pub struct Loaded<'a> {
     patches: &'a [u8],
     links: &'a [u8],
+    pub cancellable: Option<NonZeroU32>,
 }
 
 impl<'a> Loaded<'a> {
@@ -61,7 +70,8 @@ impl<'a> Loaded<'a> {
         let (header, rest) = bytes.split_at_mut_checked(HEADER_LEN)?;
         let (patches, rest) = rest.split_at_mut_checked(word(header, 0) as usize * PATCH_LEN)?;
         let (links, code) = rest.split_at_mut_checked(word(header, 1) as usize * LINK_LEN)?;
-        (code.len() == word(header, 2) as usize && code.len() >= ENTRY_LEN).then_some((Self { patches, links }, code))
+        let tables = Self { patches, links, cancellable: NonZeroU32::new(word(header, 3)) };
+        (code.len() == word(header, 2) as usize && code.len() >= ENTRY_LEN).then_some((tables, code))
     }
 
     pub fn patches(&self) -> impl Iterator<Item = Patch> {

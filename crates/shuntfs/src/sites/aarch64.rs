@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
-use shunt_preload::protocol::plan::{ENTRY_LEN, Link, Plan};
+use shunt_preload::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
 
 use super::Image;
 
@@ -20,6 +20,7 @@ const NUMBER: u32 = 8;
 /// `stp x15, x16, [sp, -32]!` and `stp x17, x30, [sp, 16]`.
 const PUSH: [u32; 2] = [0xa9be_43ef, 0xa901_7bf1];
 const POP: [u32; 2] = [0xa941_7bf1, 0xa8c2_43ef];
+const JUMP_X16: u32 = 0xd61f_0200;
 const CALL_X16: u32 = 0xd63f_0200;
 
 /// The body of `__syscall_cancel_arch`, from glibc 2.41, between its test of the word at `x0` and
@@ -27,6 +28,8 @@ const CALL_X16: u32 = 0xd63f_0200;
 const CANCELLABLE_MOVES: [(u32, u32); 7] = [(8, 1), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6), (5, 7)];
 /// `ldr w0, [x0]`.
 const LOAD_CANCELLATION: u32 = 0xb940_0000;
+/// `tbnz w0`, without its target.
+const TEST_CANCELLED: u32 = 0x3700_0000 | CANCELLED.trailing_zeros() << 19;
 
 struct Listing<'a> {
     image: &'a Image<'a>,
@@ -89,38 +92,30 @@ impl<'a> Listing<'a> {
         branch(plan, if moved.is_some() { site } else { site + 4 });
     }
 
-    /// glibc acts on a thread's cancellation only if the signal finds the thread between that
-    /// function's test and its `svc`. A stub in between would lose the signal, so the function
-    /// stays whole, and its callers go to a stub that ends by entering it.
+    /// If `site` is in [`Plan::cancellable`], sends that function's callers to its stand-in.
     fn divert_cancellable(&self, plan: &mut Plan, site: u64) -> Option<()> {
         let (moves, start) = (CANCELLABLE_MOVES.map(|(to, from)| copy(to, from)), site.checked_sub(36)?);
         let body: Vec<u32> = self.instructions.range(start..=site + 4).map(|(_, &each)| each).collect();
         let [LOAD_CANCELLATION, test, ref between @ .., SVC, RETURN] = body[..] else { return None };
         // It may begin with a `bti`.
         let is_hint = |address| self.instructions.get(&address).is_some_and(|each| each & !0xfe0 == NOP);
-        let is_entry = |address| address == start || address == start.wrapping_sub(4) && is_hint(address);
+        let entry = start.checked_sub(4).filter(|&address| is_hint(address)).unwrap_or(start);
+        let is_entry = |address| (entry..=start).contains(&address);
         let callers =
             self.instructions.iter().filter(|&(&at, &each)| is_direct(each) && target(at, each).is_some_and(is_entry));
         let callers: Vec<u64> = callers.map(|(&at, _)| at).collect();
-        // The test is `tbnz w0`.
-        if between != moves || test & 0xff00_001f != 0x3700_0000 || callers.is_empty() {
+        if between != moves || test & 0xfff8_001f != TEST_CANCELLED || callers.is_empty() {
             return None;
         }
         callers.iter().for_each(|&caller| plan.patches.push(self.image.patch(caller, plan)));
-        // `tbz w9` on the same bit, over the branch that leaves a cancelled thread to the function.
-        emit(plan, [LOAD_CANCELLATION | 9, test & 0xfef8_0000 | 2 << 5 | 9]);
-        branch(plan, start);
-        emit(plan, [copy(9, 0)].into_iter().chain(moves));
-        call_hook(plan, site);
-        emit(plan, CANCELLABLE_MOVES.iter().rev().map(|&(to, from)| copy(from, to)).chain([copy(0, 9)]));
-        branch(plan, start);
+        plan.cancellable = Some((entry as u32).try_into().ok()?);
+        emit(plan, [load(16, STAND_IN_AT as i32 - plan.code.len() as i32), JUMP_X16]);
         Some(())
     }
 }
 
 /// Adds code that goes on after `site` if the hook makes the call, and falls through otherwise.
 fn call_hook(plan: &mut Plan, site: u64) {
-    let load = |register: u32, distance: i32| 0x5800_0000 | (distance as u32 >> 2 & 0x7ffff) << 5 | register;
     emit(plan, PUSH);
     emit(plan, [load(16, -(plan.code.len() as i32)), load(17, 6 * 4), CALL_X16]);
     // `cbz x16`, over the way back and the site's address.
@@ -138,6 +133,11 @@ fn emit(plan: &mut Plan, instructions: impl IntoIterator<Item = u32>) {
 fn branch(plan: &mut Plan, target: u64) {
     plan.links.push(Link { at: plan.code.len() as u32, target: target as u32 });
     emit(plan, [BRANCH]);
+}
+
+/// `ldr` of the address that lies `distance` bytes on.
+fn load(register: u32, distance: i32) -> u32 {
+    0x5800_0000 | (distance as u32 >> 2 & 0x7ffff) << 5 | register
 }
 
 /// `mov` between two 64-bit registers.

@@ -12,7 +12,7 @@ use iced_x86::{
     Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register,
 };
-use shunt_preload::protocol::plan::{ENTRY_LEN, Link, Plan};
+use shunt_preload::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
 
 use super::Image;
 
@@ -24,6 +24,7 @@ const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
 const RETURN_OVER_RED_ZONE: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
 const LOAD_ADDRESS_INTO_RCX: [u8; 3] = [0x48, 0x8d, 0x0d];
 const CALL_THROUGH: [u8; 2] = [0xff, 0x15];
+const JUMP_THROUGH: [u8; 2] = [0xff, 0x25];
 const JUMP_IF_RCX_IS_ZERO: u8 = 0xe3;
 const JUMP: u8 = 0xe9;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
@@ -32,10 +33,7 @@ const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// `syscall` and `ret`.
 const CANCELLABLE_BODY: &[u8] = b"\x49\x89\xfb\x48\x89\xf0\x48\x89\xd7\x48\x89\xce\x4c\x89\xc2\x4d\x89\xca\
     \x4c\x8b\x44\x24\x08\x4c\x8b\x4c\x24\x10\x4c\x89\x5c\x24\x08\x0f\x05\xc3";
-/// The same moves, but `rdi` goes to the red zone and the arguments on the stack stay.
-const TAKE_ARGUMENTS: &[u8] = b"\x48\x89\x7c\x24\xf8\x48\x89\xf0\x48\x89\xd7\x48\x89\xce\x4c\x89\xc2\x4d\x89\xca\
-    \x4c\x8b\x44\x24\x08\x4c\x8b\x4c\x24\x10";
-const PUT_ARGUMENTS_BACK: &[u8] = b"\x4d\x89\xd1\x49\x89\xd0\x48\x89\xf1\x48\x89\xfa\x48\x89\xc6\x48\x8b\x7c\x24\xf8";
+const TEST_CANCELLED: [u8; 3] = [0xf6, 0x07, CANCELLED as u8];
 
 struct Listing<'a> {
     image: &'a Image<'a>,
@@ -139,7 +137,12 @@ impl<'a> Listing<'a> {
         let (first, call) = (&self.instructions[window.start], &self.instructions[site]);
         plan.patches.push(self.image.patch(first.ip(), plan));
         self.instructions[window.start..site].iter().for_each(|each| self.copy(plan, each));
-        call_hook(plan, call);
+
+        plan.code.extend(SKIP_RED_ZONE);
+        refer(plan, &LOAD_ADDRESS_INTO_RCX, call.next_ip());
+        plan.code.extend(CALL_THROUGH);
+        plan.code.extend((-(plan.code.len() as i32 + 4)).to_le_bytes());
+        plan.code.extend(RETURN_OVER_RED_ZONE);
         if window.end == site {
             plan.code.extend([JUMP_IF_RCX_IS_ZERO, JUMP_LEN as u8]);
             refer(plan, &[JUMP], call.next_ip());
@@ -153,15 +156,13 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// glibc acts on a thread's cancellation only if the signal finds the thread between one
-    /// function's test and its `syscall`. A stub in between would lose the signal, so the function
-    /// stays whole, and its callers go to a stub that ends by entering it.
+    /// If `site` is in [`Plan::cancellable`], sends that function's callers to its stand-in.
     fn divert_cancellable(&self, plan: &mut Plan, site: usize) -> Option<()> {
-        let [test, leave, first_move, .., call] = self.instructions.get(site.checked_sub(11)?..=site)? else {
+        let [test, leave, first_move] = self.instructions.get(site.checked_sub(11)?..site - 8)? else {
             return None;
         };
-        let is_whole = self.image.bytes_at(first_move.ip()).starts_with(CANCELLABLE_BODY);
-        if !is_whole || test.mnemonic() != Mnemonic::Test || leave.mnemonic() != Mnemonic::Jne {
+        let is = |at: &Instruction, bytes| self.image.bytes_at(at.ip()).starts_with(bytes);
+        if !is(test, &TEST_CANCELLED) || leave.mnemonic() != Mnemonic::Jne || !is(first_move, CANCELLABLE_BODY) {
             return None;
         }
         // It may begin with an `endbr64`, and with a load that nothing uses.
@@ -173,13 +174,9 @@ impl<'a> Listing<'a> {
             return None;
         }
         callers.iter().for_each(|caller| plan.patches.push(self.image.patch(caller.ip(), plan)));
-        [test, leave].iter().for_each(|each| self.copy(plan, each));
-        plan.code.extend(TAKE_ARGUMENTS);
-        call_hook(plan, call);
-        plan.code.extend([JUMP_IF_RCX_IS_ZERO, JUMP_LEN as u8]);
-        refer(plan, &[JUMP], call.next_ip());
-        plan.code.extend(PUT_ARGUMENTS_BACK);
-        refer(plan, &[JUMP], test.ip());
+        plan.cancellable = Some((start.ip() as u32).try_into().ok()?);
+        plan.code.extend(JUMP_THROUGH);
+        plan.code.extend((STAND_IN_AT as i32 - (plan.code.len() as i32 + 4)).to_le_bytes());
         Some(())
     }
 
@@ -201,15 +198,6 @@ impl<'a> Listing<'a> {
             plan.code.extend(bytes);
         }
     }
-}
-
-/// Adds code that leaves 0 in `rcx` if `call` is still to be made.
-fn call_hook(plan: &mut Plan, call: &Instruction) {
-    plan.code.extend(SKIP_RED_ZONE);
-    refer(plan, &LOAD_ADDRESS_INTO_RCX, call.next_ip());
-    plan.code.extend(CALL_THROUGH);
-    plan.code.extend((-(plan.code.len() as i32 + 4)).to_le_bytes());
-    plan.code.extend(RETURN_OVER_RED_ZONE);
 }
 
 fn constant_offsets(bytes: &[u8]) -> ConstantOffsets {

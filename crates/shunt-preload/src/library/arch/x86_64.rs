@@ -79,6 +79,7 @@ pub unsafe extern "C" fn entry() {
         "mov [rsp + 32], r8",
         "mov [rsp + 40], r9",
         "mov [rsp + 48], rax",
+        "mov qword ptr [rsp + 56], 0",
         ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
         "movaps [rsp + 64 + 16 * \\n], xmm\\n",
         ".endr",

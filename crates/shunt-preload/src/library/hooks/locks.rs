@@ -48,7 +48,7 @@ pub fn lock_range(call: &Call) -> Reply {
 
 /// Waits outside any section, where signals can interrupt it.
 fn lock(call: &Call, is_taking: bool) -> Reply {
-    call.perform()?;
+    call.wait()?;
     if is_taking {
         on_logged(call.int(0), |_, description| description.file.refresh().map(Some))?;
     }

@@ -73,7 +73,7 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         return settle_as(call.perform()?, Kind::Plain);
     }
     if !flags.intersects(OFlags::CREATE | OFlags::TRUNC) {
-        let fd = call.perform()?;
+        let fd = call.wait()?;
         return examine(call, fd, flags, call.string(call.word(1))?);
     }
     let Ok(name) = Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW) else { return Ok(None) };
@@ -86,12 +86,12 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let is_ordinary = |stat: Stat| !stat.kind().is_symlink() && !may_be_placeholder(stat.mode, stat.size);
         if name.is_outside() && (is_new || name.stat().map_or(true, is_ordinary)) {
-            return settle_as(call.perform()?, Kind::Plain);
+            return settle_as(call.wait()?, Kind::Plain);
         }
     }
     match section::enter(|process| open_carefully(process, &request))? {
         // A device or a FIFO, whose opening may wait, or a name that the kernel will refuse.
-        None => examine(call, call.perform()?, flags - OFlags::TRUNC, name.path),
+        None => examine(call, call.wait()?, flags - OFlags::TRUNC, name.path),
         opened => Ok(opened),
     }
 }

@@ -129,7 +129,7 @@ impl End<'_> {
     /// Makes a call on this descriptor as the program would.
     fn hooked(&self, number: Sysno, [first, second, third]: [usize; 3]) -> Result<usize, Errno> {
         let call = self.call.instead(number, [self.fd as usize, first, second, third]);
-        HOOKS[call.number].map_or(Ok(None), |hook| hook(&call))?.map_or_else(|| call.perform(), Ok)
+        HOOKS[call.number].map_or(Ok(None), |hook| hook(&call))?.map_or_else(|| call.wait(), Ok)
     }
 
     fn offset(&self) -> Result<u64, Errno> {
