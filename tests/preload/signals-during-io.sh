@@ -25,7 +25,11 @@ int main(void) {
   char line[16], back[16];
   struct stat status;
   log_file = open("log", O_RDWR | O_CREAT, 0644);
+#ifdef _SC_MINSIGSTKSZ
   long room = sysconf(_SC_MINSIGSTKSZ) + 8192;
+#else
+  long room = 16384;
+#endif
   sigaltstack(&(stack_t){.ss_sp = malloc(room), .ss_size = room}, 0);
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, 0);
   raise(SIGALRM);

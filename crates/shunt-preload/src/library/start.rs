@@ -107,3 +107,11 @@ core::arch::global_asm!(
     ".set _Unwind_Resume, {0}",
     sym continue_unwinding,
 );
+
+// rustix finds `getauxval` through `dlsym`, at its first look at the clock. The real one takes the
+// loader's lock, may allocate, and is not in libc before glibc 2.34.
+unsafe extern "C" fn look_up(_library: *mut (), name: *const c_char) -> *const () {
+    // SAFETY: the caller passes a string.
+    if unsafe { CStr::from_ptr(name) } == c"getauxval" { libc::getauxval as *const () } else { core::ptr::null() }
+}
+core::arch::global_asm!(".globl dlsym", ".hidden dlsym", ".set dlsym, {0}", sym look_up);

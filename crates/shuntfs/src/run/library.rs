@@ -53,3 +53,19 @@ fn install_in(cache: &Path, build: &str) -> Result<PathBuf> {
     }
     Ok(path)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It is loaded into programs in containers too, whose glibc may be older than this machine's.
+    #[test]
+    fn the_library_needs_nothing_newer_than_glibc_2_28() {
+        let versions = LIBRARY.split(|&byte| byte == 0).filter_map(|name| name.strip_prefix(b"GLIBC_"));
+        let versions: Vec<_> = versions.map(String::from_utf8_lossy).collect();
+        let is_old = |version: &str| {
+            version.split('.').nth(1).is_some_and(|minor| minor.parse().is_ok_and(|minor: u32| minor <= 28))
+        };
+        assert!(!versions.is_empty() && versions.iter().all(|version| is_old(version)), "{versions:?}");
+    }
+}
