@@ -7,11 +7,11 @@ use alloc::string::String;
 use core::sync::atomic::{AtomicI32, Ordering::Acquire};
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
-use rustix::fs::FallocateFlags;
+use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::{Errno, IoSlice, IoSliceMut, retry_on_intr};
 
 use super::{Call, environment};
-use crate::Result;
+use crate::{Error, Result};
 
 /// An owned descriptor whose number the environment may change, to keep it out of a program's way.
 pub(crate) struct Fd {
@@ -29,6 +29,23 @@ impl Fd {
         environment().keep(&self.number);
         self.kept = true;
         self
+    }
+
+    /// Runs `read`, and again past all caches if it finds damage: while another host reads a
+    /// growing file, ceph-fuse can go on showing the writer's own host an older state of it.
+    #[inline]
+    pub fn read_checked<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<T> {
+        match read(self) {
+            // Where direct I/O is refused, or must be aligned, the first finding stands.
+            Err(damage @ Error::Damaged(_)) => self.uncached().and_then(|direct| read(&direct)).map_err(|_| damage),
+            outcome => outcome,
+        }
+    }
+
+    #[cold]
+    fn uncached(&self) -> Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+        Ok(Self::new(retry_on_intr(|| rustix::fs::open(proc_path(self), flags, Mode::empty()))?))
     }
 
     /// Gives the range real blocks, so that a store through a mapping cannot meet a full disk.

@@ -76,7 +76,8 @@ impl BlobReader {
         let is_direct = |copies: &Copies| copies.count == 1 && copies.len >= DIRECT;
         while let Some(&(_, first)) = left.first() {
             if is_direct(&first) {
-                self.read_into(log, blob, first.from, &mut buffer[first.to as usize..][..first.len as usize])?;
+                let out = &mut buffer[first.to as usize..][..first.len as usize];
+                log.read_checked(|log| self.read_into(log, blob, first.from, out))?;
                 left = &left[1..];
                 continue;
             }
@@ -107,14 +108,17 @@ impl BlobReader {
     /// A short `range` of the blob.
     pub fn read(&mut self, log: &Fd, blob: &Blob, range: Range<u64>) -> Result<&[u8]> {
         let blocks = blocks_of(blob, range.clone());
+        log.read_checked(|log| self.read_blocks(log, blob, &blocks))?;
+        Ok(&self.blocks[(range.start - blocks.start) as usize..(range.end - blocks.start) as usize])
+    }
+
+    fn read_blocks(&mut self, log: &Fd, blob: &Blob, blocks: &Range<u64>) -> Result<()> {
         let bytes = at_least(&mut self.blocks, blocks.end - blocks.start);
         if read_full(log, bytes, blob.at + blocks.start)? < bytes.len() {
             return Err(cut_short(blob));
         }
-        self.read_sums(log, blob, &blocks)?;
-        let bytes = &self.blocks[..(blocks.end - blocks.start) as usize];
-        check(blob, blocks.start, bytes, &self.sums)?;
-        Ok(&bytes[(range.start - blocks.start) as usize..(range.end - blocks.start) as usize])
+        self.read_sums(log, blob, blocks)?;
+        check(blob, blocks.start, &self.blocks[..(blocks.end - blocks.start) as usize], &self.sums)
     }
 
     /// Fills `out`, of two blocks or more, from `from`. Only its partial blocks are copied twice.

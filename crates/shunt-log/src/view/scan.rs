@@ -78,6 +78,13 @@ impl<'a> Frames<'a> {
 
     /// The frame that starts at `at`. Its blob is not checked.
     pub fn frame(&mut self, at: u64) -> Result<Frame> {
+        self.log.read_checked(|log| match core::ptr::eq(log, self.log) {
+            true => self.decode(at),
+            false => Frames::new(log, self.file, self.number, self.limit).decode(at),
+        })
+    }
+
+    fn decode(&mut self, at: u64) -> Result<Frame> {
         let (header, items) = self.header_and_items(at)?;
         let items = if header.is_summary { Some(Vec::new()) } else { Item::decode_all(items) };
         let blob = Blob {

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use shunt_log::{Error, Options};
+use rustix::fs::{Mode, OFlags};
+use shunt_log::{Call, Error, Options};
 
+use crate::hook::with_hook;
 use crate::script::*;
 use crate::support::*;
 
@@ -168,6 +170,31 @@ fn a_damaged_block_costs_only_its_own_bytes_and_can_be_overwritten() {
     assert_eq!(damaged(), [None]);
     handle.file.compact(&mut |_| Ok(())).unwrap();
     assert_eq!((damaged(), handle.contents()), (vec![], data));
+}
+
+#[test]
+fn a_stale_cache_is_no_damage() {
+    let (dir, options) = (scratch(), options(SMALL, None));
+    let data = random_bytes(&mut fastrand::Rng::with_seed(3), 100_000);
+    Process::new(dir.path(), options.clone()).open(NAME).write(0, &data);
+    let (path, log) = Backup::of(dir.path()).0.pop().unwrap();
+    let direct = rustix::fs::open(&path, OFlags::DIRECT, Mode::empty());
+    if direct.and_then(|direct| rustix::io::pread(direct, &mut [0], 1)).is_err() {
+        return eprintln!("SKIPPED: needs unaligned direct I/O in /dev/shm, which Linux 6.6 has");
+    }
+
+    let show_zeros_unless_direct = move |call, target: std::os::fd::BorrowedFd<'_>| {
+        if call == Call::Read {
+            let is_direct = rustix::fs::fcntl_getfl(target)?.contains(OFlags::DIRECT);
+            fs::write(&path, if is_direct { log.clone() } else { vec![0; log.len()] }).unwrap();
+        }
+        Ok(())
+    };
+    with_hook(show_zeros_unless_direct, || {
+        let handle = Process::new(dir.path(), options).open(NAME);
+        assert_eq!(handle.try_read(5, 10).unwrap(), data[5..15]);
+        assert_same(&handle.contents(), &data, "past the cache");
+    });
 }
 
 #[test]
