@@ -87,6 +87,8 @@ pub(super) fn present(parts: &Parts) -> impl DoubleEndedIterator<Item = (usize, 
 pub(super) struct Copies<'a> {
     union: &'a Union,
     pub(super) found: Vec<(usize, Entry)>,
+    /// Every part that was asked has been removed or replaced behind the mount.
+    pub(super) parent_is_stale: bool,
 }
 
 impl Copies<'_> {
@@ -117,9 +119,11 @@ impl Union {
 
     /// Looks for `name` in each of `parts`; no further than a first that is no directory, unless `all`.
     pub(super) fn copies(&self, parts: &Parts, name: &OsStr, all: bool) -> Result<Copies<'_>> {
-        let mut copies = Copies { union: self, found: Vec::new() };
+        let mut copies = Copies { union: self, found: Vec::new(), parent_is_stale: true };
         for (branch, part) in present(parts) {
-            match self.mirror.lookup(&self.mirror.daemon(), part, name) {
+            let outcome = self.mirror.lookup(&self.mirror.daemon(), part, name);
+            copies.parent_is_stale &= matches!(outcome, Err(Errno::STALE));
+            match outcome {
                 Ok(entry) => copies.found.push((branch, entry)),
                 // A part may have been removed behind the mount.
                 Err(Errno::NOENT | Errno::STALE) => {}
@@ -202,7 +206,7 @@ impl Union {
 
     pub(super) fn enter_new(&self, parent: Ino, name: &OsStr, branch: usize, entry: Entry) -> Result<Entry> {
         self.directories.lock().detach((parent, name));
-        self.enter(parent, name, Copies { union: self, found: vec![(branch, entry)] })
+        self.enter(parent, name, Copies { union: self, found: vec![(branch, entry)], parent_is_stale: false })
     }
 
     /// False if `ino` is not one of the union's directories.

@@ -121,6 +121,10 @@ impl Union {
 
     fn find(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<Entry> {
         let copies = self.copies(&self.parts(parent)?, name, false)?;
+        // The kernel then looks the parent up again, where it would remember a missing name.
+        if copies.parent_is_stale {
+            return Err(Errno::STALE);
+        }
         let guards = self.guards(parent);
         if guards.is_empty() || copies.found.is_empty() {
             return self.enter(parent, name, copies);

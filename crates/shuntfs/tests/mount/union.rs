@@ -15,6 +15,16 @@ fn the_first_branch_hides_files_and_directories_are_joined() {
 }
 
 #[test]
+fn a_directory_replaced_behind_the_mount_is_looked_up_again() {
+    let t = scratch!();
+    t.expect(
+        "mkdir s/d; shunt mount union s m -o cache=exclusive; stat m/d > /dev/null; sleep 1.1
+         mkdir -p s/elsewhere; echo new > s/elsewhere/f; rmdir s/d; ln -s elsewhere s/d; cat m/d/f",
+        &["new"],
+    );
+}
+
+#[test]
 fn each_policy_picks_its_branch() {
     let t = scratch!();
     t.sh(&format!("{DISKS} mkdir disk1/d disk3/d"));
