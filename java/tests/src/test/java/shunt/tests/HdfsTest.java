@@ -2,6 +2,7 @@ package shunt.tests;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static shunt.tests.Workbench.python;
+import static shunt.tests.Workbench.sh;
 
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -30,6 +31,12 @@ class HdfsTest extends StoreContract {
             writer.mountPoint(),
             "f = os.open('small/f', os.O_CREAT | os.O_WRONLY); attempt(os.write, f, b'x');"
                 + " attempt(os.close, f)"));
+  }
+
+  @Test
+  void aTimeSetBeforeCloseIsKept() {
+    sh(here, "echo x > f; touch -d @86400 f; cp -p f kept");
+    assertEquals("86400", sh(elsewhere, "stat -c %Y kept"));
   }
 
   @Test

@@ -178,7 +178,7 @@ abstract class StoreContract {
         mkdir -p d/e; cp a d/e/a; mv d g; echo replaced > h; mv b h; sed -i s/one/1/ a
         exec 3> moving; echo before >&3; mv moving g/moved; echo after >&3; exec 3>&-
         rmdir g || :; mkdir i; mv -T i g || :; rmdir i; cat missing || :
-        (umask 0; echo > open; mkdir wide); chmod 600 h; touch -d @86400 h; cp -p h kept; stat -c %Y kept
+        (umask 0; echo > open; mkdir wide); chmod 600 h; touch -d @86400 h; cp -p h kept
         tar -cf t.tar g; mkdir out; tar -xf t.tar -C out; rm t.tar; rm -r g
         """;
     String listing =
