@@ -4,4 +4,4 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
 
-cargo test --quiet --workspace
+cargo test --quiet --workspace --no-fail-fast

@@ -6,6 +6,7 @@ source scripts/lib.sh
 
 cargo fmt --all --check
 cargo clippy --quiet --workspace --all-targets -- -D warnings
+cargo clippy --quiet --package shunt-preload --features library --profile preload-dev -- -D warnings
 
 # The program cases are fragments that `compare` runs, not scripts of their own.
 mapfile -t scripts < <(grep -rlE '^#!.*(ba)?sh$|^# shellcheck shell=' .ci bench java/clusters packaging scripts tests \

@@ -1,15 +1,12 @@
 //! The `shunt` command.
 
 mod bench;
-#[allow(dead_code)]
 mod keeper;
 mod manual;
 mod mount;
 mod run;
 mod sites;
-#[allow(dead_code)]
 mod stores;
-#[allow(dead_code, unused_imports)]
 mod tools;
 
 use std::process::ExitCode;
