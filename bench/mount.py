@@ -113,7 +113,9 @@ class Bench:
             yield target.directory or self.source
             return
         mountpoint = self.source if target.in_place else self.work / "mountpoint"
-        command = [w.format(source=self.source, other=self.work / "other", mountpoint=mountpoint) for w in target.command]
+        command = [
+            w.format(source=self.source, other=self.work / "other", mountpoint=mountpoint) for w in target.command
+        ]
         # In the foreground, every daemon has our priority and our scheduling group.
         with (self.work / "output").open("w") as output:
             daemon = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.work)
@@ -183,7 +185,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="also write every sample here")
     arguments = parser.parse_args()
 
-    names = arguments.only.split(",") if arguments.only else [g for g in GROUPS if not (arguments.quick and g == "linux")]
+    names = (
+        arguments.only.split(",") if arguments.only else [g for g in GROUPS if not (arguments.quick and g == "linux")]
+    )
     arguments.keys = [key for name in names for key in GROUPS.get(name, [name])]
     arguments.linux = arguments.linux or max(Path("/usr/src").glob("linux-source-*.tar.xz"), default=None)
     if unknown := set(arguments.keys) - set(WORKLOADS):

@@ -11,8 +11,8 @@ BARE = "bare"
 # Operations per second, by workload and target.
 Samples = dict[str, dict[str, list[float]]]
 
-PLOTTED = ("random-read", "random-write", "write-small", "create", "first-stat", "read", "delete")
-PLOTTED += ("file-server", "web-server", "tar", "unpack", "build")
+PLOTTED = ["random-read", "random-write", "write-small", "create", "first-stat", "read", "delete"]
+PLOTTED += ["file-server", "web-server", "tar", "unpack", "build"]
 COLOURS = {"mirror": "#2a6fb0", "bindfs": "#d9730d", "mergerfs": "#8a8a8a"}
 
 
@@ -41,7 +41,7 @@ def tables(samples: Samples) -> dict[str, str]:
         keys = [key for key in workloads if key in samples]
         if not keys:
             continue
-        names = list(max((samples[key] for key in keys), key=len))
+        names = max((list(samples[key]) for key in keys), key=len)
         rows = [["time ÷ bare" if workloads is LINUX else "speed ÷ bare", *names], ["---", *["--:"] * len(names)]]
         rows += [[WORKLOADS[key].title, *(cell(key, samples[key], name) for name in names)] for key in keys]
         result[group] = "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -53,8 +53,10 @@ def plot(samples: Samples) -> str:
     left, top, bar, row, full = 210, 56, 10, 40, 380
     bottom = top + row * len(PLOTTED)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{bottom + 24}" font-family="sans-serif" '
-        'font-size="13" fill="#222">',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{bottom + 24}" font-family="sans-serif" '
+            'font-size="13" fill="#222">'
+        ),
         '<rect width="100%" height="100%" fill="#fff"/>',
         '<text x="12" y="22" font-size="16" font-weight="bold">Speed through a mount</text>',
         f'<path d="M{left + full} {top - 4}V{bottom}" stroke="#ccc" stroke-width="2"/>',

@@ -26,7 +26,9 @@ DATA = {
     "random-read-32": Workload("random read, 4 KiB, 32 threads", "random-read", 32, warm=True),
     "write-small": Workload("sequential write, 4 KiB", "write-small", writes=True, scale=3),
     "write-chunks": Workload("sequential write, 1 MiB", "write-chunks", writes=True, scale=0.04),
-    "write-parts-32": Workload("sequential write, 4 KiB, 32 threads and files", "write-small", 32, writes=True, scale=3),
+    "write-parts-32": Workload(
+        "sequential write, 4 KiB, 32 threads and files", "write-small", 32, writes=True, scale=3
+    ),
     "random-write": Workload("random write, 4 KiB", "random-write", warm=True, writes=True),
     "random-write-32": Workload("random write, 4 KiB, 32 threads", "random-write", 32, warm=True, writes=True),
 }

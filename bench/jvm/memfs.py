@@ -115,7 +115,9 @@ def warm(plan: Plan) -> Table:
     files, size, counts = 8192, 4 * KIB, (1, 8)
     work, plain = plan.work, plan.work / "plain"
     plain.mkdir()
-    jfuse = servers.peer("JfuseServer", work / "jfuse", f"kernel_cache,{servers.PEER_CACHE}", servers.LIBFUSE3, "cached")
+    jfuse = servers.peer(
+        "JfuseServer", work / "jfuse", f"kernel_cache,{servers.PEER_CACHE}", servers.LIBFUSE3, "cached"
+    )
     with (
         mounted(work / "Shunt", servers.shunt(f"file:{plain}", work / "Shunt", "ro,cache=exclusive")) as ours,
         mounted(work / "jfuse", jfuse) as theirs,

@@ -43,8 +43,10 @@ def draw_matrix(table: Table) -> str:
             panels.setdefault(title, {}).setdefault(system, []).append(statistics.median(rates))
     width, height = LEFT + (WIDTH + GAP) * (len(panels) // 2), TOP + 2 * (HEIGHT + GAP) - 24
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="12" fill="#222">',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+            'font-family="sans-serif" font-size="12" fill="#222">'
+        ),
         '<rect width="100%" height="100%" fill="#fff"/>',
         '<text x="12" y="22" font-size="16" font-weight="bold">MemFS: thousands of files a second, by threads</text>',
     ]

@@ -133,7 +133,7 @@ def connections() -> Path:
     own = Path(tempfile.mkdtemp(prefix="shunt-bench-"))
     atexit.register(own.rmdir)
     subprocess.run(["mount", "-t", "fusectl", "none", own], check=True)
-    atexit.register(subprocess.run, ["umount", own], check=True)
+    atexit.register(subprocess.check_call, ["umount", own])
     return own
 
 

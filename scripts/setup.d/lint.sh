@@ -7,5 +7,5 @@ source scripts/lib.sh
 need_packages shellcheck python3-venv
 if [[ ! -x $tools/python/bin/mypy ]]; then
     python3 -m venv "$tools/python"
-    "$tools/python/bin/pip" install --quiet --disable-pip-version-check 'ruff>=0.12,<1' 'mypy>=1.15,<2'
+    "$tools/python/bin/pip" install --quiet --disable-pip-version-check 'ruff~=0.17.0' 'mypy~=1.20.0'
 fi

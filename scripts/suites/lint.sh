@@ -9,7 +9,7 @@ cargo clippy --quiet --workspace --all-targets -- -D warnings
 cargo clippy --quiet --package shunt-preload --features library --profile preload-dev -- -D warnings
 
 # The program cases are fragments that `compare` runs, not scripts of their own.
-mapfile -t scripts < <(grep -rlE '^#!.*(ba)?sh$|^# shellcheck shell=' .ci bench java/clusters packaging scripts tests \
+mapfile -t scripts < <(grep -rlE '^#!.*(ba)?sh$|^# shellcheck shell=' .ci bench examples java/clusters packaging scripts tests \
     --exclude-dir=programs --exclude-dir=target 2>/dev/null)
 shellcheck --external-sources "${scripts[@]}"
 

@@ -16,6 +16,9 @@ const NETWORK_READ_AHEAD: u64 = 4 << 20;
 /// Bounds a plan's memory, which grows with the writes that it covers.
 const MAX_PLAN: usize = 8 << 20;
 
+/// The ranges that hold data, and where the search for them ended.
+type Stretch = (Vec<(u64, u64)>, u64);
+
 impl LoggedFile {
     /// Reads without a system call, a lock or an allocation, if read-ahead has all of `buffer`.
     #[inline]
@@ -116,15 +119,14 @@ impl LoggedFile {
         })
     }
 
-    /// The ranges that hold data, in the first stretch from `start` on that may have any, and
-    /// the end of that stretch. `None` means that only holes follow.
+    /// The first stretch from `start` on that may have data. `None` means that only holes follow.
     pub(crate) fn data_from(
         &self,
         reader: &mut BlobReader,
         start: u64,
         len: u64,
         is_held: bool,
-    ) -> Result<Option<(Vec<(u64, u64)>, u64)>> {
+    ) -> Result<Option<Stretch>> {
         let own = Origin::unpublished(&self.host.name);
         self.with_view(is_held, |mut view, head| {
             let Some(start) = view.first_data_from(start).filter(|&first| first < head.size) else { return Ok(None) };

@@ -138,7 +138,7 @@ fn any_index_that_decodes_stays_within_its_blobs() {
         for stripe in index.stripes.touching(0, u64::MAX) {
             let data_len = index.batches[stripe.batch as usize].blob.unwrap().data_len;
             pattern.meet_run(&stripe.run, stripe.at.into(), u64::MAX, &mut |copies| {
-                assert!(copies.to_end() <= pattern.bytes() && copies.from_range().end <= data_len.into());
+                assert!(copies.buffer_end() <= pattern.bytes() && copies.source_range().end <= data_len.into());
             });
         }
     });

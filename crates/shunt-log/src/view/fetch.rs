@@ -81,11 +81,11 @@ impl BlobReader {
                 left = &left[1..];
                 continue;
             }
-            let mut range = first.from_range();
+            let mut range = first.source_range();
             let mut is_close = |(_, next): &&(usize, Copies)| {
                 let joins = !is_direct(next) && next.from <= range.end + GAP && range.end - range.start < CHUNK;
                 if joins {
-                    range.end = range.end.max(next.from_range().end);
+                    range.end = range.end.max(next.source_range().end);
                 }
                 joins
             };

@@ -34,11 +34,11 @@ impl Copies {
         (0..self.count).map(|index| (self.to + index * self.to_stride, self.from + index * self.from_stride))
     }
 
-    pub fn to_end(&self) -> u64 {
+    pub fn buffer_end(&self) -> u64 {
         self.to + (self.count - 1) * self.to_stride + self.len
     }
 
-    pub fn from_range(&self) -> core::ops::Range<u64> {
+    pub fn source_range(&self) -> core::ops::Range<u64> {
         self.from..self.from + (self.count - 1) * self.from_stride + self.len
     }
 

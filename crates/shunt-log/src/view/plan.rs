@@ -106,7 +106,7 @@ impl View {
                 if self.lists.len() == CACHED_LISTS {
                     self.lists.clear();
                 }
-                Ok(self.lists.entry(key).insert_entry(read_list(batch)?.into()).get().clone())
+                Ok(self.lists.entry(key).or_insert(read_list(batch)?.into()).clone())
             };
             candidates = keep_visible(split_by_order(candidates, &mut cached_list)?);
         }
@@ -149,7 +149,7 @@ fn sorted_ranges<'a>(all: impl Iterator<Item = &'a Copies>) -> Vec<(u64, u64)> {
 
 fn overlap(candidates: &mut [Candidate<'_>]) -> bool {
     candidates.sort_unstable_by_key(|candidate| candidate.copies.to);
-    let interleave = candidates.windows(2).any(|pair| pair[0].copies.to_end() > pair[1].copies.to);
+    let interleave = candidates.windows(2).any(|pair| pair[0].copies.buffer_end() > pair[1].copies.to);
     interleave
         && sorted_ranges(candidates.iter().map(|candidate| &candidate.copies))
             .windows(2)
@@ -212,7 +212,7 @@ fn keep_visible(mut singles: Vec<Candidate<'_>>) -> Vec<Candidate<'_>> {
             covering.push((single.stamp, single.seqs.0, single.copies.from, next));
             next += 1;
         }
-        while covering.peek().is_some_and(|&(.., index)| singles[index].copies.to_end() <= here) {
+        while covering.peek().is_some_and(|&(.., index)| singles[index].copies.buffer_end() <= here) {
             covering.pop();
         }
         let next_start = singles.get(next).map(|single| single.copies.to);
@@ -221,13 +221,13 @@ fn keep_visible(mut singles: Vec<Candidate<'_>>) -> Vec<Candidate<'_>> {
             here = start;
             continue;
         };
-        let until = top.copies.to_end().min(next_start.unwrap_or(u64::MAX));
+        let until = top.copies.buffer_end().min(next_start.unwrap_or(u64::MAX));
         let copies = Copies::single(here, top.copies.from + (here - top.copies.to), until - here);
         match visible.last_mut() {
             Some(last)
                 if last.holder.key() == top.holder.key()
-                    && last.copies.to_end() == here
-                    && last.copies.from_range().end == copies.from =>
+                    && last.copies.buffer_end() == here
+                    && last.copies.source_range().end == copies.from =>
             {
                 last.copies = Copies::single(last.copies.to, last.copies.from, last.copies.len + copies.len);
             }
@@ -252,8 +252,8 @@ fn group_by_source(mut candidates: Vec<Candidate<'_>>) -> Plan {
                 Some((source, last))
                     if *source == number
                         && last.count + copies.count == 2
-                        && last.to_end() == copies.to
-                        && last.from_range().end == copies.from =>
+                        && last.buffer_end() == copies.to
+                        && last.source_range().end == copies.from =>
                 {
                     *last = Copies::single(last.to, last.from, last.len + copies.len);
                 }

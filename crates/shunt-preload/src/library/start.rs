@@ -23,8 +23,8 @@ static START: unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_
 
 /// The loader runs this before any other library's initialiser.
 unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, environment: *const *const c_char) {
-    // SAFETY: the loader passes an array of strings that ends with null.
     let entries = || {
+        // SAFETY: the loader passes an array of strings that ends with null.
         (0..).map_while(|index| unsafe { environment.add(index).read().as_ref().map(|first| CStr::from_ptr(first)) })
     };
     let entry = |name: &str| entries().find_map(|entry| Some((entry, value_of(entry, name)?)));
