@@ -105,6 +105,7 @@ impl Bench {
 
     pub fn run(&self, workload: &Workload, door: Door) -> Result<Run> {
         let workspace = self.workspace()?;
+        super::memory::warm(workload.bytes());
         let write = self.phase(&workspace, workload, door, Role::Write, None)?;
         let entries = walkdir::WalkDir::new(workspace.0.path()).min_depth(1).into_iter();
         let sizes: Vec<_> = entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.blocks() * 512)).collect();

@@ -1,6 +1,7 @@
 //! `shunt bench`: what Shunt gains on the user's own file system.
 
 mod job;
+mod memory;
 mod report;
 mod worker;
 mod workload;
