@@ -23,6 +23,12 @@ fn main() {
     // A cancelled thread unwinds through the hooks.
     cargo.arg("-Cforce-unwind-tables");
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if target.starts_with("x86_64") {
+        // The store needs it anyway, and each commit would otherwise call it through a pointer.
+        let inherited = variable("CARGO_ENCODED_RUSTFLAGS");
+        let flags = inherited.split('\x1f').filter(|flag| !flag.is_empty()).chain(["-Ctarget-feature=+cmpxchg16b"]);
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.collect::<Vec<_>>().join("\x1f"));
+    }
     assert!(cargo.status().is_ok_and(|status| status.success()), "the preloaded library did not build");
 
     let library = fs::read(work.join(&target).join(profile).join("libshunt_preload.so")).expect("it was just built");

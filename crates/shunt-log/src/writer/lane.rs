@@ -34,15 +34,17 @@ impl Default for Lanes {
 
 impl Lanes {
     /// Takes a lane that is idle. A thread tends to get the same one, which keeps its strides regular.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self) -> Option<Taken<'_, Option<Box<Lane>>>> {
         match self.count.load(Acquire) {
             1 => self.lanes[0].take(),
-            count => {
-                let first = thread_hint() % count;
-                (first..count).chain(0..first).find_map(|index| self.lanes[index].take())
-            }
+            count => self.take_among(count),
         }
+    }
+
+    fn take_among(&self, count: usize) -> Option<Taken<'_, Option<Box<Lane>>>> {
+        let first = thread_hint() % count;
+        (first..count).chain(0..first).find_map(|index| self.lanes[index].take())
     }
 
     /// Like [`take`](Self::take), but opens another lane if all are busy.

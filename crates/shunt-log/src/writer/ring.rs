@@ -51,7 +51,7 @@ impl Ring {
     }
 
     /// Copies a write that [`fits`](Self::fits), and returns the checksum of the copy.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&mut self, parts: &[&[u8]]) -> u32 {
         let data = &mut self.map.bytes()[self.data_at + self.used..];
         let mut len = 0;
@@ -63,7 +63,7 @@ impl Ring {
     }
 
     /// Describes the copied write. It counts once the slot's `fill` is [`next_fill`](Self::next_fill).
-    #[inline]
+    #[inline(always)]
     pub fn stage(&mut self, seq: u64, era: u32, offset: u64, len: usize, data_sum: u32) {
         let record = Record { seq, offset, len: len as u32, at: self.used as u32, era };
         record.stage(&mut self.map.bytes()[self.count * Record::STAGED_LEN..][..Record::STAGED_LEN], data_sum);
