@@ -13,6 +13,7 @@ use fuser::{Config, MountOption, Session, SessionACL};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
+use rustix::process::Resource;
 use shunt_vfs::{FileSystem, Invalidator, Policy};
 
 use crate::door::{Door, Shared};
@@ -55,6 +56,7 @@ pub fn mount<F: FileSystem>(
     let config = config(options, &door.policy);
     let session = Session::new(door, &mountpoint, &config)?;
     let device = device_at(&mountpoint)?;
+    grow_descriptor_table(&session);
     workers.watch.set_device(session.as_fd().try_clone_to_owned().ok());
     shared.kernel.connect(Some(session.notifier()));
     file_system.mounted(shared.kernel.clone());
@@ -79,6 +81,13 @@ pub fn mount<F: FileSystem>(
     let mount = Mount { mountpoint, device, shared, end };
     greet(&mount, &workers, options.workers)?;
     Ok(mount)
+}
+
+/// Once there are threads, each doubling of the table stalls all opens for an RCU grace period.
+fn grow_descriptor_table(any: impl AsFd) {
+    const ROOM: u64 = 8192;
+    let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(ROOM);
+    let _ = rustix::io::fcntl_dupfd_cloexec(any, limit.min(ROOM) as i32 - 1);
 }
 
 /// Sends each worker a first request. That shows that the mount answers, and lets them park, or
