@@ -120,6 +120,8 @@ def speed_table(title: str, results: dict[str, Runs]) -> str:
         [f"{phase}, {label}", *(spread(speeds(each, phase)) for each in runs.values()), number(ratio(runs, phase))]
         for phase in ["write", "read"]
         for label, runs in results.items()
+        # A file that has lost records is shorter, and so quicker to read.
+        if phase == "write" or not any(run["wrong_records"] for run in runs[BARE])
     ]
     return table([title, *next(iter(results.values())), f"{PRELOAD} ÷ bare"], rows)
 

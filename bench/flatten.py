@@ -18,6 +18,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from memory import warm_memory
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHUNT = str(REPOSITORY / "target/release/shunt")
 RANKS, LARGE = 4, 512 << 20
@@ -63,6 +65,7 @@ def measure(case: str, rounds: int) -> str:
         for _ in range(rounds):
             seconds(SHUNT, "run", store, "--", sys.executable, __file__, "--writer", store, case)
             seconds("sync", "-f", scratch)
+            warm_memory(LARGE * 5 // 4)
             times["flatten"].append(seconds(SHUNT, "flatten", store))
             shutil.rmtree(store / ".shunt")
             if plain.exists():
@@ -73,11 +76,13 @@ def measure(case: str, rounds: int) -> str:
             for path in plain.iterdir():
                 path.read_bytes()
             seconds("sync", "-f", scratch)
+            warm_memory(LARGE * 5 // 4)
             times["cp"].append(seconds("cp", "-r", "--reflink=never", plain, copy))
-            times["durable"].append(times["cp"][-1] + seconds("sync", "-f", scratch))
-            shutil.rmtree(copy)
-    flatten, cp, durable = (statistics.median(times[way]) for way in ("flatten", "cp", "durable"))
-    return f"| {case} | {flatten:.2f} | {cp:.2f} | {durable:.2f} | {cp / flatten:.2f} |"
+            times["sync"].append(seconds("sync", "-f", scratch))
+            times["rm"].append(seconds("rm", "-r", copy))
+    flatten, cp, sync, rm = (statistics.median(times[way]) for way in ("flatten", "cp", "sync", "rm"))
+    figures = [flatten, cp, sync, rm, cp / flatten, (cp + sync + rm) / flatten]
+    return f"| {case} | {' | '.join(f'{figure:.2f}' for figure in figures)} |"
 
 
 def main() -> None:
@@ -89,8 +94,8 @@ def main() -> None:
     if arguments.writer:
         write_files(Path(arguments.writer[0]), arguments.writer[1])
         return
-    heading = "| files | `shunt flatten`, s | `cp -r`, s | with `sync`, s | speed as a multiple of `cp` |"
-    table = "\n".join([heading, "|---|---|---|---|---|", *(measure(case, arguments.rounds) for case in CASES)])
+    heading = "| files | `shunt flatten`, s | `cp -r`, s | `sync`, s | `rm -r`, s | speed ÷ `cp` | ÷ all three |"
+    table = "\n".join([heading, "|---|" + "--:|" * 6, *(measure(case, arguments.rounds) for case in CASES)])
     print(table)
     if arguments.write:
         page = REPOSITORY / "docs/tools.md"

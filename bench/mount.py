@@ -8,7 +8,6 @@ each mount's as a ratio to that, with half the range of its samples. docs/perfor
 import argparse
 import io
 import json
-import mmap
 import os
 import platform
 import random
@@ -19,10 +18,11 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from memory import warm_memory
 from mount_report import BARE, Samples, plot, rewrite, tables
 from mount_workloads import GROUPS, LINUX, WORKLOADS, Workload
 
@@ -67,15 +67,6 @@ def known_targets(shunt: Path) -> list[Target]:
 
 def run(*command: object) -> str:
     return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def warm_memory() -> None:
-    """A virtual machine may hand free memory back to its host, and then writes slowly until it has touched it again."""
-    with mmap.mmap(-1, 192 << 20, flags=mmap.MAP_PRIVATE) as memory:
-        with suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, len(memory), mmap.PAGESIZE):
-            memory[offset] = 1
 
 
 class Bench:
@@ -167,7 +158,7 @@ class Bench:
             self.perform(WORKLOADS["unpack"], lower)
         with self.mounted(target) as directory:
             if workload.writes and not workload.warm:
-                warm_memory()
+                warm_memory(192 << 20)
             rate = self.perform(workload, directory)
         run("rm", "-rf", lower / "new")
         return rate

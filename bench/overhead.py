@@ -14,6 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from checkpoint import REPOSITORY, SHUNT, output_of, rewrite, spread, table
+from memory import warm_memory
 
 BARE, OUTSIDE, LOGGED = "bare", "outside the store", "logged"
 # Each has its name in overhead.c and its count. The small files are created, used and deleted in this order.
@@ -45,6 +46,7 @@ def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list
                     directory = (store if way == LOGGED else work) / f"{way}{repeat}"
                     directory.mkdir(parents=True, exist_ok=True)
                     wrap = [] if way == BARE else [SHUNT, "run", str(store), "--"]
+                    warm_memory(256 << 20)
                     times[label, way].append(float(output_of(*wrap, program, name, directory, count // shrink)))
     return times
 
@@ -56,7 +58,7 @@ def main() -> None:
     arguments = parser.parse_args()
     subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
     with tempfile.TemporaryDirectory() as work:
-        times = measure(Path(work), *((1, 5) if arguments.quick else (5, 1)))
+        times = measure(Path(work), *((1, 5) if arguments.quick else (9, 1)))
 
     def row(label: str) -> list[str]:
         bare, outside, logged = (times[label, way] for way in [BARE, OUTSIDE, LOGGED])
