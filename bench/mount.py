@@ -40,7 +40,7 @@ class Target:
     read_only: bool = False
     # It is mounted over its source.
     in_place: bool = False
-    # A build takes minutes, so not every target does one.
+    # Unpacking and building Linux take minutes, so not every target does.
     builds: bool = True
 
 
@@ -165,7 +165,7 @@ class Bench:
 
     def compare(self, workload: Workload, targets: list[Target], rounds: int) -> dict[str, list[float]]:
         able = [target for target in targets if not (workload.writes and target.read_only)]
-        able = [target for target in able if target.builds or workload.step != "build"]
+        able = [target for target in able if target.builds or workload.step not in LINUX]
         rates: dict[str, list[float]] = {target.name: [] for target in able}
         for turn in range(rounds):
             for target in able[turn % len(able) :] + able[: turn % len(able)]:
@@ -181,7 +181,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--write", action="store_true", help=f"rewrite the tables and the plot of docs/{PAGE.name}")
     add("--only", metavar="NAME,...", help="of these groups and workloads: " + ", ".join([*GROUPS, *WORKLOADS]))
     add("--targets", metavar="NAME:...", help="the columns to measure beside the bare directory and each --peer")
-    add("--rounds", type=int, help="default: 5; 3 for unpacking Linux; 1 for building it, and with --quick")
+    add("--rounds", type=int, help="default: 3; 1 for the Linux workloads, and with --quick")
     add("--linux", type=Path, metavar="FILE", help="an archive of Linux's source; default: Debian's linux-source")
     add("--directory", type=Path, metavar="DIR", help="where the source goes; default: the temporary directory")
     add("--shunt", type=Path, metavar="FILE", default=REPOSITORY / "target/release/shunt")
@@ -221,7 +221,7 @@ def choose_targets(shunt: Path, names: str | None) -> list[Target]:
 def main() -> None:
     arguments = parse_arguments()
     targets = choose_targets(arguments.shunt, arguments.targets)
-    files, seconds, rounds = (800, 0.05, 1) if arguments.quick else (3200, 0.2, 5)
+    files, seconds, rounds = (800, 0.05, 1) if arguments.quick else (3200, 0.2, 3)
     samples: Samples = {}
     with ExitStack() as stack:
 
@@ -234,7 +234,7 @@ def main() -> None:
             targets.append(Target(str(peer), directory=directory))
         for key in arguments.keys:
             print(f"measuring {WORKLOADS[key].title}", file=sys.stderr)
-            usual = min(rounds, {"unpack": 3, "build": 1}.get(key, rounds))
+            usual = 1 if key in LINUX else rounds
             samples[key] = bench.compare(WORKLOADS[key], targets, arguments.rounds or usual)
 
     print(*tables(samples).values(), sep="\n\n")
