@@ -9,7 +9,6 @@ strace, and `cephfs` and `hosts` need what scripts/cephfs.sh needs. TMPDIR is th
 
 import argparse
 import json
-import re
 import statistics
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from checkpoint_plot import draw_speedups
+from pages import rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHUNT = str(REPOSITORY / "target/release/shunt")
@@ -291,14 +291,6 @@ SECTIONS = {
 }
 
 
-def rewrite(page: Path, section: str, tables: str) -> None:
-    start, end = f"<!-- checkpoint.py {section} -->", "<!-- end -->"
-    text, count = re.subn(f"{start}.*?{end}", lambda _: f"{start}\n{tables}\n{end}", page.read_text(), flags=re.DOTALL)
-    if count != 1:
-        sys.exit(f"{page} needs one {start}")
-    page.write_text(text)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="one run of each, on smaller files")
@@ -320,7 +312,7 @@ def main() -> None:
         tables = experiment(Settings(repeats, shrink, arguments.peer, plot))
         print(f"## {section}\n\n{tables}\n", flush=True)
         if arguments.write:
-            rewrite(REPOSITORY / "docs" / page, section, tables)
+            rewrite(page, section, tables)
 
 
 if __name__ == "__main__":

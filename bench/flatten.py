@@ -1,14 +1,13 @@
 #!/usr/bin/env python3
 """`shunt flatten` beside `cp` of the same bytes, in turns.
 
-bench/flatten.py [--rounds N] [--write]
+bench/flatten.py [--quick] [--write]
 
 Prints a Markdown table of medians; --write puts it in docs/tools.md. TMPDIR is the file system.
 """
 
 import argparse
 import os
-import re
 import shutil
 import statistics
 import subprocess
@@ -19,6 +18,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from memory import warm_memory
+from pages import rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHUNT = str(REPOSITORY / "target/release/shunt")
@@ -87,7 +87,7 @@ def measure(case: str, rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="one round in place of three")
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--writer", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -95,11 +95,10 @@ def main() -> None:
         write_files(Path(arguments.writer[0]), arguments.writer[1])
         return
     heading = "| files | `shunt flatten`, s | `cp -r`, s | `sync`, s | `rm -r`, s | speed ÷ `cp` | ÷ all three |"
-    table = "\n".join([heading, "|---|" + "--:|" * 6, *(measure(case, arguments.rounds) for case in CASES)])
+    table = "\n".join([heading, "|---|" + "--:|" * 6, *(measure(case, 1 if arguments.quick else 3) for case in CASES)])
     print(table)
     if arguments.write:
-        page = REPOSITORY / "docs/tools.md"
-        page.write_text(re.sub(rf"{re.escape(heading)}(\n\|.*)*", table, page.read_text()))
+        rewrite("tools.md", "flatten", table)
 
 
 if __name__ == "__main__":

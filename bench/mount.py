@@ -23,8 +23,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from memory import warm_memory
-from mount_report import BARE, Samples, plot, rewrite, tables
+from mount_report import BARE, PLOTTED, Samples, plot, tables
 from mount_workloads import GROUPS, LINUX, WORKLOADS, Workload
+from pages import rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs/performance-mount.md"
@@ -59,7 +60,8 @@ def known_targets(shunt: Path) -> list[Target]:
         Target("bind", ours("bind", view + shared), builds=False),
         Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}")),
         Target("union", ours("union", pool, "{source}:{other}"), builds=False),
-        Target("mergerfs", ("mergerfs", "-f", "-o", pool, "{source}:{other}", "{mountpoint}")),
+        # Without use_ino its directories change their inode numbers, and tar fails on the Linux source.
+        Target("mergerfs", ("mergerfs", "-f", "-o", f"{pool},use_ino", "{source}:{other}", "{mountpoint}")),
         Target("audit", ours("audit", "complete"), builds=False),
         Target("loggedfs", ("loggedfs", "-f", "{mountpoint}"), in_place=True, builds=False),
     ]
@@ -243,8 +245,9 @@ def main() -> None:
         report = {"machine": machine, "files": files, "unit": "operations per second", "samples": samples}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
     if arguments.write:
-        rewrite(PAGE, {"machine": machine, **tables(samples)})
-        if samples.keys() == WORKLOADS.keys():
+        for name, block in {"machine": machine, **tables(samples)}.items():
+            rewrite(PAGE.name, name, block)
+        if samples.keys() >= set(PLOTTED):
             PAGE.with_suffix(".svg").write_text(plot(samples))
 
 

@@ -1,9 +1,6 @@
 """The tables and the plot of docs/performance-mount.md."""
 
-import re
 import statistics
-import sys
-from pathlib import Path
 
 from mount_workloads import GROUPS, LINUX, WORKLOADS
 
@@ -12,7 +9,7 @@ BARE = "bare"
 Samples = dict[str, dict[str, list[float]]]
 
 PLOTTED = ["random-read", "random-write", "write-small", "create", "first-stat", "read", "delete"]
-PLOTTED += ["file-server", "web-server", "tar", "unpack", "build"]
+PLOTTED += ["file-server", "web-server", "tar"]
 COLOURS = {"mirror": "#2a6fb0", "bindfs": "#d9730d", "mergerfs": "#8a8a8a"}
 
 
@@ -75,15 +72,3 @@ def plot(samples: Samples) -> str:
                 f'<text x="{left + length + 4}" y="{bar_top + 9}" font-size="10">{share:.2f}</text>',
             ]
     return "\n".join([*parts, "</svg>\n"])
-
-
-def rewrite(page: Path, blocks: dict[str, str]) -> None:
-    """Replaces what stands between `<!-- begin NAME -->` and `<!-- end NAME -->`."""
-    text = page.read_text()
-    for name, block in blocks.items():
-        begin, end = f"<!-- begin {name} -->\n", f"<!-- end {name} -->"
-        found = re.search(f"{begin}.*?{end}", text, flags=re.DOTALL)
-        if not found:
-            sys.exit(f"{page} lacks {begin.strip()} or {end}")
-        text = text.replace(found[0], f"{begin}{block}\n{end}")
-    page.write_text(text)

@@ -13,8 +13,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from checkpoint import REPOSITORY, SHUNT, output_of, rewrite, spread, table
+from checkpoint import REPOSITORY, SHUNT, output_of, spread, table
 from memory import warm_memory
+from pages import rewrite
 
 BARE, OUTSIDE, LOGGED = "bare", "outside the store", "logged"
 # Each has its name in overhead.c and its count. The small files are created, used and deleted in this order.
@@ -68,7 +69,7 @@ def main() -> None:
     text = table(["µs", BARE, OUTSIDE, LOGGED, "outside ÷ bare", "logged ÷ bare"], map(row, WORKLOADS))
     print(text)
     if arguments.write:
-        rewrite(REPOSITORY / "docs/performance.md", "overhead", text)
+        rewrite("performance.md", "overhead", text)
 
 
 if __name__ == "__main__":

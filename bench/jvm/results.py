@@ -1,11 +1,8 @@
 """Collects samples, and shows them as tables and as JSON."""
 
-import re
 import statistics
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 
 def in_turn(systems: Sequence[str], turn: int) -> list[str]:
@@ -61,12 +58,3 @@ class Table:
             lines.append(summary("all", self.samples))
         lines += [line(note, *(str(row.get(name, "")) for name in self.systems)) for note, row in self.notes.items()]
         return "\n".join(lines) + "\n"
-
-
-def rewrite(page: Path, name: str, table: str) -> None:
-    """Replaces what stands between `<!-- begin NAME -->` and `<!-- end NAME -->`."""
-    begin, end = f"<!-- begin {name} -->\n", f"<!-- end {name} -->"
-    text, count = re.subn(f"{begin}.*?{end}", lambda _: f"{begin}{table}\n{end}", page.read_text(), flags=re.DOTALL)
-    if count != 1:
-        sys.exit(f"{page} must have {begin.strip()} and {end} once")
-    page.write_text(text)

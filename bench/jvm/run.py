@@ -16,11 +16,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parent.parent))
+
 import alluxio_images
 import memfs
 import servers
+from pages import rewrite
 from plot import draw_matrix
-from results import Table, rewrite
+from results import Table
 from servers import Plan
 
 PAGE = servers.ROOT / "docs/performance-jvm.md"
@@ -73,7 +76,7 @@ def main() -> None:
             tables[name] = EXPERIMENTS[name](Plan(Path(work), args.quick, [peer.resolve() for peer in args.peer]))
         print(tables[name].markdown(), flush=True)
         if args.write:
-            rewrite(PAGE, name, tables[name].markdown())
+            rewrite(PAGE.name, name, tables[name].markdown())
             if name == "matrix":
                 PLOT.write_text(draw_matrix(tables[name]))
     if args.json:
