@@ -17,7 +17,7 @@ __attribute__((constructor)) static void start(void) {
   fclose(file);
 }
 C
-gcc -shared -fPIC "$SCRATCH/t.c" -o "$SCRATCH/t.so"
+gcc -shared -fPIC "$SCRATCH/t.c" -o "$SCRATCH/t.so" -ldl
 echo quiet > in
 LD_PRELOAD=$SCRATCH/t.so dd if=in of=out status=none
 env -i "LD_PRELOAD=$SCRATCH/t.so" /bin/dd if=in of=out2 status=none
