@@ -8,6 +8,7 @@ if not os.fork():
     other = os.open("g", os.O_RDWR | os.O_CREAT); os.write(other, b"0123456789"); os.lseek(other, 4, 0)
     socket.send_fds(left, [b"x"], [other]); os.close(other); os.unlink("g")
     os._exit(0)
+left.close()
 fd = socket.recv_fds(right, 1, 1)[1][0]
 os.write(fd, b"receiver "); right.send(b"x"); os.wait()
 os.write(fd, b"end"); print(os.lseek(fd, 0, 1), os.pread(fd, 99, 0))
