@@ -259,7 +259,8 @@ def at_scale(settings: Settings) -> str:
     total, once = 8_000_000 * 128, replace(settings, repeats=1)
     jobs = {
         "8 million": (Job(128, total), settings),
-        "80 million": (Job(128, 10 * total), once),
+        "0.8 million": (Job(128, total // 10), once),
+        "80 million of 16 B": (Job(16, 80_000_000 * 16), once),
         "8 million, random": (Job(128, total, options=("--pattern", "random")), once),
         "8 million, 256 writers": (Job(128, total, 256), once),
     }
