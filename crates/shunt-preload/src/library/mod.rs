@@ -33,3 +33,4 @@ mod stores;
 mod submissions;
 mod supervision;
 mod thread;
+mod unwinding;

@@ -13,7 +13,7 @@ use rustix::mm::MprotectFlags;
 use shunt_log::{Error, crc32c};
 
 use super::heap::Pages;
-use super::{arch, cancellation, sites};
+use super::{arch, cancellation, sites, unwinding};
 use crate::protocol::plan::{ENTRY_LEN, Loaded};
 
 /// Before glibc 2.34, libpthread has its own `read` and `write`. liburing bypasses libc.
@@ -100,7 +100,7 @@ impl Library {
         }
         arch::publish_code(code);
 
-        let stubs = code.as_ptr() as usize;
+        let (stubs, stubs_len) = (code.as_ptr() as usize, code.len());
         let site = |at: u32| {
             let at = self.bias + at as usize;
             // SAFETY: the bytes are the library's code, which nothing else changes.
@@ -112,8 +112,12 @@ impl Library {
             return Err(mismatch());
         }
         let runnable = MprotectFlags::READ | MprotectFlags::EXEC;
-        protect(pages.address()..pages.address() + len, runnable)?;
-        pages.leak();
+        let start = pages.leak();
+        // SAFETY: the pages stay for good, and nothing else refers to them.
+        let (tables, _) =
+            Loaded::split(unsafe { core::slice::from_raw_parts_mut(start, read) }).ok_or_else(mismatch)?;
+        unwinding::add_stubs(stubs..stubs + stubs_len, tables, self.bias);
+        protect(start as usize..start as usize + len, runnable)?;
         // It stays executable meanwhile, because this code calls `memcpy`.
         protect(text.clone(), runnable | MprotectFlags::WRITE)?;
         for (site, patch) in patches.iter().filter_map(|patch| Some((site(patch.at)?, patch))) {

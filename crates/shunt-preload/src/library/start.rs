@@ -10,7 +10,7 @@ use syscalls::{Sysno, syscall};
 
 use super::job::{self, Job};
 use super::process::Process;
-use super::{descriptors, minder, patch, private, section};
+use super::{descriptors, minder, patch, private, section, unwinding};
 use crate::protocol::CANNOT_RUN;
 use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE};
 
@@ -48,6 +48,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
     if let Err(why) = patch::divert_libraries() {
         refuse(format_args!("{why}"));
     }
+    unwinding::wrap_handler();
     let is_this_process =
         |id: &[u8]| id == rustix::path::DecInt::new(rustix::process::getpid().as_raw_pid()).as_bytes();
     if entry(LOCKS_VARIABLE).is_some_and(|(_, id)| is_this_process(id)) {

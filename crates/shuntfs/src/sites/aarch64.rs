@@ -17,9 +17,10 @@ const NOP: u32 = 0xd503_201f;
 const RETURN: u32 = 0xd65f_03c0;
 /// The register that holds a call's number.
 const NUMBER: u32 = 8;
-/// `stp x15, x16, [sp, -32]!` and `stp x17, x30, [sp, 16]`.
-const PUSH: [u32; 2] = [0xa9be_43ef, 0xa901_7bf1];
-const POP: [u32; 2] = [0xa941_7bf1, 0xa8c2_43ef];
+/// `stp x15, x30, [sp, -32]!` and `stp x16, x17, [sp, 16]`: `x30` is saved as the stack moves.
+const PUSH: [u32; 2] = [0xa9be_7bef, 0xa901_47f0];
+const POP: [u32; 2] = [0xa941_47f0, 0xa8c2_7bef];
+const PUSHED_LEN: u32 = 32;
 const JUMP_X16: u32 = 0xd61f_0200;
 const CALL_X16: u32 = 0xd63f_0200;
 
@@ -84,9 +85,11 @@ impl<'a> Listing<'a> {
     fn divert(&self, plan: &mut Plan, site: u64) {
         let moved = self.before(site).next().filter(|&each| can_move(each));
         plan.patches.push(self.image.patch(if moved.is_some() { site - 4 } else { site }, plan));
+        plan.stand_for(site - 4, 0);
         emit(plan, moved);
         call_hook(plan, site);
         if moved.is_none() {
+            plan.stand_for(site, 0);
             emit(plan, [SVC]);
         }
         branch(plan, if moved.is_some() { site } else { site + 4 });
@@ -109,6 +112,7 @@ impl<'a> Listing<'a> {
         }
         callers.iter().for_each(|&caller| plan.patches.push(self.image.patch(caller, plan)));
         plan.cancellable = Some((entry as u32).try_into().ok()?);
+        plan.stand_for(entry, 0);
         emit(plan, [load(16, STAND_IN_AT as i32 - plan.code.len() as i32), JUMP_X16]);
         Some(())
     }
@@ -116,12 +120,16 @@ impl<'a> Listing<'a> {
 
 /// Adds code that goes on after `site` if the hook makes the call, and falls through otherwise.
 fn call_hook(plan: &mut Plan, site: u64) {
-    emit(plan, PUSH);
+    plan.stand_for(site, 0);
+    emit(plan, [PUSH[0]]);
+    plan.stand_for(site, PUSHED_LEN);
+    emit(plan, [PUSH[1]]);
     emit(plan, [load(16, -(plan.code.len() as i32)), load(17, 6 * 4), CALL_X16]);
     // `cbz x16`, over the way back and the site's address.
     emit(plan, [0xb400_0000 | 6 << 5 | 16].into_iter().chain(POP));
     branch(plan, site + 4);
     plan.links.push(Link { at: plan.code.len() as u32, target: site as u32 + 4 });
+    plan.stand_for(site, PUSHED_LEN);
     emit(plan, [0, 0].into_iter().chain(POP));
 }
 
@@ -131,6 +139,7 @@ fn emit(plan: &mut Plan, instructions: impl IntoIterator<Item = u32>) {
 
 /// Adds a branch to `target` in the library.
 fn branch(plan: &mut Plan, target: u64) {
+    plan.stand_for(target, 0);
     plan.links.push(Link { at: plan.code.len() as u32, target: target as u32 });
     emit(plan, [BRANCH]);
 }

@@ -20,6 +20,7 @@ const JUMP_LEN: usize = 5;
 /// No window needs more instructions than a jump has bytes.
 const MAX_MOVED: usize = JUMP_LEN;
 
+const RED_ZONE_LEN: u32 = 128;
 const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
 const RETURN_OVER_RED_ZONE: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
 const LOAD_ADDRESS_INTO_RCX: [u8; 3] = [0x48, 0x8d, 0x0d];
@@ -138,11 +139,14 @@ impl<'a> Listing<'a> {
         plan.patches.push(self.image.patch(first.ip(), plan));
         self.instructions[window.start..site].iter().for_each(|each| self.copy(plan, each));
 
+        plan.stand_for(call.ip(), 0);
         plan.code.extend(SKIP_RED_ZONE);
+        plan.stand_for(call.ip(), RED_ZONE_LEN);
         refer(plan, &LOAD_ADDRESS_INTO_RCX, call.next_ip());
         plan.code.extend(CALL_THROUGH);
         plan.code.extend((-(plan.code.len() as i32 + 4)).to_le_bytes());
         plan.code.extend(RETURN_OVER_RED_ZONE);
+        plan.stand_for(call.ip(), 0);
         if window.end == site {
             plan.code.extend([JUMP_IF_RCX_IS_ZERO, JUMP_LEN as u8]);
             refer(plan, &[JUMP], call.next_ip());
@@ -152,7 +156,9 @@ impl<'a> Listing<'a> {
             plan.code.extend([JUMP_IF_RCX_IS_ZERO, 2, SHORT_JUMP, SYSCALL.len() as u8]);
             plan.code.extend(SYSCALL);
             self.instructions[site + 1..window.end].iter().for_each(|each| self.copy(plan, each));
-            refer(plan, &[JUMP], self.instructions[window.end - 1].next_ip());
+            let next = self.instructions[window.end - 1].next_ip();
+            plan.stand_for(next, 0);
+            refer(plan, &[JUMP], next);
         }
     }
 
@@ -175,6 +181,7 @@ impl<'a> Listing<'a> {
         }
         callers.iter().for_each(|caller| plan.patches.push(self.image.patch(caller.ip(), plan)));
         plan.cancellable = Some((start.ip() as u32).try_into().ok()?);
+        plan.stand_for(start.ip(), 0);
         plan.code.extend(JUMP_THROUGH);
         plan.code.extend((STAND_IN_AT as i32 - (plan.code.len() as i32 + 4)).to_le_bytes());
         Some(())
@@ -183,6 +190,7 @@ impl<'a> Listing<'a> {
     /// Adds an instruction that [`can_move`].
     fn copy(&self, plan: &mut Plan, instruction: &Instruction) {
         let bytes = &self.image.bytes_at(instruction.ip())[..instruction.len()];
+        plan.stand_for(instruction.ip(), 0);
         if instruction.is_jmp_short_or_near() {
             refer(plan, &[JUMP], instruction.near_branch64());
         } else if instruction.is_jcc_short_or_near() {
@@ -229,6 +237,8 @@ fn can_move(instruction: &Instruction) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use shunt_preload::protocol::plan::Loaded;
+
     use super::*;
     use crate::sites::Span;
 
@@ -263,6 +273,18 @@ mod tests {
         // call 1f; ret; 1: mov eax, [rdi]; test byte ptr [rdi], 8; jne …
         let head = b"\xe8\x01\0\0\0\xc3\x8b\x07\xf6\x07\x08\x0f\x85\0\x10\0\0";
         assert_eq!(patched(&[head, CANCELLABLE_BODY].concat()).unwrap(), [0]);
+    }
+
+    #[test]
+    fn each_instruction_of_a_stub_has_its_origin() {
+        // push rbx; mov rax, rdi; pop rbx; syscall; ret
+        let span = Span { address: 0x1000, bytes: b"\x53\x48\x89\xf8\x5b\x0f\x05\xc3" };
+        let mut bytes = plan(&Image { code: vec![span], segments: vec![span] }, &[WRITE].into()).unwrap().encode();
+        let (tables, code) = Loaded::split(&mut bytes).unwrap();
+        let stub = Decoder::with_ip(64, &code[ENTRY_LEN..], ENTRY_LEN as u64, DecoderOptions::NONE);
+        let origins = stub.into_iter().map(|each| tables.origin_of(each.ip() as usize).unwrap());
+        let found: Vec<_> = origins.map(|origin| (origin.at - 0x1000, origin.depth)).collect();
+        assert_eq!(found, [(0, 0), (1, 0), (4, 0), (5, 0), (5, 128), (5, 128), (5, 128), (5, 0), (5, 0), (5, 0)]);
     }
 
     #[test]

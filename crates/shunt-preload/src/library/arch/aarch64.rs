@@ -58,7 +58,7 @@ pub unsafe extern "C" fn entry() {
         ".cfi_startproc",
         ".cfi_return_column x17",
         ".cfi_def_cfa sp, 32",
-        ".cfi_offset x30, -8",
+        ".cfi_offset x30, -24",
         "bti c",
         "mov w15, w8",
         "sub x16, x15, {hook_count}",
@@ -157,6 +157,34 @@ pub unsafe extern "C" fn on_stack(argument: *mut (), function: unsafe extern "C"
         "ret",
         ".cfi_endproc",
     )
+}
+
+/// The registers from which an unwinder starts on a thread that a signal has interrupted.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub next_instruction: usize,
+    stack: usize,
+    link: u64,
+}
+
+impl Frame {
+    pub fn of(context: &libc::mcontext_t) -> Self {
+        Self { next_instruction: context.pc as usize, stack: context.sp as usize, link: context.regs[30] }
+    }
+
+    pub fn put_in(self, context: &mut libc::mcontext_t) {
+        (context.pc, context.sp, context.regs[30]) = (self.next_instruction as u64, self.stack as u64, self.link);
+    }
+
+    /// The frame as it would be at `next_instruction` in the library.
+    ///
+    /// # Safety
+    /// This frame is the calling thread's, in a stub that has `depth` bytes on the stack.
+    pub unsafe fn without_stub(self, next_instruction: usize, depth: usize) -> Self {
+        // SAFETY: the instruction that moves a stub's stack also stores `x30` in its second word.
+        let link = if depth == 0 { self.link } else { unsafe { (self.stack as *const u64).add(1).read() } };
+        Self { next_instruction, stack: self.stack + depth, link }
+    }
 }
 
 /// Makes what is at the start of `code`, a branch or else room for an address, lead to `target`.

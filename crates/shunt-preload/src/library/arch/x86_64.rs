@@ -58,9 +58,12 @@ pub unsafe extern "C" fn entry() {
         "cmp qword ptr [r11 + 8 * rax], 0",
         "jne 3f",
         "2:",
+        "mov r11, rcx",
+        ".cfi_register rip, r11",
         "xor ecx, ecx",
         "ret",
         "3:",
+        ".cfi_register rip, rcx",
         "push rcx",
         ".cfi_adjust_cfa_offset 8",
         ".cfi_offset rip, -144",
@@ -130,6 +133,33 @@ pub unsafe extern "C" fn on_stack(argument: *mut (), function: unsafe extern "C"
         "ret",
         ".cfi_endproc",
     )
+}
+
+/// The registers from which an unwinder starts on a thread that a signal has interrupted.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub next_instruction: usize,
+    stack: usize,
+}
+
+impl Frame {
+    pub fn of(context: &libc::mcontext_t) -> Self {
+        let [next_instruction, stack] = [libc::REG_RIP, libc::REG_RSP].map(|at| context.gregs[at as usize] as usize);
+        Self { next_instruction, stack }
+    }
+
+    pub fn put_in(self, context: &mut libc::mcontext_t) {
+        context.gregs[libc::REG_RIP as usize] = self.next_instruction as i64;
+        context.gregs[libc::REG_RSP as usize] = self.stack as i64;
+    }
+
+    /// The frame as it would be at `next_instruction` in the library.
+    ///
+    /// # Safety
+    /// This frame is the calling thread's, in a stub that has `depth` bytes on the stack.
+    pub unsafe fn without_stub(self, next_instruction: usize, depth: usize) -> Self {
+        Self { next_instruction, stack: self.stack + depth }
+    }
 }
 
 /// Makes the displacement at the start of `code` lead to `target`.

@@ -1,4 +1,4 @@
-//! Forks, exits, and changes of directory and user.
+//! Forks, exits, cancellation, and changes of directory and user.
 
 use rustix::io::Errno;
 use syscalls::Sysno;
@@ -6,7 +6,7 @@ use syscalls::Sysno;
 use super::create::SMALLEST_SIZE_LIMIT;
 use crate::library::call::{Call, Reply};
 use crate::library::description::note_sharing;
-use crate::library::{descriptors, heap, job, locate, private, section, thread};
+use crate::library::{descriptors, heap, job, locate, private, section, thread, unwinding};
 
 const CLONE3_STACK: usize = 5;
 
@@ -72,6 +72,15 @@ pub fn exit_group(call: &Call) -> Reply {
         call.perform().map(Some)
     })
     .or(Ok(None))
+}
+
+pub fn sigaction(call: &Call) -> Reply {
+    if call.int(0) != unwinding::SIGCANCEL || call.word(1) == 0 {
+        return Ok(None);
+    }
+    let installed = call.perform();
+    unwinding::wrap_handler();
+    installed.map(Some)
 }
 
 pub fn chdir(call: &Call) -> Reply {

@@ -96,6 +96,7 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::clone, lifecycle::clone),
     (Sysno::clone3, lifecycle::clone3),
     (Sysno::exit_group, lifecycle::exit_group),
+    (Sysno::rt_sigaction, lifecycle::sigaction),
     (Sysno::chdir, lifecycle::chdir),
     (Sysno::fchdir, lifecycle::chdir),
     (Sysno::chroot, lifecycle::chroot),

@@ -1,0 +1,88 @@
+//! Letting a thread that is cancelled inside a stub unwind.
+//!
+//! libc cancels a thread from a signal handler, and unwinds from wherever the signal found it. No
+//! unwinder has tables for the stubs, so there the thread would end without its destructors. A
+//! wrapper therefore shows libc's handler the instruction that the stub stands for.
+#![allow(unsafe_code)]
+
+use alloc::boxed::Box;
+use core::ffi::c_int;
+use core::ops::Range;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use syscalls::{Sysno, syscall};
+
+use super::arch::Frame;
+use crate::protocol::plan::Loaded;
+
+pub const SIGCANCEL: c_int = 32;
+
+type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut libc::ucontext_t);
+
+/// The kernel's `struct sigaction`.
+#[derive(Default)]
+#[repr(C)]
+struct Action {
+    handler: usize,
+    flags: usize,
+    restorer: usize,
+    mask: u64,
+}
+
+/// One library's stubs, in a list of all.
+struct Stubs {
+    code: Range<usize>,
+    tables: Loaded<'static>,
+    bias: usize,
+    next: Option<&'static Stubs>,
+}
+
+static STUBS: AtomicPtr<Stubs> = AtomicPtr::new(null_mut());
+static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+fn all_stubs() -> impl Iterator<Item = &'static Stubs> {
+    // SAFETY: the pointer is null or a leaked box.
+    core::iter::successors(unsafe { STUBS.load(Acquire).as_ref() }, |stubs| stubs.next)
+}
+
+/// At the program's start, while it has one thread.
+pub fn add_stubs(code: Range<usize>, tables: Loaded<'static>, bias: usize) {
+    STUBS.store(Box::leak(Box::new(Stubs { code, tables, bias, next: all_stubs().next() })), Release);
+}
+
+/// Wraps libc's handler, if it is installed: at the start before glibc 2.34, and since then at the
+/// first `pthread_cancel`.
+pub fn wrap_handler() {
+    let mut action = Action::default();
+    // SAFETY: the kernel fills in its own structure.
+    let _ = unsafe { syscall!(Sysno::rt_sigaction, SIGCANCEL, 0, &raw mut action, size_of::<u64>()) };
+    if action.handler <= libc::SIG_IGN || action.flags & libc::SA_SIGINFO as usize == 0 {
+        return;
+    }
+    // A later handler is the program's own, and may call the wrapper in its turn.
+    if LIBC_HANDLER.compare_exchange(0, action.handler, Release, Relaxed).is_err_and(|first| first != action.handler) {
+        return;
+    }
+    action.handler = on_cancel as Handler as usize;
+    // SAFETY: the new handler has the old one's type.
+    let _ = unsafe { syscall!(Sysno::rt_sigaction, SIGCANCEL, &raw const action, 0, size_of::<u64>()) };
+}
+
+unsafe extern "C" fn on_cancel(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: the kernel passes the interrupted thread's registers, the plan gives a stub's depth,
+    // and libc's handler was stored before this one was installed.
+    unsafe {
+        let real = Frame::of(&(*context).uc_mcontext);
+        let stubs = all_stubs().find(|stubs| stubs.code.contains(&real.next_instruction));
+        let shown = stubs.and_then(|stubs| {
+            let origin = stubs.tables.origin_of(real.next_instruction - stubs.code.start)?;
+            Some(real.without_stub(stubs.bias + origin.at as usize, origin.depth as usize))
+        });
+        shown.unwrap_or(real).put_in(&mut (*context).uc_mcontext);
+        core::mem::transmute::<usize, Handler>(LIBC_HANDLER.load(Acquire))(signal, info, context);
+        // It returns if the thread cannot be cancelled just now.
+        real.put_in(&mut (*context).uc_mcontext);
+    }
+}
