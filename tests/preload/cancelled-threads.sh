@@ -34,7 +34,7 @@ int main() {
   if (pipe(ends) || fcntl(file, F_OFD_SETLK, &all)) return 1;
   for (int round = 0; round < 30; round++)
     for (auto work : {writes, opens, waits, opens_fifo, locks}) cancel(work, 500 + 37 * round);
-  for (int round = 0; round < 2000; round++) cancel(reads, 100);
+  for (int round = 0; round < 2000; round++) cancel(round % 2 ? reads : writes, 100);
   std::printf("%d unwound, %ld %zd\n", unwound.load(), lseek(file, 0, SEEK_END) % 10, write(file, "end", 3));
 }
 C

@@ -80,7 +80,7 @@ unsafe extern "C" fn on_cancel(signal: c_int, info: *mut libc::siginfo_t, contex
             let origin = stubs.tables.origin_of(real.next_instruction - stubs.code.start)?;
             Some(real.without_stub(stubs.bias + origin.at as usize, origin.depth as usize))
         });
-        shown.unwrap_or(real).put_in(&mut (*context).uc_mcontext);
+        shown.unwrap_or_else(|| real.without_plt()).put_in(&mut (*context).uc_mcontext);
         core::mem::transmute::<usize, Handler>(LIBC_HANDLER.load(Acquire))(signal, info, context);
         // It returns if the thread cannot be cancelled just now.
         real.put_in(&mut (*context).uc_mcontext);

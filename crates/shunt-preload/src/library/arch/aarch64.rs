@@ -185,6 +185,24 @@ impl Frame {
         let link = if depth == 0 { self.link } else { unsafe { (self.stack as *const u64).add(1).read() } };
         Self { next_instruction, stack: self.stack + depth, link }
     }
+
+    /// The caller's frame, if this one is in the library's own PLT, which has no tables either.
+    pub fn without_plt(self) -> Self {
+        unsafe extern "C" {
+            static __ehdr_start: u8;
+            static _etext: u8;
+        }
+        let code = &raw const __ehdr_start as usize..&raw const _etext as usize;
+        // SAFETY: the address is in the library's code, or just before an instruction of it.
+        let word = |at: usize| code.contains(&at).then(|| unsafe { (at as *const u32).read() });
+        // An entry has four instructions, from `adrp x16` to `br x17`.
+        let is_entry =
+            |at| word(at).is_some_and(|first| first & 0x9f00_001f == 0x9000_0010) && word(at + 12) == Some(0xd61f_0220);
+        match (0..4).any(|back| is_entry(self.next_instruction.wrapping_sub(4 * back))) {
+            true => Self { next_instruction: self.link as usize - 4, ..self },
+            false => self,
+        }
+    }
 }
 
 /// Makes what is at the start of `code`, a branch or else room for an address, lead to `target`.

@@ -160,6 +160,11 @@ impl Frame {
     pub unsafe fn without_stub(self, next_instruction: usize, depth: usize) -> Self {
         Self { next_instruction, stack: self.stack + depth }
     }
+
+    /// Here the hooks call libc without a PLT.
+    pub fn without_plt(self) -> Self {
+        self
+    }
 }
 
 /// Makes the displacement at the start of `code` lead to `target`.
