@@ -12,14 +12,22 @@ cat > "$SCRATCH/t.c" <<'C'
 #include <unistd.h>
 static int log_file;
 static volatile long handled, wrong;
+static long microseconds(void) {
+  struct timeval now;
+  gettimeofday(&now, 0);
+  return now.tv_sec * 1000000 + now.tv_usec;
+}
 static void handler(int signal) {
+  long start = microseconds();
   int saved = errno, fd = open("side", O_RDWR | O_CREAT | O_TRUNC, 0644);
   char back = 0;
   wrong += write(log_file, "handler\n", 8) != 8 || write(fd, "s", 1) != 1;
   wrong += pread(fd, &back, 1, 0) != 1 || back != 's' || close(fd);
   handled++;
   errno = saved;
-  setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 200}}, 0);
+  // Under emulation a handler is slow, and a fixed pause would starve the main loop.
+  long took = microseconds() - start, pause = took < 2000 ? 200 : took;
+  setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {pause / 1000000, pause % 1000000}}, 0);
 }
 int main(void) {
   char line[16], back[16];
