@@ -100,7 +100,7 @@ impl Library {
         }
         arch::publish_code(code);
 
-        let (stubs, stubs_len) = (code.as_ptr() as usize, code.len());
+        let stubs = code.as_ptr() as usize;
         let site = |at: u32| {
             let at = self.bias + at as usize;
             // SAFETY: the bytes are the library's code, which nothing else changes.
@@ -114,9 +114,9 @@ impl Library {
         let runnable = MprotectFlags::READ | MprotectFlags::EXEC;
         let start = pages.leak();
         // SAFETY: the pages stay for good, and nothing else refers to them.
-        let (tables, _) =
+        let (tables, code) =
             Loaded::split(unsafe { core::slice::from_raw_parts_mut(start, read) }).ok_or_else(mismatch)?;
-        unwinding::add_stubs(stubs..stubs + stubs_len, tables, self.bias);
+        unwinding::add_stubs(stubs..stubs + code.len(), tables, self.bias);
         protect(start as usize..start as usize + len, runnable)?;
         // It stays executable meanwhile, because this code calls `memcpy`.
         protect(text.clone(), runnable | MprotectFlags::WRITE)?;

@@ -18,7 +18,6 @@ const HEADER_LEN: usize = 20;
 const PATCH_LEN: usize = 16;
 const LINK_LEN: usize = 8;
 const ORIGIN_LEN: usize = 12;
-const CODE_ALIGNMENT: usize = 8;
 
 /// A jump from the library into a stub.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,7 +69,6 @@ impl Plan {
         }
         bytes.extend(self.links.iter().flat_map(|link| [link.at, link.target]).flat_map(u32::to_le_bytes));
         bytes.extend(self.origins.iter().flat_map(|each| [each.from, each.at, each.depth]).flat_map(u32::to_le_bytes));
-        bytes.resize(bytes.len().next_multiple_of(CODE_ALIGNMENT), 0);
         bytes.extend(&self.code);
         bytes
     }
@@ -87,13 +85,10 @@ pub struct Loaded<'a> {
 impl<'a> Loaded<'a> {
     /// Returns the tables and the code, or `None` if the bytes are not a whole plan.
     pub fn split(bytes: &'a mut [u8]) -> Option<(Self, &'a mut [u8])> {
-        let len = bytes.len();
         let (header, rest) = bytes.split_at_mut_checked(HEADER_LEN)?;
         let (patches, rest) = rest.split_at_mut_checked(word(header, 0) as usize * PATCH_LEN)?;
         let (links, rest) = rest.split_at_mut_checked(word(header, 1) as usize * LINK_LEN)?;
-        let (origins, rest) = rest.split_at_mut_checked(word(header, 2) as usize * ORIGIN_LEN)?;
-        let tables_len = len - rest.len();
-        let code = rest.get_mut(tables_len.next_multiple_of(CODE_ALIGNMENT) - tables_len..)?;
+        let (origins, code) = rest.split_at_mut_checked(word(header, 2) as usize * ORIGIN_LEN)?;
         let tables = Self { patches, links, origins, cancellable: NonZeroU32::new(word(header, 4)) };
         (code.len() == word(header, 3) as usize && code.len() >= ENTRY_LEN).then_some((tables, code))
     }
