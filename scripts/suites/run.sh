@@ -17,9 +17,9 @@ plain_files() (
 
 check_programs() {
     local store=$work/programs
-    tests/programs/compare --timeout 120 --dir "$store" --wrap "'$shunt' run '$store' --" tests/{programs,preload}/*.sh
+    tests/programs/compare --timeout 120 --dir "$store" --wrap "'$shunt' run '$store' --"
     # A flattened file passes any comparison, so each one needs its reason.
-    diff <(sed -e '/^#/d' -e 's/ .*//' tests/preload/plain-files.txt) <(plain_files "$store")
+    diff <(sed -e '/^#/d' -e 's/ .*//' tests/programs/plain-files.txt) <(plain_files "$store")
     "$shunt" check "$store"
 }
 

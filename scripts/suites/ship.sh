@@ -17,8 +17,8 @@ fi
 scripts/check-install --binary "$shunt" deb
 
 # The cases that depend most on how libc makes its calls.
-cases=(tests/programs/{async-io,fork-among-threads,fortified-open,generic-syscall,locks,shell-redirect,spawn-inherits,stdio}.sh
-    tests/preload/{cancelled-threads,descriptor-games,signals-during-io}.sh)
+cases=(tests/programs/{async-io,cancelled-threads,descriptor-games,fork-among-threads,fortified-open}.sh
+    tests/programs/{generic-syscall,locks,shell-redirect,signals-during-io,spawn-inherits,stdio}.sh)
 scripts/check-platforms trixie -- "${cases[@]}"
 if command -v micromamba >/dev/null || [[ ${SHUNT_SYSROOT:-} ]]; then
     scripts/check-platforms oldest-linked -- "${cases[@]}"

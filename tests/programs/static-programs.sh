@@ -1,5 +1,6 @@
 # Programs that no library can be preloaded into.
 # needs: command -v gcc && command -v busybox
+# only: shunt run
 cat > "$SCRATCH/t.c" <<'C'
 #include <stdio.h>
 #include <sys/stat.h>

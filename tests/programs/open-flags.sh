@@ -1,4 +1,5 @@
 # Flags of open, and the vectored calls.
+# only: shunt run
 python3 - <<'E'
 import fcntl, mmap, os
 def attempt(call, *arguments, **named):

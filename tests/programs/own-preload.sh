@@ -1,5 +1,6 @@
 # A program's own preloaded library sees its calls, and does I/O before main; a cleared environment changes nothing.
 # needs: command -v gcc
+# only: shunt run
 cat > "$SCRATCH/t.c" <<'C'
 #define _GNU_SOURCE
 #include <ctype.h>

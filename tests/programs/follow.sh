@@ -1,4 +1,5 @@
 # tail -f wakes for another process's writes.
+# only: shunt run
 : > log
 coproc tail -s 30 -n +1 -f log
 exec 3>>log

@@ -1,4 +1,5 @@
 # needs: command -v javac
+# only: shunt run
 cat > T.java <<'J'
 import java.io.*;
 import java.nio.*;

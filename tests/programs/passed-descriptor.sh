@@ -1,4 +1,5 @@
 # A descriptor sent over a socket shares its position, even when the sender has closed it and gone.
+# only: shunt run
 python3 - <<'E'
 import os, socket
 left, right = socket.socketpair()

@@ -1,4 +1,5 @@
 # Each kind of mapping, beside writes.
+# only: shunt run
 seq 30000 | tee private shared written > grown
 python3 - <<'E'
 import mmap, os

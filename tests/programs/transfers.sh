@@ -1,4 +1,5 @@
 # The calls that move bytes inside the kernel, with a logged file at either end.
+# only: shunt run
 python3 - <<'E'
 import fcntl, hashlib, os, socket, threading
 def attempt(call, *arguments, **named):

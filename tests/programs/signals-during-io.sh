@@ -1,6 +1,7 @@
 # Handlers that write, seek, open and close while the interrupted code does, on a small stack.
 # needs: command -v gcc
 # listing: grep -c '^main [0-9]\{7\}$' log; grep -vc -e '^main [0-9]\{7\}$' -e '^handler$' log || true
+# only: shunt run
 cat > "$SCRATCH/t.c" <<'C'
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,5 @@
 # needs: command -v g++ && command -v gfortran
+# only: shunt run
 cat > "$SCRATCH/t.cc" <<'C'
 #include <filesystem>
 #include <fstream>

@@ -1,4 +1,5 @@
 # Times, links, modes and extended attributes are the kernel's, and follow the data.
+# only: shunt run
 echo old > f; touch -d '2001-01-01 UTC' f; stat -c %Y f
 exec 3>>f; stat -c %Y f; echo new >&3; [[ $(stat -c %Y f) -gt 1500000000 ]]
 touch -d '2002-02-02 UTC' f; exec 3>&-; stat -c %Y f

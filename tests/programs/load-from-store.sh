@@ -1,5 +1,6 @@
 # Programs, libraries and scripts that were written in the store.
 # needs: command -v gcc
+# only: shunt run
 echo 'int answer(void) { return 42; }' > answer.c
 echo 'int answer(void); int main(void) { return answer() != 42; }' > main.c
 gcc -shared -fPIC answer.c -o libanswer.so

@@ -1,5 +1,6 @@
 # fallocate, SEEK_HOLE, FIONREAD and large offsets.
 # listing: stat -c '%n %s' *; sha256sum f sparse copy
+# only: shunt run
 python3 - <<'E'
 import array, fcntl, os, termios
 def attempt(call, *arguments):

@@ -1,5 +1,6 @@
 # needs: /usr/bin/python3 -c 'import h5py'
 # listing: sha256sum *.npy raw; h5dump data.h5 | cksum
+# only: shunt run
 /usr/bin/python3 - <<'E'
 import h5py, multiprocessing, numpy
 grid = numpy.arange(200000).reshape(400, 500)

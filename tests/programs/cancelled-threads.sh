@@ -1,6 +1,7 @@
 # Threads that are cancelled in hooked calls unwind through them.
 # needs: command -v g++
 # listing: ls
+# only: shunt run
 cat > "$SCRATCH/t.cc" <<'C'
 #include <fcntl.h>
 #include <pthread.h>

@@ -1,4 +1,5 @@
 # A program may close or take over any number, as daemons do.
+# only: shunt run
 python3 - <<'E'
 import os, resource, subprocess
 fd = os.open("f", os.O_RDWR | os.O_CREAT)

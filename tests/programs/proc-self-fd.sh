@@ -1,4 +1,5 @@
 # Names that lead to an open file, with or without a name of its own.
+# only: shunt run
 exec 3<>f 4<>gone
 echo first >&3; echo unlinked >&4; rm gone
 cat /proc/self/fd/3 /dev/fd/4 "/proc/$$/fd/4"

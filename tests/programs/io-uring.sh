@@ -1,6 +1,7 @@
 # io_uring, through liburing and through fio's own calls.
 # needs: command -v fio && test -e /usr/include/liburing.h && grep -qx 0 /proc/sys/kernel/io_uring_disabled
 # listing: cat before after replaced; ls; stat -c %s f
+# only: shunt run
 cat > "$SCRATCH/t.c" <<'C'
 #define _GNU_SOURCE
 #include <fcntl.h>

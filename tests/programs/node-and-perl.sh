@@ -1,4 +1,5 @@
 # needs: command -v node && command -v perl
+# only: shunt run
 cat > t.js <<'J'
 const fs = require("fs"), { pipeline } = require("stream/promises"), { execFileSync } = require("child_process");
 (async () => {

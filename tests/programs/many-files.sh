@@ -1,5 +1,6 @@
 # Many files, within a small limit on descriptors; and all of the limit is the program's.
 # listing: ls | wc -l; cat * | cksum
+# only: shunt run
 ulimit -Sn 100
 python3 - <<'E'
 import os
