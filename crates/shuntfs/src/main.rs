@@ -5,13 +5,14 @@ mod keeper;
 mod manual;
 mod mount;
 mod run;
-mod sites;
 mod stores;
 mod tools;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use shunt_preload::decoder;
 
 /// User-space file systems at kernel speed
 #[derive(Parser)]
@@ -41,7 +42,11 @@ enum Command {
     #[command(flatten)]
     Manual(manual::Command),
     #[command(hide = true)]
-    Sites(sites::Arguments),
+    Sites {
+        library: PathBuf,
+        cache: PathBuf,
+        hooked: Vec<u32>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -49,7 +54,9 @@ fn main() -> ExitCode {
     keeper::hide_passwords_in_arguments();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Run(arguments) => run::run(arguments),
-        Command::Sites(arguments) => sites::run(&arguments),
+        Command::Sites { library, cache, hooked } => {
+            decoder::run(&library, &hooked, &cache).map(|()| ExitCode::SUCCESS)
+        }
         Command::Mount(command) => mount::run(command),
         Command::Tools(command) => tools::run(command),
         Command::Bench(command) => bench::run(command),

@@ -8,11 +8,13 @@ use core::fmt;
 
 use syscalls::{Sysno, syscall};
 
-use super::job::{self, Job};
-use super::process::Process;
-use super::{descriptors, minder, patch, private, section, unwinding};
+use super::patch::apply;
+use super::process::job::{self, Job};
+use super::process::state::Process;
+use super::process::{descriptors, minder, private, section};
+use super::runtime::unwinding;
 use crate::protocol::CANNOT_RUN;
-use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE};
+use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE, value_of};
 
 #[link(name = "c")]
 unsafe extern "C" {}
@@ -39,13 +41,13 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
         host_entry: host.map(|(entry, _)| CString::from(entry)),
         host: host.map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
         is_supervised: entry(SUPERVISED_VARIABLE).is_some().into(),
-        uses_rings: false.into(),
+        uses_uring: false.into(),
     });
     private::install();
     if let Err(errno) = descriptors::start() {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }
-    if let Err(why) = patch::divert_libraries() {
+    if let Err(why) = apply::divert_libraries() {
         refuse(format_args!("{why}"));
     }
     unwinding::wrap_handler();
@@ -54,11 +56,6 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
     if entry(LOCKS_VARIABLE).is_some_and(|(_, id)| is_this_process(id)) {
         let _ = section::enter(Process::guard_inherited_locks);
     }
-}
-
-/// The value in an environment's entry, if it is for `name`.
-pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
-    entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
 /// Running on without the hooks would show the program placeholders.

@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::ffi::CStr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
@@ -98,6 +99,11 @@ impl StoreConfig {
         };
         self.only.is_empty() || self.only.iter().any(matches)
     }
+}
+
+/// The value in an environment's entry, if it is for `name`.
+pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
 /// `path` from `root`, if it is `root` or lies under it.

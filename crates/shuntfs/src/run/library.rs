@@ -49,7 +49,7 @@ fn install_in(cache: &Path, build: &str) -> Result<PathBuf> {
     }
     ensure!(!rustix::fs::statvfs(cache)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     if !path.metadata().is_ok_and(|stat| stat.len() == LIBRARY.len() as u64) {
-        crate::sites::keep(LIBRARY, &path)?;
+        shunt_preload::decoder::keep(LIBRARY, &path)?;
     }
     Ok(path)
 }

@@ -6,11 +6,12 @@ use core::sync::atomic::Ordering::Release;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use super::{flatten_first, names};
-use crate::library::call::{Call, Name, Reply};
-use crate::library::job::job;
-use crate::library::process::Process;
-use crate::library::{private, section, submissions};
+use super::classify::flatten_first;
+use super::names;
+use crate::library::process::job::job;
+use crate::library::process::state::Process;
+use crate::library::process::{private, section, submissions};
+use crate::library::runtime::call::{Call, Name, Reply};
 
 const IOCB_DESCRIPTOR_AT: usize = 20;
 
@@ -19,9 +20,9 @@ const SETUP_KERNEL_POLLS: u32 = 1 << 1;
 const SETUP_DISABLED: u32 = 1 << 6;
 const SETUP_WITHOUT_DESCRIPTOR: u32 = 1 << 15;
 const REGISTER_RESTRICTIONS: usize = 11;
-const REGISTER_ENABLE_RINGS: usize = 12;
+const REGISTER_ENABLE_URING: usize = 12;
 const REGISTER_PROBE: usize = 8;
-const REGISTER_RING_DESCRIPTORS: u8 = 20;
+const REGISTER_URING_DESCRIPTORS: u8 = 20;
 const ALLOW_REGISTERING: u8 = 0;
 const ALLOW_OPERATION: u8 = 1;
 const ALLOW_FLAGS: u8 = 2;
@@ -42,30 +43,30 @@ pub fn io_submit(call: &Call) -> Reply {
     Ok(None)
 }
 
-/// A process with a ring has only plain files open. A ring that cannot be watched may not name files.
+/// A process with a uring has only plain files open. A uring that cannot be watched may not name files.
 pub fn io_uring_setup(call: &Call) -> Reply {
     let flags_at = call.word(1).wrapping_add(SETUP_FLAGS_AT);
     let Ok(flags) = call.load::<u32>(flags_at, 0) else { return Ok(None) };
-    // libuv makes a ring whether it needs one or not, and does well without.
+    // libuv makes a uring whether it needs one or not, and does well without.
     if flags & (SETUP_DISABLED | SETUP_WITHOUT_DESCRIPTOR) != 0 || uses_libuv() {
         return Err(Errno::NOSYS);
     }
     section::enter_alone(|process| {
         call.store(flags_at, flags | SETUP_DISABLED)?;
-        let ring = call.perform();
+        let uring = call.perform();
         call.store(flags_at, call.load::<u32>(flags_at, 0)? & !SETUP_DISABLED)?;
-        let ring = ring?;
-        let watch = || call.load(call.word(1), 0).and_then(|parameters| submissions::watch(ring as i32, &parameters));
+        let uring = uring?;
+        let watch = || call.load(call.word(1), 0).and_then(|parameters| submissions::watch(uring as i32, &parameters));
         let is_watched = flags & SETUP_KERNEL_POLLS == 0 && watch().is_ok();
-        let prepared = restrict(call, ring, is_watched).map_err(|_| Errno::NOSYS).and_then(|()| {
-            job().uses_rings.store(true, Release);
+        let prepared = restrict(call, uring, is_watched).map_err(|_| Errno::NOSYS).and_then(|()| {
+            job().uses_uring.store(true, Release);
             process.flatten_all(false, "the program uses io_uring")
         });
         if prepared.is_err() {
-            submissions::forget(ring as i32);
-            private::close(ring as i32);
+            submissions::forget(uring as i32);
+            private::close(uring as i32);
         }
-        prepared.map(|()| Some(ring))
+        prepared.map(|()| Some(uring))
     })
 }
 
@@ -96,15 +97,15 @@ fn make_way_for(process: &Process, call: &Call, entry: usize, operation: u8) -> 
     flatten(name)
 }
 
-fn restrict(call: &Call, ring: usize, is_watched: bool) -> Result<(), Errno> {
+fn restrict(call: &Call, uring: usize, is_watched: bool) -> Result<(), Errno> {
     let register =
-        |what, argument, count| call.instead(Sysno::io_uring_register, [ring, what, argument, count]).perform();
+        |what, argument, count| call.instead(Sysno::io_uring_register, [uring, what, argument, count]).perform();
     let mut probe = [0u8; 16];
     register(REGISTER_PROBE, probe.as_mut_ptr() as usize, 0)?;
     let operations = (0..=probe[0]).filter(|operation| is_watched || !PATH_OPERATIONS.contains(operation));
     let allowed = operations.map(|operation| (ALLOW_OPERATION, operation)).chain([(ALLOW_FLAGS, u8::MAX)]);
-    // Entering by a registered number would not say which ring is meant.
-    let registrations = (0..=MOST_REGISTRATIONS).filter(|&what| what != REGISTER_RING_DESCRIPTORS);
+    // Entering by a registered number would not say which uring is meant.
+    let registrations = (0..=MOST_REGISTRATIONS).filter(|&what| what != REGISTER_URING_DESCRIPTORS);
     let allowed = allowed.chain(registrations.map(|what| (ALLOW_REGISTERING, what)));
     let rule = |(kind, what): (u8, u8)| u128::from_le_bytes([kind, 0, what, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
     let rules: alloc::vec::Vec<u128> = allowed.map(rule).collect();
@@ -113,7 +114,7 @@ fn restrict(call: &Call, ring: usize, is_watched: bool) -> Result<(), Errno> {
     counts
         .find_map(|count| register(REGISTER_RESTRICTIONS, rules.as_ptr() as usize, count).ok())
         .ok_or(Errno::INVAL)?;
-    register(REGISTER_ENABLE_RINGS, 0, 0).map(drop)
+    register(REGISTER_ENABLE_URING, 0, 0).map(drop)
 }
 
 core::arch::global_asm!(

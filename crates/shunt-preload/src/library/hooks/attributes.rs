@@ -3,10 +3,11 @@
 use rustix::fd::{AsFd, AsRawFd};
 use rustix::io::Errno;
 
-use super::{on_logged, suspect};
-use crate::library::call::{Call, Name, Reply, borrow};
-use crate::library::descriptors::{self, Kind};
-use crate::library::section;
+use super::classify::{on_logged, suspect};
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::section;
+use crate::library::process::state::Found;
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 pub fn fchown(call: &Call) -> Reply {
     chown(Ok(Name::of(borrow(call.int(0)))), call.int(1))
@@ -41,11 +42,10 @@ pub fn set_times(name: Result<Name<'_>, Errno>) -> Reply {
         }
         _ => {
             let Some(name) = suspect(name) else { return Ok(None) };
-            let stamp =
-                |found: &crate::library::process::Found| match found.store.attributes(&found.placeholder)?.modified {
-                    Some(_) => found.attach()?.stamp(found.handle.as_fd()),
-                    None => Ok(()),
-                };
+            let stamp = |found: &Found| match found.store.attributes(&found.placeholder)?.modified {
+                Some(_) => found.attach()?.stamp(found.handle.as_fd()),
+                None => Ok(()),
+            };
             // Whether the caller may set the times is for the kernel to say.
             let _ = section::enter(|process| process.with_found(name, stamp));
             Ok(None)

@@ -3,9 +3,10 @@
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::{devices, duplicate, locks, on_logged};
-use crate::library::call::{Call, Reply, borrow};
-use crate::library::descriptors::{self, Kind};
+use super::classify::on_logged;
+use super::{devices, duplicate, locks};
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::runtime::call::{Call, Reply, borrow};
 
 const FIBMAP: u32 = 1;
 const FIOQSIZE: u32 = 0x5460;

@@ -11,12 +11,12 @@ use rustix::io::{DupFlags, Errno};
 use rustix::process::Resource;
 use shunt_log::{Created, Error, HIDDEN_NAME, Stat};
 
-use super::open::{Request, describe};
-use crate::library::call::Reply;
-use crate::library::descriptors::{self, Kind};
-use crate::library::job::{self, job};
-use crate::library::process::Process;
-use crate::library::{locate, minder};
+use super::request::Request;
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::job::{self, job};
+use crate::library::process::state::{Process, describe, explain};
+use crate::library::process::{locate, minder};
+use crate::library::runtime::call::Reply;
 use crate::protocol::stats::Counter;
 
 const MAX_LINKS: usize = 40;
@@ -43,7 +43,7 @@ pub fn create(process: &Process, request: &Request<'_>) -> Reply {
     descriptors::take(fd.as_raw_fd());
     match logged {
         Some((store, file)) => {
-            describe(&fd, store, file, flags).map_err(|error| crate::library::process::explain(fd.as_fd(), &error))?;
+            describe(&fd, store, file, flags).map_err(|error| explain(fd.as_fd(), &error))?;
             job::count(&[(Counter::FilesCreated, 1)]);
         }
         None => drop(descriptors::mark(fd.as_raw_fd(), Kind::Unwritten)),
@@ -91,7 +91,7 @@ fn create_logged(
     let store = process.stores.at(&config.path)?;
     let why_plain = match () {
         _ if job().is_supervised.load(Relaxed) => "its program descends from one that bypasses libc",
-        _ if job().uses_rings.load(Relaxed) => "the program uses io_uring",
+        _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ if Stat::of(dir)?.device != store.root().device => "another file system is mounted there",
         _ if request.mode.intersects(Mode::SUID | Mode::SGID) => "it has set-id bits",
         _ if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < SMALLEST_SIZE_LIMIT) => {

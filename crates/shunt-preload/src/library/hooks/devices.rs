@@ -1,8 +1,8 @@
 //! Calls that hand a file to the kernel, for it to read or write by itself.
 
-use super::{flatten_first, suspect};
-use crate::library::call::{Call, Name, Reply};
-use crate::library::section;
+use super::classify::{flatten_first, suspect};
+use crate::library::process::section;
+use crate::library::runtime::call::{Call, Name, Reply};
 
 const WHY: &str = "the kernel uses it";
 

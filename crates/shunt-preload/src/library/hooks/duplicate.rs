@@ -6,26 +6,27 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 
-use super::may_be_logged;
-use crate::library::call::{Call, Reply, borrow};
-use crate::library::description::Description;
-use crate::library::descriptors::{self, Kind};
-use crate::library::job::job;
-use crate::library::process::{Process, explain};
-use crate::library::{section, submissions, thread};
+use super::classify::may_be_logged;
+use crate::library::process::description::Description;
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::job::job;
+use crate::library::process::state::{Process, explain};
+use crate::library::process::{peer, private, section, submissions};
+use crate::library::runtime::call::{Call, Reply, borrow};
+use crate::library::runtime::thread;
 
 pub fn close(call: &Call) -> Reply {
     let fd = call.int(0);
     if descriptors::kind(fd) == Kind::Private {
         return Err(Errno::BADF);
     }
-    if job().uses_rings.load(Relaxed) && !thread::is_guest() && submissions::queue_of(fd).is_some() {
+    if job().uses_uring.load(Relaxed) && !thread::is_vfork_child() && submissions::queue_of(fd).is_some() {
         section::enter(|_| {
             submissions::forget(fd);
             Ok(())
         })?;
     }
-    let has_parked = descriptors::process_with_stores().is_some_and(|process| process.parked.is_any());
+    let has_parked = Process::with_stores().is_some_and(|process| process.parked.is_any());
     if !has_parked && descriptors::mark(fd, Kind::Unknown) {
         return Ok(None);
     }
@@ -48,7 +49,7 @@ fn prepare_to_close(process: &Process, fd: i32) -> (Option<Arc<Description>>, Re
 
 pub fn close_range(call: &Call) -> Reply {
     let (first, last, flags) = (call.int(0) as u32, call.int(1) as u32, call.int(2) as u32);
-    if first > last || flags & !libc::CLOSE_RANGE_UNSHARE != 0 || thread::is_guest() {
+    if first > last || flags & !libc::CLOSE_RANGE_UNSHARE != 0 || thread::is_vfork_child() {
         return Ok(None);
     }
     section::enter_alone(|process| {
@@ -59,9 +60,7 @@ pub fn close_range(call: &Call) -> Reply {
         let known = known.filter(|&fd| !matches!(descriptors::kind(fd), Kind::Private | Kind::Unknown));
         let closing: Vec<_> = known.filter_map(|fd| prepare_to_close(process, fd).0).collect();
         let mut from = first;
-        for private in
-            process.private.numbers().into_iter().map(|fd| fd as u32).filter(|fd| (first..=last).contains(fd))
-        {
+        for private in private::numbers().into_iter().map(|fd| fd as u32).filter(|fd| (first..=last).contains(fd)) {
             if from < private {
                 close(from, private - 1)?;
             }
@@ -98,7 +97,7 @@ pub fn dup_onto(call: &Call) -> Reply {
     if descriptors::kind(from) == Kind::Private {
         return Err(Errno::BADF);
     }
-    if descriptors::process_with_stores().is_none() || from == to {
+    if Process::with_stores().is_none() || from == to {
         let copy = call.perform()?;
         descriptors::mark(to, descriptors::kind(from));
         return Ok(Some(copy));
@@ -106,7 +105,7 @@ pub fn dup_onto(call: &Call) -> Reply {
     // Another thread's section may be using the number for a moment.
     section::enter_alone(|process| {
         rustix::io::fcntl_getfd(borrow(from))?;
-        process.private.vacate(to)?;
+        private::vacate(to)?;
         // As in the kernel, an error in closing the old one goes unreported.
         let (replaced, _) = prepare_to_close(process, to);
         let copied = call.perform();
@@ -164,7 +163,7 @@ fn share_over_socket(socket: i32, fd: i32) -> Result<(), Errno> {
         return Ok(());
     }
     section::enter(|process| {
-        if !crate::library::peer::is_under_shunt(borrow(socket)) {
+        if !peer::is_under_shunt(borrow(socket)) {
             return process.flatten_descriptor(fd, "its descriptor is sent to a process outside Shunt");
         }
         let pin = |description: &Description| {

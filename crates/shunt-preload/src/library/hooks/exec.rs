@@ -8,14 +8,14 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
 
-use crate::library::call::{Call, Name, Reply};
-use crate::library::heap::Pages;
-use crate::library::job::job;
-use crate::library::process::Process;
-use crate::library::program::{self, Program};
-use crate::library::start::value_of;
-use crate::library::{minder, section, supervision, thread};
-use crate::protocol::config::{LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE};
+use crate::library::process::job::job;
+use crate::library::process::program::{self, Program};
+use crate::library::process::state::Process;
+use crate::library::process::{minder, section, supervision};
+use crate::library::runtime::call::{Call, Name, Reply};
+use crate::library::runtime::heap::Pages;
+use crate::library::runtime::thread;
+use crate::protocol::config::{LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE, value_of};
 use crate::protocol::{Message, is_library, preloads};
 
 pub fn execve(call: &Call) -> Reply {
@@ -67,7 +67,7 @@ fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<b
     }
     supervision::begin().map_err(refuse)?;
     // The filter stays if the exec fails.
-    if !thread::is_guest() {
+    if !thread::is_vfork_child() {
         job().is_supervised.store(true, Release);
     }
     Ok(true)

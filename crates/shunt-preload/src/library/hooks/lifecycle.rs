@@ -4,9 +4,11 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::create::SMALLEST_SIZE_LIMIT;
-use crate::library::call::{Call, Reply};
-use crate::library::description::note_sharing;
-use crate::library::{descriptors, heap, job, locate, private, section, thread, unwinding};
+use crate::library::process::description::note_sharing;
+use crate::library::process::state::Process;
+use crate::library::process::{descriptors, job, locate, private, section};
+use crate::library::runtime::call::{Call, Reply};
+use crate::library::runtime::{heap, thread, unwinding};
 
 const CLONE3_STACK: usize = 5;
 
@@ -36,7 +38,7 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     }
     note_sharing();
     if has(libc::CLONE_VM) {
-        thread::expect_guest(has(libc::CLONE_VFORK));
+        thread::expect_vfork_child(has(libc::CLONE_VFORK));
     }
     // A child on another stack cannot return through this one.
     if has(libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | libc::CLONE_SETTLS) || stack != 0 {
@@ -48,13 +50,13 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
 
 /// The child starts afresh. It must not keep its parent's locks alive, which say who is at work.
 pub fn fork(call: &Call) -> Reply {
-    section::enter_alone(|process| {
+    section::enter_alone(|_| {
         note_sharing();
-        let private = process.private.numbers();
+        let private = private::numbers();
         let child = heap::while_still(|| call.perform())?;
         if child == 0 {
             private.into_iter().for_each(private::close);
-            thread::forget_guests();
+            thread::forget_vfork_children();
             descriptors::forget_parent();
             job::stop_counting();
         }
@@ -63,7 +65,7 @@ pub fn fork(call: &Call) -> Reply {
 }
 
 pub fn exit_group(call: &Call) -> Reply {
-    if descriptors::process_with_stores().is_none() {
+    if Process::with_stores().is_none() {
         return Ok(None);
     }
     // Other threads stop at the gate.

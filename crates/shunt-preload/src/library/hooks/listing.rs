@@ -5,7 +5,7 @@ use rustix::io::Errno;
 use shunt_log::HIDDEN_NAME;
 use syscalls::Sysno;
 
-use crate::library::call::{Call, Reply, borrow};
+use crate::library::runtime::call::{Call, Reply, borrow};
 
 const NEXT_AT: usize = 8;
 const LEN_AT: usize = 16;

@@ -2,12 +2,11 @@
 
 use core::sync::atomic::Ordering::Release;
 
-use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::on_logged;
-use crate::library::call::{Call, Reply};
+use super::classify::on_logged;
+use crate::library::runtime::call::{Call, Reply};
 
 pub fn flock(call: &Call) -> Reply {
     let (fd, operation) = (call.int(0), call.int(1) & !libc::LOCK_NB);
@@ -53,14 +52,4 @@ fn lock(call: &Call, is_taking: bool) -> Reply {
         on_logged(call.int(0), |_, description| description.file.refresh().map(Some))?;
     }
     Ok(Some(0))
-}
-
-/// Whether anyone, this process included, has a range of the file locked.
-pub fn is_locked(fd: BorrowedFd<'_>) -> bool {
-    let mut range = libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
-    #[allow(unsafe_code)]
-    // SAFETY: the command takes a pointer to a `flock`, which outlives the call.
-    let asked =
-        unsafe { syscalls::syscall!(syscalls::Sysno::fcntl, fd.as_raw_fd(), libc::F_OFD_GETLK, &raw mut range) };
-    asked.is_err() || i32::from(range.l_type) != libc::F_UNLCK
 }

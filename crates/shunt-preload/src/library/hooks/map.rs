@@ -3,8 +3,8 @@
 use rustix::fd::{AsFd, AsRawFd};
 use rustix::io::Errno;
 
-use super::on_logged;
-use crate::library::call::{Call, Reply, borrow};
+use super::classify::on_logged;
+use crate::library::runtime::call::{Call, Reply, borrow};
 
 pub fn mmap(call: &Call) -> Reply {
     let (access, flags, fd) = (call.int(2), call.int(3), call.int(4));

@@ -5,6 +5,7 @@
 
 mod asynchronous;
 mod attributes;
+mod classify;
 mod control;
 mod create;
 mod devices;
@@ -17,6 +18,7 @@ mod map;
 mod names;
 mod open;
 mod read;
+mod request;
 mod resize;
 mod stat;
 mod sync;
@@ -24,19 +26,9 @@ mod transfer;
 mod vectors;
 mod write;
 
-use rustix::io::Errno;
-use shunt_log::{Position, may_be_placeholder};
 use syscalls::Sysno;
 
-pub use locks::is_locked;
-
-use super::call::{Call, Name, Reply, borrow};
-use super::description::Description;
-use super::descriptors::{self, Kind};
-use super::process::Process;
-use super::section;
-
-type Hook = fn(&Call) -> Reply;
+use crate::library::runtime::call::{Call, Hook, Name};
 
 const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::openat, open::openat),
@@ -164,59 +156,4 @@ pub extern "C" fn dispatch(call: &mut Call) -> bool {
         Err(errno) => -errno.raw_os_error() as usize,
     };
     true
-}
-
-/// What `fd` is, as far as that can be told outside a section. `Logged` stands for "may be".
-#[inline]
-fn classify(fd: i32) -> Kind {
-    match descriptors::kind(fd) {
-        Kind::Unknown => examine(fd),
-        known => known,
-    }
-}
-
-#[cold]
-fn examine(fd: i32) -> Kind {
-    let Ok(stat) = rustix::fs::fstat(borrow(fd)) else { return Kind::Plain };
-    let kind = match stat.st_mode & libc::S_IFMT {
-        libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => return Kind::Logged,
-        // It was flattened, and its position has yet to be handed back.
-        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(Position::may_be_token) => return Kind::Logged,
-        libc::S_IFREG => Kind::Unwritten,
-        _ => Kind::Plain,
-    };
-    descriptors::mark(fd, kind);
-    kind
-}
-
-#[inline]
-fn may_be_logged(fd: i32) -> Result<bool, Errno> {
-    match classify(fd) {
-        Kind::Private => Err(Errno::BADF),
-        kind => Ok(kind == Kind::Logged),
-    }
-}
-
-/// Runs `work` in a section if `fd` is on a logged file. `None` is for the kernel to deal with.
-fn on_logged<T>(
-    fd: i32,
-    mut work: impl FnMut(&Process, &Description) -> shunt_log::Result<Option<T>>,
-) -> Result<Option<T>, Errno> {
-    if !may_be_logged(fd)? {
-        return Ok(None);
-    }
-    section::enter(|process| process.with_description(fd, |description| work(process, description)))
-}
-
-/// The name, if it has a placeholder's size. Whatever is wrong with it is the kernel's to report.
-fn suspect(name: Result<Name<'_>, Errno>) -> Option<Name<'_>> {
-    name.ok().filter(|name| name.stat().is_ok_and(|stat| may_be_placeholder(stat.mode, stat.size)))
-}
-
-/// Flattens the file behind `fd`, if it is logged, and leaves the call to the kernel.
-fn flatten_first(fd: i32, why: &str) -> Reply {
-    if may_be_logged(fd)? {
-        section::enter(|process| process.flatten_descriptor(fd, why))?;
-    }
-    Ok(None)
 }

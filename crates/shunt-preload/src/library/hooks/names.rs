@@ -6,11 +6,11 @@ use rustix::io::Errno;
 use shunt_log::{Stat, Store, may_be_placeholder};
 use syscalls::Sysno;
 
-use super::suspect;
-use crate::library::call::{Call, Name, Reply};
-use crate::library::job::job;
-use crate::library::process::{Found, Process, hold};
-use crate::library::{locate, section};
+use super::classify::suspect;
+use crate::library::process::job::job;
+use crate::library::process::state::{Found, Process, hold};
+use crate::library::process::{locate, section};
+use crate::library::runtime::call::{Call, Name, Reply};
 use crate::protocol::config::below;
 
 type Given<'a> = Result<Name<'a>, Errno>;

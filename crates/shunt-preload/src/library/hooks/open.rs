@@ -3,37 +3,26 @@
 //! In a store the kernel never sees `O_TRUNC`, which would destroy a placeholder, nor `O_CREAT`,
 //! which would make a plain file.
 
-use alloc::sync::Arc;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, SeekFrom, Timespec};
+use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Timespec};
 use rustix::io::Errno;
-use shunt_log::{Error, LoggedFile, PLACEHOLDER_LEN, Stat, Store, may_be_placeholder, proc_path};
-use syscalls::Sysno;
+use shunt_log::{Error, PLACEHOLDER_LEN, Stat, may_be_placeholder, proc_path};
 
 use super::create;
-use crate::library::call::{Call, Name, Reply, borrow};
-use crate::library::description::Description;
-use crate::library::descriptors::{self, Kind};
-use crate::library::job::job;
-use crate::library::process::{Process, attach_unless_plain, explain};
-use crate::library::{locate, private, section};
+use super::request::Request;
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::job::job;
+use crate::library::process::state::{Process, attach_unless_plain, describe, explain};
+use crate::library::process::{locate, private, section};
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 /// No open gives this, and no program sees it.
 const NAME_HAS_CHANGED: Errno = Errno::RESTART;
 const MAX_RETRIES: usize = 500;
 const RETRY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
-
-pub struct Request<'a> {
-    call: &'a Call,
-    pub name: Name<'a>,
-    pub flags: OFlags,
-    pub mode: Mode,
-    /// `openat2`'s limits on the path.
-    pub resolve: u64,
-}
 
 pub fn openat(call: &Call) -> Reply {
     open(call, OFlags::from_bits_retain(call.int(2) as u32), Mode::from_bits_truncate(call.int(3) as u32), 0)
@@ -70,7 +59,7 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
 #[inline]
 fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     if flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
-        return settle_as(call.perform()?, Kind::Plain);
+        return leave_as(call.perform()?, Kind::Plain);
     }
     if !flags.intersects(OFlags::CREATE | OFlags::TRUNC) {
         let fd = call.wait()?;
@@ -86,7 +75,7 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let is_ordinary = |stat: Stat| !stat.kind().is_symlink() && !may_be_placeholder(stat.mode, stat.size);
         if name.is_outside() && (is_new || name.stat().map_or(true, is_ordinary)) {
-            return settle_as(call.wait()?, Kind::Plain);
+            return leave_as(call.wait()?, Kind::Plain);
         }
     }
     match section::enter(|process| open_carefully(process, &request))? {
@@ -96,7 +85,7 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     }
 }
 
-fn settle_as(fd: usize, kind: Kind) -> Reply {
+fn leave_as(fd: usize, kind: Kind) -> Reply {
     // A logged descriptor of this number was closed behind libc's back.
     if !descriptors::mark(fd as i32, kind) {
         section::enter(|_| Ok(descriptors::take(fd as i32).map(drop)))?;
@@ -115,46 +104,20 @@ fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
     // FIONREAD gives a new descriptor's size for half of fstat's price. Drivers are spared it.
     let is_plain_by_size = |size: u64| size != 0 && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
     if !path.to_bytes().starts_with(b"/dev/") && rustix::io::ioctl_fionread(fd).is_ok_and(is_plain_by_size) {
-        return settle_as(number, plain_kind(flags));
+        return leave_as(number, plain_kind(flags));
     }
     match Stat::of(fd) {
         Ok(stat) if may_be_placeholder(stat.mode, stat.size) || may_be_unfinished(fd, &stat) => {
             section::enter(|process| serve(process, call, number, flags))
         }
-        Ok(stat) if stat.is_regular() => settle_as(number, plain_kind(flags)),
-        _ => settle_as(number, Kind::Plain),
+        Ok(stat) if stat.is_regular() => leave_as(number, plain_kind(flags)),
+        _ => leave_as(number, Kind::Plain),
     }
 }
 
 /// Where there is no `O_TMPFILE`, a placeholder is empty for a moment.
 fn may_be_unfinished(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
     stat.is_regular() && stat.size == 0 && !locate::is_file_outside(fd.as_raw_fd(), stat)
-}
-
-impl Request<'_> {
-    /// The program's call with other flags, or for another path.
-    pub fn perform(&self, path: &CStr, flags: OFlags) -> Result<usize, Errno> {
-        let mode = if flags.contains(OFlags::CREATE) { self.mode.bits() } else { 0 };
-        let how = [flags.bits().into(), mode.into(), self.resolve];
-        let call = self.call.with(1, path.as_ptr() as usize);
-        match call.is(Sysno::openat2) {
-            true => call.with(2, how.as_ptr() as usize).with(3, size_of_val(&how)).perform(),
-            false => call.with(2, flags.bits() as usize).perform(),
-        }
-    }
-
-    /// What the path leads to.
-    fn stat(&self) -> Result<Stat, Errno> {
-        let is_exact = self.flags.contains(OFlags::NOFOLLOW) || self.flags.contains(OFlags::CREATE | OFlags::EXCL);
-        if self.resolve == 0 {
-            return Name { follows: !is_exact, ..self.name }.stat();
-        }
-        let last = if is_exact { OFlags::NOFOLLOW } else { OFlags::empty() };
-        let handle = self.perform(self.name.path, OFlags::PATH | OFlags::CLOEXEC | last)? as i32;
-        let stat = Stat::of(borrow(handle));
-        private::close(handle);
-        stat
-    }
 }
 
 fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {
@@ -230,24 +193,11 @@ fn serve_logged(process: &Process, fd: BorrowedFd<'_>, flags: OFlags) -> shunt_l
     let why_plain = match () {
         _ if changes && file.is_duplicate() => "it is a copy of a placeholder",
         _ if changes && stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "writing must clear its set-id bits",
-        _ if job().uses_rings.load(Relaxed) => "the program uses io_uring",
+        _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ => return truncate().and_then(|()| describe(fd, store, file, flags)).map(|()| true),
     };
     if !file.is_duplicate() {
         truncate()?;
     }
     process.flatten(fd, &file, why_plain).map(|()| false)
-}
-
-pub fn describe(fd: impl AsFd, store: Arc<Store>, file: Arc<LoggedFile>, flags: OFlags) -> shunt_log::Result<()> {
-    let position = file.new_position()?;
-    position.set_flags(flags);
-    let description = Description::new(store, file, position, flags);
-    rustix::fs::seek(&fd, SeekFrom::Start(description.position.token()))?;
-    // A guest's descriptor outlives what it knows of it.
-    if !crate::library::thread::is_guest() {
-        description.set_alone();
-    }
-    descriptors::set_logged(fd.as_fd().as_raw_fd(), Arc::new(description));
-    Ok(())
 }

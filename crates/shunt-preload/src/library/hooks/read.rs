@@ -3,11 +3,11 @@
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
+use super::classify::{may_be_logged, on_logged};
 use super::vectors::Vectors;
-use super::{may_be_logged, on_logged};
-use crate::library::call::{Call, MAX_TRANSFER, Reply};
-use crate::library::description::Description;
-use crate::library::{descriptors, job};
+use crate::library::process::description::Description;
+use crate::library::process::{descriptors, job};
+use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply};
 use crate::protocol::stats::Counter;
 
 pub fn read(call: &Call) -> Reply {

@@ -4,10 +4,10 @@ use rustix::fs::{Access, AtFlags};
 use rustix::io::Errno;
 use shunt_log::{Error, LoggedFile, Result};
 
+use super::classify::{flatten_first, on_logged, suspect};
 use super::write::too_large;
-use super::{flatten_first, on_logged, suspect};
-use crate::library::call::{Call, Name, Reply, borrow};
-use crate::library::section;
+use crate::library::process::section;
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 pub fn truncate(call: &Call) -> Reply {
     let (Ok(size), Some(name)) = (u64::try_from(call.long(1)), suspect(Name::here(call, 0, true))) else {

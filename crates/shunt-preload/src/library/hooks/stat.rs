@@ -4,9 +4,9 @@ use rustix::fd::AsRawFd;
 use rustix::io::Errno;
 use shunt_log::{Attributes, Time, may_be_placeholder};
 
-use crate::library::call::{Call, Name, Reply, borrow};
-use crate::library::descriptors::{self, Kind};
-use crate::library::section;
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::section;
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 pub fn fstat(call: &Call) -> Reply {
     correct_stat(call, || Ok(Name::of(borrow(call.int(0)))), call.word(1))

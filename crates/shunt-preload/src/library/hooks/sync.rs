@@ -1,9 +1,9 @@
 //! Making writes durable.
 
-use super::on_logged;
-use crate::library::call::{Call, Reply, borrow};
-use crate::library::job::job;
-use crate::library::section;
+use super::classify::on_logged;
+use crate::library::process::job::job;
+use crate::library::process::section;
+use crate::library::runtime::call::{Call, Reply, borrow};
 
 pub fn fsync(call: &Call) -> Reply {
     on_logged(call.int(0), |_, description| description.sync(borrow(call.int(0))).map(|()| Some(0)))

@@ -9,9 +9,10 @@ use rustix::io::Errno;
 use shunt_log::Stat;
 use syscalls::Sysno;
 
-use super::{HOOKS, may_be_logged};
-use crate::library::call::{Call, MAX_TRANSFER, Reply, borrow};
-use crate::library::heap::Pages;
+use super::classify::{may_be_logged, on_logged};
+use super::{read, write};
+use crate::library::runtime::call::{Call, Hook, MAX_TRANSFER, Reply, borrow};
+use crate::library::runtime::heap::Pages;
 
 const CHUNK: usize = 1 << 20;
 
@@ -108,17 +109,17 @@ fn move_once(from: &End<'_>, to: &End<'_>, buffer: usize, len: usize) -> Result<
     // The source moves on only by what the target has taken.
     let start = if from.stat.kind().is_fifo() { None } else { Some(from.offset()?) };
     let count = match start {
-        Some(start) => from.hooked(Sysno::pread64, [buffer, len, start as usize])?,
-        None => from.hooked(Sysno::read, [buffer, len, 0])?,
+        Some(start) => from.hooked(read::pread, Sysno::pread64, [buffer, len, start as usize])?,
+        None => from.hooked(read::read, Sysno::read, [buffer, len, 0])?,
     };
     if count == 0 {
         return Ok(0);
     }
     let written = match to.offset_at {
-        0 => to.hooked(Sysno::write, [buffer, count, 0])?,
+        0 => to.hooked(write::write, Sysno::write, [buffer, count, 0])?,
         _ => {
             let offset = to.offset()?;
-            let written = to.hooked(Sysno::pwrite64, [buffer, count, offset as usize])?;
+            let written = to.hooked(write::pwrite, Sysno::pwrite64, [buffer, count, offset as usize])?;
             to.set_offset(offset + written as u64).map(|()| written)?
         }
     };
@@ -127,27 +128,27 @@ fn move_once(from: &End<'_>, to: &End<'_>, buffer: usize, len: usize) -> Result<
 
 impl End<'_> {
     /// Makes a call on this descriptor as the program would.
-    fn hooked(&self, number: Sysno, [first, second, third]: [usize; 3]) -> Result<usize, Errno> {
+    fn hooked(&self, hook: Hook, number: Sysno, [first, second, third]: [usize; 3]) -> Result<usize, Errno> {
         let call = self.call.instead(number, [self.fd as usize, first, second, third]);
-        HOOKS[call.number].map_or(Ok(None), |hook| hook(&call))?.map_or_else(|| call.wait(), Ok)
+        hook(&call)?.map_or_else(|| call.wait(), Ok)
     }
 
     fn offset(&self) -> Result<u64, Errno> {
         match self.offset_at {
-            0 => self.hooked(Sysno::lseek, [0, libc::SEEK_CUR as usize, 0]).map(|offset| offset as u64),
+            0 => self.hooked(read::lseek, Sysno::lseek, [0, libc::SEEK_CUR as usize, 0]).map(|offset| offset as u64),
             address => self.call.load::<i64>(address, 0)?.try_into().map_err(|_| Errno::INVAL),
         }
     }
 
     fn set_offset(&self, offset: u64) -> Result<(), Errno> {
         match self.offset_at {
-            0 => self.hooked(Sysno::lseek, [offset as usize, libc::SEEK_SET as usize, 0]).map(drop),
+            0 => self.hooked(read::lseek, Sysno::lseek, [offset as usize, libc::SEEK_SET as usize, 0]).map(drop),
             address => self.call.store(address, offset),
         }
     }
 
     fn size(&self) -> Result<u64, Errno> {
-        Ok(super::on_logged(self.fd, |_, description| description.file.size().map(Some))?.unwrap_or(self.stat.size))
+        Ok(on_logged(self.fd, |_, description| description.file.size().map(Some))?.unwrap_or(self.stat.size))
     }
 
     /// How much can be written without waiting for more than the first free page.

@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use crate::library::call::{Call, MAX_TRANSFER};
+use crate::library::runtime::call::{Call, MAX_TRANSFER};
 
 const KNOWN_FLAGS: i32 =
     libc::RWF_HIPRI | libc::RWF_DSYNC | libc::RWF_SYNC | libc::RWF_APPEND | libc::RWF_NOAPPEND | libc::RWF_DONTCACHE;

@@ -7,13 +7,14 @@ use rustix::io::Errno;
 use rustix::process::Resource;
 use shunt_log::{Error, Result};
 
+use super::classify::{classify, on_logged};
 use super::vectors::Vectors;
-use super::{classify, on_logged};
-use crate::library::call::{Call, MAX_TRANSFER, Reply, borrow};
-use crate::library::description::Description;
-use crate::library::descriptors::{self, Kind};
-use crate::library::process::Process;
-use crate::library::{job, plain, section};
+use crate::library::process::description::Description;
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::state::Process;
+use crate::library::process::{job, plain};
+use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply, borrow};
+use crate::library::runtime::signals;
 use crate::protocol::stats::Counter;
 
 /// The loader opens libraries itself, before any hook exists.
@@ -164,7 +165,7 @@ fn first_bytes<'a>(parts: &[&'a [u8]], mut len: usize) -> Vec<&'a [u8]> {
 /// EFBIG, and the signal that comes with it if the process's own limit is the cause.
 pub fn too_large(size: u64) -> Error {
     if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
-        section::raise(libc::SIGXFSZ);
+        signals::raise(libc::SIGXFSZ);
     }
     Errno::FBIG.into()
 }

@@ -5,11 +5,13 @@
 //! Instructions have one length and fixed fields, so masks do the decoding.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::prelude::rust_2024::*;
+use std::vec;
 
 use anyhow::Result;
-use shunt_preload::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
 
-use super::Image;
+use super::image::{Image, Span};
+use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
 
 const SVC: u32 = 0xd400_0001;
 const BRANCH: u32 = 0x1400_0000;
@@ -54,7 +56,7 @@ pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
 
 impl<'a> Listing<'a> {
     fn decode(image: &'a Image<'a>) -> Self {
-        let words = |span: &super::Span<'a>| {
+        let words = |span: &Span<'a>| {
             (span.address..).step_by(4).zip(span.bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes))
         };
         let instructions: BTreeMap<_, _> = image.code.iter().flat_map(words).collect();
@@ -195,7 +197,6 @@ fn can_move(instruction: u32) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sites::Span;
 
     const NUMBER_IS_WRITE: u32 = 0xd280_0808;
     const NUMBER_IS_FUTEX: u32 = 0xd280_0c48;

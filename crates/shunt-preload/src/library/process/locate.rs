@@ -10,9 +10,9 @@ use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 use shunt_log::{Stat, proc_path};
 
-use super::call::Name;
 use super::job::job;
-use super::thread;
+use crate::library::runtime::call::Name;
+use crate::library::runtime::thread;
 use crate::protocol::config::MAX_STORES;
 
 /// Longer paths take the way through a section, which has room for them.
@@ -35,9 +35,8 @@ impl Name<'_> {
         let parent = split(self.path.to_bytes()).0;
         let start = match parent {
             [b'/', ..] => Some(0),
-            _ => {
-                (self.dir.as_raw_fd() == libc::AT_FDCWD && !thread::is_guest()).then(|| DIRECTORY_CHANGES.load(Acquire))
-            }
+            _ => (self.dir.as_raw_fd() == libc::AT_FDCWD && !thread::is_vfork_child())
+                .then(|| DIRECTORY_CHANGES.load(Acquire)),
         };
         let words = parent.chunks(8).map(|chunk| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
         remembered(start.map(|start| hash([start].into_iter().chain(words))), || self.has_no_store_above(parent))

@@ -1,24 +1,17 @@
 //! Plain files in a store: writing them gains nothing, which the user may not expect.
 
-use alloc::vec::Vec;
-
 use rustix::fs::OFlags;
-use rustix_futex_sync::Mutex;
 use shunt_log::Stat;
 
-use super::call::borrow;
 use super::descriptors::{self, Kind};
 use super::job::job;
-use super::process::Process;
+use super::state::Process;
 use super::{locate, minder, section};
+use crate::library::runtime::call::borrow;
 use crate::protocol::Message;
 
 /// Each costs a lock that the kernel keeps in a list.
 const MAX_WATCHED: usize = 32;
-
-/// The inodes of the plain files that this process has written.
-#[derive(Default)]
-pub struct PlainWrites(Mutex<Vec<u64>>);
 
 /// Before the first write through a descriptor that is [`Kind::Unwritten`].
 #[cold]
@@ -43,7 +36,7 @@ impl Process {
             return None;
         }
         minder::note_plain(fd, "it was plain already");
-        let mut written = self.plain_writes.0.lock();
+        let mut written = self.plain_writes.lock();
         if written.len() < MAX_WATCHED && !written.contains(&stat.identity.inode) {
             written.push(stat.identity.inode);
             if self.stores.at(&store.path).ok()?.join_plain_writers(stat).ok()? {

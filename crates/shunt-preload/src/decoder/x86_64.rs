@@ -6,15 +6,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
+use std::prelude::rust_2024::*;
+use std::vec;
 
 use anyhow::{Context, Result};
 use iced_x86::{
     Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register,
 };
-use shunt_preload::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
 
-use super::Image;
+use super::image::{Image, Span};
+use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
 
 const JUMP_LEN: usize = 5;
 /// No window needs more instructions than a jump has bytes.
@@ -56,7 +58,7 @@ pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
         }
         let window = listing.window(index, free_from);
         let window =
-            window.with_context(|| format!("the system call at {:#x} leaves no room for a jump", site.ip()))?;
+            window.with_context(|| std::format!("the system call at {:#x} leaves no room for a jump", site.ip()))?;
         free_from = window.end.max(index + 1);
         listing.add_stub(&mut plan, window, index);
     }
@@ -65,7 +67,7 @@ pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
 
 impl<'a> Listing<'a> {
     fn decode(image: &'a Image<'a>) -> Self {
-        let decode = |span: &super::Span<'a>| Decoder::with_ip(64, span.bytes, span.address, DecoderOptions::NONE);
+        let decode = |span: &Span<'a>| Decoder::with_ip(64, span.bytes, span.address, DecoderOptions::NONE);
         let instructions: Vec<_> = image.code.iter().flat_map(decode).collect();
         let is_code =
             |address: &u64| image.code.iter().any(|span| address.wrapping_sub(span.address) < span.bytes.len() as u64);
@@ -237,10 +239,8 @@ fn can_move(instruction: &Instruction) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use shunt_preload::protocol::plan::Loaded;
-
     use super::*;
-    use crate::sites::Span;
+    use crate::protocol::plan::Loaded;
 
     const WRITE: u32 = 1;
 

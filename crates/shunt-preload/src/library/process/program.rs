@@ -7,9 +7,9 @@ use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
 
-use super::arch;
-use super::call::Name;
-use super::process::{Process, hold};
+use super::state::{Process, hold};
+use crate::library::runtime::arch;
+use crate::library::runtime::call::Name;
 
 /// As many as Linux follows.
 const MAX_INTERPRETERS: usize = 5;

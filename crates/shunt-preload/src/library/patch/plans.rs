@@ -3,7 +3,6 @@
 
 use alloc::ffi::CString;
 use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use rustix::fd::{AsRawFd, OwnedFd};
@@ -13,9 +12,9 @@ use rustix::process::{Pid, WaitOptions};
 use shunt_log::Error;
 use syscalls::{Sysno, syscall};
 
-use super::hooks::HOOKS;
-use super::job::job;
-use super::patch::Library;
+use super::loaded::Library;
+use crate::library::hooks::HOOKS;
+use crate::library::process::job::job;
 use crate::protocol::CANNOT_RUN;
 
 fn cache_path(library: &Library) -> Vec<u8> {
@@ -28,11 +27,10 @@ pub fn cached(library: &Library) -> Result<OwnedFd, Error> {
 
 /// The decoder would make every start slower, so it lives in the `shunt` binary.
 pub fn work_out(library: &Library) -> Result<OwnedFd, Error> {
-    let numbers: Vec<String> =
-        (0..HOOKS.len()).filter(|&number| HOOKS[number].is_some()).map(|number| format!("{number}")).collect();
-    let (numbers, cache) = (numbers.join(","), cache_path(library));
-    let words = [&job().config.program[..], b"sites", b"--", library.path.to_bytes(), numbers.as_bytes(), &cache];
-    let words = words.map(|word| CString::new(word).unwrap_or_default());
+    let numbers = (0..HOOKS.len()).filter(|&number| HOOKS[number].is_some()).map(|number| format!("{number}").into());
+    let words =
+        [&job().config.program[..], b"sites", b"--", library.path.to_bytes(), &cache_path(library)].map(Vec::from);
+    let words: Vec<_> = words.into_iter().chain(numbers).flat_map(CString::new).collect();
     let arguments: Vec<usize> = words.iter().map(|word| word.as_ptr() as usize).chain([0]).collect();
     let plan = rustix::fs::memfd_create(c"shunt-plan", MemfdFlags::empty())?;
     // The program may have inherited an ignored SIGCHLD, and then no status comes.

@@ -8,8 +8,8 @@ use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 
 use rustix::io::Errno;
 
-use super::call::borrow;
-use super::heap::Pages;
+use crate::library::runtime::call::borrow;
+use crate::library::runtime::heap::Pages;
 
 const MAX_QUEUES: usize = 256;
 const ENTRIES_OFFSET: u64 = 0x1000_0000;
@@ -20,7 +20,7 @@ const SETUP_WITHOUT_ARRAY: u32 = 1 << 16;
 /// `io_uring_params`, as the kernel has filled it in.
 pub type Parameters = [u32; 30];
 
-/// Each ring's descriptor plus one, or 0.
+/// Each uring's descriptor plus one, or 0.
 static NUMBERS: [AtomicI32; MAX_QUEUES] = [const { AtomicI32::new(0) }; MAX_QUEUES];
 static QUEUES: [AtomicPtr<Queue>; MAX_QUEUES] = [const { AtomicPtr::new(null_mut()) }; MAX_QUEUES];
 
@@ -34,42 +34,42 @@ pub struct Queue {
     array_at: Option<u32>,
 }
 
-fn place_of(ring: i32) -> Option<usize> {
-    NUMBERS.iter().position(|number| number.load(Acquire) == ring.wrapping_add(1)).filter(|_| ring >= 0)
+fn place_of(uring: i32) -> Option<usize> {
+    NUMBERS.iter().position(|number| number.load(Acquire) == uring.wrapping_add(1)).filter(|_| uring >= 0)
 }
 
 /// For sections only.
-pub fn watch(ring: i32, parameters: &Parameters) -> Result<(), Errno> {
+pub fn watch(uring: i32, parameters: &Parameters) -> Result<(), Errno> {
     let [count, _, flags, ..] = *parameters;
     let [head_at, tail_at, array_at] = [10, 11, 16].map(|index| parameters[index]);
     let entry_len = if flags & SETUP_LONG_ENTRIES == 0 { ENTRY_LEN } else { 2 * ENTRY_LEN };
     let array_at = (flags & SETUP_WITHOUT_ARRAY == 0).then_some(array_at);
     let words_len = array_at.map_or(head_at.max(tail_at) + 4, |at| at + 4 * count);
-    let words = Pages::of(borrow(ring), 0, words_len as usize)?;
-    let entries = Pages::of(borrow(ring), ENTRIES_OFFSET, count as usize * entry_len)?;
-    // An earlier ring of this number may have been closed by `dup2`.
-    forget(ring);
-    let take = |number: &AtomicI32| number.compare_exchange(0, ring + 1, AcqRel, Relaxed).is_ok();
+    let words = Pages::of(borrow(uring), 0, words_len as usize)?;
+    let entries = Pages::of(borrow(uring), ENTRIES_OFFSET, count as usize * entry_len)?;
+    // An earlier uring of this number may have been closed by `dup2`.
+    forget(uring);
+    let take = |number: &AtomicI32| number.compare_exchange(0, uring + 1, AcqRel, Relaxed).is_ok();
     let place = NUMBERS.iter().position(take).ok_or(Errno::MFILE)?;
     let queue = Queue { words, entries, count, entry_len, head_at, tail_at, array_at };
     QUEUES[place].store(Box::into_raw(Box::new(queue)), Release);
     Ok(())
 }
 
-/// For sections only. The mappings would keep the ring alive.
-pub fn forget(ring: i32) {
-    let Some(place) = place_of(ring) else { return };
+/// For sections only. The mappings would keep the uring alive.
+pub fn forget(uring: i32) {
+    let Some(place) = place_of(uring) else { return };
     let queue = QUEUES[place].swap(null_mut(), AcqRel);
     NUMBERS[place].store(0, Release);
     if !queue.is_null() {
-        // SAFETY: `watch` made it, and a program does not submit to a ring while closing it.
+        // SAFETY: `watch` made it, and a program does not submit to a uring while closing it.
         drop(unsafe { Box::from_raw(queue) });
     }
 }
 
-pub fn queue_of(ring: i32) -> Option<&'static Queue> {
-    // SAFETY: null, or a queue that stays until the program closes its ring.
-    unsafe { QUEUES[place_of(ring)?].load(Acquire).as_ref() }
+pub fn queue_of(uring: i32) -> Option<&'static Queue> {
+    // SAFETY: null, or a queue that stays until the program closes its uring.
+    unsafe { QUEUES[place_of(uring)?].load(Acquire).as_ref() }
 }
 
 impl Queue {

@@ -13,9 +13,9 @@ use rustix::net::{
 };
 use shunt_log::{Stat, may_be_placeholder};
 
-use super::call::borrow;
 use super::job::job;
 use super::locate;
+use crate::library::runtime::call::borrow;
 use crate::protocol::{Message, printable};
 
 pub struct Connection(OwnedFd);

@@ -8,8 +8,8 @@ use rustix::fd::{AsFd, FromRawFd, OwnedFd};
 use rustix::io::Errno;
 use syscalls::{Sysno, syscall};
 
-use super::arch;
 use super::minder::Connection;
+use crate::library::runtime::arch;
 use crate::protocol::Message;
 use crate::protocol::supervised::CALLS;
 
@@ -34,7 +34,7 @@ fn filter() -> Vec<sock_filter> {
         if_equal(arch::AUDIT_ARCH, 1),
         answer(libc::SECCOMP_RET_KILL_PROCESS),
         load(core::mem::offset_of!(libc::seccomp_data, nr)),
-        // A ring would open files unseen.
+        // A uring would open files unseen.
         step(BPF_JMP | BPF_JEQ | BPF_K, Sysno::io_uring_setup as u32, 0, 1),
         answer(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
     ]);

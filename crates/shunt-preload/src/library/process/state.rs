@@ -5,28 +5,30 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
 use shunt_log::{Error, LoggedFile, Placeholder, Position, Result, Stat, Store, may_be_placeholder};
 
-use super::call::{Name, borrow};
 use super::description::Description;
 use super::descriptors::{self, Kind};
-use super::flatten::Parked;
-use super::plain::PlainWrites;
-use super::private::Private;
+use super::parked::Parked;
+use super::per_process::PerProcess;
 use super::stores::Stores;
 use super::{locate, minder};
+use crate::library::runtime::call::{Name, borrow};
+use crate::library::runtime::thread;
 
 const MAX_WATCHED: usize = 64;
+
+static PROCESS: PerProcess<Process> = PerProcess::new();
 
 #[derive(Default)]
 pub struct Process {
     pub stores: Stores,
-    pub private: Private,
     pub parked: Parked,
-    pub plain_writes: PlainWrites,
+    /// The inodes of the plain files that this process has written.
+    pub plain_writes: Mutex<Vec<u64>>,
     /// Files with an inotify watch, which writers heed only while somebody has them attached.
     watched: Mutex<VecDeque<Arc<LoggedFile>>>,
 }
@@ -46,6 +48,17 @@ impl Found {
 }
 
 impl Process {
+    /// For sections only.
+    pub fn current() -> &'static Self {
+        PROCESS.get_or_default()
+    }
+
+    /// The process's state, if the library may have descriptors of its own here.
+    #[inline]
+    pub fn with_stores() -> Option<&'static Self> {
+        PROCESS.get().filter(|process| process.stores.is_any_open() && !thread::is_vfork_child())
+    }
+
     /// The description behind `fd`. `None` means that the kernel serves it.
     pub fn description(&self, fd: i32) -> Result<Option<Arc<Description>>> {
         loop {
@@ -236,4 +249,17 @@ pub fn explain(file: BorrowedFd<'_>, error: &Error) -> Errno {
         minder::warn_about(file, error);
     }
     error.errno()
+}
+
+pub fn describe(fd: impl AsFd, store: Arc<Store>, file: Arc<LoggedFile>, flags: OFlags) -> shunt_log::Result<()> {
+    let position = file.new_position()?;
+    position.set_flags(flags);
+    let description = Description::new(store, file, position, flags);
+    rustix::fs::seek(&fd, SeekFrom::Start(description.position.token()))?;
+    // A `vfork` child's descriptor outlives what it knows of it.
+    if !thread::is_vfork_child() {
+        description.set_alone();
+    }
+    descriptors::set_logged(fd.as_fd().as_raw_fd(), Arc::new(description));
+    Ok(())
 }

@@ -1,58 +1,18 @@
 //! Making a file plain, for what logs cannot serve.
 
-use alloc::boxed::Box;
 use alloc::format;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::{Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32};
+use core::sync::atomic::Ordering::Release;
 
-use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::{Errno, FdFlags};
-use rustix_futex_sync::Mutex;
-use shunt_log::{Error, LoggedFile, Result, Stat};
+use shunt_log::{Error, LoggedFile, Result};
 
-use super::call::{Name, borrow};
 use super::descriptors::{self, Kind};
-use super::process::Process;
-use super::{mappings, minder, private};
-
-/// Descriptors that flattening wrote through. Closing one drops the process's `fcntl` locks on
-/// its file, so it stays open until the program closes one of its own, which drops them anyway.
-#[derive(Default)]
-pub struct Parked {
-    descriptors: Mutex<Vec<(Stat, Box<AtomicI32>)>>,
-    is_any: AtomicBool,
-    /// The process has locked a logged file.
-    pub has_locked: AtomicBool,
-}
-
-impl Parked {
-    pub fn is_any(&self) -> bool {
-        self.is_any.load(Acquire)
-    }
-
-    fn add(&self, fd: OwnedFd) -> Result<()> {
-        if self.has_locked.load(Acquire) && super::hooks::is_locked(fd.as_fd()) {
-            let (stat, number) = (Stat::of(&fd)?, Box::new(AtomicI32::new(fd.into_raw_fd())));
-            private::keep(&number);
-            self.descriptors.lock().push((stat, number));
-            self.is_any.store(true, Release);
-        }
-        Ok(())
-    }
-
-    /// Closes those on the same file as `fd`, which is about to be closed.
-    pub fn close_with(&self, fd: BorrowedFd<'_>) {
-        let Ok(closing) = Stat::of(fd) else { return };
-        let mut descriptors = self.descriptors.lock();
-        for (_, number) in descriptors.extract_if(.., |(stat, _)| stat.is_same_file(&closing)) {
-            private::forget(&number);
-            private::close(number.load(Acquire));
-        }
-        self.is_any.store(!descriptors.is_empty(), Release);
-    }
-}
+use super::state::Process;
+use super::{mappings, minder};
+use crate::library::runtime::call::{Name, borrow};
 
 impl Process {
     /// `why` is for `--stats`, and for the message if it fails.

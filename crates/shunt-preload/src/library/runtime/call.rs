@@ -5,20 +5,25 @@
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use rustix::fd::BorrowedFd;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use super::cancellation;
-
 /// What a hook returns. `Ok(None)` leaves the call to the kernel, at its own site.
 pub type Reply = Result<Option<usize>, Errno>;
+pub type Hook = fn(&Call) -> Reply;
 
 /// Linux moves no more than this in one call.
 pub const MAX_TRANSFER: usize = 0x7fff_f000;
 const PAGE: usize = 4096;
+
+/// The address of the function in which glibc, from 2.41, makes all calls that can be cancelled.
+pub static CANCELLABLE: AtomicUsize = AtomicUsize::new(0);
+/// It takes the thread's word of flags, a call's number, and its arguments.
+type Cancellable = unsafe extern "C" fn(*const AtomicU32, usize, usize, usize, usize, usize, usize, usize) -> usize;
 
 /// Only the dispatcher makes one from nothing, so its pointers are those that a program gave
 /// the kernel, or those of a hook's own live variables.
@@ -28,7 +33,7 @@ pub struct Call {
     arguments: [usize; 6],
     /// On the way out, the result.
     pub number: usize,
-    /// The thread's flags, if the call came by way of [`cancellation`]. Null otherwise.
+    /// The thread's flags, if the call was on its way to [`CANCELLABLE`]. Null otherwise.
     cancellation: *const AtomicU32,
 }
 
@@ -104,8 +109,11 @@ impl Call {
         if self.cancellation.is_null() {
             return self.perform();
         }
-        // SAFETY: as above; and the flags last as long as their thread, which a call cannot leave.
-        outcome(unsafe { cancellation::perform(&*self.cancellation, self.number, self.arguments) })
+        let ([a, b, c, d, e, f], function) = (self.arguments, CANCELLABLE.load(Relaxed));
+        // SAFETY: as above; the flags are this thread's, and the address was stored before any caller was diverted.
+        outcome(unsafe {
+            core::mem::transmute::<usize, Cancellable>(function)(self.cancellation, self.number, a, b, c, d, e, f)
+        })
     }
 
     #[inline]

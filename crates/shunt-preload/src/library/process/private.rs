@@ -13,9 +13,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix_futex_sync::Mutex;
 use shunt_log::Environment;
 
-use super::call::borrow;
 use super::descriptors::{self, Kind};
-use super::{minder, thread};
+use super::minder;
+use super::per_process::PerProcess;
+use crate::library::runtime::call::borrow;
+use crate::library::runtime::thread;
 use crate::protocol::Message;
 
 /// Beyond this, a descriptor above the limit would make the kernel's table slow to copy.
@@ -29,15 +31,14 @@ struct Holder(NonNull<AtomicI32>);
 // SAFETY: it points to an atomic.
 unsafe impl Send for Holder {}
 
-#[derive(Default)]
-pub struct Private(Mutex<BTreeMap<i32, Holder>>);
+static HELD: PerProcess<Mutex<BTreeMap<i32, Holder>>> = PerProcess::new();
 
 struct InsideLibc;
 
 impl Environment for InsideLibc {
     fn keep(&self, descriptor: &AtomicI32) {
         // Where there is no room, it stays where it is.
-        if !thread::is_guest() {
+        if !thread::is_vfork_child() {
             let _ = renumber(descriptor);
         }
         keep(descriptor);
@@ -54,8 +55,8 @@ impl Environment for InsideLibc {
 
 /// Hides a descriptor from the program, until [`forget`]. Its holder must not move meanwhile.
 pub fn keep(descriptor: &AtomicI32) {
-    if !thread::is_guest() {
-        let mut held = descriptors::process().private.0.lock();
+    if !thread::is_vfork_child() {
+        let mut held = HELD.get_or_default().lock();
         descriptors::take(descriptor.load(Relaxed));
         descriptors::mark(descriptor.load(Relaxed), Kind::Private);
         held.insert(descriptor.load(Relaxed), Holder(descriptor.into()));
@@ -63,8 +64,8 @@ pub fn keep(descriptor: &AtomicI32) {
 }
 
 pub fn forget(descriptor: &AtomicI32) {
-    if !thread::is_guest() {
-        descriptors::process().private.0.lock().remove(&descriptor.load(Acquire));
+    if !thread::is_vfork_child() {
+        HELD.get_or_default().lock().remove(&descriptor.load(Acquire));
         descriptors::mark(descriptor.load(Acquire), Kind::Unknown);
     }
 }
@@ -73,26 +74,24 @@ pub fn install() {
     shunt_log::set_environment(&InsideLibc);
 }
 
-impl Private {
-    /// In ascending order.
-    pub fn numbers(&self) -> Vec<i32> {
-        self.0.lock().keys().copied().collect()
-    }
+/// In ascending order.
+pub fn numbers() -> Vec<i32> {
+    HELD.get().filter(|_| !thread::is_vfork_child()).map_or(Vec::new(), |held| held.lock().keys().copied().collect())
+}
 
-    /// Frees a number for the program. No other thread may be in a section.
-    pub fn vacate(&self, number: i32) -> Result<(), Errno> {
-        let mut held = self.0.lock();
-        let Some(holder) = held.get(&number) else { return Ok(()) };
-        #[allow(unsafe_code)]
-        // SAFETY: the store calls `forget` before it frees the holder.
-        let descriptor = unsafe { holder.0.as_ref() };
-        renumber(descriptor)?;
-        descriptors::mark(number, Kind::Unknown);
-        descriptors::mark(descriptor.load(Relaxed), Kind::Private);
-        held.remove(&number);
-        held.insert(descriptor.load(Relaxed), Holder(descriptor.into()));
-        Ok(())
-    }
+/// Frees a number for the program. No other thread may be in a section.
+pub fn vacate(number: i32) -> Result<(), Errno> {
+    let mut held = HELD.get_or_default().lock();
+    let Some(holder) = held.get(&number) else { return Ok(()) };
+    #[allow(unsafe_code)]
+    // SAFETY: the store calls `forget` before it frees the holder.
+    let descriptor = unsafe { holder.0.as_ref() };
+    renumber(descriptor)?;
+    descriptors::mark(number, Kind::Unknown);
+    descriptors::mark(descriptor.load(Relaxed), Kind::Private);
+    held.remove(&number);
+    held.insert(descriptor.load(Relaxed), Holder(descriptor.into()));
+    Ok(())
 }
 
 fn renumber(descriptor: &AtomicI32) -> Result<(), Errno> {

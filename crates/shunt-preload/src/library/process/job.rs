@@ -11,8 +11,8 @@ use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use once_cell::race::OnceBox;
 use rustix::fs::{Mode, OFlags};
-use rustix::mm::{MapFlags, ProtFlags};
 
+use crate::library::runtime::heap::Pages;
 use crate::protocol::config::Config;
 use crate::protocol::stats::{Counter, Stats, Stripe};
 
@@ -28,7 +28,7 @@ pub struct Job {
     /// The minder flattens each file that this process names, so logging new ones is in vain.
     pub is_supervised: AtomicBool,
     /// The kernel does I/O for this process that no hook sees, so all its files must be plain.
-    pub uses_rings: AtomicBool,
+    pub uses_uring: AtomicBool,
 }
 
 static JOB: OnceBox<Job> = OnceBox::new();
@@ -55,14 +55,8 @@ pub fn start_counting() {
         {
             return;
         }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let Ok(start) =
-            (unsafe { rustix::mm::mmap(null_mut(), size_of::<Stats>(), access, MapFlags::SHARED, file, 0) })
-        else {
-            return;
-        };
-        STATS.store(start.cast(), Release);
+        let Ok(pages) = Pages::of(file, 0, size_of::<Stats>()) else { return };
+        STATS.store(pages.leak().cast(), Release);
     }
     // SAFETY: the mapping stays, and holds only atomics.
     let stats = unsafe { &*STATS.load(Acquire) };

@@ -1,25 +1,22 @@
 //! What the process knows of each descriptor number: one word apiece, read without a lock.
 //!
 //! This is only a cache. The kernel holds the truth, in the file's size and the descriptor's
-//! position, so a forked child starts with an empty table and a guest does without one.
+//! position, so a forked child starts with an empty table and a `vfork` child does without one.
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::ops::Deref;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence};
 
-use once_cell::race::OnceBox;
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::description::Description;
-use super::heap::Pages;
-use super::process::Process;
-use super::thread;
+use crate::library::runtime::heap::Pages;
+use crate::library::runtime::thread;
 
 /// Linux's default ceiling. Higher numbers work too, but are examined at every call.
 const SLOTS: usize = 1 << 20;
@@ -29,7 +26,8 @@ const PATIENCE: u32 = 20_000;
 
 #[repr(C)]
 struct Table {
-    process: OnceBox<Process>,
+    /// What [`generation`] returns, or 0 until it is asked.
+    generation: AtomicU64,
     /// No slot from here on has ever been set.
     end: AtomicUsize,
     has_threads: AtomicBool,
@@ -85,7 +83,7 @@ fn advise() {
 /// Empties the table in a forked child, where the kernel has not.
 pub fn forget_parent() {
     thread::set_leader(true);
-    if table().process.get().is_some() || end() != 0 || table().has_threads.load(Relaxed) {
+    if table().generation.load(Relaxed) != 0 || end() != 0 || table().has_threads.load(Relaxed) {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
         // SAFETY: the child has one thread, and zeros are an empty table.
@@ -102,18 +100,15 @@ fn table() -> &'static Table {
 
 #[inline]
 fn slot(fd: i32) -> Option<&'static AtomicU64> {
-    table().slots.get(fd as usize).filter(|_| !thread::is_guest())
+    table().slots.get(fd as usize).filter(|_| !thread::is_vfork_child())
 }
 
-/// For sections only.
-pub fn process() -> &'static Process {
-    table().process.get_or_init(Box::default)
-}
-
-/// The process's state, if the library may have descriptors of its own here.
+/// A number that none of this process's forebears had.
 #[inline]
-pub fn process_with_stores() -> Option<&'static Process> {
-    table().process.get().filter(|process| process.stores.is_any_open() && !thread::is_guest())
+pub fn generation() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let first = |old| (old == 0).then(|| LAST.fetch_add(1, Relaxed) + 1);
+    table().generation.fetch_update(AcqRel, Acquire, first).map_or_else(|known| known, |_| generation())
 }
 
 /// One more than the highest number that anything is known of.

@@ -1,44 +1,15 @@
-//! x86-64.
+//! The way from a stub into the hooks, and the jumps to and from stubs, on x86-64.
 #![allow(unsafe_code)]
 
-use core::arch::{asm, global_asm, naked_asm};
+use core::arch::naked_asm;
 
 use rustix::mm::MprotectFlags;
 
 use crate::library::hooks::{HOOKS, dispatch};
-use crate::library::thread::ThreadState;
 
-pub const ELF_MACHINE: u16 = libc::EM_X86_64;
-pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// How far a stub may lie from its library.
 pub const REACH: usize = 1 << 30;
 pub const JUMP_LEN: usize = 5;
-
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl shunt_thread_state",
-    ".hidden shunt_thread_state",
-    "shunt_thread_state: .zero {len}",
-    ".popsection",
-    len = const size_of::<ThreadState>(),
-);
-
-/// Initial-exec storage, because `__tls_get_addr` may allocate.
-#[inline]
-pub fn thread_state() -> *const ThreadState {
-    let address;
-    // SAFETY: adds the loader's offset to the thread pointer, and touches nothing else.
-    unsafe {
-        asm!(
-            "mov {0}, fs:0",
-            "add {0}, [rip + shunt_thread_state@gottpoff]",
-            out(reg) address,
-            options(nostack, pure, readonly),
-        );
-    }
-    address
-}
 
 /// What a stub calls, with a system call's registers and 128 bytes of red zone behind it.
 ///
@@ -111,60 +82,6 @@ pub unsafe extern "C" fn entry() {
         hooks = sym HOOKS,
         dispatch = sym dispatch,
     )
-}
-
-/// Calls `function` with `argument` on the stack that ends at `top`.
-///
-/// # Safety
-/// `top` is aligned to 16, and the memory below it is the callee's alone.
-#[unsafe(naked)]
-pub unsafe extern "C" fn on_stack(argument: *mut (), function: unsafe extern "C" fn(*mut ()), top: *mut u8) {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_adjust_cfa_offset 8",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        "mov rsp, rdx",
-        "call rsi",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-    )
-}
-
-/// The registers from which an unwinder starts on a thread that a signal has interrupted.
-#[derive(Clone, Copy)]
-pub struct Frame {
-    pub next_instruction: usize,
-    stack: usize,
-}
-
-impl Frame {
-    pub fn of(context: &libc::mcontext_t) -> Self {
-        let [next_instruction, stack] = [libc::REG_RIP, libc::REG_RSP].map(|at| context.gregs[at as usize] as usize);
-        Self { next_instruction, stack }
-    }
-
-    pub fn put_in(self, context: &mut libc::mcontext_t) {
-        context.gregs[libc::REG_RIP as usize] = self.next_instruction as i64;
-        context.gregs[libc::REG_RSP as usize] = self.stack as i64;
-    }
-
-    /// The frame as it would be at `next_instruction` in the library.
-    ///
-    /// # Safety
-    /// This frame is the calling thread's, in a stub that has `depth` bytes on the stack.
-    pub unsafe fn without_stub(self, next_instruction: usize, depth: usize) -> Self {
-        Self { next_instruction, stack: self.stack + depth }
-    }
-
-    /// Here the hooks call libc without a PLT.
-    pub fn without_plt(self) -> Self {
-        self
-    }
 }
 
 /// Makes the displacement at the start of `code` lead to `target`.

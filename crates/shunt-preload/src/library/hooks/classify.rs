@@ -1,0 +1,65 @@
+//! Whether a descriptor or a name may be a logged file's.
+
+use rustix::io::Errno;
+use shunt_log::{Position, may_be_placeholder};
+
+use crate::library::process::description::Description;
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::section;
+use crate::library::process::state::Process;
+use crate::library::runtime::call::{Name, Reply, borrow};
+
+/// What `fd` is, as far as that can be told outside a section. `Logged` stands for "may be".
+#[inline]
+pub fn classify(fd: i32) -> Kind {
+    match descriptors::kind(fd) {
+        Kind::Unknown => examine(fd),
+        known => known,
+    }
+}
+
+#[cold]
+fn examine(fd: i32) -> Kind {
+    let Ok(stat) = rustix::fs::fstat(borrow(fd)) else { return Kind::Plain };
+    let kind = match stat.st_mode & libc::S_IFMT {
+        libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => return Kind::Logged,
+        // It was flattened, and its position has yet to be handed back.
+        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(Position::may_be_token) => return Kind::Logged,
+        libc::S_IFREG => Kind::Unwritten,
+        _ => Kind::Plain,
+    };
+    descriptors::mark(fd, kind);
+    kind
+}
+
+#[inline]
+pub fn may_be_logged(fd: i32) -> Result<bool, Errno> {
+    match classify(fd) {
+        Kind::Private => Err(Errno::BADF),
+        kind => Ok(kind == Kind::Logged),
+    }
+}
+
+/// Runs `work` in a section if `fd` is on a logged file. `None` is for the kernel to deal with.
+pub fn on_logged<T>(
+    fd: i32,
+    mut work: impl FnMut(&Process, &Description) -> shunt_log::Result<Option<T>>,
+) -> Result<Option<T>, Errno> {
+    if !may_be_logged(fd)? {
+        return Ok(None);
+    }
+    section::enter(|process| process.with_description(fd, |description| work(process, description)))
+}
+
+/// The name, if it has a placeholder's size. Whatever is wrong with it is the kernel's to report.
+pub fn suspect(name: Result<Name<'_>, Errno>) -> Option<Name<'_>> {
+    name.ok().filter(|name| name.stat().is_ok_and(|stat| may_be_placeholder(stat.mode, stat.size)))
+}
+
+/// Flattens the file behind `fd`, if it is logged, and leaves the call to the kernel.
+pub fn flatten_first(fd: i32, why: &str) -> Reply {
+    if may_be_logged(fd)? {
+        section::enter(|process| process.flatten_descriptor(fd, why))?;
+    }
+    Ok(None)
+}
