@@ -11,12 +11,13 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 ///
 /// `fuser` gives each worker a zeroed buffer of that size, of which at most 1 MiB is ever used.
 /// Once glibc has seen one such block freed it serves the next from its heaps and clears them by
-/// hand, which would make an idle mount hold hundreds of megabytes.
+/// hand, which would make an idle mount hold hundreds of megabytes. A program opts in:
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: shunt_fuse::LazyBuffers<std::alloc::System> = shunt_fuse::LazyBuffers(std::alloc::System);
+/// ```
 pub struct LazyBuffers<A>(pub A);
-
-#[cfg(feature = "allocator")]
-#[global_allocator]
-static ALLOCATOR: LazyBuffers<std::alloc::System> = LazyBuffers(std::alloc::System);
 
 fn is_mapped(size: usize, align: usize) -> bool {
     size >= 16 << 20 && align <= 4096

@@ -1,18 +1,21 @@
 //! The `shunt` command.
 
 mod bench;
-mod keeper;
 mod manual;
 mod mount;
 mod run;
-mod stores;
 mod tools;
 
+use std::alloc::System;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use shunt_fuse::LazyBuffers;
 use shunt_preload::decoder;
+
+#[global_allocator]
+static ALLOCATOR: LazyBuffers<System> = LazyBuffers(System);
 
 /// User-space file systems at kernel speed
 #[derive(Parser)]
@@ -51,7 +54,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let arguments = mount::translate_helper_arguments(std::env::args_os().collect());
-    keeper::hide_passwords_in_arguments();
+    shunt_logfs::hide_passwords_in_arguments();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Run(arguments) => run::run(arguments),
         Command::Sites { library, cache, hooked } => {

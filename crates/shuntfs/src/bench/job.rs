@@ -12,12 +12,12 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit};
 use serde_json::Value;
+use shunt_logfs::stores;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tempfile::TempDir;
 
 use super::worker::Role;
 use super::workload::{Workload, name_of};
-use crate::stores;
 
 const FILE: &str = "checkpoint";
 

@@ -3,7 +3,6 @@
 mod daemon;
 mod fstab;
 mod kinds;
-mod log;
 mod stats;
 mod table;
 mod unmount;

@@ -11,14 +11,14 @@ use std::{env, fmt, io};
 use anyhow::{Result, ensure};
 use rustix::process::Pid;
 use shunt_log::Store;
+use shunt_logfs::SyncUrl;
+use shunt_logfs::stores::warn;
 use shunt_preload::protocol::config::{Config, MAX_STORES, StoreConfig, VARIABLE};
 use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
 
 use super::report::Counters;
 use super::signals::Original;
 use super::{Arguments, library};
-use crate::keeper::SyncUrl;
-use crate::stores::warn;
 
 const NOT_FOUND: u8 = 127;
 

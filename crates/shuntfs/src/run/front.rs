@@ -9,13 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions};
+use shunt_logfs::{Keeper, stores};
 
 use super::command::Inherited;
 use super::service::Service;
 use super::signals::{self, Inbox, Original};
 use super::{Arguments, OWN_FAILURE, exit_status, minder, unless_failed};
-use crate::keeper::Keeper;
-use crate::stores;
 
 /// The line between the front and the minder. Down it go signals, with their senders; up it come
 /// the command's id, its status, and one word more if the minder is staying on.

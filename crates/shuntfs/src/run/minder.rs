@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Pid, WaitOptions};
+use shunt_logfs::Keeper;
+use shunt_logfs::stores::{self, warn};
 
 use super::command::{self, Inherited};
 use super::front::Line;
@@ -15,8 +17,6 @@ use super::report::Counters;
 use super::service::Service;
 use super::signals::{self, Inbox, Original, Received};
 use super::{Arguments, OWN_FAILURE, unless_failed};
-use crate::keeper::Keeper;
-use crate::stores::{self, warn};
 
 /// A signal that reaches the front and the minder within this time was sent to the whole job.
 const AT_ONCE: Duration = Duration::from_secs(1);

@@ -19,9 +19,8 @@ use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
-
-use crate::keeper::SyncUrl;
-use crate::stores::{self, warn};
+use shunt_logfs::SyncUrl;
+use shunt_logfs::stores::{self, warn};
 
 /// The status when Shunt itself fails, as with `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;

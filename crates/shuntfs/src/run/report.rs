@@ -8,9 +8,8 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use rustix::fs::MemfdFlags;
+use shunt_logfs::stores::warn;
 use shunt_preload::protocol::stats::{Counter, Stats};
-
-use crate::stores::warn;
 
 const MAX_LISTED: usize = 20;
 

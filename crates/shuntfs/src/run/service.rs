@@ -11,11 +11,11 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use shunt_logfs::stores::warn;
 use shunt_preload::protocol::Message;
 
 use super::report::PlainFiles;
 use super::supervisor;
-use crate::stores::warn;
 
 /// Bounds the minder's memory.
 const MAX_PLAIN_FILES: usize = 100_000;

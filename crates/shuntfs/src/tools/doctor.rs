@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
 use shunt_log::Store;
+use shunt_logfs::stores;
 
 use super::job::Job;
-use crate::stores;
 
 /// A writer's ring and its first frame.
 const LEAST_ROOM: u64 = 1 << 20;

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 use shunt_log::{Error, HIDDEN_NAME, LoggedFile, Placeholder, Stat, Store};
+use shunt_logfs::stores;
 
 use super::job::{Job, count, shown};
-use crate::stores;
 
 /// A placeholder as a search found it. It holds no descriptor, since there may be millions.
 pub struct Found {

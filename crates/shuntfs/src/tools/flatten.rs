@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 use rustix::process::Resource;
 use shunt_log::Store;
+use shunt_logfs::stores;
 
 use super::files::{Finder, Found};
 use super::job::{Job, count};
-use crate::stores;
 
 /// Flattening waits for the disk three times a file, and waits that overlap share one commit.
 const THREADS: usize = 32;

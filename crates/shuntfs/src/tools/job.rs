@@ -12,10 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::io::Errno;
+use shunt_logfs::stores::warn;
 use shunt_preload::protocol::printable;
 use signal_hook::consts::{SIGINT, SIGTERM};
-
-use crate::stores::warn;
 
 const BAR: &str = "{msg} {wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}";
 

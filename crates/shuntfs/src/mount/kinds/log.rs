@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use shunt_fuse::Mount;
+use shunt_logfs::{Keeper, Log, stores};
 use shunt_vfs::CacheMode;
 
 use super::Request;
-use crate::keeper::Keeper;
-use crate::mount::log::Log;
-use crate::stores;
 
 pub(super) fn mount(mut request: Request) -> Result<Mount> {
     request.refuse_own_options()?;

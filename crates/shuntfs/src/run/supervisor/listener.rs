@@ -8,8 +8,7 @@ use std::sync::Once;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-
-use crate::stores::warn;
+use shunt_logfs::stores::warn;
 
 const RECEIVE: libc::Ioctl = libc::_IOWR::<libc::seccomp_notif>(b'!' as u32, 0);
 const SEND: libc::Ioctl = libc::_IOWR::<libc::seccomp_notif_resp>(b'!' as u32, 1);

@@ -12,10 +12,10 @@ use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
+use shunt_logfs::stores::{self, warn};
 use shunt_preload::protocol::supervised::{CALLS, Effect, Follows, PathArgument};
 
 use self::listener::{Listener, Notice};
-use crate::stores::{self, warn};
 use crate::tools::{Finder, Found};
 
 /// How long a call that was let through is given to take a name away.

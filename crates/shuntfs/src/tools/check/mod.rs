@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
 use shunt_log::{Damage, Error, PLACEHOLDER_LEN, Progress};
+use shunt_logfs::stores;
 
 use super::files::{Finder, Found, Opened};
 use super::job::{Job, count, shown};
-use crate::stores;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use shunt_log::{Error, FileId, Identity, Leftover, PLACEHOLDER_LEN, Placeholder, Stat, Store};
+use shunt_logfs::stores;
 use walkdir::DirEntryExt;
 
 use super::Check;
-use crate::stores;
 use crate::tools::files::Found;
 
 pub struct Survey {

@@ -15,9 +15,9 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use shunt_log::{Created, Placeholder, Progress, Store, Target};
+use shunt_logfs::stores;
 
 use super::job::{Job, count};
-use crate::stores;
 use container::Container;
 use tree::{Entry, Kind};
 

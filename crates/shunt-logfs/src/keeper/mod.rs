@@ -23,6 +23,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// There each visit asks a metadata server, which all hosts share.
 const NETWORK_PAUSE: Duration = Duration::from_secs(5);
 
+/// Looks after one store from a thread of its own.
 pub struct Keeper {
     /// `None` once the keeper has finished.
     chores: Arc<Mutex<Option<Chores>>>,

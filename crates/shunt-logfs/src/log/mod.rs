@@ -21,6 +21,7 @@ use crate::keeper::Keeper;
 use attributes::Overlaid;
 use files::{Bytes, LogFile};
 
+/// A store as a file system.
 pub struct Log {
     mirror: Mirror,
     store: Arc<Store>,

@@ -1,0 +1,12 @@
+//! What an ordinary program, with threads and std, needs to serve a Shunt store.
+//!
+//! [`stores`] finds and opens a store. A [`Keeper`] looks after it in the background, and [`Log`]
+//! is the [`shunt_vfs::FileSystem`] in which its placeholders have their files' bytes. The format
+//! and the protocols are [`shunt_log`]'s; this crate knows nothing of FUSE or of hooks.
+
+mod keeper;
+mod log;
+pub mod stores;
+
+pub use keeper::{Keeper, SyncUrl, hide_passwords_in_arguments};
+pub use log::Log;
