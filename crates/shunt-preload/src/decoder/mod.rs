@@ -18,7 +18,7 @@ pub fn run(library: &Path, hooked: &[u32], cache: &Path) -> Result<()> {
         let file = std::fs::read(library)?;
         let image = image::Image::parse(&file)?;
         ensure!(!image.code.is_empty(), "it has no code");
-        arch::plan(&image, &hooked.iter().copied().collect())
+        arch::plan(&image, &hooked.iter().copied().chain(crate::protocol::CALL_LIMIT as u32..1024).collect())
     };
     let plan = plan().with_context(|| std::format!("cannot hook {}", library.display()))?.encode();
     // Another user's cache is not ours to write.

@@ -47,6 +47,9 @@ pub fn is_library(entry: &[u8]) -> bool {
     entry.rsplit(|&byte| byte == b'/').next() == Some(LIBRARY_NAME.as_bytes())
 }
 
+/// System calls from this number on are newer than Shunt.
+pub const CALL_LIMIT: usize = 473;
+
 #[cfg(target_arch = "x86_64")]
 pub const FSTATAT: syscalls::Sysno = syscalls::Sysno::newfstatat;
 #[cfg(target_arch = "aarch64")]

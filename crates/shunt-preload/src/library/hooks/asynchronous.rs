@@ -7,9 +7,8 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::classify::flatten_first;
-use super::names;
+use super::{names, unknown};
 use crate::library::process::job::job;
-use crate::library::process::state::Process;
 use crate::library::process::{private, section, submissions};
 use crate::library::runtime::call::{Call, Name, Reply};
 
@@ -30,6 +29,8 @@ const RENAME: u8 = 35;
 const UNLINK: u8 = 36;
 /// With `OPENAT`, `STATX`, `OPENAT2` and `LINKAT`, these would meet placeholders.
 const PATH_OPERATIONS: [u8; 6] = [RENAME, UNLINK, 18, 21, 28, 39];
+/// `URING_CMD128`. Later ones may name files too.
+const NEWEST_OPERATION: u8 = 64;
 /// The kernel completes it with EINVAL.
 const NO_OPERATION: u8 = u8::MAX;
 const MOST_REGISTRATIONS: u8 = 64;
@@ -74,27 +75,34 @@ pub fn io_uring_setup(call: &Call) -> Reply {
 pub fn io_uring_enter(call: &Call) -> Reply {
     for entry in submissions::queue_of(call.int(0)).into_iter().flat_map(|queue| queue.waiting(call.int(1) as u32)) {
         let operation = call.load::<u8>(entry, 0)?;
-        if PATH_OPERATIONS.contains(&operation)
-            && section::enter(|process| make_way_for(process, call, entry, operation)).is_err()
-        {
+        if may_name_files(operation) && make_way_for(call, entry, operation).is_err() {
             call.store(entry, NO_OPERATION)?;
         }
     }
     Ok(None)
 }
 
-fn make_way_for(process: &Process, call: &Call, entry: usize, operation: u8) -> Result<(), Errno> {
+fn may_name_files(operation: u8) -> bool {
+    PATH_OPERATIONS.contains(&operation) || operation > NEWEST_OPERATION
+}
+
+fn make_way_for(call: &Call, entry: usize, operation: u8) -> Result<(), Errno> {
     let [first, second_path, path, second]: [usize; 4] = call.load(entry, 0)?;
     let call = call.instead(Sysno::renameat, [first >> 32, path, second, second_path]);
-    let last = if matches!(operation, RENAME | UNLINK) { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
-    let flatten = |name| process.flatten_name(name, "it is named through io_uring");
+    if operation > NEWEST_OPERATION {
+        return unknown::flatten_arguments(&call, 4).map(drop);
+    }
+    let last = if matches!(operation, RENAME | UNLINK) { libc::AT_SYMLINK_NOFOLLOW } else { libc::AT_EMPTY_PATH };
     // What is wrong with a name is the kernel's to report.
     let Ok(name) = Name::at(&call, 0, last) else { return Ok(()) };
-    if let Some(Ok(target)) = (operation == RENAME).then(|| Name::at(&call, 2, last)) {
-        names::prepare_to_move(process, name, target)?;
-        flatten(target)?;
-    }
-    flatten(name)
+    section::enter(|process| {
+        let flatten = |name| process.flatten_name(name, "it is named through io_uring");
+        if let Some(Ok(target)) = (operation == RENAME).then(|| Name::at(&call, 2, last)) {
+            names::prepare_to_move(process, name, target)?;
+            flatten(target)?;
+        }
+        flatten(name)
+    })
 }
 
 fn restrict(call: &Call, uring: usize, is_watched: bool) -> Result<(), Errno> {
@@ -102,7 +110,7 @@ fn restrict(call: &Call, uring: usize, is_watched: bool) -> Result<(), Errno> {
         |what, argument, count| call.instead(Sysno::io_uring_register, [uring, what, argument, count]).perform();
     let mut probe = [0u8; 16];
     register(REGISTER_PROBE, probe.as_mut_ptr() as usize, 0)?;
-    let operations = (0..=probe[0]).filter(|operation| is_watched || !PATH_OPERATIONS.contains(operation));
+    let operations = (0..=probe[0]).filter(|operation| is_watched || !may_name_files(*operation));
     let allowed = operations.map(|operation| (ALLOW_OPERATION, operation)).chain([(ALLOW_FLAGS, u8::MAX)]);
     // Entering by a registered number would not say which uring is meant.
     let registrations = (0..=MOST_REGISTRATIONS).filter(|&what| what != REGISTER_URING_DESCRIPTORS);

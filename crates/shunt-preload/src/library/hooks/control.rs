@@ -4,7 +4,7 @@ use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
 use super::classify::on_logged;
-use super::{devices, duplicate, locks};
+use super::{devices, duplicate, locks, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::runtime::call::{Call, Reply, borrow};
 
@@ -14,21 +14,17 @@ const LOOP_SET_FD: u32 = 0x4c00;
 const LOOP_CHANGE_FD: u32 = 0x4c06;
 const LOOP_CONFIGURE: u32 = 0x4c0a;
 const FICLONE: u32 = 0x4004_9409;
-const FICLONERANGE: u32 = 0x4020_940d;
-const FIDEDUPERANGE: u32 = 0xc018_9436;
-const FS_IOC_FIEMAP: u32 = 0xc020_660b;
-/// The types of request that are for blocks: ext4's and fs-verity's, XFS's and Btrfs's.
-const BLOCK_FAMILIES: [u8; 3] = [b'f', b'X', 0x94];
-/// Those among them that only get or set flags, labels and project ids.
-const HARMLESS: [(u8, u8); 5] = [(b'f', 1), (b'f', 2), (b'X', 31), (b'X', 32), (0x94, 49)];
-/// `_IOC_WRITE`: the request passes something in.
-const TAKES_INPUT: u32 = 1 << 30;
+/// Requests whose structure names a second file, and where: `FICLONERANGE`, ext4's `MOVE_EXT`,
+/// XFS's `EXCHANGE_RANGE`, `COMMIT_RANGE` and `SWAPEXT`, and F2FS's `MOVE_RANGE`.
+const WITH_SECOND_FILE: [(u32, usize); 6] =
+    [(0x4020_940d, 0), (0xc028_660f, 4), (0x4028_5881, 0), (0x4058_5883, 0), (0xc0c0_586d, 16), (0xc020_f509, 0)];
 
 pub fn fcntl(call: &Call) -> Reply {
     let fd = call.int(0);
     match call.int(1) {
         _ if descriptors::kind(fd) == Kind::Private => Err(Errno::BADF),
         libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate::dup(call),
+        libc::F_SETFL if call.int(2) & !unknown::OPEN != 0 => unknown::flatten_arguments(call, 1),
         libc::F_SETFL => on_logged(fd, |_, description| {
             call.perform()?;
             description.position.set_flags(rustix::fs::fcntl_getfl(borrow(fd))?);
@@ -37,7 +33,9 @@ pub fn fcntl(call: &Call) -> Reply {
         libc::F_GETLK | libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
             locks::lock_range(call)
         }
-        _ => Ok(None),
+        // Up to `F_GETOWNER_UIDS`, and from `F_SETLEASE` to `F_SETDELEG`: none touches a file's bytes.
+        0..=17 | 1024..=1040 => Ok(None),
+        _ => unknown::flatten_arguments(call, 1),
     }
 }
 
@@ -45,6 +43,9 @@ pub fn ioctl(call: &Call) -> Reply {
     let (fd, request, argument) = (call.int(0), call.int(1) as u32, call.word(2));
     // Callers fall back to copying and reading, as on any file system without these.
     let refuse = |fd: i32| on_logged(fd, |_, _| Err(Errno::OPNOTSUPP.into()));
+    if let Some(&(_, at)) = WITH_SECOND_FILE.iter().find(|(each, _)| *each == request) {
+        return refuse(fd).and_then(|_| call.load(argument.wrapping_add(at), 0).map_or(Ok(None), refuse));
+    }
     let [number, family, ..] = request.to_le_bytes();
     match request {
         _ if request == libc::FIONREAD as u32 => on_logged(fd, |_, description| {
@@ -59,14 +60,15 @@ pub fn ioctl(call: &Call) -> Reply {
         LOOP_SET_FD | LOOP_CHANGE_FD => devices::use_descriptor(argument as i32),
         LOOP_CONFIGURE => call.load(argument, 0).map_or(Ok(None), devices::use_descriptor),
         FICLONE => refuse(fd).and_then(|_| refuse(argument as i32)),
-        FICLONERANGE => refuse(fd).and_then(|_| refuse(call.load(argument, 0)?)),
-        FIBMAP | FIDEDUPERANGE | FS_IOC_FIEMAP => refuse(fd),
-        _ if BLOCK_FAMILIES.contains(&family)
-            && request & TAKES_INPUT != 0
-            && !HARMLESS.contains(&(family, number)) =>
-        {
-            refuse(fd)
-        }
-        _ => Ok(None),
+        FIBMAP => refuse(fd),
+        _ => match (family, number) {
+            // Terminals' and descriptors' requests; the block size, flags, versions, project ids,
+            // labels, the file system's id, XFS's alignment and CephFS's layout.
+            (b'T' | 0x15, _) | (0, 2) | (b'f' | b'v', 1..=4) | (b'X', 30..=32) | (0x94, 49) | (0x97, 1) => Ok(None),
+            // ext4's and fs-verity's, XFS's and Btrfs's.
+            (b'f' | b'X' | 0x94, _) => refuse(fd),
+            // An unknown request might reach the placeholder's bytes.
+            _ => on_logged(fd, |_, _| Err(Errno::NOTTY.into())),
+        },
     }
 }

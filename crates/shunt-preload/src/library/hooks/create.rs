@@ -90,7 +90,7 @@ fn create_logged(
     };
     let store = process.stores.at(&config.path)?;
     let why_plain = match () {
-        _ if job().is_supervised.load(Relaxed) => "its program descends from one that bypasses libc",
+        _ if job().is_supervised.load(Relaxed) => "its program, or one that it descends from, bypasses the hooks",
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ if Stat::of(dir)?.device != store.root().device => "another file system is mounted there",
         _ if request.mode.intersects(Mode::SUID | Mode::SGID) => "it has set-id bits",

@@ -49,8 +49,12 @@ fn prepare_to_close(process: &Process, fd: i32) -> (Option<Arc<Description>>, Re
 
 pub fn close_range(call: &Call) -> Reply {
     let (first, last, flags) = (call.int(0) as u32, call.int(1) as u32, call.int(2) as u32);
-    if first > last || flags & !libc::CLOSE_RANGE_UNSHARE != 0 || thread::is_vfork_child() {
+    if first > last || flags & !libc::CLOSE_RANGE_UNSHARE == libc::CLOSE_RANGE_CLOEXEC || thread::is_vfork_child() {
         return Ok(None);
+    }
+    // An unknown flag may close any descriptor, the library's too. Older kernels answer the same.
+    if flags & !libc::CLOSE_RANGE_UNSHARE != 0 {
+        return Err(Errno::INVAL);
     }
     section::enter_alone(|process| {
         let close = |first: u32, last: u32| call.with(0, first as usize).with(1, last as usize).perform();

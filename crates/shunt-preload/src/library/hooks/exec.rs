@@ -65,7 +65,7 @@ fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<b
     if program == Program::Privileged || was_supervised {
         return Ok(was_supervised);
     }
-    supervision::begin().map_err(refuse)?;
+    supervision::begin(supervision::Threads::This).map_err(refuse)?;
     // The filter stays if the exec fails.
     if !thread::is_vfork_child() {
         job().is_supervised.store(true, Release);

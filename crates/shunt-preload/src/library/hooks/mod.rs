@@ -1,6 +1,6 @@
 //! One hook for each system call that could meet a logged file. docs/semantics.md lists them.
 //!
-//! To hook another call, write its function and add a row to [`ROWS`]; its sites in libc are
+//! To hook another call, write its function and add a row to [`ROWS`]; its sites are
 //! found by its number.
 
 mod asynchronous;
@@ -23,16 +23,21 @@ mod resize;
 mod stat;
 mod sync;
 mod transfer;
+mod unknown;
 mod vectors;
 mod write;
 
 use syscalls::Sysno;
 
-use crate::library::runtime::call::{Call, Hook, Name};
+#[cfg(target_arch = "x86_64")]
+use crate::library::runtime::call::Name;
+use crate::library::runtime::call::{Call, Hook};
+use crate::protocol::{CALL_LIMIT, FSTATAT};
 
 const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::openat, open::openat),
     (Sysno::openat2, open::openat2),
+    (Sysno::open_by_handle_at, open::open_by_handle_at),
     (Sysno::close, duplicate::close),
     (Sysno::close_range, duplicate::close_range),
     (Sysno::dup, duplicate::dup),
@@ -52,7 +57,7 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::pwritev2, write::writev),
     (Sysno::sendfile, transfer::sendfile),
     (Sysno::splice, transfer::splice),
-    (Sysno::copy_file_range, transfer::copy_file_range),
+    (Sysno::copy_file_range, |call| unknown::with_flags(call, 5, 0, transfer::copy_file_range)),
     (Sysno::truncate, resize::truncate),
     (Sysno::ftruncate, resize::ftruncate),
     (Sysno::fallocate, resize::fallocate),
@@ -61,20 +66,20 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::sync, sync::sync),
     (Sysno::syncfs, sync::sync),
     (Sysno::fstat, stat::fstat),
-    (crate::protocol::FSTATAT, stat::fstatat),
-    (Sysno::statx, stat::statx),
+    (FSTATAT, |call| unknown::with_flags(call, 3, unknown::STAT, stat::fstatat)),
+    (Sysno::statx, |call| unknown::with_flags(call, 2, unknown::STAT, stat::statx)),
     (Sysno::fchown, attributes::fchown),
-    (Sysno::fchownat, attributes::fchownat),
-    (Sysno::utimensat, attributes::utimensat),
+    (Sysno::fchownat, |call| unknown::with_flags(call, 4, unknown::LOOKUP, attributes::fchownat)),
+    (Sysno::utimensat, |call| unknown::with_flags(call, 3, unknown::LOOKUP, attributes::utimensat)),
     (Sysno::inotify_add_watch, attributes::inotify_add_watch),
     (Sysno::fcntl, control::fcntl),
     (Sysno::ioctl, control::ioctl),
     (Sysno::flock, locks::flock),
     (Sysno::mmap, map::mmap),
-    (Sysno::unlinkat, names::unlinkat),
-    (Sysno::linkat, names::linkat),
+    (Sysno::unlinkat, |call| unknown::with_flags(call, 2, libc::AT_REMOVEDIR, names::unlinkat)),
+    (Sysno::linkat, |call| unknown::with_flags(call, 4, unknown::LINK, names::linkat)),
     (Sysno::renameat, names::renameat),
-    (Sysno::renameat2, names::renameat),
+    (Sysno::renameat2, |call| unknown::with_flags(call, 4, unknown::RENAME, names::renameat)),
     (Sysno::getdents64, listing::getdents),
     (Sysno::io_submit, asynchronous::io_submit),
     (Sysno::io_uring_setup, asynchronous::io_uring_setup),
@@ -134,7 +139,8 @@ fn from_here(call: &Call, number: Sysno, [first, second]: [usize; 2]) -> Call {
     call.instead(number, [libc::AT_FDCWD as usize, call.word(0), first, second])
 }
 
-pub const CALL_LIMIT: usize = 448;
+/// From Linux 7.3; the `syscalls` crate has no name for it.
+const FCHROOT: usize = 472;
 
 /// By system call number.
 pub static HOOKS: [Option<Hook>; CALL_LIMIT] = {
@@ -144,12 +150,13 @@ pub static HOOKS: [Option<Hook>; CALL_LIMIT] = {
         hooks[number as usize] = Some(hook);
         index += 1;
     }
+    hooks[FCHROOT] = Some(lifecycle::chroot);
     hooks
 };
 
 /// Returns whether the call is done, with its result in place of its number.
 pub extern "C" fn dispatch(call: &mut Call) -> bool {
-    let Some(Some(hook)) = HOOKS.get(call.number) else { return false };
+    let Some(hook) = HOOKS.get(call.number).copied().unwrap_or(Some(unknown::call)) else { return false };
     call.number = match hook(call) {
         Ok(None) => return false,
         Ok(Some(result)) => result,

@@ -11,8 +11,8 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Timespec};
 use rustix::io::Errno;
 use shunt_log::{Error, PLACEHOLDER_LEN, Stat, may_be_placeholder, proc_path};
 
-use super::create;
 use super::request::Request;
+use super::{create, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::state::{Process, attach_unless_plain, describe, explain};
@@ -21,20 +21,43 @@ use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 /// No open gives this, and no program sees it.
 const NAME_HAS_CHANGED: Errno = Errno::RESTART;
+/// `struct open_how` as Shunt knows it, and the most that any kernel takes: a page.
+const HOW_LEN: usize = 24;
+const LONGEST_HOW: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
+/// `RESOLVE_NO_XDEV` to `RESOLVE_CACHED`.
+const KNOWN_RESOLVE: u64 = 0x3f;
 const MAX_RETRIES: usize = 500;
 const RETRY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 pub fn openat(call: &Call) -> Reply {
+    if call.int(2) & !unknown::OPEN != 0 {
+        return unknown::open(call, 0);
+    }
     open(call, OFlags::from_bits_retain(call.int(2) as u32), Mode::from_bits_truncate(call.int(3) as u32), 0)
 }
 
 pub fn openat2(call: &Call) -> Reply {
-    match call.load::<[u64; 3]>(call.word(2), 0) {
-        Ok([flags, mode, resolve]) if call.word(3) >= 24 && flags >> 32 == 0 => {
-            open(call, OFlags::from_bits_retain(flags as u32), Mode::from_bits_retain(mode as u32), resolve)
-        }
-        _ => Ok(None),
+    // The kernel refuses other lengths.
+    let how = Some(call.word(3)).filter(|len| (HOW_LEN..=LONGEST_HOW).contains(len));
+    let Some(Ok(how)) = how.map(|len| call.bytes(call.word(2), len)) else { return Ok(None) };
+    let [flags, mode, resolve] = call.load::<[u64; 3]>(call.word(2), 0)?;
+    let known_modes = if flags & libc::O_CREAT as u64 == 0 { 0 } else { 0o7777 };
+    let unknown_bits = flags & !(unknown::OPEN as u64) | mode & !known_modes | resolve & !KNOWN_RESOLVE;
+    if unknown_bits != 0 || how[HOW_LEN..].iter().any(|&byte| byte != 0) {
+        return unknown::open(call, resolve);
     }
+    open(call, OFlags::from_bits_retain(flags as u32), Mode::from_bits_retain(mode as u32), resolve)
+}
+
+/// Without `O_TRUNC`, the descriptor is recognised at its first use.
+pub fn open_by_handle_at(call: &Call) -> Reply {
+    if call.int(2) & (libc::O_TRUNC | !unknown::OPEN) == 0 {
+        return Ok(None);
+    }
+    unknown::flatten_reached(
+        &call.with(2, (libc::O_PATH | libc::O_CLOEXEC) as usize),
+        "it is truncated through a handle",
+    )
 }
 
 /// Whoever removes or replaces a logged file holds a lease on it for a moment, and then frees its
@@ -194,6 +217,7 @@ fn serve_logged(process: &Process, fd: BorrowedFd<'_>, flags: OFlags) -> shunt_l
         _ if changes && file.is_duplicate() => "it is a copy of a placeholder",
         _ if changes && stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "writing must clear its set-id bits",
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
+        _ if job().is_supervised.load(Relaxed) => "its program bypasses the hooks",
         _ => return truncate().and_then(|()| describe(fd, store, file, flags)).map(|()| true),
     };
     if !file.is_duplicate() {

@@ -22,7 +22,7 @@ pub extern "C" fn entry(
     e: usize,
     f: usize,
 ) -> usize {
-    let mut call = Call::cancellable(number, [a, b, c, d, e, f], flags);
+    let mut call = Call::cancellable(number as u32 as usize, [a, b, c, d, e, f], flags);
     if flags.load(Relaxed) & CANCELLED == 0 && dispatch(&mut call) {
         return call.number;
     }

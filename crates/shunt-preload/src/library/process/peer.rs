@@ -4,22 +4,31 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use rustix::fd::{AsRawFd, BorrowedFd};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 use syscalls::{Sysno, syscall};
 
+use crate::library::runtime::heap::Pages;
 use crate::protocol::LIBRARY_NAME;
+
+/// The name of a mapping by which a process says that some of its code bypasses the hooks.
+const REFUSAL: &str = "shunt-plain-files-only";
 
 /// Where the peer is unknown, as on a datagram socket that is not connected, the answer is no.
 pub fn is_under_shunt(socket: BorrowedFd<'_>) -> bool {
     let Ok(peer) = credentials(socket) else { return false };
-    let has_library =
-        |maps: Vec<u8>| maps.split(|&byte| byte == b'\n').any(|line| line.ends_with(LIBRARY_NAME.as_bytes()));
+    let has = |maps: &[u8], name: &str| maps.windows(name.len()).any(|each| each == name.as_bytes());
     match read_whole(&format!("/proc/{}/maps", peer.pid)) {
         _ if peer.uid != rustix::process::geteuid().as_raw() => false,
-        Ok(maps) => has_library(maps),
+        Ok(maps) => has(&maps, &format!("{LIBRARY_NAME}\n")) && !has(&maps, REFUSAL),
         Err(_) => false,
     }
+}
+
+/// Has other processes flatten the files whose descriptors they send here.
+pub fn refuse_logged_files() -> Result<(), Errno> {
+    Pages::of(rustix::fs::memfd_create(REFUSAL, MemfdFlags::CLOEXEC)?, 0, 1)?.leak();
+    Ok(())
 }
 
 /// rustix's own cannot hold the process id 0, which stands for one that cannot be seen from here.

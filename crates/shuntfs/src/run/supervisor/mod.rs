@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
 use shunt_logfs::stores::{self, warn};
@@ -52,17 +52,7 @@ impl Named {
     fn read(notice: &Notice<'_>, argument: PathArgument) -> Option<Self> {
         let path = notice.string(argument.path)?;
         let relative = path.as_bytes().iter().position(|&byte| byte != b'/')?;
-        let base = match argument.directory.map(|index| notice.argument(index) as i32) {
-            _ if relative > 0 => "root".into(),
-            None | Some(libc::AT_FDCWD) => "cwd".into(),
-            Some(fd) => format!("fd/{fd}"),
-        };
-        let base = rustix::fs::open(
-            format!("/proc/{}/{base}", notice.thread()),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
-        .ok()?;
+        let base = if relative > 0 { hold(notice, "root") } else { Self::base(notice, argument.directory) }?;
         let has = |index, flag: i32| notice.argument(index) as i32 & flag != 0;
         let follows = match argument.follows {
             Follows::Always => true,
@@ -71,6 +61,21 @@ impl Named {
             Follows::IfFlagged(index) => has(index, libc::AT_SYMLINK_FOLLOW),
         };
         Some(Self { base, path: path.as_c_str()[relative..].into(), follows })
+    }
+
+    /// What `openat2` reaches if it takes its directory for the root.
+    fn in_root(notice: &Notice<'_>) -> Option<Self> {
+        let (root, flags) = (Self::base(notice, Some(0))?, OFlags::PATH | OFlags::CLOEXEC);
+        let file = rustix::fs::openat2(root, notice.string(1)?, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+        Some(Self { path: CString::new(proc_path(&file)).ok()?, base: file, follows: true })
+    }
+
+    /// The directory whose descriptor is in the argument given, or the working directory.
+    fn base(notice: &Notice<'_>, directory: Option<usize>) -> Option<OwnedFd> {
+        match directory.map(|index| notice.argument(index) as i32) {
+            None | Some(libc::AT_FDCWD) => hold(notice, "cwd"),
+            Some(fd) => hold(notice, &format!("fd/{fd}")),
+        }
     }
 
     fn stat(&self) -> Option<Stat> {
@@ -100,13 +105,21 @@ impl Named {
     }
 }
 
+/// One of the links in the calling thread's directory in /proc.
+fn hold(notice: &Notice<'_>, link: &str) -> Option<OwnedFd> {
+    rustix::fs::open(format!("/proc/{}/{link}", notice.thread()), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
 fn prepare(notice: &Notice<'_>, finder: &mut Finder) -> Result<()> {
-    let Some((_, effect)) = CALLS.iter().find(|(number, _)| *number as i32 == notice.number()) else { return Ok(()) };
     let named = |argument| Named::read(notice, argument);
+    let Some((_, effect)) = CALLS.iter().find(|(number, _)| *number as i32 == notice.number()) else {
+        return flatten_arguments(notice, finder);
+    };
+    if libc::c_long::from(notice.number()) == libc::SYS_openat2 {
+        flatten_named(Named::in_root(notice), finder)?;
+    }
     match *effect {
-        Effect::Uses(file) => {
-            named(file).map_or(Ok(None), |file| file.logged(finder))?.as_ref().map_or(Ok(()), flatten)
-        }
+        Effect::Uses(file) => flatten_named(named(file), finder),
         Effect::Removes(file) => named(file).map_or(Ok(()), |file| remove(notice, &file, finder)),
         Effect::Links(from, to) => {
             named(from).zip(named(to)).map_or(Ok(()), |(from, to)| prepare_to_move(&from, &to, finder))
@@ -119,10 +132,23 @@ fn prepare(notice: &Notice<'_>, finder: &mut Finder) -> Result<()> {
                 0 if from.stat().zip(to.stat()).is_some_and(|(from, to)| !from.is_same_file(&to)) => {
                     remove(notice, &to, finder)
                 }
-                _ => Ok(()),
+                0 | libc::RENAME_NOREPLACE | libc::RENAME_WHITEOUT => Ok(()),
+                _ => flatten_arguments(notice, finder),
             }
         }
     }
+}
+
+/// In a call that is newer than Shunt any argument may be a path, and the one before it its directory.
+fn flatten_arguments(notice: &Notice<'_>, finder: &mut Finder) -> Result<()> {
+    let mut guesses = (0..6usize).flat_map(|path| {
+        [None, path.checked_sub(1)].map(|directory| PathArgument { directory, path, follows: Follows::Always })
+    });
+    guesses.try_for_each(|guess| flatten_named(Named::read(notice, guess), finder))
+}
+
+fn flatten_named(file: Option<Named>, finder: &mut Finder) -> Result<()> {
+    file.map_or(Ok(None), |file| file.logged(finder))?.as_ref().map_or(Ok(()), flatten)
 }
 
 fn flatten(found: &Found) -> Result<()> {
