@@ -7,7 +7,6 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -140,7 +139,7 @@ fn settle(store: &Store, uid: u32) -> Result<()> {
     let ids = store.inventory(uid)?;
     let mut names = BTreeMap::<FileId, Vec<(PathBuf, Placeholder)>>::new();
     // A new store has no logs, and may be a very large directory.
-    for path in candidates(path_of(store)).take_while(|_| !ids.is_empty()).flatten() {
+    for path in candidates(path_of(store), |_| ()).take_while(|_| !ids.is_empty()).flatten() {
         if let Ok(Some(placeholder)) = open_placeholder(&path).map(|found| found.map(|(_, placeholder)| placeholder))
             && placeholder.stat.uid == uid
             && ids.contains_key(&placeholder.id)
@@ -192,31 +191,50 @@ fn is_still_there<T>(found: &walkdir::Result<T>) -> bool {
     found.as_ref().err().and_then(walkdir::Error::io_error).is_none_or(|error| error.kind() != ErrorKind::NotFound)
 }
 
-/// The files under `top` that have a placeholder's size.
-pub fn candidates(top: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> + use<> {
+/// The files under `top` that have a placeholder's size. `on_store` hears of each store below `top`.
+pub fn candidates(top: &Path, mut on_store: impl FnMut(&Path)) -> impl Iterator<Item = walkdir::Result<PathBuf>> {
     // Inside a job, libc's `stat` would give the logged size. A file that cannot be examined fails when it is opened.
     let is_candidate = |entry: &walkdir::DirEntry| {
         entry.file_type().is_file()
             && Stat::at(CWD, entry.path(), AtFlags::SYMLINK_NOFOLLOW)
                 .map_or_else(|errno| errno != Errno::NOENT, |stat| shunt_log::may_be_placeholder(stat.mode, stat.size))
     };
-    walk(top).filter(move |entry| entry.as_ref().map_or(true, is_candidate)).map(|entry| Ok(entry?.into_path()))
+    let note_store = move |entry: &walkdir::Result<walkdir::DirEntry>| {
+        let below = entry.as_ref().ok().filter(|entry| entry.depth() > 0 && entry.file_type().is_dir());
+        let is_store = |path: &&Path| {
+            Stat::at(CWD, path.join(HIDDEN_NAME), AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.kind().is_dir())
+        };
+        below.map(walkdir::DirEntry::path).filter(is_store).into_iter().for_each(&mut on_store);
+    };
+    walk(top)
+        .inspect(note_store)
+        .filter(move |entry| entry.as_ref().map_or(true, is_candidate))
+        .map(|entry| Ok(entry?.into_path()))
 }
 
 /// The placeholder at `path`, with the descriptor that keeps its logs. `None` is a plain file.
 pub fn open_placeholder(path: &Path) -> shunt_log::Result<Option<(File, Placeholder)>> {
-    let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
-    let file = match open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY)) {
-        Err(Errno::ACCESS) => open_unreadable(&open(OFlags::PATH)?)?,
-        other => other?,
-    };
-    Ok(Placeholder::read(&file, &Stat::of(&file)?)?.map(|placeholder| (file.into(), placeholder)))
+    let file = open_to_read(path)?;
+    Ok(Placeholder::read(&file, &Stat::of(&file)?)?.map(|placeholder| (file, placeholder)))
 }
 
-/// Its owner may work on a file whatever its mode.
-fn open_unreadable(file: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+/// Opens a file, which its owner may whatever its mode, and leaves its access time.
+pub fn open_to_read(path: &Path) -> rustix::io::Result<File> {
+    let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty()).map(File::from);
+    match open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY)) {
+        Err(Errno::ACCESS) => reopen_as_owner(&open(OFlags::PATH)?, OFlags::RDONLY, Mode::RUSR),
+        other => other,
+    }
+}
+
+/// Opens `file` again, to write.
+pub fn open_to_write(file: &File) -> rustix::io::Result<File> {
+    reopen_as_owner(file, OFlags::WRONLY, Mode::WUSR)
+}
+
+fn reopen_as_owner(file: &File, access: OFlags, right: Mode) -> rustix::io::Result<File> {
     let (path, mode) = (shunt_log::proc_path(file), Mode::from_raw_mode(Stat::of(file)?.mode));
-    rustix::fs::chmod(&path, mode | Mode::RUSR).map_err(|_| Errno::ACCESS)?;
-    let opened = rustix::fs::open(&path, OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
-    rustix::fs::chmod(&path, mode).and(opened)
+    rustix::fs::chmod(&path, mode | right).map_err(|_| Errno::ACCESS)?;
+    let opened = rustix::fs::open(&path, access | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
+    rustix::fs::chmod(&path, mode).and(opened).map(File::from)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
 use shunt_log::{Error, LoggedFile, Placeholder, Stat};
 
-use super::files::{Finder, attach, leads_to};
+use super::files::{Finder, attach, leads_to, refuse_appended};
 use super::job::{Job, shown};
 
 const CHUNK: usize = 1 << 20;
@@ -70,7 +70,10 @@ fn open(finder: &mut Finder, path: &Path) -> Result<(File, Option<Arc<LoggedFile
     loop {
         let file =
             File::from(rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty()).map_err(Error::from)?);
-        let Some(placeholder) = Placeholder::read(&file, &Stat::of(&file)?)? else { return Ok((file, None)) };
+        let Some(placeholder) = Placeholder::read(&file, &Stat::of(&file)?)? else {
+            return finder.refuse_altered(path, &file).map(|()| (file, None));
+        };
+        refuse_appended(&file, &placeholder)?;
         match finder.store_of(path, &placeholder).and_then(|store| Ok(attach(&store, &file, &placeholder)?)) {
             Err(_) if !leads_to(path, &placeholder) => {}
             logged => return Ok((file, logged?)),

@@ -10,7 +10,9 @@ use super::files::Finder;
 use super::job::{Job, count};
 
 pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
-    let files = Finder::default().search(job, paths).report(job);
+    let search = Finder::default().search(job, paths);
+    search.report(job);
+    let files = search.files;
     let weights: Vec<u64> = files.iter().map(|found| found.weight()).collect();
     job.begin("compacting", weights.iter().sum());
     let (mut compacted, mut freed) = (0, 0);

@@ -1,6 +1,6 @@
 //! From paths on a command line to logged files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,9 @@ use rustix::io::Errno;
 use shunt_log::{Error, HIDDEN_NAME, LoggedFile, Placeholder, Stat, Store};
 use shunt_logfs::stores;
 
+use super::altered;
 use super::job::{Job, count, shown};
+use super::strays::{self, Fate, Stray};
 
 /// A placeholder as a search found it. It holds no descriptor, since there may be millions.
 pub struct Found {
@@ -65,6 +67,14 @@ pub fn attach(store: &Store, file: &File, placeholder: &Placeholder) -> shunt_lo
     }
 }
 
+/// Fails for a placeholder that only seems sound, because whole MiB were appended to it.
+pub fn refuse_appended(file: &File, placeholder: &Placeholder) -> Result<()> {
+    if altered::has_appended_periods(file, placeholder)? {
+        return Err(Error::Damaged("the placeholder was appended to outside Shunt".into()).into());
+    }
+    Ok(())
+}
+
 /// A file that is removed or replaced just as it is opened may have lost its logs.
 pub fn leads_to(path: &Path, placeholder: &Placeholder) -> bool {
     Stat::at(CWD, path, AtFlags::empty()).is_ok_and(|stat| stat.is_same_file(&placeholder.stat))
@@ -77,6 +87,8 @@ pub struct Search {
     pub files: Vec<Found>,
     /// Placeholders whose text is damaged, and how.
     pub garbled: Vec<(PathBuf, anyhow::Error)>,
+    /// The stores that hold the directories searched or lie under them, each with its part that was searched.
+    pub stores: Vec<(Arc<Store>, PathBuf)>,
     /// Files of other users, and their directories that this one may not list.
     pub foreign_files: usize,
     pub foreign_directories: usize,
@@ -95,11 +107,33 @@ impl Search {
         Some(format!("{what} of other users left out"))
     }
 
-    /// The files, for a tool that can only name the rest.
-    pub fn report(self, job: &Job) -> Vec<Found> {
-        self.garbled.iter().for_each(|(path, error)| job.fail(format_args!("{}: {error:#}", shown(path))));
+    /// The logs in `store` that none of the files owns, and whether all of `top` could be searched.
+    pub fn strays(&self, store: &Arc<Store>, top: &Path) -> Result<(Vec<Stray>, bool)> {
+        // In a copied store that cannot be written, every placeholder is a copy.
+        let owns = |found: &&Found| !found.is_copy() || !store.is_writable(found.placeholder.stat.uid);
+        let files = self.files.iter().filter(|found| Arc::ptr_eq(&found.store, store));
+        strays::find(store, top, &files.filter(owns).map(|found| found.placeholder.id).collect())
+    }
+
+    /// Names what was left out, and the placeholders that were altered. Returns the other strays, by store.
+    pub fn report(&self, job: &Job) -> Vec<(&Path, Stray)> {
+        let (mut named, mut orphans) = (BTreeSet::new(), Vec::new());
+        for (store, top) in &self.stores {
+            for stray in job.attempt(top, || self.strays(store, top)).into_iter().flat_map(|(strays, _)| strays) {
+                match stray.fate {
+                    Fate::Altered(path, change) => {
+                        job.fail(format_args!("{}: {}", shown(&path), change.error()));
+                        named.insert(path);
+                    }
+                    _ => orphans.push((top.as_path(), stray)),
+                }
+            }
+        }
+        for (path, error) in self.garbled.iter().filter(|(path, _)| !named.contains(path)) {
+            job.fail(format_args!("{}: {error:#}", shown(path)));
+        }
         self.left_out().into_iter().for_each(stores::warn);
-        self.files
+        orphans
     }
 }
 
@@ -108,16 +142,20 @@ fn is_foreign(path: &Path) -> bool {
     !me.is_root() && Stat::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.uid != me.as_raw())
 }
 
-/// The stores that have been opened, by their roots.
 #[derive(Default)]
-pub struct Finder(BTreeMap<PathBuf, Arc<Store>>);
+pub struct Finder {
+    /// The stores that have been opened, by their roots.
+    stores: BTreeMap<PathBuf, Arc<Store>>,
+    /// The store to ask about placeholders that no store around them knows.
+    pub former_store: Option<Arc<Store>>,
+}
 
 impl Finder {
     pub fn store_at(&mut self, root: &Path) -> Result<Arc<Store>> {
-        if !self.0.contains_key(root) {
-            self.0.insert(root.into(), Arc::new(stores::open_containing(root)?));
+        if !self.stores.contains_key(root) {
+            self.stores.insert(root.into(), Arc::new(stores::open_containing(root)?));
         }
-        Ok(self.0[root].clone())
+        Ok(self.stores[root].clone())
     }
 
     /// `None` is a plain file.
@@ -126,8 +164,33 @@ impl Finder {
         if !shunt_log::may_be_placeholder(stat.mode, stat.size) {
             return Ok(None);
         }
-        let Some((_, placeholder)) = stores::open_placeholder(path)? else { return Ok(None) };
+        let Some((file, placeholder)) = stores::open_placeholder(path)? else { return Ok(None) };
+        refuse_appended(&file, &placeholder)?;
         Ok(Some(Found { path: path.into(), store: self.store_of(path, &placeholder)?, placeholder }))
+    }
+
+    /// The same for a path that the user gave, which must not be an altered placeholder.
+    pub fn named_file(&mut self, path: &Path) -> Result<Option<Found>> {
+        let found = self.file(path);
+        if !matches!(found, Ok(Some(_))) && path.is_file() {
+            File::open(path).map_or(Ok(()), |file| self.refuse_altered(path, &file))?;
+        }
+        found
+    }
+
+    /// Fails if `file`, which is at `path` and no sound placeholder, is an altered one. A plain file costs a read or two.
+    pub fn refuse_altered(&mut self, path: &Path, file: &File) -> Result<()> {
+        if !altered::is_suspect(file).unwrap_or(false) {
+            return Ok(());
+        }
+        let real = path.canonicalize().unwrap_or_default();
+        let around: Vec<_> = stores::roots_of(&real).map(|root| self.store_at(root)).collect::<Result<_>>()?;
+        for store in around.iter().chain(&self.former_store) {
+            if let Some(change) = strays::change_of(store, file)? {
+                return Err(change.error());
+            }
+        }
+        Ok(())
     }
 
     /// The store that has the logs of the placeholder at `path`, or else the nearest.
@@ -141,8 +204,10 @@ impl Finder {
             }
             nearest.get_or_insert(store);
         }
-        nearest.with_context(|| {
-            format!("this is a placeholder, and no directory above it has a {HIDDEN_NAME}; move it back into its store")
+        self.former_store.clone().or(nearest).with_context(|| {
+            format!(
+                "this is a placeholder, and no directory above it has a {HIDDEN_NAME}; use `shunt flatten --from STORE`"
+            )
         })
     }
 
@@ -151,10 +216,13 @@ impl Finder {
         let mut search = Search::default();
         for top in paths {
             if !top.is_dir() {
-                search.files.extend(job.attempt(top, || self.file(top)).flatten());
+                search.files.extend(job.attempt(top, || self.named_file(top)).flatten());
                 continue;
             }
-            for candidate in stores::candidates(top).take_while(|_| !job.is_interrupted()) {
+            let real = top.canonicalize().unwrap_or_default();
+            let mut parts: Vec<_> = stores::roots_of(&real).map(|root| (root.to_owned(), top.clone())).collect();
+            let note_store = |root: &Path| parts.extend(root.canonicalize().map(|real| (real, root.to_owned())));
+            for candidate in stores::candidates(top, note_store).take_while(|_| !job.is_interrupted()) {
                 match candidate {
                     Ok(path) if is_foreign(&path) => search.foreign_files += 1,
                     Ok(path) => match self.file_if_still_there(&path) {
@@ -169,8 +237,14 @@ impl Finder {
                     Err(error) => job.fail(error),
                 }
             }
+            search.stores.extend(self.former_store.clone().map(|store| (store, top.clone())));
+            for (root, part) in parts {
+                // A store that others may only pass through holds nothing of theirs.
+                let store = job.attempt(&part, || self.store_at(&root)).filter(|store| store.users().is_ok());
+                search.stores.extend(store.map(|store| (store, part)));
+            }
         }
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         search
             .files
             .retain(|found| seen.insert((found.placeholder.stat.device, found.placeholder.stat.identity.inode)));

@@ -21,12 +21,14 @@ pub fn run(job: &Job, paths: &[PathBuf], as_json: bool) -> Result<()> {
     };
     for path in paths {
         if path.is_dir() {
-            for found in finder.search(job, std::slice::from_ref(path)).report(job) {
+            let search = finder.search(job, std::slice::from_ref(path));
+            search.report(job);
+            for found in search.files {
                 let path = found.path.clone();
                 job.attempt(&path, || show(&path, Some(found)));
             }
         } else {
-            job.attempt(path, || show(path, finder.file(path)?));
+            job.attempt(path, || show(path, finder.named_file(path)?));
         }
     }
     Ok(())

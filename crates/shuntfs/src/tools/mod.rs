@@ -1,5 +1,6 @@
 //! The commands that read, convert and check what is in a store.
 
+mod altered;
 mod cat;
 mod check;
 mod compact;
@@ -9,6 +10,8 @@ mod flatten;
 mod import_plfs;
 mod info;
 mod job;
+mod rescue;
+mod strays;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -47,6 +50,9 @@ pub enum Command {
         /// Files, or directories to search for logged files
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
+        /// The store that these placeholders were moved out of
+        #[arg(long, value_name = "STORE")]
+        from: Option<PathBuf>,
     },
 
     /// Give back the space of overwritten bytes; the files stay logged
@@ -84,7 +90,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Cat { files, salvage } => Job::run(|job| cat::run(job, &files, salvage)),
         Command::Info { paths, json } => Job::run(|job| info::run(job, &paths, json)),
-        Command::Flatten { paths } => Job::run_with_cleanup(|job| flatten::run(job, &paths)),
+        Command::Flatten { paths, from } => Job::run_with_cleanup(|job| flatten::run(job, &paths, from.as_deref())),
         Command::Compact { paths } => Job::run_with_cleanup(|job| compact::run(job, &paths)),
         Command::Check(arguments) => Job::run_with_cleanup(|job| check::run(job, &arguments)),
         Command::ImportPlfs { backends, destination } => {

@@ -58,7 +58,7 @@ fn cat_names_what_it_cannot_print_and_goes_on() {
         &[
             "shunt: missing: No such file or directory…",
             "shunt: s: Is a directory…",
-            "shunt: stray: this is a placeholder, and no directory above it has a .shunt; move it back into its store",
+            "shunt: stray: this is a placeholder, and no directory above it has a .shunt; use `shunt flatten --from STORE`",
             "one",
             "status 1",
             "shunt: s/f: cannot print it: No space left on device…",

@@ -59,10 +59,10 @@ fn a_repair_mends_what_needs_no_lost_byte() {
             "s/f: repaired (…)",
             "1 logged file checked, 0 orphans, 0 damaged",
             "status 0",
-            "s/f: the placeholder's text is damaged; --repair writes it again",
+            "s/f: the placeholder's text is damaged; --repair brings the bytes back",
             "0 logged files checked, 0 orphans, 1 damaged",
             "status 1",
-            "s/f: repaired (the placeholder's text was damaged)",
+            "s/f: repaired (the placeholder's text is damaged)",
             "0 logged files checked, 0 orphans, 0 damaged",
             "status 0",
         ],
@@ -70,43 +70,10 @@ fn a_repair_mends_what_needs_no_lost_byte() {
 }
 
 #[test]
-fn a_placeholder_that_was_appended_to_keeps_its_logs() {
+fn the_logs_of_a_placeholder_that_was_moved_away_are_freed_if_the_user_says_so() {
     Scratch::new().expect(
-        r#"
-        job 'echo original >s/f'
-        echo more >>s/f
-        status shunt check --repair --drop-orphans s
-        truncate -s 331 s/f; shunt cat s/f
-        "#,
-        &[
-            "s/f: the placeholder was edited outside Shunt; cut it back to its first 331 bytes to read the file",
-            "0 logged files checked, 0 orphans, 1 damaged",
-            "status 1",
-            "original",
-        ],
-    );
-}
-
-#[test]
-fn the_logs_of_a_placeholder_that_was_moved_away_are_kept_until_the_user_says_otherwise() {
-    Scratch::new().expect(
-        r#"
-        job 'echo precious >s/f'
-        mv s/f away
-        status shunt check --repair s
-        mv away s/back; shunt cat s/back
-        mv s/back away
-        shunt check --repair --drop-orphans s
-        logs
-        "#,
-        &[
-            "orphan … KiB): kept: its placeholder …",
-            "0 logged files checked, 1 orphan, 0 damaged",
-            "status 0",
-            "precious",
-            "orphan … KiB): freed",
-            "0 logged files checked, 0 orphans, 0 damaged",
-        ],
+        "job 'echo unwanted >s/f'; mv s/f away; shunt check --repair --drop-orphans s; logs; ls s",
+        &["orphan … KiB): freed", "0 logged files checked, 0 orphans, 0 damaged"],
     );
 }
 
@@ -136,9 +103,9 @@ fn root_on_ext4_tells_a_removed_placeholder_from_a_moved_one() {
         job 'echo moved >s/moved; echo removed >s/removed'
         mv s/moved .; rm s/removed
         shunt check --repair s | cut -d ' ' -f 5- | sort
-        mv moved s; shunt cat s/moved
+        shunt cat s/recovered-*
         "#,
-        &["…0 damaged", "freed", "kept: its placeholder has left the store; …", "moved"],
+        &["…0 damaged", "freed", "its placeholder has left the store; …", "moved"],
     );
 }
 

@@ -11,3 +11,4 @@ mod doctor;
 mod flatten;
 mod import_plfs;
 mod long_work;
+mod outside_shunt;

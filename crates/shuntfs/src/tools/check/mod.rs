@@ -5,13 +5,15 @@ mod orphans;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::io::Errno;
 use shunt_log::{Damage, Error, PLACEHOLDER_LEN, Progress};
 use shunt_logfs::stores;
 
 use super::files::{Finder, Found, Opened};
 use super::job::{Job, count, shown};
+use super::rescue;
+use super::strays::Fate;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,7 +23,7 @@ pub struct Arguments {
     /// Mend what can be mended without loss, and delete what is proved to be garbage
     #[arg(long)]
     repair: bool,
-    /// Also delete logs whose placeholder might only have been moved out of the store
+    /// Delete the logs whose placeholder may have been moved out of the store, and do not recover them
     #[arg(long, requires = "repair")]
     drop_orphans: bool,
 }
@@ -37,14 +39,20 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
     let check = Check { job, repair: arguments.repair, drop_orphans: arguments.drop_orphans };
     let real = path.canonicalize().with_context(|| shown(path))?;
     let root = stores::roots_of(&real).next();
-    ensure!(root.is_some(), "{} is not in a store: no directory from there up has a .shunt", shown(path));
-    let store = root.filter(|&root| root == real).map(|root| finder.store_at(root)).transpose()?;
+    let root =
+        root.with_context(|| format!("{} is not in a store: no directory from there up has a .shunt", shown(path)))?;
+    let (store, is_whole) = (finder.store_at(root)?, root == real);
+    if check.repair && is_whole {
+        // What fails here is found again, by name, when the files are checked.
+        stores::own_users(&store)?.into_iter().try_for_each(|uid| store.tidy(uid).map(drop))?;
+    }
 
-    // Logs are listed before placeholders, so that a file made meanwhile is not taken for an orphan.
-    let survey = store.map(|store| orphans::Survey::begin(&check, store)).transpose()?;
-    let search = finder.search(job, std::slice::from_ref(path));
-    let (files, is_search_complete) = (&search.files, job.failures() == 0 && search.foreign_directories == 0);
-
+    let mut search = finder.search(job, std::slice::from_ref(path));
+    let is_search_complete = job.failures() == 0 && search.foreign_directories == 0;
+    if check.repair {
+        search.files.retain(|found| job.attempt(&found.path, || check.give_back(found)) != Some(true));
+    }
+    let files = &search.files;
     let weights: Vec<u64> = files.iter().map(Found::weight).collect();
     job.begin("checking", weights.iter().sum());
     let mut damaged = 0;
@@ -52,13 +60,33 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
         let is_sound = job.attempt(&found.path, || job.track(weight, |progress| check.file(found, progress)));
         damaged += usize::from(is_sound == Some(false));
     }
-    let (mut summary, mut named) = (format!("{} checked", count(files.len(), "logged file")), Vec::new());
-    if let Some(survey) = survey.filter(|_| !job.is_interrupted()) {
-        let tally = survey.finish(&check, path, files, is_search_complete && search.garbled.is_empty())?;
-        damaged += tally.damaged;
-        named = tally.garbled;
-        summary += &format!(", {}", count(tally.orphans, "orphan"));
+    if is_whole && !job.is_interrupted() {
+        check.settle_copies(files, is_search_complete && search.garbled.is_empty());
     }
+    let (mut orphans, mut named) = (0, Vec::new());
+    for (store, top) in search.stores.iter().take_while(|_| !job.is_interrupted()) {
+        let is_whole = top.canonicalize()? == stores::path_of(store);
+        let (strays, is_also_complete) = search.strays(store, top)?;
+        // A garbled placeholder that no logs were found for may be any orphan's.
+        let is_traced =
+            |path| strays.iter().any(|stray| matches!(&stray.fate, Fate::Altered(found, _) if found == path));
+        let is_complete =
+            is_search_complete && is_also_complete && search.garbled.iter().all(|(path, _)| is_traced(path));
+        for stray in &strays {
+            if let Fate::Altered(path, change) = &stray.fate {
+                let is_sound =
+                    job.attempt(path, || check.altered(store, stray, path, *change, is_whole && is_search_complete));
+                damaged += usize::from(is_sound != Some(true));
+                named.push(path.clone());
+            } else if is_whole {
+                orphans += usize::from(
+                    job.attempt(&stray.name(), || check.orphan(store, top, stray, is_complete)) == Some(true),
+                );
+            }
+        }
+    }
+    let mut summary = format!("{} checked", count(files.len(), "logged file"));
+    summary.extend(is_whole.then(|| format!(", {}", count(orphans, "orphan"))));
     for (path, error) in search.garbled.iter().filter(|(path, _)| !named.contains(path)) {
         check.report(path, format_args!("{error:#}"));
         damaged += 1;
@@ -76,6 +104,15 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
 impl Check<'_> {
     fn report(&self, path: &Path, finding: impl Display) {
         self.job.say(format_args!("{}: {finding}", shown(path)));
+    }
+
+    /// Returns whether it was a placeholder that came back after its file had been recovered.
+    fn give_back(&self, found: &Found) -> Result<bool> {
+        let is_given = rescue::give_back(&found.store, &found.path, &found.placeholder)?;
+        if is_given {
+            self.report(&found.path, "repaired (the placeholder had left the store)");
+        }
+        Ok(is_given)
     }
 
     /// Returns whether the file is sound in the end.
