@@ -140,7 +140,12 @@ pub fn recover(store: &Store, uid: u32, id: FileId) -> Result<()> {
     file.write_all_at(text.as_bytes(), 0)?;
     file.sync_all()?;
     sync_parent(&path)?;
-    Ok(store.rebind(&Placeholder { id, stat: Stat::of(&file)? })?)
+    let rebound = store.rebind(&Placeholder { id, stat: Stat::of(&file)? });
+    if rebound.is_err() && store.owner_of(uid, id).is_err() {
+        // The logs were freed meanwhile.
+        fs::remove_file(&path)?;
+    }
+    Ok(rebound?)
 }
 
 /// Puts the file that [`recover`] made, if there is one, in the place of its old placeholder at `path`.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -19,7 +20,9 @@ use super::altered::{self, Change};
 use super::job::shown;
 
 /// In a part of a store most logs belong elsewhere, so only files up to this size are read for an id.
-const SMALL: u64 = 1024;
+const SMALL: u64 = 512;
+/// Long enough for a program to finish removing or renaming a file.
+const SECOND_LOOK_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Stray {
     pub id: FileId,
@@ -70,9 +73,20 @@ struct Traces {
 /// The logs in `store` other than the `known` ones, and whether all of `top` could be searched for their
 /// placeholders. If `top` is only a part of the store, just those whose placeholder is there.
 pub fn find(store: &Store, top: &Path, known: &BTreeSet<FileId>) -> Result<(Vec<Stray>, bool)> {
+    let (first, is_complete) = look(store, top, &|id| !known.contains(&id))?;
+    if !first.iter().any(|stray| !stray.is_open && matches!(stray.fate, Fate::MovedOut | Fate::Unknown)) {
+        return Ok((first, is_complete));
+    }
+    // A file's name goes before its logs do, and a walk can miss one that is being renamed.
+    std::thread::sleep(SECOND_LOOK_AFTER);
+    let ids: BTreeSet<FileId> = first.iter().map(|stray| stray.id).collect();
+    look(store, top, &|id| ids.contains(&id))
+}
+
+fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result<(Vec<Stray>, bool)> {
     let is_whole = top.canonicalize()? == stores::path_of(store);
     let mut logs = inventory(store)?;
-    logs.retain(|id, (_, leftover)| !known.contains(id) && !leftover.is_doomed);
+    logs.retain(|&id, (_, leftover)| is_wanted(id) && !leftover.is_doomed);
     let owners: BTreeMap<FileId, Identity> =
         logs.iter().filter_map(|(&id, (uid, _))| Some((id, store.owner_of(*uid, id).ok()?))).collect();
     // Asked before the search, because a new file has no name until its creator has it open.
