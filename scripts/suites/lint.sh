@@ -15,4 +15,7 @@ shellcheck --external-sources "${scripts[@]}"
 
 "$tools/python/bin/ruff" check --quiet .
 "$tools/python/bin/ruff" format --quiet --check .
-"$tools/python/bin/mypy" --strict --ignore-missing-imports --no-error-summary bench
+"$tools/python/bin/mypy" --strict --ignore-missing-imports --no-error-summary bench scripts
+
+python3 scripts/test_check_imports.py --quiet
+scripts/check_imports.py
