@@ -2,6 +2,7 @@
 
 mod probe;
 
+use std::alloc::System;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::IntoRawFd;
@@ -12,8 +13,11 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread;
 
 use probe::{CROWD, Mounted, eventually, ino};
-use shunt_fuse::Status;
+use shunt_fuse::{LazyBuffers, Status};
 use shunt_vfs::{CacheMode, ListingAttributes, Policy};
+
+#[global_allocator]
+static ALLOCATOR: LazyBuffers<System> = LazyBuffers(System);
 
 /// A child would inherit another test's open files, and the leak test counts all threads.
 fn alone() -> MutexGuard<'static, ()> {
