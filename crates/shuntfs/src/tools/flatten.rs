@@ -28,7 +28,9 @@ pub fn run(job: &Job, paths: &[PathBuf], from: Option<&Path>) -> Result<()> {
     flatten_all(job, &search);
     // By now few logs are left, and as a rule none, which spares a second walk.
     let (removed, left): (Vec<_>, Vec<_>) = (search.report(job).into_iter())
-        .filter(|(_, stray)| !stray.is_open && stray.leftover.bytes > 0 && !matches!(stray.fate, Fate::Replaced))
+        .filter(|(_, stray)| {
+            !stray.is_open && stray.leftover.bytes > 0 && !matches!(stray.fate, Fate::Replaced | Fate::Debris)
+        })
         .partition(|(_, stray)| matches!(stray.fate, Fate::Removed));
     for (top, stray) in left {
         let (name, why) = (shown(&stray.name()), stray.why_orphaned());

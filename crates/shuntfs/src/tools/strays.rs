@@ -45,6 +45,8 @@ pub enum Fate {
     Removed,
     /// Its inode holds the bytes that replace the logs.
     Replaced,
+    /// Logs without a control file or claims, from which no file can be read.
+    Debris,
 }
 
 impl Stray {
@@ -113,6 +115,7 @@ fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result
                 Some(Some(true)) => Fate::MovedOut,
                 Some(Some(false)) => Fate::Removed,
                 None if leftover.bytes == 0 => Fate::Removed,
+                None if store.owner_of(uid, id) == Err(Errno::NOENT.into()) => Fate::Debris,
                 _ => Fate::Unknown,
             },
         };

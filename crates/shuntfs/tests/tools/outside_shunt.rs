@@ -247,6 +247,19 @@ fn a_move_to_another_file_system_looks_like_a_removal_and_is_warned_of() {
 }
 
 #[test]
+fn a_log_that_outlived_its_file_is_no_failure_and_gets_no_name() {
+    Scratch::new().expect(
+        r#"
+        data big 200; job 'cp big s/f'
+        log=$(logs | head -n 1); cp "$log" kept; job 'rm s/f'; mv kept "$log"
+        shunt flatten s; shunt check --repair s; ls s
+        shunt check --repair --drop-orphans s >said; logs
+        "#,
+        &["orphan …: kept: only a part of a file's logs is left; …", "0 logged files checked, 1 orphan, 0 damaged"],
+    );
+}
+
+#[test]
 fn root_repairs_for_the_owner() {
     as_root!().expect(
         r#"

@@ -49,6 +49,9 @@ impl Check<'_> {
             _ if stray.leftover.bytes == 0 && !self.drop_orphans => return Ok(false),
             _ if stray.is_open => "kept: a program has it open".into(),
             _ if !is_complete => "kept: part of the store could not be searched".into(),
+            _ if !is_gone && matches!(stray.fate, Fate::Debris) => {
+                "kept: only a part of a file's logs is left; --repair --drop-orphans frees it".into()
+            }
             _ if is_gone && !self.repair => "its file is gone; --repair frees the logs".into(),
             why if !self.repair => format!("{why}; --repair brings the bytes back, and with --drop-orphans frees them"),
             why if !is_gone => {
