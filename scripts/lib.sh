@@ -21,7 +21,7 @@ need_packages() {
         -o DPkg::Lock::Timeout=600 "${missing[@]}"
 }
 
-# need_crate NAME VERSION: installs a program from crates.io if it is missing.
+# need_crate NAME VERSION [OPTION...]: installs a program from crates.io if it is missing.
 need_crate() {
-    [[ -x $tools/bin/$1 ]] || cargo install --quiet --root "$tools" --version "$2" "$1"
+    [[ -x $tools/bin/$1 ]] || cargo install --quiet --root "$tools" --version "$2" "${@:3}" "$1"
 }

@@ -46,7 +46,7 @@ enum Command {
     Manual(manual::Command),
     #[command(hide = true)]
     Sites {
-        library: PathBuf,
+        offset: u64,
         cache: PathBuf,
         hooked: Vec<u32>,
     },
@@ -57,9 +57,7 @@ fn main() -> ExitCode {
     shunt_logfs::hide_passwords_in_arguments();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Run(arguments) => run::run(arguments),
-        Command::Sites { library, cache, hooked } => {
-            decoder::run(&library, &hooked, &cache).map(|()| ExitCode::SUCCESS)
-        }
+        Command::Sites { offset, cache, hooked } => decoder::run(offset, &hooked, &cache).map(|()| ExitCode::SUCCESS),
         Command::Mount(command) => mount::run(command),
         Command::Tools(command) => tools::run(command),
         Command::Bench(command) => bench::run(command),

@@ -4,14 +4,18 @@
 //! which stays: a call that is left to the kernel then blocks where libc's unwinding expects it to.
 //! Instructions have one length and fixed fields, so masks do the decoding.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::prelude::rust_2024::*;
+use std::collections::{BTreeMap, HashSet};
 use std::vec;
+use std::vec::Vec;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::functions::Survey;
 use super::image::{Image, Span};
-use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
+use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, Role, STAND_IN_AT};
+
+/// How far before a system call its number is looked for, where no function is known.
+const LOOK_BACK: u64 = 32;
 
 const SVC: u32 = 0xd400_0001;
 const BRANCH: u32 = 0x1400_0000;
@@ -41,13 +45,24 @@ struct Listing<'a> {
     entries: HashSet<u64>,
 }
 
-pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
-    let listing = Listing::decode(image);
+pub fn plan(image: &Image<'_>, survey: &Survey<'_>, is_hooked: &dyn Fn(u32) -> bool) -> Result<Plan> {
+    let strays = survey.candidates.iter().filter(|&&at| at % 4 == 0 && survey.function_at(at).is_none());
+    let around_strays = strays
+        .filter_map(|&at| (0..=LOOK_BACK).rev().step_by(4).find_map(|back| image.span(at.checked_sub(back)?..at + 4)));
+    let listing = Listing::decode(
+        image,
+        &survey.functions.iter().map(|function| function.span).chain(around_strays).collect::<Vec<_>>(),
+    );
     let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
     for (&site, _) in listing.instructions.iter().filter(|&(_, &each)| each == SVC) {
-        if listing.number_at(site).is_none_or(|number| hooked.contains(&number))
-            && listing.divert_cancellable(&mut plan, site).is_none()
-        {
+        if listing.number_at(site).is_some_and(|number| !is_hooked(number)) {
+            continue;
+        }
+        let is_code = survey
+            .function_at(site)
+            .is_some_and(|function| function.is_all_code || listing.is_reached(function.span, site));
+        ensure!(is_code, "what is at {site:#x} may be a system call or a constant");
+        if image.role != Role::Glibc || listing.divert_cancellable(&mut plan, site).is_none() {
             listing.divert(&mut plan, site);
         }
     }
@@ -55,12 +70,12 @@ pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
 }
 
 impl<'a> Listing<'a> {
-    fn decode(image: &'a Image<'a>) -> Self {
+    fn decode(image: &'a Image<'a>, spans: &[Span<'a>]) -> Self {
         let words = |span: &Span<'a>| {
             (span.address..).step_by(4).zip(span.bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes))
         };
-        let instructions: BTreeMap<_, _> = image.code.iter().flat_map(words).collect();
-        let mut entries: HashSet<_> = image.code.iter().map(|span| span.address).collect();
+        let instructions: BTreeMap<_, _> = spans.iter().flat_map(words).collect();
+        let mut entries: HashSet<_> = spans.iter().map(|span| span.address).collect();
         for (&at, &each) in &instructions {
             entries.extend(target(at, each));
             // Functions and landing pads begin after these, with no branch that names them.
@@ -69,6 +84,17 @@ impl<'a> Listing<'a> {
             }
         }
         Self { image, instructions, entries }
+    }
+
+    /// Whether straight code leads to `site` from its function's start or from a branch. A switch
+    /// may lead anywhere, and is a compiler's work.
+    fn is_reached(&self, function: Span<'_>, site: u64) -> bool {
+        let own = || self.instructions.range(function.range()).map(|(&at, &each)| (at, each));
+        let is_end = |each: u32| each == RETURN || each & 0xfc00_0000 == BRANCH;
+        let Some((end, _)) = own().rfind(|&(at, each)| at < site && is_end(each)) else { return true };
+        let leads_here =
+            |at, each| is_branch_or_system(each) && target(at, each).is_some_and(|to| end < to && to <= site);
+        own().any(|(at, each)| each & 0xffff_fc1f == JUMP_X16 & 0xffff_fc1f || leads_here(at, each))
     }
 
     /// The instructions that certainly run before `site`, from the nearest back.
@@ -85,7 +111,8 @@ impl<'a> Listing<'a> {
     }
 
     fn divert(&self, plan: &mut Plan, site: u64) {
-        let moved = self.before(site).next().filter(|&each| can_move(each));
+        // Only glibc is decoded whole, so only there is every way to the `svc` known.
+        let moved = self.before(site).next().filter(|&each| self.image.role == Role::Glibc && can_move(each));
         plan.patches.push(self.image.patch(if moved.is_some() { site - 4 } else { site }, plan));
         plan.stand_for(site - 4, 0);
         emit(plan, moved);
@@ -201,12 +228,24 @@ mod tests {
     const NUMBER_IS_WRITE: u32 = 0xd280_0808;
     const NUMBER_IS_FUTEX: u32 = 0xd280_0c48;
 
-    /// Which of `code`'s instructions become branches.
-    fn patched(code: &[u32]) -> Vec<u32> {
+    /// Which of `code`'s instructions become branches, if its first ones are a function.
+    fn outcome(role: Role, code: &[u32], function_len: usize) -> Option<Vec<u32>> {
         let bytes: Vec<u8> = code.iter().flat_map(|each| each.to_le_bytes()).collect();
-        let span = Span { address: 0x1000, bytes: &bytes };
-        let plan = plan(&Image { code: vec![span], segments: vec![span] }, &[64].into()).unwrap();
-        plan.patches.iter().map(|patch| (patch.at - 0x1000) / 4).collect()
+        let image = Image::of_code(role, &bytes, function_len * 4);
+        let plan = plan(&image, &Survey::of(&image), &|number| number == 64).ok()?;
+        Some(plan.patches.iter().map(|patch| (patch.at - 0x1000) / 4).collect())
+    }
+
+    fn patched(code: &[u32]) -> Vec<u32> {
+        outcome(Role::Glibc, code, code.len()).unwrap()
+    }
+
+    #[test]
+    fn constants_are_never_patched() {
+        assert_eq!(outcome(Role::Any, &[NUMBER_IS_WRITE, SVC, RETURN], 3), Some(vec![1]));
+        assert_eq!(outcome(Role::Any, &[RETURN, NUMBER_IS_WRITE, SVC], 3), None);
+        assert_eq!(outcome(Role::Any, &[RETURN, NUMBER_IS_WRITE, SVC], 1), None);
+        assert_eq!(outcome(Role::Any, &[RETURN, NUMBER_IS_FUTEX, SVC], 1), Some(vec![]));
     }
 
     #[test]

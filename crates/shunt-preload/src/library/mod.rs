@@ -1,7 +1,8 @@
 //! The preloaded library.
 //!
-//! At a program's start, [`patch`] diverts libc's system calls to [`hooks`]. A hook may run before
-//! `main`, inside `malloc`, in a signal handler or after `vfork`, so it has two gears:
+//! [`patch`] diverts a program's system calls to [`hooks`], at its start and at each `dlopen`.
+//! A hook may run before `main`, inside `malloc`, in a signal handler or after `vfork`, so it has
+//! two gears:
 //!
 //! - On the program's stack it takes no lock, allocates nothing and calls nothing in libc but
 //!   `memcpy` and its like. That is enough for files outside the store, and for most reads and

@@ -8,7 +8,7 @@ use core::fmt;
 
 use syscalls::{Sysno, syscall};
 
-use super::patch::apply;
+use super::patch::divert;
 use super::process::job::{self, Job};
 use super::process::state::Process;
 use super::process::{descriptors, minder, private, section};
@@ -47,7 +47,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
     if let Err(errno) = descriptors::start() {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }
-    if let Err(why) = apply::divert_libraries() {
+    if let Err(why) = divert::at_start() {
         refuse(format_args!("{why}"));
     }
     unwinding::wrap_handler();

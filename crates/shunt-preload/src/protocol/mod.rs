@@ -12,6 +12,17 @@ use core::fmt::Write;
 /// The library's file name and soname, by which it is found in `LD_PRELOAD`.
 pub const LIBRARY_NAME: &str = "libshunt.so";
 
+/// An ELF note in the library and in the `shunt` binary. Their own system calls are meant for
+/// placeholders, and are never diverted.
+#[used]
+#[allow(unsafe_code)]
+// SAFETY: the section holds notes, and this is one: the lengths of its parts, its type and its name.
+#[unsafe(link_section = ".note.shunt")]
+pub static OWN_NOTE: [u32; 5] = [6, 0, 1, u32::from_le_bytes(*b"Shun"), b't' as u32];
+
+/// The file beside the library that lists the code in which there is nothing to divert.
+pub const INDEX_SUFFIX: &str = ".index";
+
 /// The exit status of a program that cannot be run under Shunt, as shells use it.
 pub const CANNOT_RUN: u8 = 126;
 

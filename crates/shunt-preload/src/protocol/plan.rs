@@ -1,11 +1,14 @@
-//! How to divert one library's system calls. `shunt sites` works it out once, with a decoder;
-//! each program's start only copies the stubs and writes the jumps.
+//! How to divert the system calls in one segment of code. `shunt sites` works it out once, with a
+//! decoder; a program only copies the stubs and writes the jumps.
 //!
-//! A plan is a header of five words, its patches, its links, its origins, and then the stubs' code.
-//! Addresses in the library count from its load bias.
+//! A plan is a header of seven words, its patches, its links, its origins, and then the stubs' code.
+//! Addresses in the library are the low 32 bits of those in its ELF file.
 
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
+
+/// The instruction that makes a system call.
+pub const SYSTEM_CALL: &[u8] = if cfg!(target_arch = "x86_64") { b"\x0f\x05" } else { b"\x01\0\0\xd4" };
 
 /// The stubs' code starts with room for two addresses: the dispatcher's, and that of the
 /// stand-in for [`Plan::cancellable`].
@@ -14,10 +17,37 @@ pub const STAND_IN_AT: usize = 8;
 /// The flag that [`Plan::cancellable`] tests.
 pub const CANCELLED: u32 = 8;
 
-const HEADER_LEN: usize = 20;
+const HEADER_LEN: usize = 28;
 const PATCH_LEN: usize = 16;
 const LINK_LEN: usize = 8;
 const ORIGIN_LEN: usize = 12;
+
+/// What the code is, which decides how its stubs reach the hooks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// Its calls may be inlined anywhere, so every register must survive them.
+    #[default]
+    Any,
+    /// Its calls are in small functions, with nothing in the wide vector registers or the flags.
+    Glibc,
+    /// Only its `mmap` and `munmap` are diverted: they show the code that `dlopen` brings.
+    Loader,
+    /// Its calls cannot be diverted. In place of code, the plan holds the reason.
+    Unserved,
+}
+
+impl Role {
+    /// For a library's soname, or the name of its file.
+    pub fn of(name: &[u8]) -> Self {
+        // Before glibc 2.34, libpthread and librt make calls of their own.
+        let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+        match () {
+            _ if is(&["libc.so.", "libpthread.so.", "librt.so."]) => Self::Glibc,
+            _ if is(&["ld-linux-"]) => Self::Loader,
+            _ => Self::Any,
+        }
+    }
+}
 
 /// A jump from the library into a stub.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +76,9 @@ pub struct Origin {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
+    pub role: Role,
+    /// The address at which the mapping of the segment starts.
+    pub start: u32,
     pub patches: Vec<Patch>,
     pub links: Vec<Link>,
     pub origins: Vec<Origin>,
@@ -62,7 +95,15 @@ impl Plan {
 
     pub fn encode(&self) -> Vec<u8> {
         let cancellable = self.cancellable.map_or(0, NonZeroU32::get) as usize;
-        let header = [self.patches.len(), self.links.len(), self.origins.len(), self.code.len(), cancellable];
+        let header = [
+            self.patches.len(),
+            self.links.len(),
+            self.origins.len(),
+            self.code.len(),
+            cancellable,
+            self.role as usize,
+            self.start as usize,
+        ];
         let mut bytes: Vec<u8> = header.into_iter().flat_map(|count| (count as u32).to_le_bytes()).collect();
         for patch in &self.patches {
             bytes.extend([patch.at, patch.stub].into_iter().flat_map(u32::to_le_bytes).chain(patch.original));
@@ -74,23 +115,38 @@ impl Plan {
     }
 }
 
-/// An encoded plan, used where it lies.
-pub struct Loaded<'a> {
+/// The tables of an encoded plan, used where they lie.
+pub struct Tables<'a> {
     patches: &'a [u8],
     links: &'a [u8],
     origins: &'a [u8],
     pub cancellable: Option<NonZeroU32>,
+    pub role: Role,
+    start: u32,
 }
 
-impl<'a> Loaded<'a> {
-    /// Returns the tables and the code, or `None` if the bytes are not a whole plan.
-    pub fn split(bytes: &'a mut [u8]) -> Option<(Self, &'a mut [u8])> {
-        let (header, rest) = bytes.split_at_mut_checked(HEADER_LEN)?;
-        let (patches, rest) = rest.split_at_mut_checked(word(header, 0) as usize * PATCH_LEN)?;
-        let (links, rest) = rest.split_at_mut_checked(word(header, 1) as usize * LINK_LEN)?;
-        let (origins, code) = rest.split_at_mut_checked(word(header, 2) as usize * ORIGIN_LEN)?;
-        let tables = Self { patches, links, origins, cancellable: NonZeroU32::new(word(header, 4)) };
-        (code.len() == word(header, 3) as usize && code.len() >= ENTRY_LEN).then_some((tables, code))
+impl<'a> Tables<'a> {
+    /// Where the code starts in `plan`, or `None` if that is not a whole plan.
+    pub fn code_at(plan: &[u8]) -> Option<usize> {
+        let header = plan.get(..HEADER_LEN)?;
+        let [patches, links, origins, code] = [0, 1, 2, 3].map(|index| word(header, index) as usize);
+        let len = HEADER_LEN + patches * PATCH_LEN + links * LINK_LEN + origins * ORIGIN_LEN;
+        (len + code == plan.len()).then_some(len)
+    }
+
+    /// `tables` is a plan up to [`Self::code_at`].
+    pub fn of(tables: &'a [u8]) -> Self {
+        let (header, rest) = tables.split_at(HEADER_LEN);
+        let (patches, rest) = rest.split_at(word(header, 0) as usize * PATCH_LEN);
+        let (links, origins) = rest.split_at(word(header, 1) as usize * LINK_LEN);
+        let role = [Role::Any, Role::Glibc, Role::Loader].into_iter().find(|&role| role as u32 == word(header, 5));
+        let (cancellable, start) = (NonZeroU32::new(word(header, 4)), word(header, 6));
+        Self { patches, links, origins, cancellable, role: role.unwrap_or(Role::Unserved), start }
+    }
+
+    /// Where the library's address `at` is in memory, if the segment is mapped at `mapping`.
+    pub fn place(&self, mapping: usize, at: u32) -> usize {
+        mapping.wrapping_add_signed(at.wrapping_sub(self.start) as i32 as isize)
     }
 
     pub fn patches(&self) -> impl Iterator<Item = Patch> {

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use rustix::fs::StatVfsMountFlags;
-use shunt_preload::protocol::LIBRARY_NAME;
+use shunt_preload::decoder::keep;
+use shunt_preload::protocol::{INDEX_SUFFIX, LIBRARY_NAME};
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libshunt.so"));
 
@@ -49,7 +50,8 @@ fn install_in(cache: &Path, build: &str) -> Result<PathBuf> {
     }
     ensure!(!rustix::fs::statvfs(cache)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     if !path.metadata().is_ok_and(|stat| stat.len() == LIBRARY.len() as u64) {
-        shunt_preload::decoder::keep(LIBRARY, &path)?;
+        keep(&[], &directory.join(format!("{LIBRARY_NAME}{INDEX_SUFFIX}")))?;
+        keep(LIBRARY, &path)?;
     }
     Ok(path)
 }

@@ -5,9 +5,10 @@ use core::arch::{asm, naked_asm};
 
 use rustix::mm::MprotectFlags;
 
-use crate::library::hooks::{HOOKS, dispatch};
+use super::dispatch::{Dispatch, Hooks};
+use crate::library::hooks::HOOKS;
 
-/// How far a stub may lie from its library.
+/// How far a jump goes.
 pub const REACH: usize = 1 << 27;
 pub const JUMP_LEN: usize = 4;
 
@@ -15,13 +16,23 @@ const BRANCH: u32 = 0x1400_0000;
 const BRANCH_WITH_LINK: u32 = 0x9400_0000;
 const DISPLACEMENT: u32 = (1 << 26) - 1;
 
+/// The way in for glibc and the loader.
+pub fn quick_entry<D: Dispatch>() -> usize {
+    entry::<D> as *const () as usize
+}
+
+/// The way in for any code. A real system call too keeps no more of a vector than its `v` register.
+pub fn careful_entry() -> usize {
+    quick_entry::<Hooks>()
+}
+
 /// What a stub calls, with a system call's registers, once it has pushed `x15` to `x17` and `x30`.
 ///
 /// `x17` holds the site's address, so that an unwinder goes straight on to libc's frame, whose
 /// own return address may still be in `x30`. On return `x16` is 0 if the site is to make its call
 /// after all. Like `svc`, this keeps the flags and every other register but `x0`.
 #[unsafe(naked)]
-pub unsafe extern "C" fn entry() {
+unsafe extern "C" fn entry<D: Dispatch>() {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_return_column x17",
@@ -94,9 +105,9 @@ pub unsafe extern "C" fn entry() {
         ".cfi_adjust_cfa_offset -688",
         "ret",
         ".cfi_endproc",
-        hook_count = const crate::protocol::CALL_LIMIT,
+        hook_count = const D::SIFTED_BELOW,
         hooks = sym HOOKS,
-        dispatch = sym dispatch,
+        dispatch = sym D::dispatch,
     )
 }
 

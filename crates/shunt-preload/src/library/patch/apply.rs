@@ -1,4 +1,4 @@
-//! Diverting the system calls of the libraries that make them for the program.
+//! Carrying out a plan: its stubs go near the code, and jumps to them into it.
 #![allow(unsafe_code)]
 
 use alloc::format;
@@ -7,106 +7,117 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use rustix::fd::AsFd;
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
 use rustix::mm::MprotectFlags;
 use shunt_log::Error;
 
-use super::loaded::{self, Library, bytes};
-use super::{cancellation, plans, stubs};
-use crate::library::process::locate::split;
+use super::{cancellation, stubs};
 use crate::library::runtime::call::CANCELLABLE;
 use crate::library::runtime::heap::Pages;
-use crate::library::runtime::unwinding;
-use crate::protocol::plan::{ENTRY_LEN, Loaded};
+use crate::library::runtime::plans;
+use crate::protocol::plan::{ENTRY_LEN, Role, SYSTEM_CALL, Tables};
 
-/// Before glibc 2.34, libpthread has its own `read` and `write`. liburing bypasses libc.
-const DIVERTED: [&str; 4] = ["libc.so.", "libpthread.so.", "librt.so.", "liburing.so."];
-const PT_GNU_PROPERTY: u32 = 0x6474_e553;
+/// The largest that a kernel uses.
+const LARGEST_PAGE: usize = 64 << 10;
 
-pub fn divert_libraries() -> Result<(), String> {
-    let mut libraries = loaded::libraries();
-    libraries.retain(|library| {
-        DIVERTED.iter().any(|prefix| split(library.path.to_bytes()).1.starts_with(prefix.as_bytes()))
-    });
-    if libraries.is_empty() {
-        return Err("this program does not use glibc".into());
-    }
-    libraries.iter().try_for_each(|library| {
-        library.divert().map_err(|why| format!("cannot hook {}: {why}", library.path.to_string_lossy()))
-    })
+/// A mapping of an ELF file's code, which no thread but the calling one runs yet.
+pub struct Code {
+    pub memory: Range<usize>,
+    /// Where it starts in the file.
+    pub offset: u64,
+    pub access: MprotectFlags,
 }
 
-impl Library {
-    fn divert(&self) -> Result<(), Error> {
-        self.apply(plans::cached(self)).or_else(|_| self.apply(plans::work_out(self)))
+pub enum Outcome {
+    Diverted,
+    NothingToDivert,
+    /// The decoder's reason.
+    Unserved(String),
+}
+
+impl Code {
+    pub fn may_make_calls(&self) -> bool {
+        // SAFETY: the mapping is readable, and lies within its file.
+        let bytes = || unsafe { core::slice::from_raw_parts(self.memory.start as *const u8, self.memory.len()) };
+        !self.access.contains(MprotectFlags::READ) || memchr::memmem::find(bytes(), SYSTEM_CALL).is_some()
     }
 
-    fn apply(&self, plan: Result<impl AsFd, Error>) -> Result<(), Error> {
-        let mismatch =
-            || Error::Explained(rustix::io::Errno::NOEXEC, "its code in memory differs from its file's".into());
-        let (plan, text) = (plan?, self.text());
-        let len = rustix::fs::fstat(&plan)?.st_size as usize;
-        let mut pages = self.pages_within_reach(len)?;
-        let read = rustix::io::pread(&plan, pages.bytes(), 0)?;
-        let (tables, code) = Loaded::split(&mut pages.bytes()[..read]).ok_or_else(mismatch)?;
-        if tables.patches().next().is_none() {
-            return Ok(());
+    /// `entry` gives the address that the stubs call. After an error the code is unchanged.
+    pub fn apply(&self, plan: &OwnedFd, entry: fn(Role) -> usize) -> Result<Outcome, String> {
+        let mismatch = || String::from("its code in memory differs from its file's");
+        let mut pages =
+            self.read_nearby(plan).map_err(|errno| format!("its stubs cannot be loaded: {}", Error::Os(errno)))?;
+        let (place, bytes) = (pages.range(), pages.bytes());
+        let (tables, code) = bytes.split_at_mut(Tables::code_at(bytes).ok_or("its plan is damaged")?);
+        let tables = Tables::of(tables);
+        if tables.role == Role::Unserved {
+            return Ok(Outcome::Unserved(String::from_utf8_lossy(code).into()));
         }
-        let entries = [stubs::entry as *const () as usize, cancellation::entry as *const () as usize];
-        code[..ENTRY_LEN].copy_from_slice(entries.map(usize::to_ne_bytes).as_flattened());
-        if let Some(function) = tables.cancellable {
-            CANCELLABLE.store(self.bias + function.get() as usize, Relaxed);
+        let at = |address| tables.place(self.memory.start, address);
+        let jumps: Vec<_> =
+            tables.patches().map(|patch| (at(patch.at), code.as_ptr() as usize + patch.stub as usize)).collect();
+        if jumps.is_empty() {
+            return Ok(Outcome::NothingToDivert);
         }
+        let is_in_reach =
+            |address: usize| [place.start, place.end].iter().all(|end| end.abs_diff(address) < stubs::REACH);
+        if !jumps.iter().map(|&(site, _)| site).chain(tables.links().map(|link| at(link.target))).all(is_in_reach) {
+            return Err("no memory is free near it".into());
+        }
+
+        let entries = [entry(tables.role), cancellation::entry as *const () as usize];
+        code.get_mut(..ENTRY_LEN).ok_or_else(mismatch)?.copy_from_slice(entries.map(usize::to_ne_bytes).as_flattened());
         for link in tables.links() {
-            stubs::link(code.get_mut(link.at as usize..).ok_or_else(mismatch)?, self.bias + link.target as usize);
+            stubs::link(code.get_mut(link.at as usize..).ok_or_else(mismatch)?, at(link.target));
         }
         stubs::publish_code(code);
+        protect(place, MprotectFlags::READ | MprotectFlags::EXEC)?;
 
-        let base = code.as_ptr() as usize;
-        let site = |at: u32| {
-            let at = self.bias + at as usize;
-            // SAFETY: the bytes are the library's code, which nothing else changes.
-            (text.start <= at && at + stubs::JUMP_LEN <= text.end)
-                .then(|| unsafe { core::slice::from_raw_parts_mut(at as *mut u8, stubs::JUMP_LEN) })
-        };
-        let patches: Vec<_> = tables.patches().collect();
-        if !patches.iter().all(|patch| site(patch.at).is_some_and(|site| patch.original.starts_with(site))) {
-            return Err(mismatch());
-        }
-        let runnable = MprotectFlags::READ | MprotectFlags::EXEC;
-        let start = pages.leak();
-        // SAFETY: the pages stay for good, and nothing else refers to them.
-        let (tables, code) =
-            Loaded::split(unsafe { core::slice::from_raw_parts_mut(start, read) }).ok_or_else(mismatch)?;
-        unwinding::add_stubs(base..base + code.len(), tables, self.bias);
-        protect(start as usize..start as usize + len, runnable)?;
         // It stays executable meanwhile, because this code calls `memcpy`.
-        protect(text.clone(), runnable | MprotectFlags::WRITE)?;
-        for (site, patch) in patches.iter().filter_map(|patch| Some((site(patch.at)?, patch))) {
-            stubs::jump(site, base + patch.stub as usize);
-            stubs::publish_code(site);
+        protect(self.memory.clone(), self.access | MprotectFlags::READ | MprotectFlags::WRITE)?;
+        let is_planned =
+            tables.patches().all(|patch| self.site(at(patch.at)).is_some_and(|site| patch.original.starts_with(site)));
+        if is_planned {
+            // A second libc, from `dlmopen`, shares the first one's function.
+            let cancellable = tables.cancellable.map_or(0, |function| at(function.get()));
+            let _ = CANCELLABLE.compare_exchange(0, cancellable, Relaxed, Relaxed);
+            plans::keep(pages, self.memory.start);
+            for (site, stub) in jumps.into_iter().filter_map(|(site, stub)| Some((self.site(site)?, stub))) {
+                stubs::jump(site, stub);
+                stubs::publish_code(site);
+            }
         }
-        let properties = self.segments(PT_GNU_PROPERTY, 0).map(bytes).next().unwrap_or_default();
-        protect(text, runnable | stubs::code_guard(properties))
+        // Code that stays writable still works.
+        let _ = protect(self.memory.clone(), self.access);
+        is_planned.then_some(Outcome::Diverted).ok_or_else(mismatch)
     }
 
-    fn pages_within_reach(&self, len: usize) -> Result<Pages, Error> {
-        let (text, step) = (self.text(), stubs::REACH / 64);
-        let hints = (1..32).flat_map(|steps| [text.start.wrapping_sub(steps * step), text.end + steps * step]);
-        let mut tries = [0].into_iter().chain(hints).filter_map(|hint| Pages::near(hint >> 16 << 16, len).ok());
-        let is_near = |pages: &Pages| pages.address().abs_diff(text.start) < stubs::REACH / 2;
-        tries
-            .find(is_near)
-            .ok_or_else(|| Error::Explained(rustix::io::Errno::NOMEM, "no memory is free near it".into()))
+    /// The bytes that a jump at `address` takes. The code must be writable.
+    #[expect(clippy::mut_from_ref, reason = "the memory is the library's")]
+    fn site(&self, address: usize) -> Option<&mut [u8]> {
+        let is_inside = self.memory.start <= address && address + stubs::JUMP_LEN <= self.memory.end;
+        // SAFETY: the bytes are in the mapping, and nothing else refers to them.
+        is_inside.then(|| unsafe { core::slice::from_raw_parts_mut(address as *mut u8, stubs::JUMP_LEN) })
+    }
+
+    fn read_nearby(&self, plan: &OwnedFd) -> Result<Pages, Errno> {
+        let len = rustix::fs::fstat(plan)?.st_size as usize;
+        let Range { start, end } = self.memory;
+        // Below comes first: above a program lies its `brk` heap.
+        let distances = || (LARGEST_PAGE.ilog2()..stubs::REACH.ilog2() - 1).map(|power| 1 << power);
+        let below = distances().filter_map(|distance| start.checked_sub(len + distance));
+        let hints = [0].into_iter().chain(below).chain(distances().rev().map(|distance| end + distance));
+        let mut tries = hints.filter_map(|hint| Pages::near(hint / LARGEST_PAGE * LARGEST_PAGE, len).ok());
+        let is_near = |pages: &Pages| pages.address().abs_diff(pages.address().clamp(start, end)) < stubs::REACH / 2;
+        let mut pages = tries.find(is_near).ok_or(Errno::NOMEM)?;
+        rustix::io::pread(plan, pages.bytes(), 0)?;
+        Ok(pages)
     }
 }
 
-fn protect(span: Range<usize>, access: MprotectFlags) -> Result<(), Error> {
-    // SAFETY: reads a value that the loader keeps.
-    let page = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
-    let start = span.start / page * page;
-    // SAFETY: the span is code, which stays readable and executable.
-    unsafe { rustix::mm::mprotect(start as *mut _, span.end - start, access) }.map_err(|errno| {
-        Error::Explained(errno, format!("the system forbids changing code in memory: {}", Error::Os(errno)))
-    })
+fn protect(span: Range<usize>, access: MprotectFlags) -> Result<(), String> {
+    // SAFETY: the span is code, which stays executable.
+    let protected = unsafe { rustix::mm::mprotect(span.start as *mut _, span.len(), access) };
+    protected.map_err(|errno| format!("the system forbids changing code in memory: {}", Error::Os(errno)))
 }

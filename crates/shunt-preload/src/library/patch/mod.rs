@@ -1,9 +1,12 @@
-//! Turning a library's system calls into jumps to stubs, which call the hooks.
+//! Turning a program's system calls into jumps to stubs, which call the hooks.
 
-pub mod apply;
+mod apply;
+mod cache;
 mod cancellation;
+mod decoding;
+mod dispatch;
+pub mod divert;
 mod loaded;
-mod plans;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod stubs;

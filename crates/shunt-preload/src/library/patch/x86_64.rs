@@ -2,25 +2,114 @@
 #![allow(unsafe_code)]
 
 use core::arch::naked_asm;
+use core::arch::x86_64::__cpuid;
 
 use rustix::mm::MprotectFlags;
 
-use crate::library::hooks::{HOOKS, dispatch};
+use super::dispatch::{Dispatch, Hooks};
+use crate::library::hooks::HOOKS;
+use crate::library::runtime::call::Call;
 
-/// How far a stub may lie from its library.
-pub const REACH: usize = 1 << 30;
+/// How far a jump goes.
+pub const REACH: usize = 1 << 31;
 pub const JUMP_LEN: usize = 5;
 
-/// What a stub calls, with a system call's registers and 128 bytes of red zone behind it.
-///
-/// `rcx` holds the site's address, so that an unwinder goes straight on to libc's frame. On
-/// return it is 0 if the site is to make its call after all. Like `syscall`, this changes only
-/// `rax`, `rcx` and `r11`.
+/// The stub's return address, and the red zone that it has stepped over.
+const STUB_DEPTH: usize = 8 + 128;
+/// The parts of the processor's state that libc's `memcpy` changes: SSE, AVX and AVX-512.
+const VECTOR_STATE: u32 = 0xe6;
+/// `xsave`'s area for those, and the header in it.
+const VECTOR_STATE_LEN: usize = 2688;
+const VECTOR_HEADER_AT: usize = 512;
+
+/// The way in for glibc and the loader.
+pub fn quick_entry<D: Dispatch>() -> usize {
+    entry::<D, STUB_DEPTH> as *const () as usize
+}
+
+/// The way in for any code. A compiler may keep a value in the flags, or in any vector register,
+/// across a system call that it has inlined.
+pub fn careful_entry() -> usize {
+    const OSXSAVE: u32 = 1 << 27;
+    #[allow(unused_unsafe, reason = "it is safe in newer Rust")]
+    // SAFETY: every x86-64 processor has the instruction.
+    match unsafe { __cpuid(1) }.ecx & OSXSAVE {
+        // Such a processor has no wide registers.
+        0 => keeping_flags::<Hooks> as *const () as usize,
+        _ => keeping_flags::<KeepingVectors> as *const () as usize,
+    }
+}
+
 #[unsafe(naked)]
-pub unsafe extern "C" fn entry() {
+unsafe extern "C" fn keeping_flags<D: Dispatch>() {
     naked_asm!(
         ".cfi_startproc",
-        ".cfi_def_cfa rsp, 136",
+        ".cfi_def_cfa rsp, {depth}",
+        ".cfi_register rip, rcx",
+        "pushfq",
+        ".cfi_adjust_cfa_offset 8",
+        "call {entry}",
+        ".cfi_register rip, r11",
+        "popfq",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        depth = const STUB_DEPTH,
+        entry = sym entry::<D, { STUB_DEPTH + 16 }>,
+    )
+}
+
+struct KeepingVectors;
+
+impl Dispatch for KeepingVectors {
+    const SIFTED_BELOW: usize = Hooks::SIFTED_BELOW;
+
+    #[unsafe(naked)]
+    extern "C" fn dispatch(call: &mut Call) -> bool {
+        naked_asm!(
+            ".cfi_startproc",
+            "push rbp",
+            ".cfi_adjust_cfa_offset 8",
+            ".cfi_offset rbp, -16",
+            "mov rbp, rsp",
+            ".cfi_def_cfa_register rbp",
+            "sub rsp, {len}",
+            "and rsp, -64",
+            "xor edx, edx",
+            ".irp n, 0,1,2,3,4,5,6,7",
+            "mov [rsp + {header} + 8 * \\n], rdx",
+            ".endr",
+            "mov eax, {state}",
+            "xsave [rsp]",
+            "call {dispatch}",
+            "mov ecx, eax",
+            "xor edx, edx",
+            "mov eax, {state}",
+            "xrstor [rsp]",
+            "mov eax, ecx",
+            "leave",
+            ".cfi_def_cfa rsp, 8",
+            ".cfi_restore rbp",
+            "ret",
+            ".cfi_endproc",
+            len = const VECTOR_STATE_LEN,
+            header = const VECTOR_HEADER_AT,
+            state = const VECTOR_STATE,
+            dispatch = sym Hooks::dispatch,
+        )
+    }
+}
+
+/// What a stub calls, with a system call's registers and `DEPTH` bytes below the site's stack.
+///
+/// `rcx` holds the site's address, so that an unwinder goes straight on to its frame. On
+/// return it is 0 if the site is to make its call after all. Of the general and the `xmm`
+/// registers this changes, like `syscall`, only `rax`, `rcx` and `r11`.
+#[unsafe(naked)]
+unsafe extern "C" fn entry<D: Dispatch, const DEPTH: usize>() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_def_cfa rsp, {depth}",
         ".cfi_register rip, rcx",
         "mov eax, eax",
         "cmp eax, {hook_count}",
@@ -36,10 +125,10 @@ pub unsafe extern "C" fn entry() {
         ".cfi_register rip, rcx",
         "push rcx",
         ".cfi_adjust_cfa_offset 8",
-        ".cfi_offset rip, -144",
+        ".cfi_offset rip, -({depth} + 8)",
         "push rbp",
         ".cfi_adjust_cfa_offset 8",
-        ".cfi_offset rbp, -152",
+        ".cfi_offset rbp, -({depth} + 16)",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
         "sub rsp, 320",
@@ -70,16 +159,17 @@ pub unsafe extern "C" fn entry() {
         "mov r9, [rsp + 40]",
         "mov rax, [rsp + 48]",
         "leave",
-        ".cfi_def_cfa rsp, 144",
+        ".cfi_def_cfa rsp, {depth} + 8",
         ".cfi_restore rbp",
         "pop r11",
         ".cfi_adjust_cfa_offset -8",
         ".cfi_register rip, r11",
         "ret",
         ".cfi_endproc",
-        hook_count = const crate::protocol::CALL_LIMIT,
+        depth = const DEPTH,
+        hook_count = const D::SIFTED_BELOW,
         hooks = sym HOOKS,
-        dispatch = sym dispatch,
+        dispatch = sym D::dispatch,
     )
 }
 

@@ -19,7 +19,6 @@ use crate::protocol::{CALL_LIMIT, Message};
 
 /// Puts the whole process under supervision, before it runs code whose calls no hook would see.
 /// `why` is for `--stats`. Returns what stood in the way.
-#[expect(dead_code, reason = "the patcher refuses such code outright")]
 pub fn begin_for_process(why: &str) -> Result<(), &'static str> {
     let supervise = |process: &Process| {
         process.flatten_all(false, why)?;

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Range;
 use core::ptr::{NonNull, null_mut};
 
 use dlmalloc::Dlmalloc;
@@ -39,6 +40,10 @@ impl Pages {
 
     pub fn address(&self) -> usize {
         self.start.as_ptr() as usize
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.address()..self.address() + self.len
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {

@@ -5,6 +5,7 @@
 pub mod arch;
 pub mod call;
 pub mod heap;
+pub mod plans;
 pub mod signals;
 pub mod stack;
 pub mod thread;

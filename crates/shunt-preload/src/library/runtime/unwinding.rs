@@ -5,17 +5,14 @@
 //! wrapper therefore shows libc's handler the instruction that the stub stands for.
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
 use core::ffi::c_int;
-use core::ops::Range;
-use core::ptr::null_mut;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use syscalls::{Sysno, syscall};
 
 use super::arch::Frame;
-use crate::protocol::plan::Loaded;
+use super::plans;
 
 pub const SIGCANCEL: c_int = 32;
 
@@ -31,26 +28,7 @@ struct Action {
     mask: u64,
 }
 
-/// One library's stubs, in a list of all.
-struct Stubs {
-    code: Range<usize>,
-    tables: Loaded<'static>,
-    bias: usize,
-    next: Option<&'static Stubs>,
-}
-
-static STUBS: AtomicPtr<Stubs> = AtomicPtr::new(null_mut());
 static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
-
-fn all_stubs() -> impl Iterator<Item = &'static Stubs> {
-    // SAFETY: the pointer is null or a leaked box.
-    core::iter::successors(unsafe { STUBS.load(Acquire).as_ref() }, |stubs| stubs.next)
-}
-
-/// At the program's start, while it has one thread.
-pub fn add_stubs(code: Range<usize>, tables: Loaded<'static>, bias: usize) {
-    STUBS.store(Box::leak(Box::new(Stubs { code, tables, bias, next: all_stubs().next() })), Release);
-}
 
 /// Wraps libc's handler, if it is installed: at the start before glibc 2.34, and since then at the
 /// first `pthread_cancel`.
@@ -75,11 +53,7 @@ unsafe extern "C" fn on_cancel(signal: c_int, info: *mut libc::siginfo_t, contex
     // and libc's handler was stored before this one was installed.
     unsafe {
         let real = Frame::of(&(*context).uc_mcontext);
-        let stubs = all_stubs().find(|stubs| stubs.code.contains(&real.next_instruction));
-        let shown = stubs.and_then(|stubs| {
-            let origin = stubs.tables.origin_of(real.next_instruction - stubs.code.start)?;
-            Some(real.without_stub(stubs.bias + origin.at as usize, origin.depth as usize))
-        });
+        let shown = plans::origin_of(real.next_instruction).map(|(origin, depth)| real.without_stub(origin, depth));
         shown.unwrap_or_else(|| real.without_plt()).put_in(&mut (*context).uc_mcontext);
         core::mem::transmute::<usize, Handler>(LIBC_HANDLER.load(Acquire))(signal, info, context);
         // It returns if the thread cannot be cancelled just now.

@@ -4,19 +4,19 @@
 //! possible those are the ones before it, and the `syscall` itself stays: a call that is left to the
 //! kernel then blocks where libc's cancellation and unwinding expect it to.
 
-use std::collections::{BTreeSet, HashSet};
+mod listing;
+
 use std::ops::Range;
-use std::prelude::rust_2024::*;
 use std::vec;
+use std::vec::Vec;
 
-use anyhow::{Context, Result};
-use iced_x86::{
-    Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
-    OpAccess, OpKind, Register,
-};
+use anyhow::{Context, Result, bail};
+use iced_x86::{Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
-use super::image::{Image, Span};
-use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, STAND_IN_AT};
+use self::listing::{Listing, falls_through, looks_like_call};
+use crate::decoder::functions::Survey;
+use crate::decoder::image::Image;
+use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, Role, STAND_IN_AT, SYSTEM_CALL};
 
 const JUMP_LEN: usize = 5;
 /// No window needs more instructions than a jump has bytes.
@@ -30,7 +30,6 @@ const CALL_THROUGH: [u8; 2] = [0xff, 0x15];
 const JUMP_THROUGH: [u8; 2] = [0xff, 0x25];
 const JUMP_IF_RCX_IS_ZERO: u8 = 0xe3;
 const JUMP: u8 = 0xe9;
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// `__syscall_cancel_arch`, from glibc 2.41, after its test of the word at `rdi`: nine moves,
 /// `syscall` and `ret`.
@@ -38,22 +37,22 @@ const CANCELLABLE_BODY: &[u8] = b"\x49\x89\xfb\x48\x89\xf0\x48\x89\xd7\x48\x89\x
     \x4c\x8b\x44\x24\x08\x4c\x8b\x4c\x24\x10\x4c\x89\x5c\x24\x08\x0f\x05\xc3";
 const TEST_CANCELLED: [u8; 3] = [0xf6, 0x07, CANCELLED as u8];
 
-struct Listing<'a> {
-    image: &'a Image<'a>,
-    instructions: Vec<Instruction>,
-    /// Where control may arrive other than from the instruction before.
-    entries: HashSet<u64>,
-}
-
-pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
-    let listing = Listing::decode(image);
+pub fn plan(image: &Image<'_>, survey: &Survey<'_>, is_hooked: &dyn Fn(u32) -> bool) -> Result<Plan> {
+    let listing = Listing::decode(image, survey);
+    let is_doubtful = |&&at: &&u64| !listing.explains(at) && looks_like_call(image, at, is_hooked);
+    if let Some(at) = survey.candidates.iter().find(is_doubtful) {
+        bail!("what is at {at:#x} may be a system call or a constant");
+    }
     let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
     let mut free_from = 0;
     for (index, site) in listing.instructions.iter().enumerate().filter(|(_, each)| each.code() == Code::Syscall) {
-        if listing.number_at(index).is_some_and(|number| !hooked.contains(&number)) {
+        if !listing.explains(site.ip()) || listing.number_at(index).is_some_and(|number| !is_hooked(number)) {
             continue;
         }
-        if listing.divert_cancellable(&mut plan, index).is_some() {
+        if !listing.is_certainly_code(index) {
+            bail!("what is at {:#x} may be a system call or a constant", site.ip());
+        }
+        if image.role == Role::Glibc && listing.divert_cancellable(&mut plan, index).is_some() {
             continue;
         }
         let window = listing.window(index, free_from);
@@ -65,60 +64,7 @@ pub fn plan(image: &Image<'_>, hooked: &BTreeSet<u32>) -> Result<Plan> {
     Ok(plan)
 }
 
-impl<'a> Listing<'a> {
-    fn decode(image: &'a Image<'a>) -> Self {
-        let decode = |span: &Span<'a>| Decoder::with_ip(64, span.bytes, span.address, DecoderOptions::NONE);
-        let instructions: Vec<_> = image.code.iter().flat_map(decode).collect();
-        let is_code =
-            |address: &u64| image.code.iter().any(|span| address.wrapping_sub(span.address) < span.bytes.len() as u64);
-        let mut entries: HashSet<_> = image.code.iter().map(|span| span.address).collect();
-        for each in &instructions {
-            if each.op0_kind() == OpKind::NearBranch64 {
-                entries.insert(each.near_branch64());
-            }
-            // Functions and landing pads begin after these, with no branch that names them.
-            if !falls_through(each) || matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Call) {
-                entries.insert(each.next_ip());
-            }
-            // It may be a label's address, or that of a switch's table of offsets.
-            if each.mnemonic() == Mnemonic::Lea && each.is_ip_rel_memory_operand() {
-                let table = each.ip_rel_memory_address();
-                let offsets = image.bytes_at(table).as_chunks().0.iter().map(|bytes| i32::from_le_bytes(*bytes));
-                entries.insert(table);
-                entries.extend(
-                    offsets
-                        .take_while(|_| !is_code(&table))
-                        .map(|offset| table.wrapping_add_signed(offset.into()))
-                        .take_while(is_code),
-                );
-            }
-        }
-        Self { image, instructions, entries }
-    }
-
-    /// The number of the call at `site`, if the straight code before it fixes that.
-    fn number_at(&self, site: usize) -> Option<u32> {
-        let (mut register, mut factory) = (Register::RAX, InstructionInfoFactory::new());
-        for each in self.instructions[..site].iter().rev() {
-            if self.entries.contains(&each.next_ip()) || each.code() == Code::Syscall {
-                return None;
-            }
-            let is_read_only = |access| matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::None);
-            let mut used = factory.info(each).used_registers().iter();
-            if !used.any(|used| used.register().full_register() == register && !is_read_only(used.access())) {
-                continue;
-            }
-            match (each.mnemonic(), each.op1_kind()) {
-                _ if each.op0_register().size() < 4 => return None,
-                (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => return Some(each.immediate(1) as u32),
-                (Mnemonic::Mov, OpKind::Register) => register = each.op1_register().full_register(),
-                (Mnemonic::Xor, OpKind::Register) if each.op0_register() == each.op1_register() => return Some(0),
-                _ => return None,
-            }
-        }
-        None
-    }
-
+impl Listing<'_> {
     /// The instructions to move for `site`: before it if possible, and otherwise around it.
     fn window(&self, site: usize, free_from: usize) -> Option<Range<usize>> {
         let starts = || (site.saturating_sub(MAX_MOVED).max(free_from)..=site).rev();
@@ -126,9 +72,12 @@ impl<'a> Listing<'a> {
         let around = (site + 1..=site + MAX_MOVED).flat_map(|end| starts().map(move |start| start..end));
         before.chain(around).find(|window| {
             let Some(whole) = self.instructions.get(window.start..window.end.max(site + 1)) else { return false };
-            let is_padding = |each: &Instruction| matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
+            let is_padding = |each: &Instruction| {
+                matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && !self.targets.contains(&each.ip())
+            };
             let ends_early = |index| (site..index).any(|before| !falls_through(&self.instructions[before]));
-            self.instructions[window.clone()].iter().map(Instruction::len).sum::<usize>() >= JUMP_LEN
+            whole.windows(2).all(|pair| pair[0].next_ip() == pair[1].ip())
+                && self.instructions[window.clone()].iter().map(Instruction::len).sum::<usize>() >= JUMP_LEN
                 && (window.start..).zip(whole).all(|(index, each)| {
                     let is_entered = index != window.start && self.entries.contains(&each.ip());
                     ends_early(index) && is_padding(each) || !is_entered && (index == site || can_move(each))
@@ -155,8 +104,8 @@ impl<'a> Listing<'a> {
             refer(plan, &[JUMP], call.ip());
         } else {
             const SHORT_JUMP: u8 = 0xeb;
-            plan.code.extend([JUMP_IF_RCX_IS_ZERO, 2, SHORT_JUMP, SYSCALL.len() as u8]);
-            plan.code.extend(SYSCALL);
+            plan.code.extend([JUMP_IF_RCX_IS_ZERO, 2, SHORT_JUMP, SYSTEM_CALL.len() as u8]);
+            plan.code.extend(SYSTEM_CALL);
             self.instructions[site + 1..window.end].iter().for_each(|each| self.copy(plan, each));
             let next = self.instructions[window.end - 1].next_ip();
             plan.stand_for(next, 0);
@@ -223,11 +172,6 @@ fn refer(plan: &mut Plan, opcode: &[u8], target: u64) {
     plan.code.extend([0; 4]);
 }
 
-fn falls_through(instruction: &Instruction) -> bool {
-    use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
-    !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
-}
-
 /// A call would leave the stub's address for an unwinder, and `endbr64` marks its own place.
 fn can_move(instruction: &Instruction) -> bool {
     match instruction.flow_control() {
@@ -239,16 +183,48 @@ fn can_move(instruction: &Instruction) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::string::{String, ToString};
+
     use super::*;
-    use crate::protocol::plan::Loaded;
+    use crate::protocol::plan::Tables;
 
-    const WRITE: u32 = 1;
+    /// `mov eax, 1; syscall; ret`, which is a `write`.
+    const WRITE: &[u8] = b"\xb8\x01\0\0\0\x0f\x05\xc3";
 
-    /// Where the jumps go in `code`, which is loaded at 0x1000.
-    fn patched(code: &[u8]) -> Result<Vec<u32>> {
-        let span = Span { address: 0x1000, bytes: code };
-        let plan = plan(&Image { code: vec![span], segments: vec![span] }, &[0, WRITE].into())?;
+    fn plan_for(image: &Image<'_>) -> Result<Plan> {
+        plan(image, &Survey::of(image), &|number| number <= 1)
+    }
+
+    /// Where the jumps go in a library whose first bytes are a function, or why there are none.
+    fn outcome(role: Role, code: &[u8], function_len: usize) -> Result<Vec<u32>, String> {
+        let plan = plan_for(&Image::of_code(role, code, function_len)).map_err(|why| why.to_string())?;
         Ok(plan.patches.iter().map(|patch| patch.at - 0x1000).collect())
+    }
+
+    fn patched(code: &[u8]) -> Result<Vec<u32>, String> {
+        outcome(Role::Glibc, code, code.len())
+    }
+
+    #[test]
+    fn constants_are_never_patched() {
+        let doubt = |at| Err(std::format!("what is at {at:#x} may be a system call or a constant"));
+        // ret, and then the bytes of a write: outside the function, and inside it
+        let code = [b"\xc3", WRITE].concat();
+        assert_eq!(outcome(Role::Any, &code, 1), doubt(0x1006));
+        assert_eq!(outcome(Role::Any, &code, code.len()), doubt(0x1006));
+        // A write, and then bytes that no code would have.
+        let code = [WRITE, b"\x06\x17\x0f\x05\x27"].concat();
+        assert_eq!(outcome(Role::Any, &code, WRITE.len()), Ok(vec![0]));
+        assert_eq!(outcome(Role::Any, &code, code.len()), Ok(vec![0]));
+        // mov eax, 0x50f; ret
+        assert_eq!(outcome(Role::Any, b"\xb8\x0f\x05\0\0\xc3", 6), Ok(vec![]));
+    }
+
+    #[test]
+    fn a_jump_from_another_function_never_lands_inside_a_jump() {
+        // mov eax, 1; back: syscall; add rax, 1; ret; and elsewhere: jmp back
+        let code = b"\xb8\x01\0\0\0\x0f\x05\x48\x83\xc0\x01\xc3\xe9\xf4\xff\xff\xff";
+        assert_eq!(outcome(Role::Any, code, 12), Ok(vec![5]));
     }
 
     #[test]
@@ -278,9 +254,9 @@ mod tests {
     #[test]
     fn each_instruction_of_a_stub_has_its_origin() {
         // push rbx; mov rax, rdi; pop rbx; syscall; ret
-        let span = Span { address: 0x1000, bytes: b"\x53\x48\x89\xf8\x5b\x0f\x05\xc3" };
-        let mut bytes = plan(&Image { code: vec![span], segments: vec![span] }, &[WRITE].into()).unwrap().encode();
-        let (tables, code) = Loaded::split(&mut bytes).unwrap();
+        let bytes = plan_for(&Image::of_code(Role::Glibc, b"\x53\x48\x89\xf8\x5b\x0f\x05\xc3", 0)).unwrap().encode();
+        let (tables, code) = bytes.split_at(Tables::code_at(&bytes).unwrap());
+        let tables = Tables::of(tables);
         let stub = Decoder::with_ip(64, &code[ENTRY_LEN..], ENTRY_LEN as u64, DecoderOptions::NONE);
         let origins = stub.into_iter().map(|each| tables.origin_of(each.ip() as usize).unwrap());
         let found: Vec<_> = origins.map(|origin| (origin.at - 0x1000, origin.depth)).collect();
@@ -291,6 +267,6 @@ mod tests {
     fn a_call_that_cannot_be_diverted_is_refused() {
         // ret; syscall; ret; push rbx
         let error = patched(b"\xc3\x0f\x05\xc3\x53\x53\x53").unwrap_err();
-        assert_eq!(error.to_string(), "the system call at 0x1001 leaves no room for a jump");
+        assert_eq!(error, "the system call at 0x1001 leaves no room for a jump");
     }
 }

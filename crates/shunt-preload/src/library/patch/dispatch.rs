@@ -1,0 +1,23 @@
+//! Where a stub's call goes.
+
+use crate::library::hooks;
+use crate::library::runtime::call::Call;
+use crate::protocol::CALL_LIMIT;
+
+pub trait Dispatch {
+    /// A call with a lower number comes only if it has one of [`hooks::HOOKS`].
+    const SIFTED_BELOW: usize;
+
+    /// Returns whether the call is done, with its result in place of its number.
+    extern "C" fn dispatch(call: &mut Call) -> bool;
+}
+
+pub struct Hooks;
+
+impl Dispatch for Hooks {
+    const SIFTED_BELOW: usize = CALL_LIMIT;
+
+    extern "C" fn dispatch(call: &mut Call) -> bool {
+        hooks::dispatch(call)
+    }
+}
