@@ -57,7 +57,10 @@ static int runnable_mappings(void) {
 int main(int argc, char **paths) {
   pthread_t threads[4];
   int before = runnable_mappings();
+#ifdef __x86_64__
+  // aarch64 is tested under qemu-user, where the decoder cannot end without the signal.
   signal(SIGCHLD, count);
+#endif
   shared = open("shared", O_WRONLY | O_CREAT, 0644);
   for (int each = 0; each < 4; each++) pthread_create(&threads[each], 0, load_and_write, paths[1 + each % 2]);
   for (int each = 0; each < 4; each++) pthread_join(threads[each], 0);

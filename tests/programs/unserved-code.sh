@@ -34,6 +34,18 @@ python3 "$SCRATCH/t.py" constant "$SCRATCH/constant.so"
 settings=${SHUNT_RUN:-}
 SHUNT_RUN=${settings/program=/program=/nowhere} python3 "$SCRATCH/t.py" undecoded "$SCRATCH/undecoded.so"
 
+python3 - <<'E'
+import ctypes, os, socket
+address = os.environ["SCRATCH"] + "/socket"
+listener = socket.socket(socket.AF_UNIX); listener.bind(address); listener.listen()
+if os.fork() == 0:
+    library = ctypes.CDLL(os.environ["SCRATCH"] + "/cramped.so")
+    sender = socket.socket(socket.AF_UNIX); sender.connect(address)
+    os._exit(library.put(socket.recv_fds(sender, 1, 1)[1][0], b"raw\n", 4))
+fd = os.open("sent", os.O_WRONLY | os.O_CREAT); os.write(fd, b"earlier\n")
+socket.send_fds(listener.accept()[0], [b"x"], [fd]); print(os.wait()[1])
+E
+
 echo 'long put(int, const char *, long); int main(void) { return put(1, "raw\n", 4) != 4; }' |
   cc -x c - -x none "$SCRATCH/cramped.so" -o "$SCRATCH/linked"
 { echo earlier; "$SCRATCH/linked"; echo later; } > inherited

@@ -10,6 +10,24 @@ fn an_ordinary_user_needs_no_home_and_can_supervise_a_static_program() {
 }
 
 #[test]
+fn a_library_that_cannot_be_patched_is_supervised_or_not_loaded() {
+    as_root!().expect(
+        r#"mkdir -m 777 s; export HOME=/nonexistent
+        case $(uname -m) in x86_64) call=syscall ;; *) call='svc 0' ;; esac
+        echo "$call; .section .go.buildinfo; .byte 0" | gcc -shared -x assembler -Wa,--noexecstack - -o go.so
+        echo 'import ctypes; held = open("s/f"); ctypes.CDLL("./go.so"); print("loaded")' >load.py
+        as 4321 job 'echo one >s/f; /usr/bin/python3 load.py'; kind s/f
+        ! job 'unshare --net /usr/bin/python3 load.py' 2>errors; grep -E '^(shunt|OSError)' errors"#,
+        &[
+            "loaded",
+            "plain",
+            "shunt: cannot hook …go.so: it holds Go code…cannot be reached from here",
+            "OSError: ./go.so: failed to map segment…",
+        ],
+    );
+}
+
+#[test]
 fn a_user_has_the_same_files_inside_a_user_namespace() {
     as_root!().expect(
         r#"mkdir -m 777 s t home; export HOME=$PWD/home XDG_CACHE_HOME=$PWD/home

@@ -92,6 +92,7 @@ impl Dispatch for Loader {
         let result = match () {
             _ if call.is(Sysno::munmap) => unmap(call),
             _ if call.is(Sysno::mmap) && call.int(2) & libc::PROT_EXEC != 0 && call.int(4) >= 0 => map_code(call),
+            _ if call.is(Sysno::write) || call.is(Sysno::writev) => return Hooks::dispatch(call),
             _ => return false,
         };
         call.number = result.unwrap_or_else(|errno| -errno.raw_os_error() as usize);
