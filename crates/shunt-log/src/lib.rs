@@ -1,50 +1,41 @@
 //! Shunt's log store: each writer of a file appends to a log of its own.
 //!
-//! A door finds a [`Placeholder`] behind a descriptor or a path, asks the [`Store`] for its
-//! [`LoggedFile`], and sends reads and writes there. Names, modes and locks stay with the
-//! backing file system. docs/design.md gives the protocols and docs/format.md the bytes.
+//! A door has a descriptor on a file, its *base*. It asks [`Stores`] for the file's [`Handle`], and sends
+//! reads and writes there. Names, modes and locks stay with the backing file system. The tools and the
+//! keeper use [`admin`]. docs/design.md gives the protocols and docs/format.md the bytes.
 //!
 //! | a program calls | the door calls |
 //! |---|---|
 //! | `open` with `O_CREAT`, of a missing name | [`Store::create`] |
-//! | `open` | [`Placeholder::read`], [`Store::attach`], and [`LoggedFile::truncate`] for `O_TRUNC` |
-//! | `stat` | [`may_be_placeholder`], [`Store::identify`], [`Store::attributes`] |
-//! | `fstat` | [`LoggedFile::attributes`] |
-//! | `read`, `write` | [`LoggedFile::read`], [`LoggedFile::write`] |
-//! | `fsync`, `close` | [`LoggedFile::sync`], [`LoggedFile::flush`], then [`LoggedFile::stamp`] |
-//! | lock, unlock | [`LoggedFile::refresh`] after, [`LoggedFile::flush`] before |
-//! | `utimens` | [`LoggedFile::stamp`] before |
-//! | `unlink`, `rename` over it | [`Store::remove`] |
-//! | `chown` | [`LoggedFile::flatten`] before |
-//!
-//! A door holds a descriptor on the placeholder for as long as the file is open: that is what
-//! keeps an unlinked file's logs. After [`Error::Flattened`] it asks
-//! [`LoggedFile::is_plain_now`], and then uses that descriptor or tries again.
-//! Something must call [`Store::tidy`] now and then; that is the keeper's work.
+//! | `open` | [`Stores::open`], and [`Handle::resize`] for `O_TRUNC` |
+//! | `stat` | [`may_be_placeholder`], then [`Stores::attributes`] |
+//! | `read`, `write`, `lseek`, `ftruncate`, `fsync` | the [`Handle`]'s method of that name |
+//! | lock, unlock | [`Handle::lock`] |
+//! | `close` | [`Handle::flush`], and [`Handle::close`] if it has a position |
+//! | `unlink`, `rename`, `link` | [`Stores::remove`], [`Stores::prepare_to_move`] |
+//! | what logs cannot serve | [`Handle::flatten`] |
 //!
 //! The crate is `no_std` and reaches the kernel without libc, because it runs inside libc's own
-//! system calls. Only [`LoggedFile::try_write`] and [`LoggedFile::try_read`] may be interrupted
-//! by a signal handler that uses the store again.
+//! system calls. Only the handle's `try_` methods may be interrupted by a signal handler that uses
+//! the store again. A call that fails with a bare EMFILE has done nothing that cannot be done again.
 #![no_std]
 
 extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
-mod cluster;
-mod control;
-mod error;
+pub mod admin;
+mod api;
 mod file;
 mod format;
-mod store;
+mod layout;
+mod order;
 mod sys;
-mod view;
-mod writer;
 
-pub use control::{Position, Target};
-pub use error::{Error, Result};
-pub use file::{Attributes, Damage, Info, LoggedFile, Mapping, Progress};
+pub use api::{At, Found, Handle, Locking, Store, Stores, by_name};
+pub use file::{Attributes, Placeholder, Progress};
 pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, may_be_placeholder};
 pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
-pub use store::{Abilities, Created, HIDDEN_NAME, Leftover, Options, Placeholder, Store, Tuning};
-pub use sys::{Call, Environment, Identity, Stat, Time, crc32c, proc_path, set_environment};
+pub use layout::{HIDDEN_NAME, Options, Tuning, may_be_token};
+pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, set_environment};
+pub use sys::{below, path_of, proc_path, read_proc, reopen_as_owner, split};

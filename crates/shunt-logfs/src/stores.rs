@@ -9,11 +9,13 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FlockOperation};
 use rustix::io::Errno;
-use shunt_log::{Environment, FileId, HIDDEN_NAME, Options, Placeholder, Stat, Store};
+use shunt_log::admin::{self, Move, UserArea, open_base};
+use shunt_log::{Environment, FileId, HIDDEN_NAME, Identity, Options, Placeholder, Stat, Store, Stores};
 
 struct Terminal;
 
@@ -30,32 +32,34 @@ pub fn warn(message: impl fmt::Display) {
 }
 
 /// The options that the environment variables ask for.
-pub fn options() -> Options {
+fn options() -> Options {
     let host = std::env::var_os("SHUNT_HOST").filter(|name| !name.is_empty());
-    Options { host: host.map(|name| name.to_string_lossy().into_owned()), ..Options::default() }
+    // A mount's kernel caches the times, and has no use for them sooner.
+    let tuning = shunt_log::Tuning { prompt_writes: 0, ..Default::default() };
+    Options { host: host.map(|name| name.to_string_lossy().into_owned()), tuning, ..Options::default() }
 }
 
 pub fn path_of(store: &Store) -> &Path {
     Path::new(OsStr::from_bytes(store.path()))
 }
 
-/// Opens the store at `path` to log files in, and makes it if need be.
-/// A store that exists and cannot be written opens for reading.
-pub fn open_for_work(path: &Path) -> Result<Store> {
-    open_for_work_with(path, options())
+/// Finds the store of any placeholder. One that has left its store is looked for in `former`.
+pub fn all(former: Option<&Path>) -> Stores {
+    Stores::new(former.iter().map(|root| root.as_os_str().as_bytes().into()).collect(), open)
 }
 
-/// The same, with a relay or tuning added to [`options`].
-pub fn open_for_work_with(path: &Path, options: Options) -> Result<Store> {
-    open_locked(path, options, FlockOperation::NonBlockingLockShared)
+/// Opens the store at `path` to log files in, and makes it if need be.
+/// A store that exists and cannot be written opens for reading.
+pub fn open_for_work(path: &Path) -> Result<Arc<Store>> {
+    open_locked(path, FlockOperation::NonBlockingLockShared)
 }
 
 /// The same for a mount that caches without limit: nobody else on this host can work in the store.
-pub fn open_exclusively(path: &Path) -> Result<Store> {
-    open_locked(path, options(), FlockOperation::NonBlockingLockExclusive)
+pub fn open_exclusively(path: &Path) -> Result<Arc<Store>> {
+    open_locked(path, FlockOperation::NonBlockingLockExclusive)
 }
 
-fn open_locked(path: &Path, options: Options, lock: FlockOperation) -> Result<Store> {
+fn open_locked(path: &Path, lock: FlockOperation) -> Result<Arc<Store>> {
     let open = || {
         if path.exists() && !path.is_dir() {
             bail!("it is not a directory");
@@ -65,14 +69,13 @@ fn open_locked(path: &Path, options: Options, lock: FlockOperation) -> Result<St
         if root.iter().any(|name| name == HIDDEN_NAME) {
             bail!("it is inside a {HIDDEN_NAME} directory");
         }
-        let (store, uid) = (open_at(&root, options)?, rustix::process::geteuid().as_raw());
+        let (store, uid) = (open(root.as_os_str().as_bytes())?, rustix::process::geteuid().as_raw());
         match store.prepare(uid) {
             Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
-            prepared => prepared.context("it cannot be written").and_then(|()| settle(&store, uid))?,
+            prepared => prepared.context("it cannot be written").and_then(|()| move_in(&store, uid))?,
         }
-        store.set_reserve_aside(uid);
-        lock_until_exit(&root, lock)?;
-        Ok(store)
+        UserArea::open(&store, uid).iter().for_each(UserArea::make_reserve);
+        lock_until_exit(&root, lock).map(|()| store)
     };
     open().with_context(|| format!("cannot use {} as a store", path.display()))
 }
@@ -90,40 +93,25 @@ fn lock_until_exit(root: &Path, lock: FlockOperation) -> Result<()> {
     Ok(())
 }
 
-/// Opens the nearest store that holds `path`, and creates nothing.
-pub fn open_containing(path: &Path) -> Result<Store> {
-    let real = path.canonicalize().with_context(|| path.display().to_string())?;
-    let Some(root) = roots_of(&real).next() else {
-        bail!("{} is not in a store: no directory above it has a {HIDDEN_NAME}", path.display());
-    };
-    open_at(root, options()).with_context(|| format!("cannot open the store {}", root.display()))
-}
-
 /// The stores that hold `path`, which is absolute and free of links, from the nearest outward.
 pub fn roots_of(path: &Path) -> impl Iterator<Item = &Path> {
-    fn nearest(path: &Path) -> Option<&Path> {
-        Store::root_of(path.as_os_str().as_bytes()).map(|root| Path::new(OsStr::from_bytes(root)))
-    }
-    std::iter::successors(nearest(path), |root| root.parent().and_then(nearest))
+    Store::roots_of(path.as_os_str().as_bytes()).map(|root| Path::new(OsStr::from_bytes(root)))
 }
 
-/// The users whose logs this process may work on.
-pub fn own_users(store: &Store) -> Result<Vec<u32>> {
-    let me = rustix::process::geteuid();
-    Ok(store.users()?.into_iter().filter(|&uid| me.is_root() || uid == me.as_raw()).collect())
+/// The placeholder that `uid`'s logs of `id` belong to.
+pub fn owner_of(store: &Store, uid: u32, id: FileId) -> shunt_log::Result<Identity> {
+    UserArea::open(store, uid)?.owner_of(id)
 }
 
-fn open_at(root: &Path, options: Options) -> Result<Store> {
+/// Opens the store at `root`, and creates nothing. A copy is first told its new inodes.
+pub fn open(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
     shunt_log::set_environment(&Terminal);
-    let store = Store::open(root.as_os_str().as_bytes(), options)?;
-    match store.claim_area(rustix::process::geteuid().as_raw()) {
-        Err(error) if !is_read_only(&error) => return Err(error.into()),
-        _ => {}
-    }
+    let store = Store::open(root, options())?;
+    Move::claim_area(&store).or_else(|error| if is_read_only(&error) { Ok(()) } else { Err(error) })?;
     // A store that others may only pass through cannot be listed, and holds nothing of theirs.
-    for uid in own_users(&store).unwrap_or_default().into_iter().filter(|&uid| store.is_writable(uid)) {
-        if let Err(error) = settle(&store, uid) {
-            warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", root.display()));
+    for uid in UserArea::users(&store).unwrap_or_default() {
+        if let Some(error) = UserArea::open(&store, uid).ok().and_then(|_| move_in(&store, uid).err()) {
+            warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", path_of(&store).display()));
         }
     }
     Ok(store)
@@ -134,9 +122,10 @@ fn is_read_only(error: &shunt_log::Error) -> bool {
 }
 
 /// Logs name their placeholder's inode. In a store that was copied, this tells them the new ones.
-fn settle(store: &Store, uid: u32) -> Result<()> {
-    let Some(_only_mover) = store.begin_moving_in(uid)? else { return Ok(()) };
-    let ids = store.inventory(uid)?;
+fn move_in(store: &Store, uid: u32) -> Result<()> {
+    let area = UserArea::open(store, uid)?;
+    let Some(moving) = Move::begin(&area)? else { return Ok(()) };
+    let ids = area.inventory()?;
     let mut names = BTreeMap::<FileId, Vec<(PathBuf, Placeholder)>>::new();
     // A new store has no logs, and may be a very large directory.
     for path in candidates(path_of(store), |_| ()).take_while(|_| !ids.is_empty()).flatten() {
@@ -149,33 +138,33 @@ fn settle(store: &Store, uid: u32) -> Result<()> {
         }
     }
     for names in names.values() {
-        if let Err(error) = adopt(store, names) {
+        if let Err(error) = rebind(store, &area, names) {
             warn(format_args!("{}: {error:#}", names[0].0.display()));
         }
     }
-    Ok(store.set_home(uid)?)
+    Ok(moving.finish()?)
 }
 
 /// A copy of a store may lie inside it, with the same ids.
 fn belongs_to_inner_store(store: &Store, path: &Path, placeholder: &Placeholder) -> bool {
     roots_of(path).take_while(|&root| root != path_of(store)).any(|root| {
         let inner = Store::open(root.as_os_str().as_bytes(), options());
-        inner.and_then(|inner| inner.owner_of(placeholder.stat.uid, placeholder.id)).is_ok()
+        inner.and_then(|inner| owner_of(&inner, placeholder.stat.uid, placeholder.id)).is_ok()
     })
 }
 
 /// Gives the logs to one of the placeholders that name them, and bytes of their own to the others:
 /// those are hard links that the copy has split.
-fn adopt(store: &Store, names: &[(PathBuf, Placeholder)]) -> Result<()> {
+fn rebind(store: &Store, area: &UserArea, names: &[(PathBuf, Placeholder)]) -> Result<()> {
     let first = &names[0].1;
-    let owner = store.owner_of(first.stat.uid, first.id)?;
+    let owner = area.owner_of(first.id)?;
     if names.iter().any(|(_, name)| name.stat.identity.matches(owner)) {
         return Ok(());
     }
-    store.rebind(first)?;
+    area.rebind(first)?;
     for (path, _) in names.iter().filter(|(_, name)| !name.stat.is_same_file(&first.stat)) {
         if let Some((file, placeholder)) = open_placeholder(path)? {
-            store.attach(&placeholder)?.flatten(&file, &mut |_| Ok(()))?;
+            admin::File::attach(store, &placeholder, file.into())?.flatten(&mut |_| Ok(()))?;
         }
     }
     Ok(())
@@ -214,27 +203,6 @@ pub fn candidates(top: &Path, mut on_store: impl FnMut(&Path)) -> impl Iterator<
 
 /// The placeholder at `path`, with the descriptor that keeps its logs. `None` is a plain file.
 pub fn open_placeholder(path: &Path) -> shunt_log::Result<Option<(File, Placeholder)>> {
-    let file = open_to_read(path)?;
+    let file = File::from(open_base(path)?);
     Ok(Placeholder::read(&file, &Stat::of(&file)?)?.map(|placeholder| (file, placeholder)))
-}
-
-/// Opens a file, which its owner may whatever its mode, and leaves its access time.
-pub fn open_to_read(path: &Path) -> rustix::io::Result<File> {
-    let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty()).map(File::from);
-    match open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY)) {
-        Err(Errno::ACCESS) => reopen_as_owner(&open(OFlags::PATH)?, OFlags::RDONLY, Mode::RUSR),
-        other => other,
-    }
-}
-
-/// Opens `file` again, to write.
-pub fn open_to_write(file: &File) -> rustix::io::Result<File> {
-    reopen_as_owner(file, OFlags::WRONLY, Mode::WUSR)
-}
-
-fn reopen_as_owner(file: &File, access: OFlags, right: Mode) -> rustix::io::Result<File> {
-    let (path, mode) = (shunt_log::proc_path(file), Mode::from_raw_mode(Stat::of(file)?.mode));
-    rustix::fs::chmod(&path, mode | right).map_err(|_| Errno::ACCESS)?;
-    let opened = rustix::fs::open(&path, access | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
-    rustix::fs::chmod(&path, mode).and(opened).map(File::from)
 }

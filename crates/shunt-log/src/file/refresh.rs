@@ -2,62 +2,75 @@
 //!
 //! Writes move from slots to logs, and from logs into claims, so they are looked for in that order.
 
+use alloc::collections::BTreeMap;
 use core::sync::atomic::Ordering::Acquire;
 
-use super::LoggedFile;
-use crate::control::{Head, log_start};
+use super::hosts::claims;
+use super::pending::Pending;
+use super::view::{Index, Origin, Staged, View};
+use super::write::slots;
+use crate::Result;
+use crate::format::control::log_start;
+use crate::format::head::Head;
 use crate::format::item::Item;
-use crate::view::{Frames, Logs, Origin, View};
-use crate::writer::Staged;
-use crate::{Error, Result};
+use crate::order::Control;
 
-impl LoggedFile {
-    /// The words whose change means that a view was made of parts that do not belong together.
-    pub(super) fn basis(&self) -> [u64; 4] {
-        let words = self.words();
-        [&words.layout, &words.published_era, &words.claims, &words.era].map(|word| word.load(Acquire))
-    }
+/// A view, and how far it has followed the file.
+#[derive(Default)]
+pub struct Follower {
+    pub view: View,
+    /// The head that the view is complete for.
+    head: Option<Head>,
+    /// The control file's `layout` word when the local index was begun.
+    layout: u64,
+    /// How many claims are in the view, how much of each log, and each slot's latest note.
+    claims: u64,
+    scanned: BTreeMap<u64, u64>,
+    noted: BTreeMap<usize, u64>,
+}
 
-    /// Makes `view` complete for the present head. `None` means that it moved too much: try again.
-    pub(crate) fn update(&self, view: &mut View) -> Result<Option<Head>> {
-        let (basis, head) = (self.basis(), self.control.head());
-        if view.head == Some(head) && view.basis == (basis[0], basis[1]) && view.claims == basis[2] {
+impl Follower {
+    /// Makes the view complete for the present head. `None` means that the file moved too much: try again.
+    pub fn update(&mut self, pending: &Pending) -> Result<Option<Head>> {
+        let control = &*pending.control;
+        let state = || (control.basis(), control.words().era.load(Acquire));
+        let (before @ ([layout, published_era, claims], _), head) = (state(), control.head());
+        let is_same_basis = (self.layout, self.view.published_era) == (layout, published_era);
+        if self.head == Some(head) && is_same_basis && self.claims == claims {
             return Ok(Some(head));
         }
-        view.head = None;
-        if view.basis != (basis[0], basis[1]) {
-            view.forget_local((basis[0], basis[1]));
-            self.close_logs();
+        self.head = None;
+        if !is_same_basis {
+            (self.view.local, self.view.rings, self.scanned, self.noted) = Default::default();
+            (self.layout, self.view.published_era) = (layout, published_era);
+            pending.logs.close_all();
         }
         let outcome = self
-            .read_slots(view, head)
-            .and_then(|()| self.read_logs(view))
-            .and_then(|()| self.read_claims(view, basis[2]));
-        view.local.sort();
-        let now = self.control.head();
+            .read_slots(control, head)
+            .and_then(|()| self.read_logs(pending))
+            .and_then(|()| self.read_claims(pending, claims));
+        self.view.local.sort();
+        let now = control.head();
         // A truncation's era begins only after its commit.
-        let is_truncating = now != head && self.control.unsettled(now).is_some_and(|unsettled| unsettled.era != 0);
-        if is_truncating || self.basis() != basis || now.has(Head::GONE) != head.has(Head::GONE) {
+        let is_truncating = now != head && control.unfinished(now).is_some_and(|last| last.era != 0);
+        if is_truncating || state() != before || now.has(Head::GONE) != head.has(Head::GONE) {
             return Ok(None);
         }
         outcome?;
-        view.head = Some(head);
-        Ok(Some(head))
+        self.head = Some(head);
+        Ok(self.head)
     }
 
-    fn add_local(&self, view: &mut View, item: &Item) -> Result<()> {
-        if u64::from(item.era) < view.basis.1 {
-            return Ok(());
-        }
-        view.local.add(&Origin::unpublished(&self.host.name), item)
+    fn add_local(&mut self, control: &Control, item: &Item) -> Result<()> {
+        let is_published = u64::from(item.era) < self.view.published_era;
+        if is_published { Ok(()) } else { self.view.local.add(&Origin::unpublished(&control.host.name), item) }
     }
 
-    fn read_slots(&self, view: &mut View, head: Head) -> Result<()> {
-        let unsettled = self.control.unsettled(head);
-        let mut rings = None;
-        for (index, row) in self.control.rows() {
+    fn read_slots(&mut self, control: &Control, head: Head) -> Result<()> {
+        let (unfinished, mut rings) = (control.unfinished(head), None);
+        for (index, row) in control.rows() {
             let (mut fill, mut noted) = (row.slot.fill.load(Acquire), row.slot.noted.load(Acquire));
-            match unsettled.as_ref().filter(|unsettled| unsettled.slot == index).map(|unsettled| unsettled.fill) {
+            match unfinished.as_ref().filter(|last| last.slot == index).map(|last| last.fill) {
                 Some(0) => noted = noted.max(head.seq()),
                 Some(committed) => fill = fill.max(committed),
                 None => {}
@@ -65,81 +78,45 @@ impl LoggedFile {
 
             let drained = row.slot.drained.load(Acquire);
             let copy =
-                view.overlay.rings.remove(&index).filter(|copy| copy.fill >> 32 == fill >> 32 && drained < copy.fill);
+                self.view.rings.remove(&index).filter(|copy| copy.fill >> 32 == fill >> 32 && drained < copy.fill);
             if fill as u32 != 0 && drained < fill {
                 let mut copy = copy.unwrap_or_else(|| Staged::after(drained, fill));
-                if copy.fill >= fill || self.copy_ring(index, fill, &mut rings, &mut copy)? {
-                    view.overlay.rings.insert(index, copy);
+                if copy.fill >= fill || slots::copy_ring(control, index, fill, &mut rings, &mut copy)? {
+                    self.view.rings.insert(index, copy);
                 }
             }
 
-            if noted > row.slot.note_logged.load(Acquire) && view.overlay.noted.get(&index) < Some(&noted) {
-                self.unlogged_note(index, noted)?.map_or(Ok(()), |note| self.add_local(view, &note))?;
-                view.overlay.noted.insert(index, noted);
+            if noted > row.slot.note_logged.load(Acquire) && self.noted.get(&index) < Some(&noted) {
+                slots::unlogged_note(control, index, noted)?.map_or(Ok(()), |note| self.add_local(control, &note))?;
+                self.noted.insert(index, noted);
             }
         }
         Ok(())
     }
 
-    fn read_logs(&self, view: &mut View) -> Result<()> {
-        for (_, log) in self.control.logs() {
-            let from = view.scanned.get(&log.number).copied().unwrap_or(log_start(log.number)).max(log.published);
+    fn read_logs(&mut self, pending: &Pending) -> Result<()> {
+        for (_, log) in pending.control.logs() {
+            let from = self.scanned.get(&log.number).copied().unwrap_or(log_start(log.number)).max(log.published);
             if from < log.length {
-                let fd = self.open_log(&self.host.name, log.number)?;
-                Frames::new(&fd, self.id(), log.number, log.length)
-                    .items(from, log.summary, |item| self.add_local(view, &item))?;
-                view.scanned.insert(log.number, log.length);
+                pending.logs.items(&log, from, |item| self.add_local(&pending.control, &item))?;
+                self.scanned.insert(log.number, log.length);
             }
         }
         Ok(())
     }
 
-    /// Runs `work` on a view that is complete, again if a compaction pulls logs from under it.
-    pub(crate) fn with_view<T>(
-        &self,
-        is_held: bool,
-        mut work: impl FnMut(rustix_futex_sync::MutexGuard<'_, View>, Head) -> Result<T>,
-    ) -> Result<T> {
-        loop {
-            if !is_held {
-                self.readable_head()?;
-            }
-            let basis = self.basis();
-            let mut view = self.view.lock();
-            let outcome = match self.update(&mut view) {
-                Ok(Some(head)) if is_held || self.is_readable(head) => work(view, head),
-                Ok(_) => continue,
-                Err(error) => {
-                    drop(view);
-                    Err(error)
-                }
-            };
-            if matches!(outcome, Err(Error::Damaged(_) | Error::Os(rustix::io::Errno::STALE))) && !is_held {
-                self.close_logs();
-                self.refresh()?;
-                if self.may_be_plain() || self.basis()[..3] != basis[..3] {
-                    continue;
-                }
-            }
-            return outcome;
+    fn read_claims(&mut self, pending: &Pending, count: u64) -> Result<()> {
+        let Some(chain) = pending.chain().filter(|_| self.claims != count) else { return Ok(()) };
+        let base = count.checked_sub(1).map_or(Ok(0), |last| chain.existing_claim(last).map(|claim| claim.base))?;
+        if base >= self.claims || self.claims > count {
+            (self.view.published, self.claims) = (Index::default(), base);
         }
-    }
-
-    /// Between hosts, a held head is being published, and unclaimed appends have no offsets yet.
-    #[inline]
-    pub(super) fn is_readable(&self, head: Head) -> bool {
-        !head.has(if self.chain.is_some() { Head::GONE | Head::HELD | Head::APPENDING } else { Head::GONE })
-    }
-
-    pub(crate) fn readable_head(&self) -> Result<Head> {
-        loop {
-            let head = self.control.head();
-            if self.is_readable(head) {
-                return Ok(head);
-            }
-            if self.free_head()?.has(Head::APPENDING) {
-                self.publish_now()?;
-            }
-        }
+        let outcome = claims::each_group(&pending.control, chain, self.claims..count, |group, epoch, shift| {
+            let origin = Origin { host: group.host.into(), epoch, shift };
+            group.items.iter().try_for_each(|item| self.view.published.add(&origin, item))
+        });
+        self.view.published.sort();
+        self.claims = if outcome.is_ok() { count } else { 0 };
+        outcome
     }
 }

@@ -8,11 +8,11 @@ use super::MAX_SIZE;
 use super::claim::{Claim, Group, Placement};
 use super::frame::{Header, Place, Summary};
 use super::item::{Blob, Change, Item};
+use super::label::Label;
 use super::placeholder::{self, FileId};
 use super::record::{self, Record};
 use super::wire;
-use crate::control::Label;
-use crate::view::{Index, Origin, Pattern};
+use crate::file::view::{Index, Origin, Pattern};
 
 const ID: FileId = FileId(0x0123_4567_89ab_cdef_0011_2233_4455_6677);
 

@@ -6,7 +6,7 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 const NANOS: u64 = 1_000_000_000;
 
 /// Nanoseconds since 1970.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
 impl Time {

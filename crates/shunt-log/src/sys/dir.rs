@@ -7,8 +7,7 @@ use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{AtFlags, Mode, OFlags, Uid};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Call, Fd, Stat, environment, sync};
-use crate::error::Tolerate;
+use super::{ATTEMPTS, Call, Fd, Stat, Tolerate, environment, gave_up, sync};
 use crate::{Error, Result};
 
 const ALWAYS: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
@@ -86,7 +85,7 @@ impl Dir {
     }
 
     pub fn open_or_create(&self, name: &str) -> Result<Fd> {
-        loop {
+        for _ in ATTEMPTS {
             if let Some(fd) = self.open(name, OFlags::RDWR).tolerate(Errno::NOENT)? {
                 return Ok(fd);
             }
@@ -94,6 +93,7 @@ impl Dir {
                 return Ok(fd);
             }
         }
+        Err(gave_up("opening"))
     }
 
     pub fn stat(&self, name: &str) -> Result<Option<Stat>> {

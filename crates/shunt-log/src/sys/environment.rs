@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicI32;
 
 use alloc::boxed::Box;
 use once_cell::race::OnceBox;
-use rustix::fd::BorrowedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 
 /// A call to the backing file system.
@@ -34,6 +34,12 @@ pub trait Environment: Sync {
     fn before(&self, _call: Call, _target: BorrowedFd<'_>) -> Result<(), Errno> {
         Ok(())
     }
+
+    /// The store is done with a descriptor on a program's file. Closing it drops the process's `fcntl` locks there.
+    fn close(&self, _descriptor: OwnedFd) {}
+
+    /// The file of `base` has been made plain, because of `why`.
+    fn flattened(&self, _base: BorrowedFd<'_>, _why: &str) {}
 
     /// Tells the user of something that no errno can carry.
     fn warn(&self, _message: fmt::Arguments<'_>) {}

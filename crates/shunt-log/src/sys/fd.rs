@@ -2,15 +2,13 @@
 #![allow(unsafe_code)]
 
 use alloc::boxed::Box;
-use alloc::format;
-use alloc::string::String;
 use core::sync::atomic::{AtomicI32, Ordering::Acquire};
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
-use rustix::fs::{FallocateFlags, Mode, OFlags};
+use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::{Errno, IoSlice, IoSliceMut, retry_on_intr};
 
-use super::{Call, environment};
+use super::{Call, environment, reopen};
 use crate::{Error, Result};
 
 /// An owned descriptor whose number the environment may change, to keep it out of a program's way.
@@ -37,15 +35,13 @@ impl Fd {
     pub fn read_checked<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<T> {
         match read(self) {
             // Where direct I/O is refused, or must be aligned, the first finding stands.
-            Err(damage @ Error::Damaged(_)) => self.uncached().and_then(|direct| read(&direct)).map_err(|_| damage),
+            Err(damage @ Error::Damaged(_)) => match reopen(self, OFlags::DIRECT) {
+                Ok(direct) => read(&Self::new(direct)).map_err(|_| damage),
+                Err(Errno::MFILE) => Err(Errno::MFILE.into()),
+                Err(_) => Err(damage),
+            },
             outcome => outcome,
         }
-    }
-
-    #[cold]
-    fn uncached(&self) -> Result<Self> {
-        let flags = OFlags::RDONLY | OFlags::DIRECT | OFlags::CLOEXEC;
-        Ok(Self::new(retry_on_intr(|| rustix::fs::open(proc_path(self), flags, Mode::empty()))?))
     }
 
     /// Gives the range real blocks, so that a store through a mapping cannot meet a full disk.
@@ -75,11 +71,6 @@ impl Drop for Fd {
         // SAFETY: `self` owns the descriptor and is never used again.
         drop(unsafe { OwnedFd::from_raw_fd(self.number.load(Acquire)) });
     }
-}
-
-/// The name under /proc that reopens whatever `fd` refers to.
-pub fn proc_path(fd: impl AsFd) -> String {
-    format!("/proc/thread-self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
 /// Fills `buffer` from `at`, and returns less than its length only at the end of the file.

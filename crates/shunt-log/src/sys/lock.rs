@@ -9,7 +9,7 @@ use super::Fd;
 use crate::Result;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Hold {
+pub(crate) enum LockMode {
     Shared = libc::F_RDLCK as isize,
     Exclusive = libc::F_WRLCK as isize,
     None = libc::F_UNLCK as isize,
@@ -29,7 +29,7 @@ impl Fd {
         &self,
         command: i32,
         (start, len): (u64, i64),
-        hold: Hold,
+        hold: LockMode,
     ) -> core::result::Result<libc::flock, Errno> {
         let mut range = libc::flock { l_type: hold as i16, l_whence: 0, l_start: start as i64, l_len: len, l_pid: 0 };
         // SAFETY: the OFD commands take a pointer to a `flock`, which outlives the call.
@@ -37,11 +37,11 @@ impl Fd {
         Ok(range)
     }
 
-    pub fn lock(&self, byte: u64, hold: Hold) -> Result<()> {
+    pub fn lock(&self, byte: u64, hold: LockMode) -> Result<()> {
         self.lock_command(libc::F_OFD_SETLKW, (byte, 1), hold).map(drop).map_err(explain)
     }
 
-    pub fn try_lock(&self, byte: u64, hold: Hold) -> Result<bool> {
+    pub fn try_lock(&self, byte: u64, hold: LockMode) -> Result<bool> {
         match self.lock_command(libc::F_OFD_SETLK, (byte, 1), hold) {
             Ok(_) => Ok(true),
             Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
@@ -51,22 +51,22 @@ impl Fd {
 
     pub fn unlock(&self, byte: u64) {
         // Closing the descriptor makes up for a failure.
-        let _ = self.lock_command(libc::F_OFD_SETLK, (byte, 1), Hold::None);
+        let _ = self.lock_command(libc::F_OFD_SETLK, (byte, 1), LockMode::None);
     }
 
     pub fn unlock_all(&self) {
-        let _ = self.lock_command(libc::F_OFD_SETLK, (0, 0), Hold::None);
+        let _ = self.lock_command(libc::F_OFD_SETLK, (0, 0), LockMode::None);
     }
 
     /// Whether another open file description holds the byte.
     pub fn is_locked(&self, byte: u64) -> Result<bool> {
-        self.would_wait(byte, Hold::Exclusive)
+        self.would_wait(byte, LockMode::Exclusive)
     }
 
     /// Whether another open file description keeps this one from holding the byte so.
-    pub fn would_wait(&self, byte: u64, hold: Hold) -> Result<bool> {
+    pub fn would_wait(&self, byte: u64, hold: LockMode) -> Result<bool> {
         let found = self.lock_command(libc::F_OFD_GETLK, (byte, 1), hold).map_err(explain)?;
-        Ok(found.l_type != Hold::None as i16)
+        Ok(found.l_type != LockMode::None as i16)
     }
 }
 

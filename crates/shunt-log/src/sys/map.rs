@@ -1,13 +1,14 @@
 //! Files mapped into memory that other processes change at any time.
 #![allow(unsafe_code)]
 
+use alloc::vec::Vec;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU64;
 
 use rustix::fd::AsFd;
 use rustix::mm::{Advice, MapFlags, MsyncFlags, ProtFlags};
 
-use super::{Call, environment};
+use super::{Call, environment, read_proc};
 use crate::Result;
 
 /// A type that may lie in shared memory.
@@ -91,5 +92,38 @@ impl Drop for Map {
     fn drop(&mut self) {
         // SAFETY: every reference into the mapping borrows `self`.
         let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// This process's shared, read-only mappings of one file: the start, length, offset and access of each.
+pub(crate) struct SharedRegions(Vec<(usize, usize, u64, ProtFlags)>);
+
+impl SharedRegions {
+    /// The file is known by its name and inode. Its device differs from `stat`'s on Btrfs and overlayfs.
+    pub fn of(name: &str, inode: u64) -> Result<Self> {
+        let parse = |line: &str| {
+            let mut fields = line.split_ascii_whitespace();
+            let [range, access, offset, _device, number] = core::array::from_fn(|_| fields.next().unwrap_or_default());
+            let (start, end) = range.split_once('-')?;
+            let (start, end) = (usize::from_str_radix(start, 16).ok()?, usize::from_str_radix(end, 16).ok()?);
+            let allowed = |letter, flag| if access.contains(letter) { flag } else { ProtFlags::empty() };
+            let flags = allowed('r', ProtFlags::READ) | allowed('x', ProtFlags::EXEC);
+            let region = (start, end - start, u64::from_str_radix(offset, 16).ok()?, flags);
+            (access.ends_with('s') && number.parse() == Ok(inode)).then_some(region)
+        };
+        Ok(Self(read_proc("/proc/self/maps")?.lines().filter(|line| line.ends_with(name)).filter_map(parse).collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Maps `to`, which has the same bytes, in the file's place.
+    pub fn move_to(&self, to: impl AsFd) -> Result<()> {
+        for &(start, len, offset, access) in &self.0 {
+            // SAFETY: the region is a read-only mapping, and is replaced by one of the same bytes.
+            unsafe { rustix::mm::mmap(start as *mut _, len, access, MapFlags::SHARED | MapFlags::FIXED, &to, offset) }?;
+        }
+        Ok(())
     }
 }

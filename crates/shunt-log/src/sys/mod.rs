@@ -4,9 +4,11 @@ mod checksum;
 mod clock;
 mod dir;
 mod environment;
+mod error;
 mod fd;
 mod lock;
 mod map;
+mod proc;
 mod stat;
 mod try_cell;
 
@@ -16,11 +18,14 @@ pub(crate) use clock::{monotonic_millis, random, sleep_millis};
 pub(crate) use dir::Dir;
 pub use environment::{Call, Environment, set_environment};
 pub(crate) use environment::{environment, warn};
-pub use fd::proc_path;
+pub(crate) use error::{ATTEMPTS, Tolerate, gave_up};
+pub use error::{Error, Result};
 pub(crate) use fd::{
     Fd, open_by_inode, punch, read_full, read_parts, reserve, start_writeback, sync, sync_data, truncate, write_full,
 };
-pub(crate) use lock::{Hold, take_lease};
-pub(crate) use map::{Map, Shared, shared_struct};
+pub(crate) use lock::{LockMode, take_lease};
+pub(crate) use map::{Map, Shared, SharedRegions, shared_struct};
+pub(crate) use proc::{ancestors, reopen};
+pub use proc::{below, path_of, proc_path, read_proc, reopen_as_owner, split};
 pub use stat::{Identity, Stat};
 pub(crate) use try_cell::{Taken, TryCell, thread_hint};

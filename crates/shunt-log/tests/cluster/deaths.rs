@@ -56,7 +56,7 @@ fn flatten_and_compare(root: &Path, expected: &[u8], context: &str) {
     if process.placeholder("f").is_some() {
         let handle = process.open("f");
         assert_eq!(handle.file.verify(&mut |_| Ok(())), Ok(vec![]), "{context}");
-        handle.file.flatten(&handle.placeholder, &mut |_| Ok(())).expect(context);
+        handle.file.flatten(&mut |_| Ok(())).expect(context);
     }
     assert_same(&std::fs::read(root.join("f")).unwrap(), expected, context);
 }
@@ -71,7 +71,7 @@ fn seven_claims(root: &Path) {
     let handle = host(root, "b").open("f");
     for _ in 0..7 {
         handle.append(b"-");
-        handle.file.flush().unwrap();
+        handle.flush().unwrap();
     }
 }
 
@@ -83,7 +83,7 @@ fn accepted_appends_appear_once_and_in_order() {
             handle.append(&record(number));
             done();
             if number == 3 {
-                handle.file.sync().unwrap();
+                handle.sync().unwrap();
             }
         }
     };
@@ -153,7 +153,7 @@ fn a_dead_compactor_or_flattener_holds_nobody_up() {
     let victim = |root: &Path, _: &dyn Fn()| {
         let handle = host(root, "a").open("f");
         handle.file.compact(&mut |_| Ok(())).unwrap();
-        handle.file.flatten(&handle.placeholder, &mut |_| Ok(())).unwrap();
+        handle.file.flatten(&mut |_| Ok(())).unwrap();
     };
     kill_at_each_call(seven_claims, victim, |root, _, context| {
         let process = host(root, "b");

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::SeekFrom;
-use shunt_log::{Error, Target};
+use shunt_log::At;
 
 use crate::host;
 use crate::support::*;
@@ -17,8 +17,8 @@ fn the_later_publication_wins_whatever_the_hosts_are_called() {
         for round in 0..5 {
             for (writer, reader, byte) in [(&first, &second, round), (&second, &first, 100 + round)] {
                 writer.write(0, &[byte; 10]);
-                writer.file.sync().unwrap();
-                reader.file.refresh().unwrap();
+                writer.sync().unwrap();
+                reader.refresh().unwrap();
                 assert_eq!(reader.contents(), [byte; 10]);
             }
         }
@@ -29,11 +29,11 @@ fn the_later_publication_wins_whatever_the_hosts_are_called() {
 fn an_appenders_position_is_where_its_bytes_are() {
     let dir = scratch();
     let [a, b] = ["a", "b"].map(|name| host(dir.path(), name).open("f"));
-    let position = a.file.new_position().unwrap();
-    a.try_write(Target::End(Some(&position)), b"mine").unwrap();
+    let a = a.with_position();
+    a.try_write(At::End { moves: true }, b"mine").unwrap();
     b.append(b"theirs ");
-    b.file.flush().unwrap();
-    assert_eq!(a.file.seek(&position, SeekFrom::Current(0)), Ok(11));
+    b.flush().unwrap();
+    assert_eq!(a.seek(SeekFrom::Current(0)), Ok(11));
     assert_eq!(a.contents(), b"theirs mine");
 }
 
@@ -43,13 +43,17 @@ fn truncating_to_nothing_cuts_what_another_host_has_closed_since() {
     let early = host(dir.path(), "a").open("f");
     assert_eq!(early.contents(), b"");
     host(dir.path(), "b").open("f").write(0, b"closed");
-    early.file.truncate(0).unwrap();
+    early.truncate(0).unwrap();
     assert_eq!(host(dir.path(), "c").open("f").contents(), b"");
 }
 
 /// Without the first `count` claims, only a merged index can tell where the bytes are.
-fn remove_claims(root: &std::path::Path, handle: &Handle, count: usize) {
-    let claims = root.join(format!(".shunt/{}/claims/{}", rustix::process::geteuid().as_raw(), handle.file.id()));
+fn remove_claims(root: &std::path::Path, count: usize) {
+    let claims = root.join(format!(
+        ".shunt/{}/claims/{}",
+        rustix::process::geteuid().as_raw(),
+        placeholder_at(&root.join("f")).unwrap().id
+    ));
     (0..count).for_each(|number| std::fs::remove_file(claims.join(number.to_string())).unwrap());
 }
 
@@ -65,13 +69,13 @@ fn hosts_that_leave_at_once_leave_one_index() {
                 scope.spawn(move || {
                     let handle = host(root, &format!("h{number}")).open("f");
                     handle.write(number as u64, &[number as u8]);
-                    handle.file.flush().unwrap();
+                    handle.flush().unwrap();
                     together.wait();
                 });
             }
         });
         let reader = host(dir.path(), "reader").open("f");
-        remove_claims(dir.path(), &reader, HOSTS);
+        remove_claims(dir.path(), HOSTS);
         assert_eq!(reader.contents(), (0..HOSTS as u8).collect::<Vec<_>>());
     }
 }
@@ -83,10 +87,10 @@ fn hosts_that_go_on_writing_merge_their_indexes() {
     for byte in 0..100 {
         let writer = &writers[usize::from(byte % 2)];
         writer.append(&[byte]);
-        writer.file.sync().unwrap();
+        writer.sync().unwrap();
     }
     let reader = host(dir.path(), "reader").open("f");
-    remove_claims(dir.path(), &reader, 90);
+    remove_claims(dir.path(), 90);
     assert_eq!(reader.contents(), (0..100).collect::<Vec<_>>());
 }
 
@@ -95,11 +99,10 @@ fn flattening_and_compacting_refuse_while_another_host_writes() {
     let dir = scratch();
     let [writer, other] = ["a", "b"].map(|name| host(dir.path(), name).open("f"));
     writer.write(0, b"staged");
-    let refusals =
-        [other.file.compact(&mut |_| Ok(())), other.file.flatten(&other.placeholder, &mut |_| Ok(())).map(drop)];
+    let refusals = [other.file.compact(&mut |_| Ok(())), other.file.flatten(&mut |_| Ok(()))];
     assert_eq!(refusals.map(|refusal| refusal.unwrap_err().to_string()), ["host a is writing the file"; 2]);
     drop(writer);
-    other.file.flatten(&other.placeholder, &mut |_| Ok(())).unwrap();
+    other.file.flatten(&mut |_| Ok(())).unwrap();
     assert_eq!(std::fs::read(dir.path().join("f")).unwrap(), b"staged");
 }
 
@@ -108,12 +111,38 @@ fn a_reader_outlives_another_hosts_compaction_and_learns_of_its_flattening() {
     let dir = scratch();
     host(dir.path(), "a").open("f").write(0, b"first");
     let [reader, other] = ["b", "c"].map(|name| host(dir.path(), name).open("f"));
-    assert_eq!(reader.file.size(), Ok(5));
+    assert_eq!(reader.size(), Ok(5));
     other.file.compact(&mut |_| Ok(())).unwrap();
     assert_eq!(reader.contents(), b"first");
-    other.file.flatten(&other.placeholder, &mut |_| Ok(())).unwrap();
-    assert_eq!(reader.try_write(Target::At(0), b"lost"), Err(Error::Flattened));
-    assert_eq!(reader.file.is_plain_now(&reader.placeholder), Ok(true));
+    other.file.flatten(&mut |_| Ok(())).unwrap();
+    reader.write(0, b"F");
+    assert!(reader.file.handle.is_plain());
+    assert_eq!(std::fs::read(dir.path().join("f")).unwrap(), b"First");
+}
+
+#[test]
+fn a_file_of_a_placeholders_size_is_plain_after_another_hosts_flattening() {
+    for size in [331, (1 << 20) + 331] {
+        let (dir, bytes) = (scratch(), vec![b'x'; size]);
+        host(dir.path(), "a").open("f").write(0, &bytes);
+        let [reader, writer, other] = ["b", "c", "d"].map(|name| host(dir.path(), name).open("f"));
+        other.file.flatten(&mut |_| Ok(())).unwrap();
+        assert_eq!(reader.contents(), bytes);
+        writer.append(b"!");
+        assert_eq!(std::fs::read(dir.path().join("f")).unwrap(), [&bytes[..], b"!"].concat());
+    }
+}
+
+#[test]
+fn unlocking_publishes_whichever_process_wrote_and_whatever_its_store_is() {
+    let dir = scratch();
+    let reader = host(dir.path(), "b").open("f");
+    // Neither has a host name, so to them the store is local.
+    let [writer, holder] = [(); 2].map(|()| Process::new(dir.path(), options(SMALL, None)).open("f"));
+    writer.write(0, b"under the lock");
+    holder.file.handle.lock(holder.base(), shunt_log::Locking::Releasing).unwrap();
+    reader.refresh().unwrap();
+    assert_eq!(reader.contents(), b"under the lock");
 }
 
 #[test]

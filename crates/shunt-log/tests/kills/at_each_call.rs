@@ -1,6 +1,5 @@
 //! All processes die just before each call to the backing file system in turn.
 
-use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -77,18 +76,15 @@ fn a_killed_unlink_leaves_the_whole_file_or_logs_that_can_be_freed() {
             process.open(NAME).write(0, &[5; 100_000]);
             let has_died = dies_at(number, || {
                 let process = Process::new(dir.path(), options.clone());
-                let (_handle, root) = (is_open.then(|| process.open(NAME)), File::open(dir.path()).unwrap());
-                process
-                    .store
-                    .remove(&process.placeholder(NAME).unwrap(), root, c"f", || std::fs::remove_file(&path))
-                    .unwrap();
+                let _handle = is_open.then(|| process.open(NAME));
+                process.remove(NAME);
             });
-            assert_eq!(process.store.tidy(me()), Ok(vec![]));
+            assert_eq!(process.tidy(), Ok(vec![]));
             if path.exists() {
                 assert_sound(dir.path(), &options, &[5; 100_000], "before the unlink");
             }
-            for (id, leftover) in process.store.inventory(me()).unwrap() {
-                assert!(has_died && process.store.discard(me(), id, &leftover).unwrap());
+            for (id, leftover) in process.area().inventory().unwrap() {
+                assert!(has_died && process.area().discard(id, &leftover).unwrap());
             }
             assert_eq!(stored_bytes(dir.path()), 0);
             if !has_died {

@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use shunt_log::{Error, Options, Result, Target, Tuning};
+use shunt_log::{At, Options, Result, Tuning};
 
 use crate::child::{Child, shared_counters, take_turn};
-use crate::script::{NAME, assert_sound, contents, is_logged};
+use crate::script::{NAME, assert_sound, contents};
 use crate::support::*;
 
 const WRITERS: usize = 3;
@@ -66,18 +66,11 @@ impl Round<'_> {
     /// Repeats `step` on the file until that is plain, as a door would, reopening it now and then.
     fn repeat(&self, host: usize, steps: u64, mut step: impl FnMut(&Process, &Handle) -> Result<bool>) {
         let process = Process::new(self.root, self.options[host % 2].clone());
-        while let Some(found) = process.placeholder(NAME) {
-            let placeholder = std::fs::File::open(self.root.join(NAME)).unwrap();
-            let handle = match process.store.attach(&found) {
-                Err(_) if !is_logged(self.root) => return,
-                file => Handle { file: file.unwrap(), placeholder },
-            };
+        while let Some(handle) = process.open_logged(NAME).unwrap() {
             for _ in 0..steps {
                 match step(&process, &handle) {
-                    Ok(true) => {}
-                    Ok(false) => return,
-                    Err(Error::Flattened) if handle.file.is_plain_now(&handle.placeholder).unwrap() => return,
-                    Err(Error::Flattened) => {}
+                    Ok(true) if !handle.file.handle.is_plain() => {}
+                    Ok(_) => return,
                     Err(error) if error.to_string().contains("is writing the file") => {}
                     Err(error) => panic!("{error}"),
                 }
@@ -88,7 +81,7 @@ impl Round<'_> {
     fn write(&self, life: usize) {
         self.repeat(life % WRITERS, 400, |_, handle| {
             let number = self.accepted[life].load(SeqCst);
-            let target = if self.work == Work::Append { Target::End(None) } else { Target::At(cell_of(life, number)) };
+            let target = if self.work == Work::Append { APPEND } else { At::Offset(cell_of(life, number)) };
             handle.try_write(target, &record(life, number, self.work.len(number)))?;
             self.accepted[life].store(number + 1, SeqCst);
             Ok(number + 1 < WRITES_A_LIFE)
@@ -99,10 +92,10 @@ impl Round<'_> {
         self.repeat(0, 3, |process, handle| {
             std::thread::sleep(Duration::from_micros(500));
             match role {
-                0 => assert_eq!(process.store.tidy(me())?, []),
+                0 => assert_eq!(process.tidy()?, []),
                 1 => handle.file.compact(&mut |_| Ok(()))?,
-                2 => handle.file.sync().and_then(|()| handle.try_read(0, 100_000)).map(drop)?,
-                _ => handle.file.flatten(&handle.placeholder, &mut |_| Ok(())).map(drop)?,
+                2 => handle.sync().and_then(|()| handle.try_read(0, 100_000)).map(drop)?,
+                _ => handle.file.flatten(&mut |_| Ok(()))?,
             }
             Ok(true)
         });

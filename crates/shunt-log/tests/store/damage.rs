@@ -29,7 +29,7 @@ fn build(root: &Path, options: &Options) -> Vec<u8> {
 fn assert_right_or_eio(root: &Path, options: &Options, model: &[u8], context: &str) -> bool {
     let process = Process::new(root, options.clone());
     let is_damage = |error: &Error| matches!(error, Error::Damaged(_));
-    match process.store.attributes(&process.placeholder(NAME).unwrap()) {
+    match process.attributes(NAME) {
         Ok(attributes) => assert_eq!(attributes.size, model.len() as u64, "{context}"),
         Err(error) => assert!(is_damage(&error), "{context}: {error}"),
     }
@@ -124,7 +124,7 @@ fn a_repair_mends_any_damage_to_the_control_words_and_hides_no_other() {
     let model = build(dir.path(), &options);
     with_each_damage(dir.path(), |path, at, context| {
         let process = Process::new(dir.path(), options.clone());
-        let _ = process.store.repair(&process.placeholder(NAME).unwrap());
+        let _ = process.area().repair(&process.placeholder(NAME).unwrap());
         let is_lost = assert_right_or_eio(dir.path(), &options, &model, context);
         let is_in_words = path.extension().is_none() && at < 4096 && !context.starts_with("a cut");
         assert!(!(is_lost && is_in_words), "{context}");
@@ -140,7 +140,7 @@ fn a_missing_log_is_damage_and_stays_so_after_a_repair() {
         for (path, _) in &backup.0 {
             fs::rename(path, &away).unwrap();
             let process = Process::new(dir.path(), options.clone());
-            let _ = process.store.repair(&process.placeholder(NAME).unwrap());
+            let _ = process.area().repair(&process.placeholder(NAME).unwrap());
             assert!(assert_right_or_eio(dir.path(), &options, &model, &format!("without {}", path.display())));
             fs::rename(&away, path).unwrap();
         }
@@ -163,8 +163,8 @@ fn a_damaged_block_costs_only_its_own_bytes_and_can_be_overwritten() {
     assert_eq!(damaged(), [Some(499_712..503_808)]);
     assert_eq!(handle.try_read(0, 499_712).unwrap(), data[..499_712]);
     assert!(matches!(handle.file.compact(&mut |_| Ok(())), Err(Error::Damaged(_))));
-    assert!(matches!(handle.file.flatten(&handle.placeholder, &mut |_| Ok(())), Err(Error::Damaged(_))));
-    assert_eq!(handle.placeholder.metadata().unwrap().len(), shunt_log::PLACEHOLDER_LEN);
+    assert!(matches!(handle.file.flatten(&mut |_| Ok(())), Err(Error::Damaged(_))));
+    assert_eq!(shunt_log::Stat::of(handle.base()).unwrap().size, shunt_log::PLACEHOLDER_LEN);
 
     handle.write(499_712, &data[499_712..503_808]);
     assert_eq!(damaged(), [None]);

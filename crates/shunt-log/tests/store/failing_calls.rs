@@ -106,11 +106,11 @@ fn a_failed_drain_keeps_its_bytes_and_fails_later_writes_fsync_and_close() {
     handle.append(&accepted);
     let full = |call, _: BorrowedFd<'_>| if call == Call::Write { Err(Errno::NOSPC) } else { Ok(()) };
     with_hook(full, || {
-        while handle.try_write(shunt_log::Target::End(None), &[2; 1000]).is_ok() {
+        while handle.try_write(APPEND, &[2; 1000]).is_ok() {
             accepted.extend([2; 1000]);
         }
         assert!(accepted.len() > 10_000, "the ring took no writes");
-        let later = [handle.try_write(shunt_log::Target::At(0), b"x"), handle.file.sync(), handle.file.flush()];
+        let later = [handle.try_write(shunt_log::At::Offset(0), b"x"), handle.sync(), handle.flush()];
         assert_eq!(later.map(|outcome| outcome.unwrap_err().errno()), [Errno::NOSPC; 3]);
         drop(handle);
         assert_same(&process.open(NAME).contents(), &accepted, "on the full disk");

@@ -5,6 +5,7 @@ mod disk;
 mod failing_calls;
 mod hook;
 mod model;
+mod positions;
 mod power_loss;
 mod script;
 mod space;

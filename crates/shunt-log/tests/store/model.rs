@@ -1,21 +1,20 @@
 //! Seeded random operations from several writers, against a vector of bytes.
 
 use rustix::fs::SeekFrom;
-use shunt_log::{Position, Target, Tuning};
+use shunt_log::{At, Tuning};
 
 use crate::support::*;
 
 struct Writer {
     handle: Handle,
-    position: Position,
-    /// Where the model says that `position` is.
+    /// Where the model says that its position is.
     at: usize,
 }
 
 impl Writer {
     fn open(process: &Process) -> Self {
         let handle = process.open("f");
-        Self { position: handle.file.new_position().unwrap(), handle, at: 0 }
+        Self { handle: handle.with_position(), at: 0 }
     }
 }
 
@@ -35,8 +34,8 @@ fn run(seed: u64, tuning: Tuning, hosts: [Option<&str>; 3], steps: usize) {
             who = random.usize(..3);
         }
         if hosts[who] != hosts[before] {
-            writers.iter().flatten().for_each(|writer| writer.handle.file.flush().unwrap());
-            writers.iter().flatten().for_each(|writer| writer.handle.file.refresh().unwrap());
+            writers.iter().flatten().for_each(|writer| writer.handle.flush().unwrap());
+            writers.iter().flatten().for_each(|writer| writer.handle.refresh().unwrap());
         }
         let writer = writers[who].get_or_insert_with(|| Writer::open(&processes[who]));
         let (handle, offset) = (&writer.handle, random.usize(..span));
@@ -58,34 +57,34 @@ fn run(seed: u64, tuning: Tuning, hosts: [Option<&str>; 3], steps: usize) {
                 }
             }
             38..46 => {
-                handle.try_write(Target::End(Some(&writer.position)), &data).unwrap();
+                handle.try_write(At::End { moves: true }, &data).unwrap();
                 model.extend(&data);
                 writer.at = model.len();
             }
             46..54 => {
                 let (front, back) = data.split_at(len / 2);
-                handle.file.write(Target::Current(&writer.position), &[front, &[], back]).unwrap();
+                handle.file.handle.write(handle.base(), At::Position, &[front, &[], back]).unwrap();
                 write_into(&mut model, writer.at, &data);
                 writer.at += len;
             }
             54..57 => {
-                assert_eq!(handle.file.seek(&writer.position, SeekFrom::Current(0)), Ok(writer.at as u64), "{context}");
-                writer.at = handle.file.seek(&writer.position, SeekFrom::Start(offset as u64)).unwrap() as usize;
+                assert_eq!(handle.seek(SeekFrom::Current(0)), Ok(writer.at as u64), "{context}");
+                writer.at = handle.seek(SeekFrom::Start(offset as u64)).unwrap() as usize;
             }
             57..61 => {
                 let size = if random.u8(..4) == 0 { 0 } else { offset };
-                handle.file.truncate(size as u64).unwrap();
+                handle.truncate(size as u64).unwrap();
                 model.resize(size, 0);
             }
             61..64 => {
-                handle.file.punch_hole(offset as u64, (offset + len) as u64).unwrap();
+                handle.punch_hole(offset as u64, (offset + len) as u64).unwrap();
                 model.iter_mut().skip(offset).take(len).for_each(|byte| *byte = 0);
             }
             64 => {
-                handle.file.grow(offset as u64).unwrap();
+                handle.grow(offset as u64).unwrap();
                 model.resize(model.len().max(offset), 0);
             }
-            65 => handle.file.sync().unwrap(),
+            65 => handle.sync().unwrap(),
             66..68 => match handle.file.compact(&mut |_| Ok(())) {
                 Err(error) if hosts[0].is_some() => {
                     assert!(error.to_string().contains("is writing the file"), "{context}: {error}")
@@ -94,14 +93,15 @@ fn run(seed: u64, tuning: Tuning, hosts: [Option<&str>; 3], steps: usize) {
             },
             68..73 => writers[who] = None,
             73 => writers = [None, None, None],
-            74 => assert_eq!(processes[who].store.tidy(me()), Ok(vec![])),
+            74 => assert_eq!(processes[who].tidy(), Ok(vec![])),
             75..78 => {
-                let attributes = processes[who].store.attributes(&processes[who].placeholder("f").unwrap());
+                let attributes = processes[who].attributes("f");
                 assert_eq!(attributes.unwrap().size, model.len() as u64, "{context}");
-                let data_at = handle.file.next_data(offset as u64).map_or(model.len(), |at| at as usize);
+                let data_at = handle.seek(SeekFrom::Data(offset as u64)).map_or(model.len(), |at| at as usize);
                 assert!(model.iter().take(data_at).skip(offset).all(|&byte| byte == 0), "{context}");
-                let hole_at = handle.file.next_hole(offset as u64).map_or(model.len(), |at| at as usize);
+                let hole_at = handle.seek(SeekFrom::Hole(offset as u64)).map_or(model.len(), |at| at as usize);
                 assert!(model.get(hole_at).is_none_or(|&byte| byte == 0), "{context}");
+                writer.at = handle.seek(SeekFrom::Start(offset as u64)).unwrap() as usize;
             }
             78..82 => assert_same(&handle.contents(), &model, &context),
             _ => {
@@ -119,7 +119,7 @@ fn run(seed: u64, tuning: Tuning, hosts: [Option<&str>; 3], steps: usize) {
     let handle = last.open("f");
     assert_same(&handle.contents(), &model, &format!("seed {seed}, at rest"));
     assert_eq!(handle.file.verify(&mut |_| Ok(())), Ok(vec![]));
-    handle.file.flatten(&handle.placeholder, &mut |_| Ok(())).unwrap();
+    handle.file.flatten(&mut |_| Ok(())).unwrap();
     assert_same(&std::fs::read(dir.path().join("f")).unwrap(), &model, &format!("seed {seed}, flattened"));
     drop(handle);
     assert_eq!(stored_bytes(dir.path()), 0, "seed {seed}: {:?}", files_under(dir.path()));
@@ -157,7 +157,7 @@ fn truncating_an_overwritten_file_keeps_both_layers() {
     expect(&[[b'a'; 1000], [b'b'; 1000], [b'a'; 1000]].concat(), |first, second| {
         first.write(0, &[b'a'; 4000]);
         second.write(1000, &[b'b'; 1000]);
-        first.file.truncate(3000).unwrap();
+        first.truncate(3000).unwrap();
     });
 }
 
@@ -167,7 +167,7 @@ fn truncating_after_writes_out_of_order_leaves_the_exact_size() {
         first.write(1000, &[b'c'; 500]);
         first.write(0, &[b'a'; 500]);
         first.write(500, &[b'b'; 500]);
-        first.file.truncate(1000).unwrap();
+        first.truncate(1000).unwrap();
     });
 }
 
@@ -189,10 +189,10 @@ fn a_late_creator_erases_nothing() {
     let [early, late] = [(); 2].map(|()| Process::new(dir.path(), options(SMALL, None)));
     early.open("f").write(0, b"early");
     let root = std::fs::File::open(dir.path()).unwrap();
-    let created = late.store.create(root, c"f", rustix::fs::OFlags::WRONLY, rustix::fs::Mode::RWXU).unwrap();
-    assert!(matches!(created, shunt_log::Created::Exists));
+    let created = late.store.create(root, c"f", rustix::fs::OFlags::WRONLY, rustix::fs::Mode::RWXU);
+    assert!(created.is_err_and(|error| error.errno() == rustix::io::Errno::EXIST));
     assert_eq!(late.open("f").contents(), b"early");
-    assert_eq!(late.store.inventory(me()).unwrap().len(), 1);
+    assert_eq!(late.area().inventory().unwrap().len(), 1);
 }
 
 #[test]
@@ -208,13 +208,18 @@ fn a_readers_index_does_not_hide_later_writes() {
 
 #[test]
 fn a_writer_that_never_closes_loses_nothing_and_its_child_goes_on_from_its_position() {
-    expect(b"parent child parent", |first, second| {
-        let position = first.file.new_position().unwrap();
-        for (writer, text) in [(first, "parent "), (second, "child "), (first, "parent")] {
-            writer.try_write(Target::Current(&position), text.as_bytes()).unwrap();
+    for tuning in [TINY, SMALL, Tuning::default()] {
+        let dir = scratch();
+        let [one, two] = [(); 2].map(|()| Process::new(dir.path(), options(tuning, None)));
+        let parent = one.open("f").with_position();
+        let child = two.inherit(&parent);
+        for (writer, text) in [(&parent, "parent "), (&child, "child "), (&parent, "parent")] {
+            writer.try_write(At::Position, text.as_bytes()).unwrap();
         }
-        std::mem::forget(first.file.clone());
-    });
+        std::mem::forget(parent);
+        drop(child);
+        assert_eq!(two.open("f").contents(), b"parent child parent");
+    }
 }
 
 #[test]
@@ -229,7 +234,7 @@ fn appends_from_many_threads_and_processes_are_whole_and_in_order() {
                     for number in 0..20_000 {
                         handle.append(format!("{writer} {number} {}\n", "x".repeat(number % 50)).as_bytes());
                         if number % 3001 == 0 {
-                            handle.file.sync().unwrap();
+                            handle.sync().unwrap();
                         }
                     }
                 });

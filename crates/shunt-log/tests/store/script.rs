@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use shunt_log::{Error, Options, Placeholder, Result, Stat, Target};
+use shunt_log::{At, Error, Options, Placeholder, Result, Stat};
 
 use crate::support::*;
 
@@ -105,39 +105,34 @@ impl<'a> Actors<'a> {
             none => none.insert(process.try_open(NAME)?),
         };
         match step {
-            Step::Write(at, data) => handle.try_write(Target::At(*at), data),
-            Step::Append(data) => handle.try_write(Target::End(None), data),
-            Step::Truncate(size) => handle.file.truncate(*size),
-            Step::Punch(start, end) => handle.file.punch_hole(*start, *end),
+            Step::Write(at, data) => handle.try_write(At::Offset(*at), data),
+            Step::Append(data) => handle.try_write(APPEND, data),
+            Step::Truncate(size) => handle.truncate(*size),
+            Step::Punch(start, end) => handle.punch_hole(*start, *end),
             Step::Read => handle.try_contents().map(|bytes| assert_same(&bytes, model, "a read")),
-            Step::Sync => handle.file.sync(),
-            Step::Close => self.handles[who].take().map_or(Ok(()), |handle| handle.file.flush()),
+            Step::Sync => handle.sync(),
+            Step::Close => self.handles[who].take().map_or(Ok(()), |handle| handle.flush()),
             Step::Compact => handle.file.compact(&mut |_| Ok(())),
-            Step::Tidy => process.store.tidy(me())?.pop().map_or(Ok(()), |(_, error)| Err(error)),
-            Step::Flatten => handle.file.flatten(&handle.placeholder, &mut |_| Ok(())).map(drop),
+            Step::Tidy => process.tidy()?.pop().map_or(Ok(()), |(_, error)| Err(error)),
+            Step::Flatten => handle.file.flatten(&mut |_| Ok(())),
         }
     }
 }
 
 /// What a new process reads, whether the file is logged, plain or missing.
 pub fn contents(root: &Path, options: &Options) -> Result<Vec<u8>> {
-    let Ok(placeholder) = File::open(root.join(NAME)) else { return Ok(Vec::new()) };
-    let Some(found) = Placeholder::read(&placeholder, &Stat::of(&placeholder)?)? else {
-        return Ok(std::fs::read(root.join(NAME)).unwrap());
-    };
+    if !is_logged(root) {
+        return Ok(std::fs::read(root.join(NAME)).unwrap_or_default());
+    }
     let process = Process::try_new(root, options.clone())?;
-    let size = process.store.attributes(&found);
-    let handle = Handle { file: process.store.attach(&found)?, placeholder };
-    let bytes = match handle.try_contents() {
-        Err(Error::Flattened) if !handle.file.is_plain_now(&handle.placeholder)? => return handle.try_contents(),
-        other => other?,
-    };
-    assert_eq!(size?.size, bytes.len() as u64, "stat and read differ");
+    let (attributes, bytes) = (process.attributes(NAME), process.try_open(NAME)?.try_contents()?);
+    assert_eq!(attributes?.size, bytes.len() as u64, "stat and read differ");
     Ok(bytes)
 }
 
 pub fn is_logged(root: &Path) -> bool {
-    File::open(root.join(NAME)).is_ok_and(|file| Placeholder::open(file, c"").unwrap().is_some())
+    let read = |file: File| Placeholder::read(&file, &Stat::of(&file).unwrap());
+    File::open(root.join(NAME)).is_ok_and(|file| !matches!(read(file), Ok(None)))
 }
 
 /// Checks that the file holds `model`, has no damage, and can still be written and flattened.
@@ -150,8 +145,8 @@ pub fn assert_sound(root: &Path, options: &Options, model: &[u8], context: &str)
         }
         let handle = Process::try_new(root, options.clone())?.try_open(NAME)?;
         assert_eq!(handle.file.verify(&mut |_| Ok(()))?, [], "{context}");
-        handle.try_write(Target::End(None), b"more")?;
-        handle.file.flatten(&handle.placeholder, &mut |_| Ok(()))?;
+        handle.try_write(APPEND, b"more")?;
+        handle.file.flatten(&mut |_| Ok(()))?;
         assert_same(&std::fs::read(root.join(NAME)).unwrap(), &[model, b"more"].concat(), context);
         Ok::<_, Error>(())
     })();

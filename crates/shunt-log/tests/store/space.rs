@@ -1,6 +1,6 @@
 //! Space comes back without anyone asking.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -19,33 +19,27 @@ fn used(root: &Path) -> u64 {
     logs.map(|path| path.metadata().unwrap().blocks() * 512).sum()
 }
 
-fn unlink(process: &Process, name: &std::ffi::CStr) {
-    let (root, text) = (File::open(&process.root).unwrap(), name.to_str().unwrap());
-    let placeholder = process.placeholder(text).unwrap();
-    process.store.remove(&placeholder, root, name, || fs::remove_file(process.root.join(text))).unwrap();
-}
-
 #[test]
 fn unlinking_frees_the_logs_after_the_last_name_and_the_last_descriptor() {
     for host in HOSTS {
         let dir = scratch();
         let [one, two] = [(); 2].map(|()| Process::new(dir.path(), options(TUNING, host)));
         one.open("closed").write(0, &[1; 200_000]);
-        unlink(&two, c"closed");
+        two.remove("closed");
         assert_eq!(used(dir.path()), 0);
 
         let open = one.open("open");
         open.write(0, &[2; 200_000]);
         fs::hard_link(dir.path().join("open"), dir.path().join("other")).unwrap();
-        unlink(&two, c"open");
+        two.remove("open");
         assert_eq!(two.open("other").contents(), [2; 200_000]);
-        unlink(&two, c"other");
-        assert_eq!(two.store.tidy(me()), Ok(vec![]));
+        two.remove("other");
+        assert_eq!(two.tidy(), Ok(vec![]));
         open.append(b"still here");
         assert_eq!(open.contents(), [&[2; 200_000][..], b"still here"].concat());
         drop(open);
-        assert_eq!(two.store.tidy(me()), Ok(vec![]));
-        assert!(two.store.inventory(me()).unwrap().is_empty());
+        assert_eq!(two.tidy(), Ok(vec![]));
+        assert!(two.area().inventory().unwrap().is_empty());
     }
 }
 
@@ -55,8 +49,8 @@ fn unlinking_a_copy_of_a_placeholder_frees_nothing() {
     let process = Process::new(dir.path(), options(TUNING, None));
     process.open("f").write(0, b"the original's");
     fs::copy(dir.path().join("f"), dir.path().join("copy")).unwrap();
-    unlink(&process, c"copy");
-    assert_eq!(process.store.tidy(me()), Ok(vec![]));
+    process.remove("copy");
+    assert_eq!(process.tidy(), Ok(vec![]));
     assert_eq!(process.open("f").contents(), b"the original's");
 }
 
@@ -68,7 +62,7 @@ fn truncating_frees_what_it_cuts_off_while_others_have_the_file_open() {
         let (writer, cutter) = (one.open("f"), two.open("f"));
         (0..1000).for_each(|n| writer.write(n * 1000, &[3; 1000]));
         for size in [100_000, 0] {
-            cutter.file.truncate(size).unwrap();
+            cutter.truncate(size).unwrap();
             assert!(used(dir.path()) <= size + (16 << 10), "{} bytes for {size}", used(dir.path()));
             assert_eq!(writer.contents(), vec![3; size as usize]);
         }
@@ -82,8 +76,8 @@ fn the_keeper_frees_punched_holes() {
         let process = Process::new(dir.path(), options(TUNING, host));
         let handle = process.open("f");
         handle.write(0, &vec![4; 1 << 20]);
-        handle.file.punch_hole(4096, 1 << 20).unwrap();
-        assert_eq!(process.store.tidy(me()), Ok(vec![]));
+        handle.punch_hole(4096, 1 << 20).unwrap();
+        assert_eq!(process.tidy(), Ok(vec![]));
         assert!(used(dir.path()) < 32 << 10, "{} bytes", used(dir.path()));
     }
 }
@@ -103,7 +97,7 @@ fn peak_while_overwriting(host: Option<&str>, start: u64, len: usize, reopens: b
         }
         if round % ((64 << 10) / len) == 0 {
             peak = peak.max(used(dir.path()));
-            assert!(!has_keeper || process.store.tidy(me()).unwrap().is_empty());
+            assert!(!has_keeper || process.tidy().unwrap().is_empty());
         }
     }
     assert_same(&handle.try_read(start, 16 << 10).unwrap(), &model, "after overwriting");

@@ -7,16 +7,19 @@
 mod chores;
 mod election;
 mod sync;
+mod thread;
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use shunt_log::Store;
+use shunt_log::admin::Facts;
 
 use self::chores::Chores;
 pub use self::sync::{SyncUrl, hide_passwords_in_arguments};
+use self::thread::spawn;
 
 /// A writer that adds nothing between two visits counts as idle.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -35,14 +38,14 @@ impl Keeper {
     pub fn start(store: Arc<Store>, sync: Option<SyncUrl>) -> Result<Self> {
         sync.iter().try_for_each(|url| sync::start(store.clone(), url))?;
         let chores = Arc::new(Mutex::new(Some(Chores::new(store.clone()))));
-        let (shared, address) = (chores.clone(), store.keeper_address(false));
-        let pause = if store.is_on_network() { NETWORK_PAUSE } else { PAUSE };
+        let (shared, facts) = (chores.clone(), Facts::of(&store));
+        let pause = if facts.is_on_network { NETWORK_PAUSE } else { PAUSE };
         spawn("keeper", move || {
-            thread::sleep(pause);
+            sleep(pause);
             // Where there can be no election, everybody keeps.
-            let _office = election::wait_for_office(&address);
-            while shared.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Chores::visit).is_some() {
-                thread::sleep(pause);
+            let _office = election::wait_for_office(&facts.keeper_address);
+            while shared.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Chores::tidy).is_some() {
+                sleep(pause);
             }
         })?;
         Ok(Self { chores })
@@ -59,19 +62,4 @@ impl Keeper {
         let chores = self.chores.lock().unwrap_or_else(PoisonError::into_inner).take();
         chores.is_none_or(|mut chores| chores.tidy())
     }
-}
-
-/// Starts a thread that takes no signals, which are the main thread's to pass on.
-#[allow(unsafe_code)]
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    // SAFETY: a signal set is plain bits, and each call gets pointers to sets that outlive it.
-    let spawned = unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let spawned = thread::Builder::new().name(name.into()).spawn(work);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
-        spawned
-    };
-    spawned.map(drop).context("cannot start the keeper")
 }

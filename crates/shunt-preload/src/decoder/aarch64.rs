@@ -52,7 +52,6 @@ pub fn plan(image: &Image<'_>, survey: &Survey<'_>, is_hooked: &dyn Fn(u32) -> b
     let listing = Listing::decode(
         image,
         &survey.functions.iter().map(|function| function.span).chain(around_strays).collect::<Vec<_>>(),
-        &survey.starts,
     );
     let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
     for (&site, _) in listing.instructions.iter().filter(|&(_, &each)| each == SVC) {
@@ -71,12 +70,12 @@ pub fn plan(image: &Image<'_>, survey: &Survey<'_>, is_hooked: &dyn Fn(u32) -> b
 }
 
 impl<'a> Listing<'a> {
-    fn decode(image: &'a Image<'a>, spans: &[Span<'a>], starts: &[u64]) -> Self {
+    fn decode(image: &'a Image<'a>, spans: &[Span<'a>]) -> Self {
         let words = |span: &Span<'a>| {
             (span.address..).step_by(4).zip(span.bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes))
         };
         let instructions: BTreeMap<_, _> = spans.iter().flat_map(words).collect();
-        let mut entries: HashSet<_> = spans.iter().map(|span| span.address).chain(starts.iter().copied()).collect();
+        let mut entries: HashSet<_> = spans.iter().map(|span| span.address).collect();
         for (&at, &each) in &instructions {
             entries.extend(target(at, each));
             // Functions and landing pads begin after these, with no branch that names them.

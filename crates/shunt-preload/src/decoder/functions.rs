@@ -5,7 +5,7 @@
 
 use std::vec::Vec;
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, ParsedEhFrameHdr, UnwindSection};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 
 use super::image::{Image, Span};
 use crate::protocol::plan::{Role, SYSTEM_CALL};
@@ -21,8 +21,6 @@ pub struct Survey<'a> {
     pub functions: Vec<Function<'a>>,
     /// Where the bytes of a system call are, whether in an instruction, in a constant or as one.
     pub candidates: Vec<u64>,
-    /// Where the real functions start, if `functions` are whole sections.
-    pub starts: Vec<u64>,
 }
 
 impl<'a> Survey<'a> {
@@ -30,7 +28,7 @@ impl<'a> Survey<'a> {
         // glibc keeps no constants in its code, and its `clone` has no unwinding table.
         if image.role != Role::Any {
             let functions = image.code.iter().map(|&span| Function { span, is_all_code: true }).collect();
-            return Self { functions, candidates: Vec::new(), starts: all_starts(image).unwrap_or_default() };
+            return Self { functions, candidates: Vec::new() };
         }
         let search = |span: &Span<'a>| {
             let start = span.address;
@@ -45,7 +43,7 @@ impl<'a> Survey<'a> {
                 functions.extend(found.filter(|function| function.span.address >= free_from));
             }
         }
-        Self { functions, candidates, starts: Vec::new() }
+        Self { functions, candidates }
     }
 
     pub fn function_at(&self, address: u64) -> Option<&Function<'a>> {
@@ -54,20 +52,9 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn frame_index<'a>(image: &Image<'a>) -> Option<(ParsedEhFrameHdr<EndianSlice<'a, LittleEndian>>, BaseAddresses)> {
-    let bases = BaseAddresses::default().set_eh_frame_hdr(image.frame_index?);
-    Some((EhFrameHdr::new(image.bytes_at(image.frame_index?), LittleEndian).parse(&bases, 8).ok()?, bases))
-}
-
-fn all_starts(image: &Image<'_>) -> Option<Vec<u64>> {
-    let (index, bases) = frame_index(image)?;
-    let table = index.table()?;
-    let mut rows = table.iter(&bases);
-    Some(std::iter::from_fn(|| rows.next().ok()??.0.direct().ok()).collect())
-}
-
 fn by_unwinding_table<'a>(image: &Image<'a>, address: u64) -> Option<Function<'a>> {
-    let (index, bases) = frame_index(image)?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(image.frame_index?);
+    let index = EhFrameHdr::new(image.bytes_at(image.frame_index?), LittleEndian).parse(&bases, 8).ok()?;
     let frames_at = index.eh_frame_ptr().direct().ok()?;
     let (frames, bases) = (EhFrame::new(image.bytes_at(frames_at), LittleEndian), bases.set_eh_frame(frames_at));
     let entry = index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;

@@ -11,7 +11,7 @@ use syscalls::{Sysno, syscall};
 use super::patch::divert;
 use super::process::job::{self, Job};
 use super::process::state::Process;
-use super::process::{descriptors, minder, private, section};
+use super::process::{descriptors, environment, minder, section};
 use super::runtime::unwinding;
 use crate::protocol::CANNOT_RUN;
 use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE, value_of};
@@ -43,7 +43,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
         is_supervised: entry(SUPERVISED_VARIABLE).is_some().into(),
         uses_uring: false.into(),
     });
-    private::install();
+    environment::install();
     if let Err(errno) = descriptors::start() {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use shunt_log::below;
 
 use super::glob;
 
@@ -39,6 +40,8 @@ pub struct StoreConfig {
     pub only: Vec<Vec<u8>>,
     /// The keeper can ask other hosts to publish.
     pub has_relay: bool,
+    /// A name for each `shunt run --flatten` of this store that the process runs under.
+    pub jobs: Vec<String>,
 }
 
 impl Config {
@@ -54,6 +57,7 @@ impl Config {
         for store in &self.stores {
             fields.push(("store", &store.path));
             fields.extend(store.only.iter().map(|pattern| ("only", pattern.as_slice())));
+            fields.extend(store.jobs.iter().map(|job| ("job", job.as_bytes())));
             fields.extend(store.has_relay.then_some(("relay", &b"1"[..])));
         }
         let field = |(key, value)| alloc::format!("{key}={}", percent_encode(value, ESCAPED));
@@ -73,6 +77,7 @@ impl Config {
                 b"stats" => config.stats = Some(value),
                 b"store" => config.stores.push(StoreConfig { path: value, ..StoreConfig::default() }),
                 b"only" => config.stores.last_mut()?.only.push(value),
+                b"job" => config.stores.last_mut()?.jobs.push(String::from_utf8(value).ok()?),
                 b"relay" => config.stores.last_mut()?.has_relay = true,
                 _ => {}
             }
@@ -106,15 +111,6 @@ pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
     entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
-/// `path` from `root`, if it is `root` or lies under it.
-pub fn below<'a>(root: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
-    match path.strip_prefix(root.strip_suffix(b"/").unwrap_or(root))? {
-        [] => Some(&[]),
-        [b'/', rest @ ..] => Some(rest),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use alloc::vec;
@@ -123,12 +119,17 @@ mod tests {
 
     fn store(path: &str, only: &[&str]) -> StoreConfig {
         let only = only.iter().map(|pattern| pattern.as_bytes().into()).collect();
-        StoreConfig { path: path.into(), only, has_relay: false }
+        StoreConfig { path: path.into(), only, ..StoreConfig::default() }
     }
 
     #[test]
     fn any_bytes_travel_as_text() {
-        let odd = StoreConfig { path: b"/a,b=c%2C\n\xff".into(), only: vec![b"*,[x]".into()], has_relay: true };
+        let odd = StoreConfig {
+            path: b"/a,b=c%2C\n\xff".into(),
+            only: vec![b"*,[x]".into()],
+            has_relay: true,
+            jobs: vec!["j".into()],
+        };
         let config =
             Config { user: 7, stats: Some(b"/s".into()), stores: vec![odd, store("/b", &[])], ..Config::default() };
         let text = config.encode();

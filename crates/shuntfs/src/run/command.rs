@@ -10,9 +10,9 @@ use std::{env, fmt, io};
 
 use anyhow::{Result, ensure};
 use rustix::process::Pid;
-use shunt_log::Store;
+use shunt_log::{Store, admin};
 use shunt_logfs::SyncUrl;
-use shunt_logfs::stores::warn;
+use shunt_logfs::stores::{self, warn};
 use shunt_preload::protocol::config::{Config, MAX_STORES, StoreConfig, VARIABLE};
 use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
 
@@ -86,7 +86,10 @@ pub fn prepare(arguments: &Arguments, store: &Store, minder: &str, counters: Opt
         .cloned()
         .collect::<Vec<_>>();
     let only = arguments.only.iter().map(|pattern| pattern.as_bytes().into()).collect();
-    stores.push(StoreConfig { path: store.path().into(), only, has_relay: arguments.sync.is_some() });
+    let same = outer.iter().flat_map(|outer| &outer.stores).filter(|each| each.path == store.path());
+    let jobs =
+        same.flat_map(|each| each.jobs.clone()).chain(arguments.flatten.then(|| arguments.name.clone())).collect();
+    stores.push(StoreConfig { path: store.path().into(), only, has_relay: arguments.sync.is_some(), jobs });
     ensure!(stores.len() <= MAX_STORES, "a job can have at most {MAX_STORES} stores");
     let config = Config {
         program: env::current_exe()?.into_os_string().into_vec(),
@@ -143,7 +146,11 @@ fn is_hooked() -> bool {
 
 /// With `2>>` to a logged file, one message from this process would ruin its placeholder.
 fn flatten_standard_error() -> Result<()> {
-    let path = Path::new("/proc/self/fd/2");
-    let Ok(Some(found)) = crate::tools::Finder::default().file(path) else { return Ok(()) };
-    found.open()?.map_or(Ok(()), |opened| Ok(opened.file.flatten(&opened.descriptor, &mut |_| Ok(())).map(drop)?))
+    let stat = shunt_log::Stat::of(io::stderr());
+    if stat.is_ok_and(|stat| shunt_log::may_be_placeholder(stat.mode, stat.size))
+        && let Ok(Ok(file)) = admin::File::open(&stores::all(None), || admin::open_base("/proc/self/fd/2"))
+    {
+        file.flatten(&mut |_| Ok(()))?;
+    }
+    Ok(())
 }

@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
@@ -38,8 +37,9 @@ impl Line {
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<ExitStatus> {
-    let (inherited, address) = (Inherited::list(), format!("shunt/job/{:032x}", fastrand::u128(..)));
+/// Returns the command's status, and whether the minder stays on for processes that it left behind.
+pub fn run(arguments: &Arguments) -> Result<(ExitStatus, bool)> {
+    let (inherited, address) = (Inherited::list(), format!("shunt/job/{}", arguments.name));
     let original = Original::block_all();
     let (line, other_end) = UnixStream::pair()?;
     // Should the minder be killed, the command becomes this process's child.
@@ -51,12 +51,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitStatus> {
     drop(other_end);
     inherited.close();
     let (line, inbox) = (Line(line), Inbox::open()?);
+    let mut is_staying = false;
     let status = match line.receive().and_then(Pid::from_raw) {
         None => wait_for(minder).unwrap_or(exit_status(OWN_FAILURE)),
         Some(command) => match relay(&line, &inbox) {
             Some(status) => {
                 // So that the caller's accounts include the command's time.
-                if line.receive().is_none() {
+                is_staying = line.receive().is_some();
+                if !is_staying {
                     wait_for(minder);
                 }
                 status
@@ -66,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitStatus> {
     };
     while inbox.take().is_some() {}
     original.restore();
-    Ok(status)
+    Ok((status, is_staying))
 }
 
 /// Passes signals on until the command's status comes. `None` means that the minder has died.
@@ -91,8 +93,7 @@ fn pass_on(inbox: &Inbox, send: impl Fn(signals::Received)) {
 fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, inbox: &Inbox) -> Result<ExitStatus> {
     wait_for(minder);
     let _service = Service::start(address);
-    let keeper = stores::open_for_work(&arguments.store)
-        .and_then(|store| Keeper::start(Arc::new(store), arguments.sync.clone()));
+    let keeper = stores::open_for_work(&arguments.store).and_then(|store| Keeper::start(store, arguments.sync.clone()));
     let status = 'running: loop {
         while let Some((ended, status)) = rustix::process::wait(WaitOptions::NOHANG).context("the command is lost")? {
             if ended == command {

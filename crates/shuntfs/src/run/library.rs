@@ -49,12 +49,8 @@ fn install_in(cache: &Path, build: &str) -> Result<PathBuf> {
         ensure!(is_own, "another user could change it");
     }
     ensure!(!rustix::fs::statvfs(cache)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
-    // Made here, where a program's umask cannot close it to the users that the job may become.
-    let index = directory.join(format!("{LIBRARY_NAME}{INDEX_SUFFIX}"));
-    if !index.exists() {
-        let _ = keep(&[], &index);
-    }
     if !path.metadata().is_ok_and(|stat| stat.len() == LIBRARY.len() as u64) {
+        keep(&[], &directory.join(format!("{LIBRARY_NAME}{INDEX_SUFFIX}")))?;
         keep(LIBRARY, &path)?;
     }
     Ok(path)

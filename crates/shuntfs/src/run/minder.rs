@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -32,7 +31,7 @@ pub fn run(arguments: &Arguments, address: &str, original: Original, inherited: 
 fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> Result<u8> {
     signals::rename("minder");
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-    let store = Arc::new(stores::open_for_work(&arguments.store)?);
+    let store = stores::open_for_work(&arguments.store)?;
     let counters = arguments.stats.then(Counters::new).transpose()?;
     let launch = command::prepare(arguments, &store, address, counters.as_ref())?;
     let (keeper, service, inbox) =
@@ -56,6 +55,7 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
         front.send([0]);
         while rustix::process::wait(WaitOptions::empty()).is_ok() {}
         keeper.finish();
+        arguments.flatten_written(true)?;
     }
     Ok(0)
 }

@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Log only new files that match: by name, or by path from STORE if GLOB has a slash [repeatable]
     #[arg(long, value_name = "GLOB")]
     only: Vec<OsString>,
-    /// Make the store's files plain when the command has ended
+    /// At the end, make the files plain that the command wrote; one that is busy is left to its last writer
     #[arg(long)]
     flatten: bool,
     /// Let reads see what other hosts have not closed yet, through Redis or Valkey
@@ -48,16 +48,28 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    /// Tells this run from all others.
+    #[arg(skip = format!("{:032x}", fastrand::u128(..)))]
+    name: String,
+}
+
+impl Arguments {
+    fn flatten_written(&self, is_last_time: bool) -> Result<()> {
+        if self.flatten {
+            crate::tools::flatten_written(&*stores::open_for_work(&self.store)?, &self.name, is_last_time)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let mut status = front::run(&arguments).unwrap_or_else(|error| {
+    let (mut status, is_minder_staying) = front::run(&arguments).unwrap_or_else(|error| {
         warn(format_args!("{error:#}"));
-        exit_status(OWN_FAILURE)
+        (exit_status(OWN_FAILURE), false)
     });
-    if arguments.flatten
-        && status != exit_status(OWN_FAILURE)
-        && let Err(error) = stores::open_for_work(&arguments.store).and_then(|store| crate::tools::flatten_tree(&store))
+    if status != exit_status(OWN_FAILURE)
+        && let Err(error) = arguments.flatten_written(!is_minder_staying)
     {
         warn(format_args!("{error:#}"));
         status = unless_failed(status);

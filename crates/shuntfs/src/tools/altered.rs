@@ -103,18 +103,3 @@ fn has_remnant(head: &[u8], text: &[u8]) -> bool {
     let mut pairs = head.windows(REMNANT).zip(text.windows(REMNANT));
     pairs.any(|(found, written)| found == written && found != [b' '; REMNANT])
 }
-
-/// A whole number of MiB appended to a placeholder gives it the size that a flattening does. But
-/// that leaves the text at the end or, if the power failed, a hole.
-pub fn has_appended_periods(file: &File, placeholder: &shunt_log::Placeholder) -> io::Result<bool> {
-    let stat = placeholder.stat;
-    if stat.size == PLACEHOLDER_LEN {
-        return Ok(false);
-    }
-    let text = placeholder.id.placeholder_text().into_bytes();
-    let (head, trailer) = (read_head(file, 0)?, read_head(file, stat.size - PLACEHOLDER_LEN)?);
-    let Some(after_text) = head.strip_prefix(&text[..]).filter(|_| trailer != text) else { return Ok(false) };
-    let has_data = stat.blocks * 512 >= PERIOD as u64 || after_text.iter().any(|&byte| byte != 0);
-    // A flattening that is being undone looks the same for a moment.
-    Ok(has_data && file.metadata()?.len() == stat.size)
-}

@@ -1,16 +1,15 @@
 //! `shunt cat`.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
-use shunt_log::{Error, LoggedFile, Placeholder, Stat};
+use shunt_log::{Error, Stat, admin};
 
-use super::files::{Finder, attach, leads_to, refuse_appended};
+use super::files::Finder;
 use super::job::{Job, shown};
 
 const CHUNK: usize = 1 << 20;
@@ -18,9 +17,9 @@ const CHUNK: usize = 1 << 20;
 const SECTOR: usize = 512;
 
 pub fn run(job: &Job, paths: &[PathBuf], salvage: bool) -> Result<()> {
-    let (mut finder, mut out) = (Finder::default(), File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    let (finder, mut out) = (Finder::default(), File::from(io::stdout().as_fd().try_clone_to_owned()?));
     for path in paths {
-        match print(job, &mut finder, path, &mut out, salvage) {
+        match print(job, &finder, path, &mut out, salvage) {
             Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => break,
             outcome => drop(job.attempt(path, || outcome)),
         }
@@ -28,28 +27,31 @@ pub fn run(job: &Job, paths: &[PathBuf], salvage: bool) -> Result<()> {
     Ok(())
 }
 
-fn print(job: &Job, finder: &mut Finder, path: &Path, out: &mut File, salvage: bool) -> Result<()> {
-    let (mut descriptor, file) = open(finder, path)?;
-    refuse_own_output(&descriptor, out)?;
-    let Some(file) = file else { return Ok(io::copy(&mut descriptor, out).map(drop)?) };
+fn print(job: &Job, finder: &Finder, path: &Path, out: &mut File, salvage: bool) -> Result<()> {
+    let open = || rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty());
+    let file = match admin::File::open(&finder.stores, open) {
+        Ok(Ok(logged)) => logged,
+        Ok(Err(plain)) => {
+            let mut plain = File::from(plain);
+            finder.refuse_altered(path, &plain).and_then(|()| refuse_own_output(&plain, out))?;
+            return Ok(io::copy(&mut plain, out).map(drop)?);
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let (base, file) = (file.base.as_fd(), &file.handle);
+    refuse_own_output(base, out)?;
     let (mut buffer, mut at, mut careful_until, mut lost) = (vec![0; CHUNK], 0, 0, 0);
     loop {
         let is_careful = at < careful_until;
-        let count = match file.read(at, &mut buffer[..if is_careful { SECTOR } else { CHUNK }]) {
+        let count = match file.read(base, Some(at), &mut [&mut buffer[..if is_careful { SECTOR } else { CHUNK }]]) {
             Ok(0) => break,
             Ok(count) => count,
-            Err(Error::Flattened) if file.is_plain_now(&descriptor)? => {
-                descriptor.seek(SeekFrom::Start(at))?;
-                io::copy(&mut descriptor, out)?;
-                break;
-            }
-            Err(Error::Flattened) => continue,
             Err(Error::Damaged(_)) if !is_careful => {
                 careful_until = at + CHUNK as u64;
                 continue;
             }
             Err(Error::Damaged(_)) if salvage => {
-                let count = file.size()?.saturating_sub(at).min(SECTOR as u64);
+                let count = file.size(base)?.saturating_sub(at).min(SECTOR as u64);
                 buffer[..SECTOR].fill(0);
                 lost += count;
                 count as usize
@@ -65,23 +67,7 @@ fn print(job: &Job, finder: &mut Finder, path: &Path, out: &mut File, salvage: b
     Ok(())
 }
 
-/// The file, and its logs unless it is plain.
-fn open(finder: &mut Finder, path: &Path) -> Result<(File, Option<Arc<LoggedFile>>)> {
-    loop {
-        let file =
-            File::from(rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty()).map_err(Error::from)?);
-        let Some(placeholder) = Placeholder::read(&file, &Stat::of(&file)?)? else {
-            return finder.refuse_altered(path, &file).map(|()| (file, None));
-        };
-        refuse_appended(&file, &placeholder)?;
-        match finder.store_of(path, &placeholder).and_then(|store| Ok(attach(&store, &file, &placeholder)?)) {
-            Err(_) if !leads_to(path, &placeholder) => {}
-            logged => return Ok((file, logged?)),
-        }
-    }
-}
-
-fn refuse_own_output(input: &File, out: &File) -> Result<()> {
+fn refuse_own_output(input: impl AsFd, out: &File) -> Result<()> {
     let input = Stat::of(input)?;
     anyhow::ensure!(!input.is_regular() || !input.is_same_file(&Stat::of(out)?), "it is also the output");
     Ok(())

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use shunt_log::{Error, LoggedFile, Progress};
+use shunt_log::{Progress, admin};
 
 use super::files::Finder;
 use super::job::{Job, count};
@@ -19,10 +19,7 @@ pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
     for (found, weight) in files.iter().zip(weights) {
         let gain = job.attempt(&found.path, || {
             let Some(opened) = found.open()? else { return Ok(None) };
-            match job.track(weight, |progress| compact(&opened.file, progress)) {
-                Err(Error::Flattened) => Ok(None),
-                other => Ok(other?),
-            }
+            Ok(job.track(weight, |progress| compact(&opened, progress))?)
         });
         compacted += usize::from(gain.flatten().is_some());
         freed += gain.flatten().unwrap_or(0);
@@ -32,12 +29,13 @@ pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
 }
 
 /// Returns the bytes freed, or `None` if a copy would be no smaller than the logs are.
-fn compact(file: &LoggedFile, progress: Progress<'_>) -> shunt_log::Result<Option<u64>> {
+fn compact(file: &admin::File, progress: Progress<'_>) -> shunt_log::Result<Option<u64>> {
     const CONTROL_AND_ROUNDING: u64 = 8192;
-    let (before, live) = (file.info()?.stored_bytes, file.live_bytes()?);
+    let stored = || file.info().map(|info| info.map(|info| info.stored_bytes));
+    let Some((before, live)) = stored()?.zip(file.live_bytes()?) else { return Ok(None) };
     if before <= live + live / 256 + CONTROL_AND_ROUNDING {
         return Ok(None);
     }
     file.compact(progress)?;
-    Ok(Some(before.saturating_sub(file.info()?.stored_bytes)))
+    Ok(stored()?.map(|after| before.saturating_sub(after)))
 }

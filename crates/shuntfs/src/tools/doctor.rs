@@ -8,8 +8,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
 use shunt_log::Store;
+use shunt_log::admin::{Abilities, Facts, UserArea, locks_span_hosts};
 use shunt_logfs::stores;
 
+use super::files::Finder;
 use super::job::Job;
 
 /// A writer's ring and its first frame.
@@ -79,7 +81,7 @@ fn file_system(report: &Report<'_>, directory: &Path) -> Result<()> {
     let free = HumanBytes(volume.f_bavail * volume.f_frsize);
     report.heading(format_args!("`shunt run` in {}: {}, {free} free", directory.display(), kind_of(directory)));
     if let Some(root) = stores::roots_of(directory).next() {
-        report.need(stores::open_containing(root).map(drop), &format!("the store at {} opens", root.display()));
+        report.need(Finder::default().store_at(root).map(drop), &format!("the store at {} opens", root.display()));
     }
     let scratch = match tempfile::Builder::new().prefix(".shunt-doctor-").tempdir_in(directory) {
         Ok(scratch) => scratch,
@@ -103,7 +105,7 @@ fn file_system(report: &Report<'_>, directory: &Path) -> Result<()> {
 }
 
 fn abilities(report: &Report<'_>, store: &Store) -> Result<()> {
-    let abilities = store.abilities(rustix::process::geteuid().as_raw())?;
+    let abilities = Abilities::probe(&UserArea::open(store, rustix::process::geteuid().as_raw())?)?;
     report.row(
         abilities.shared_mappings,
         "shared mappings, so small writes cost no system call",
@@ -124,9 +126,9 @@ fn abilities(report: &Report<'_>, store: &Store) -> Result<()> {
         "birth times, so a stale copy of a placeholder is refused",
         "such a copy reads as its original does now; copy logged files under `shunt run`",
     );
-    if store.is_on_network() {
+    if Facts::of(store).is_on_network {
         report.row(
-            store.locks_span_hosts(),
+            locks_span_hosts(store),
             "locks that span hosts, so a dead host's writes are recovered at the next open",
             "they wait for that host; mount with `flock` on Lustre, or without `nolock` on NFS",
         );

@@ -1,14 +1,17 @@
 //! From paths on a command line to logged files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
-use shunt_log::{Error, HIDDEN_NAME, LoggedFile, Placeholder, Stat, Store};
+use shunt_log::admin::{self, UserArea, open_base};
+use shunt_log::{Error, HIDDEN_NAME, Placeholder, Stat, Store, Stores};
 use shunt_logfs::stores;
 
 use super::altered;
@@ -20,64 +23,33 @@ pub struct Found {
     pub path: PathBuf,
     pub placeholder: Placeholder,
     pub store: Arc<Store>,
-}
-
-/// The descriptor comes last, because it keeps the logs of a file that is unlinked meanwhile.
-pub struct Opened {
-    pub file: Arc<LoggedFile>,
-    pub placeholder: Placeholder,
-    pub descriptor: File,
+    stores: Arc<Stores>,
 }
 
 impl Found {
     /// The logged file that has the name now. `None` if it has become plain or gone since the search.
-    pub fn open(&self) -> shunt_log::Result<Option<Opened>> {
-        loop {
-            let (descriptor, placeholder) = match stores::open_placeholder(&self.path) {
-                Ok(Some(found)) => found,
-                Err(error) if error.errno() != Errno::NOENT => return Err(error),
-                _ => return Ok(None),
-            };
-            match attach(&self.store, &descriptor, &placeholder) {
-                Err(_) if !leads_to(&self.path, &placeholder) => {}
-                attached => return Ok(attached?.map(|file| Opened { file, placeholder, descriptor })),
-            }
+    pub fn open(&self) -> shunt_log::Result<Option<admin::File>> {
+        match admin::File::open(&self.stores, || open_base(&self.path)) {
+            Err(Error::Os(Errno::NOENT)) => Ok(None),
+            opened => opened.map(Result::ok),
         }
     }
 
     /// The file's share of a progress bar.
     pub fn weight(&self) -> u64 {
-        self.store.attributes(&self.placeholder).map_or(0, |attributes| attributes.blocks * 512)
+        let attributes = open_base(&self.path).ok().and_then(|base| self.stores.attributes(base.as_fd()).ok()?);
+        attributes.map_or(0, |attributes| attributes.blocks * 512)
+    }
+
+    pub fn area(&self) -> shunt_log::Result<UserArea> {
+        UserArea::open(&self.store, self.placeholder.stat.uid)
     }
 
     /// Whether this was copied outside Shunt, and names logs that belong to another placeholder.
     pub fn is_copy(&self) -> bool {
         let Placeholder { id, stat } = self.placeholder;
-        self.store.owner_of(stat.uid, id).is_ok_and(|owner| !owner.matches(stat.identity))
+        stores::owner_of(&self.store, stat.uid, id).is_ok_and(|owner| !owner.matches(stat.identity))
     }
-}
-
-/// `None` if the file has become plain.
-pub fn attach(store: &Store, file: &File, placeholder: &Placeholder) -> shunt_log::Result<Option<Arc<LoggedFile>>> {
-    match store.attach(placeholder) {
-        Ok(logged) if logged.may_be_plain() && logged.is_plain_now(file)? => Ok(None),
-        Ok(logged) => Ok(Some(logged)),
-        Err(_) if Placeholder::read(file, &Stat::of(file)?)?.is_none() => Ok(None),
-        Err(error) => Err(error),
-    }
-}
-
-/// Fails for a placeholder that only seems sound, because whole MiB were appended to it.
-pub fn refuse_appended(file: &File, placeholder: &Placeholder) -> Result<()> {
-    if altered::has_appended_periods(file, placeholder)? {
-        return Err(Error::Damaged("the placeholder was appended to outside Shunt".into()).into());
-    }
-    Ok(())
-}
-
-/// A file that is removed or replaced just as it is opened may have lost its logs.
-pub fn leads_to(path: &Path, placeholder: &Placeholder) -> bool {
-    Stat::at(CWD, path, AtFlags::empty()).is_ok_and(|stat| stat.is_same_file(&placeholder.stat))
 }
 
 /// What a search has met.
@@ -110,9 +82,10 @@ impl Search {
     /// The logs in `store` that none of the files owns, and whether all of `top` could be searched.
     pub fn strays(&self, store: &Arc<Store>, top: &Path) -> Result<(Vec<Stray>, bool)> {
         // In a copied store that cannot be written, every placeholder is a copy.
-        let owns = |found: &&Found| !found.is_copy() || !store.is_writable(found.placeholder.stat.uid);
+        let owns = |found: &&Found| !found.is_copy() || !found.area().is_ok_and(|area| area.is_writable());
         let files = self.files.iter().filter(|found| Arc::ptr_eq(&found.store, store));
-        strays::find(store, top, &files.filter(owns).map(|found| found.placeholder.id).collect())
+        let known: BTreeSet<_> = files.filter(owns).map(|found| found.placeholder.id).collect();
+        strays::find(store, top, &|id| !known.contains(&id))
     }
 
     /// Names what was left out, and the placeholders that were altered. Returns the other strays, by store.
@@ -142,35 +115,49 @@ fn is_foreign(path: &Path) -> bool {
     !me.is_root() && Stat::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.uid != me.as_raw())
 }
 
-#[derive(Default)]
 pub struct Finder {
-    /// The stores that have been opened, by their roots.
-    stores: BTreeMap<PathBuf, Arc<Store>>,
+    pub stores: Arc<Stores>,
     /// The store to ask about placeholders that no store around them knows.
-    pub former_store: Option<Arc<Store>>,
+    former_store: Option<Arc<Store>>,
+}
+
+impl Default for Finder {
+    fn default() -> Self {
+        Self { stores: stores::all(None).into(), former_store: None }
+    }
 }
 
 impl Finder {
-    pub fn store_at(&mut self, root: &Path) -> Result<Arc<Store>> {
-        if !self.stores.contains_key(root) {
-            self.stores.insert(root.into(), Arc::new(stores::open_containing(root)?));
-        }
-        Ok(self.stores[root].clone())
+    pub fn with_former_store(root: &Path) -> Result<Self> {
+        ensure!(stores::roots_of(root).next() == Some(root), "{} is not a store: it has no {HIDDEN_NAME}", shown(root));
+        let finder = Self { stores: stores::all(Some(root)).into(), former_store: None };
+        Ok(Self { former_store: Some(finder.store_at(root)?), ..finder })
+    }
+
+    pub fn store_at(&self, root: &Path) -> Result<Arc<Store>> {
+        let store = self.stores.at(root.as_os_str().as_bytes());
+        store.with_context(|| format!("cannot use {} as a store", root.display()))
     }
 
     /// `None` is a plain file.
-    pub fn file(&mut self, path: &Path) -> Result<Option<Found>> {
-        let stat = Stat::at(CWD, path, AtFlags::empty())?;
+    pub fn file(&self, path: &Path) -> Result<Option<Found>> {
+        let stat = Stat::at(CWD, path, AtFlags::empty()).map_err(Error::from)?;
         if !shunt_log::may_be_placeholder(stat.mode, stat.size) {
             return Ok(None);
         }
-        let Some((file, placeholder)) = stores::open_placeholder(path)? else { return Ok(None) };
-        refuse_appended(&file, &placeholder)?;
-        Ok(Some(Found { path: path.into(), store: self.store_of(path, &placeholder)?, placeholder }))
+        let base = open_base(path).map_err(Error::from)?;
+        let stat = Stat::of(&base)?;
+        let (store, placeholder) = match (self.stores.find(base.as_fd(), &stat)?, &self.former_store) {
+            (Some(found), _) => (found.store, Some(found.placeholder)),
+            // A repair may have recovered the file, and a flattening freed its logs.
+            (None, Some(former)) => (former.clone(), Placeholder::read(&base, &stat)?),
+            (None, None) => return Ok(admin::refuse_homeless(base.as_fd()).map(|()| None)?),
+        };
+        Ok(placeholder.map(|placeholder| Found { path: path.into(), placeholder, store, stores: self.stores.clone() }))
     }
 
     /// The same for a path that the user gave, which must not be an altered placeholder.
-    pub fn named_file(&mut self, path: &Path) -> Result<Option<Found>> {
+    pub fn named_file(&self, path: &Path) -> Result<Option<Found>> {
         let found = self.file(path);
         if !matches!(found, Ok(Some(_))) && path.is_file() {
             File::open(path).map_or(Ok(()), |file| self.refuse_altered(path, &file))?;
@@ -179,7 +166,7 @@ impl Finder {
     }
 
     /// Fails if `file`, which is at `path` and no sound placeholder, is an altered one. A plain file costs a read or two.
-    pub fn refuse_altered(&mut self, path: &Path, file: &File) -> Result<()> {
+    pub fn refuse_altered(&self, path: &Path, file: &File) -> Result<()> {
         if !altered::is_suspect(file).unwrap_or(false) {
             return Ok(());
         }
@@ -193,26 +180,8 @@ impl Finder {
         Ok(())
     }
 
-    /// The store that has the logs of the placeholder at `path`, or else the nearest.
-    pub fn store_of(&mut self, path: &Path, placeholder: &Placeholder) -> Result<Arc<Store>> {
-        let mut nearest = None;
-        // One store may lie inside another.
-        for root in stores::roots_of(&path.canonicalize()?) {
-            let store = self.store_at(root)?;
-            if store.owner_of(placeholder.stat.uid, placeholder.id).is_ok() {
-                return Ok(store);
-            }
-            nearest.get_or_insert(store);
-        }
-        self.former_store.clone().or(nearest).with_context(|| {
-            format!(
-                "this is a placeholder, and no directory above it has a {HIDDEN_NAME}; use `shunt flatten --from STORE`"
-            )
-        })
-    }
-
     /// Finds the logged files at or under `paths`.
-    pub fn search(&mut self, job: &Job, paths: &[PathBuf]) -> Search {
+    pub fn search(&self, job: &Job, paths: &[PathBuf]) -> Search {
         let mut search = Search::default();
         for top in paths {
             if !top.is_dir() {
@@ -225,7 +194,8 @@ impl Finder {
             for candidate in stores::candidates(top, note_store).take_while(|_| !job.is_interrupted()) {
                 match candidate {
                     Ok(path) if is_foreign(&path) => search.foreign_files += 1,
-                    Ok(path) => match self.file_if_still_there(&path) {
+                    Ok(path) => match self.file(&path) {
+                        Err(error) if error.downcast_ref() == Some(&Error::Os(Errno::NOENT)) => {}
                         Err(error) if matches!(error.downcast_ref(), Some(Error::Damaged(_))) => {
                             search.garbled.push((path, error));
                         }
@@ -240,7 +210,7 @@ impl Finder {
             search.stores.extend(self.former_store.clone().map(|store| (store, top.clone())));
             for (root, part) in parts {
                 // A store that others may only pass through holds nothing of theirs.
-                let store = job.attempt(&part, || self.store_at(&root)).filter(|store| store.users().is_ok());
+                let store = job.attempt(&part, || self.store_at(&root)).filter(|store| UserArea::users(store).is_ok());
                 search.stores.extend(store.map(|store| (store, part)));
             }
         }
@@ -249,14 +219,5 @@ impl Finder {
             .files
             .retain(|found| seen.insert((found.placeholder.stat.device, found.placeholder.stat.identity.inode)));
         search
-    }
-
-    fn file_if_still_there(&mut self, path: &Path) -> Result<Option<Found>> {
-        let is_missing = |error: &anyhow::Error| {
-            error.downcast_ref() == Some(&Errno::NOENT)
-                || error.downcast_ref() == Some(&Error::Os(Errno::NOENT))
-                || error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::NotFound)
-        };
-        self.file(path).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
     }
 }

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
-use shunt_log::Info;
+use shunt_log::admin::Info;
 
 use super::files::{Finder, Found};
 use super::job::{Job, shown};
 
 pub fn run(job: &Job, paths: &[PathBuf], as_json: bool) -> Result<()> {
-    let mut finder = Finder::default();
+    let finder = Finder::default();
     let show = |path: &Path, found: Option<Found>| {
-        let info = found.map(|found| found.open()).transpose()?.flatten().map(|opened| opened.file.info());
-        job.say(describe(path, info.transpose()?, as_json)?);
+        let info = found.map(|found| found.open()).transpose()?.flatten().map(|opened| opened.info());
+        job.say(describe(path, info.transpose()?.flatten(), as_json)?);
         Ok(())
     };
     for path in paths {

@@ -16,8 +16,7 @@ mod strays;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub use files::{Finder, Found};
-pub use flatten::flatten_tree;
+pub use flatten::flatten_written;
 use job::Job;
 
 #[derive(clap::Subcommand)]

@@ -2,12 +2,14 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use shunt_log::{FileId, PLACEHOLDER_LEN, Placeholder, Stat, Store, Target};
+use rustix::fs::{FallocateFlags, OFlags};
+use shunt_log::admin::{self, UserArea, open_base};
+use shunt_log::{At, FileId, PLACEHOLDER_LEN, Placeholder, Stat, Store, reopen_as_owner};
 use shunt_logfs::stores;
 
 use super::altered::{self, Change, PADDING_AT};
@@ -17,14 +19,14 @@ const CHUNK: usize = 1 << 20;
 
 /// Gives an altered placeholder its file's bytes. Returns where it has put what an edit left, if anywhere.
 pub fn restore(store: &Store, path: &Path, id: FileId, change: Change) -> Result<Option<PathBuf>> {
-    let file = stores::open_to_read(path)?;
+    let file = File::from(open_base(path)?);
     ensure!(!matches!(file.try_lock(), Err(TryLockError::WouldBlock)), "another program has it locked");
     let (before, placeholder) = (file.metadata()?, Placeholder { id, stat: Stat::of(&file)? });
     ensure!(Change::of(&file, id)? == Some(change) && !has_writer(&file), "a program is still writing to it");
-    if !store.owner_of(before.uid(), id)?.matches(placeholder.stat.identity) {
-        store.rebind(&placeholder)?;
+    if !stores::owner_of(store, before.uid(), id)?.matches(placeholder.stat.identity) {
+        UserArea::open(store, before.uid())?.rebind(&placeholder)?;
     }
-    let (out, text) = (stores::open_to_write(&file)?, id.placeholder_text().into_bytes());
+    let (out, text) = (File::from(reopen_as_owner(&file, OFlags::WRONLY)?), id.placeholder_text().into_bytes());
     let (words, mut aside) = (&text[..PADDING_AT as usize], None);
     match change {
         Change::Garbled => {}
@@ -48,7 +50,8 @@ pub fn restore(store: &Store, path: &Path, id: FileId, change: Change) -> Result
     out.sync_all()?;
     if change != Change::Garbled {
         // Whatever wrote to it outside Shunt will do so again.
-        store.attach(&Placeholder { id, stat: Stat::of(&file)? })?.flatten(&file, &mut |_| Ok(()))?;
+        admin::File::attach(store, &Placeholder { id, stat: Stat::of(&file)? }, file.into())?
+            .flatten(&mut |_| Ok(()))?;
     }
     out.set_modified(before.modified()?)?;
     Ok(aside)
@@ -62,8 +65,9 @@ fn move_into_logs(
     text_at: u64,
     noted: Option<u64>,
 ) -> Result<()> {
-    let logged = store.attach(placeholder)?;
-    let (end, start) = (noted.map_or_else(|| logged.size(), Ok)?, text_at + PLACEHOLDER_LEN);
+    let opened = admin::File::attach(store, placeholder, file.try_clone()?.into())?;
+    let (base, logged) = (opened.base.as_fd(), &opened.handle);
+    let (end, start) = (noted.map_or_else(|| logged.size(base), Ok)?, text_at + PLACEHOLDER_LEN);
     out.write_all_at(altered::note(end).as_bytes(), text_at + PADDING_AT)?;
     out.sync_all()?;
     let mut buffer = vec![0; CHUNK];
@@ -71,11 +75,11 @@ fn move_into_logs(
         let chunk = &mut buffer[..(placeholder.stat.size - at).min(CHUNK as u64) as usize];
         file.read_exact_at(chunk, at)?;
         if chunk.iter().any(|&byte| byte != 0) {
-            logged.write(Target::At(end + at - start), &[chunk])?;
+            logged.write(base, At::Offset(end + at - start), &[chunk])?;
         }
     }
-    logged.grow(end + placeholder.stat.size - start)?;
-    Ok(logged.sync()?)
+    logged.allocate(base, FallocateFlags::empty(), 0..end + placeholder.stat.size - start)?;
+    Ok(logged.sync(base)?)
 }
 
 fn copy_aside(path: &Path, mut file: &File) -> Result<PathBuf> {
@@ -140,8 +144,8 @@ pub fn recover(store: &Store, uid: u32, id: FileId) -> Result<()> {
     file.write_all_at(text.as_bytes(), 0)?;
     file.sync_all()?;
     sync_parent(&path)?;
-    let rebound = store.rebind(&Placeholder { id, stat: Stat::of(&file)? });
-    if rebound.is_err() && store.owner_of(uid, id).is_err() {
+    let rebound = UserArea::open(store, uid)?.rebind(&Placeholder { id, stat: Stat::of(&file)? });
+    if rebound.is_err() && stores::owner_of(store, uid, id).is_err() {
         // The logs were freed meanwhile.
         fs::remove_file(&path)?;
     }
@@ -153,14 +157,14 @@ pub fn give_back(store: &Store, path: &Path, old: &Placeholder) -> Result<bool> 
     let recovered = stores::path_of(store).join(recovered_name(old.id));
     let is_another = |stat: Stat| stat.is_regular() && stat.uid == old.stat.uid && !stat.is_same_file(&old.stat);
     if !Stat::at(rustix::fs::CWD, &recovered, rustix::fs::AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_another)
-        || store.owner_of(old.stat.uid, old.id).is_ok_and(|owner| owner.matches(old.stat.identity))
+        || stores::owner_of(store, old.stat.uid, old.id).is_ok_and(|owner| owner.matches(old.stat.identity))
     {
         return Ok(false);
     }
     if let Some((file, placeholder)) = stores::open_placeholder(&recovered)? {
-        store.attach(&placeholder)?.flatten(&file, &mut |_| Ok(()))?;
+        admin::File::attach(store, &placeholder, file.into())?.flatten(&mut |_| Ok(()))?;
     }
-    let (real, model, mut bytes) = (path.canonicalize()?, stores::open_to_read(path)?, File::open(&recovered)?);
+    let (real, model, mut bytes) = (path.canonicalize()?, File::from(open_base(path)?), File::open(&recovered)?);
     bytes.set_permissions(model.metadata()?.permissions())?;
     bytes.set_modified(model.metadata()?.modified()?)?;
     match fs::rename(&recovered, &real) {

@@ -12,7 +12,8 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use rustix::io::Errno;
-use shunt_log::{Error, FileId, Identity, Leftover, PLACEHOLDER_LEN, Placeholder, Stat, Store};
+use shunt_log::admin::{Stored, UserArea, inode_exists, open_base};
+use shunt_log::{Error, FileId, Identity, PLACEHOLDER_LEN, Placeholder, Stat, Store};
 use shunt_logfs::stores;
 use walkdir::DirEntryExt;
 
@@ -27,7 +28,7 @@ const SECOND_LOOK_AFTER: Duration = Duration::from_millis(500);
 pub struct Stray {
     pub id: FileId,
     pub uid: u32,
-    pub leftover: Leftover,
+    pub stored: Stored,
     pub fate: Fate,
     /// A program has the logs open.
     pub is_open: bool,
@@ -51,7 +52,7 @@ pub enum Fate {
 
 impl Stray {
     pub fn name(&self) -> PathBuf {
-        format!("orphan {} ({})", self.id, HumanBytes(self.leftover.bytes)).into()
+        format!("orphan {} ({})", self.id, HumanBytes(self.stored.bytes)).into()
     }
 
     pub fn why_orphaned(&self) -> String {
@@ -72,10 +73,10 @@ struct Traces {
     is_incomplete: bool,
 }
 
-/// The logs in `store` other than the `known` ones, and whether all of `top` could be searched for their
+/// The logs in `store` that are wanted, and whether all of `top` could be searched for their
 /// placeholders. If `top` is only a part of the store, just those whose placeholder is there.
-pub fn find(store: &Store, top: &Path, known: &BTreeSet<FileId>) -> Result<(Vec<Stray>, bool)> {
-    let (first, is_complete) = look(store, top, &|id| !known.contains(&id))?;
+pub fn find(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result<(Vec<Stray>, bool)> {
+    let (first, is_complete) = look(store, top, is_wanted)?;
     if !first.iter().any(|stray| !stray.is_open && matches!(stray.fate, Fate::MovedOut | Fate::Unknown)) {
         return Ok((first, is_complete));
     }
@@ -88,17 +89,17 @@ pub fn find(store: &Store, top: &Path, known: &BTreeSet<FileId>) -> Result<(Vec<
 fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result<(Vec<Stray>, bool)> {
     let is_whole = top.canonicalize()? == stores::path_of(store);
     let mut logs = inventory(store)?;
-    logs.retain(|&id, (_, leftover)| is_wanted(id) && !leftover.is_doomed);
+    logs.retain(|&id, (_, stored)| is_wanted(id) && !stored.is_doomed);
     let owners: BTreeMap<FileId, Identity> =
-        logs.iter().filter_map(|(&id, (uid, _))| Some((id, store.owner_of(*uid, id).ok()?))).collect();
+        logs.iter().filter_map(|(&id, (uid, _))| Some((id, stores::owner_of(store, *uid, id).ok()?))).collect();
     // Asked before the search, because a new file has no name until its creator has it open.
-    let is_open = |id, uid| store.is_in_use(uid, id) != Ok(false);
+    let is_open = |id, uid| UserArea::open(store, uid).and_then(|area| area.is_in_use(id)) != Ok(false);
     let were_open: BTreeSet<FileId> =
         logs.iter().filter(|&(&id, &(uid, _))| is_whole && is_open(id, uid)).map(|(&id, _)| id).collect();
     let traces = trace(top, &owners, if is_whole { u64::MAX } else { SMALL });
 
     let mut strays = Vec::new();
-    for (id, (uid, leftover)) in logs {
+    for (id, (uid, stored)) in logs {
         let owner = owners.get(&id).copied();
         let at_inode = match owner.and_then(|owner| Some((owner, traces.by_inode.get(&owner.inode)?))) {
             Some((owner, path)) => match fate_at(store, id, owner, path)? {
@@ -111,20 +112,20 @@ fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result
         let fate = match (at_inode, rewritten) {
             (Some(fate @ Fate::Altered(..)), _) | (_, Some(fate)) | (Some(fate), None) => fate,
             _ if !is_whole => continue,
-            _ => match owner.map(|owner| store.inode_exists(owner)) {
+            _ => match owner.map(|owner| inode_exists(store, owner)) {
                 Some(Some(true)) => Fate::MovedOut,
                 Some(Some(false)) => Fate::Removed,
-                None if leftover.bytes == 0 => Fate::Removed,
-                None if store.owner_of(uid, id) == Err(Errno::NOENT.into()) => Fate::Debris,
+                None if stored.bytes == 0 => Fate::Removed,
+                None if stores::owner_of(store, uid, id) == Err(Errno::NOENT.into()) => Fate::Debris,
                 _ => Fate::Unknown,
             },
         };
-        strays.push(Stray { id, uid, leftover, fate, is_open: were_open.contains(&id) || is_open(id, uid) });
+        strays.push(Stray { id, uid, stored, fate, is_open: were_open.contains(&id) || is_open(id, uid) });
     }
     if !strays.is_empty() {
         // A running job frees logs too.
         let left = inventory(store)?;
-        strays.retain(|stray| left.get(&stray.id).is_some_and(|(_, leftover)| !leftover.is_doomed));
+        strays.retain(|stray| left.get(&stray.id).is_some_and(|(_, stored)| !stored.is_doomed));
     }
     Ok((strays, !traces.is_incomplete))
 }
@@ -132,29 +133,38 @@ fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result
 /// What was done to `file` in `store`, if it is an altered placeholder.
 pub fn change_of(store: &Store, file: &File) -> Result<Option<Change>> {
     let stat = Stat::of(file)?;
-    let named = altered::id_in(&altered::read_head(file, 0)?).filter(|&id| store.owner_of(stat.uid, id).is_ok());
-    let is_its = |id: &FileId| store.owner_of(stat.uid, *id).is_ok_and(|owner| owner.matches(stat.identity));
-    let Some(id) = named.or_else(|| store.inventory(stat.uid).ok()?.into_keys().find(is_its)) else { return Ok(None) };
+    let named =
+        altered::id_in(&altered::read_head(file, 0)?).filter(|&id| stores::owner_of(store, stat.uid, id).is_ok());
+    let is_its = |id: &FileId| stores::owner_of(store, stat.uid, *id).is_ok_and(|owner| owner.matches(stat.identity));
+    let Some(id) = named.or_else(|| UserArea::open(store, stat.uid).ok()?.inventory().ok()?.into_keys().find(is_its))
+    else {
+        return Ok(None);
+    };
     Ok(change_unless_flattened(store, file, &Placeholder { id, stat })?)
 }
 
 fn change_unless_flattened(store: &Store, file: &File, as_if: &Placeholder) -> std::io::Result<Option<Change>> {
-    Ok(Change::of(file, as_if.id)?.filter(|_| !store.attach(as_if).is_ok_and(|logged| logged.may_be_plain())))
+    Ok(Change::of(file, as_if.id)?.filter(|_| size_in_logs(store, as_if) != Ok(None)))
 }
 
-fn inventory(store: &Store) -> Result<BTreeMap<FileId, (u32, Leftover)>> {
+/// `None` if the file has been flattened.
+fn size_in_logs(store: &Store, Placeholder { id, stat }: &Placeholder) -> shunt_log::Result<Option<u64>> {
+    UserArea::open(store, stat.uid)?.size_of(*id)
+}
+
+fn inventory(store: &Store) -> Result<BTreeMap<FileId, (u32, Stored)>> {
     let mut logs = BTreeMap::new();
-    for uid in stores::own_users(store)? {
-        logs.extend(store.inventory(uid)?.into_iter().map(|(id, leftover)| (id, (uid, leftover))));
+    for uid in UserArea::users(store)? {
+        logs.extend(UserArea::open(store, uid)?.inventory()?.into_iter().map(|(id, stored)| (id, (uid, stored))));
     }
     Ok(logs)
 }
 
 /// `path` had the inode number of `owner`. `None` if all is well, or a program is at work on it.
 fn fate_at(store: &Store, id: FileId, owner: Identity, path: &Path) -> Result<Option<Fate>> {
-    let file = match stores::open_to_read(path) {
+    let file = match open_base(path) {
         Err(Errno::NOENT) => return Ok(None),
-        opened => opened?,
+        opened => File::from(opened?),
     };
     let stat = Stat::of(&file)?;
     if !stat.identity.matches(owner) {
@@ -162,7 +172,7 @@ fn fate_at(store: &Store, id: FileId, owner: Identity, path: &Path) -> Result<Op
     }
     match Placeholder::read(&file, &stat) {
         Ok(Some(placeholder)) if placeholder.id != id => return Ok(Some(Fate::Replaced)),
-        Ok(Some(placeholder)) if !altered::has_appended_periods(&file, &placeholder)? => return Ok(None),
+        Ok(Some(_)) => return Ok(None),
         Err(error) if !matches!(error, Error::Damaged(_)) => return Err(error.into()),
         _ => {}
     }
@@ -172,17 +182,15 @@ fn fate_at(store: &Store, id: FileId, owner: Identity, path: &Path) -> Result<Op
     }
     // Only a truncation makes it shorter than the text, and a longer write than the file leaves nothing of that.
     let is_replaced = stat.size < PLACEHOLDER_LEN
-        || match store.attach(&as_if).and_then(|logged| logged.size()) {
-            Ok(size) => size <= stat.size && stat.size != PLACEHOLDER_LEN,
-            Err(error) => error == Error::Flattened,
-        };
+        || size_in_logs(store, &as_if)
+            .is_ok_and(|size| size.is_none_or(|size| size <= stat.size && stat.size != PLACEHOLDER_LEN));
     Ok(Some(if is_replaced { Fate::Replaced } else { Fate::Overwritten(path.into()) }))
 }
 
 fn altered_at(path: &Path, id: FileId) -> Option<Fate> {
-    let file = stores::open_to_read(path).ok()?;
+    let file = File::from(open_base(path).ok()?);
     let sound = Placeholder::read(&file, &Stat::of(&file).ok()?).ok().flatten();
-    if sound.is_some_and(|placeholder| !altered::has_appended_periods(&file, &placeholder).unwrap_or(false)) {
+    if sound.is_some() {
         return None;
     }
     Some(Fate::Altered(path.into(), Change::of(&file, id).ok()??))

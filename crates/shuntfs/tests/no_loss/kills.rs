@@ -108,7 +108,8 @@ impl Round<'_> {
     }
 
     fn is_logged(&self) -> bool {
-        shunt_log::Placeholder::open(File::open(self.scratch.path("s/f")).unwrap(), c"").unwrap().is_some()
+        let file = File::open(self.scratch.path("s/f")).unwrap();
+        shunt_log::Placeholder::read(&file, &shunt_log::Stat::of(&file).unwrap()).unwrap().is_some()
     }
 
     fn run(&mut self) {

@@ -76,7 +76,7 @@ fn neither_a_files_mode_nor_another_users_directory_stops_its_owner() {
             as 2001 job 'chmod 0 s/secret; chmod 200 s/public'
             status as 2001 shunt cat s/secret
             cp -a s c; as 2001 shunt check c
-            as 2001 shunt run c --flatten -- true
+            as 2001 shunt flatten c
             stat -c %a c/secret c/public | xargs; cat c/secret c/public; logs c
             "#
         ),

@@ -5,5 +5,8 @@
 mod harness;
 
 mod command;
+mod flatten;
+mod hosts;
+mod positions;
 mod privileges;
 mod selection;

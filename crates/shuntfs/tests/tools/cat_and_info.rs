@@ -65,7 +65,7 @@ fn cat_names_what_it_cannot_print_and_goes_on() {
             "status 1",
             "shunt: plain: it is also the output",
             "status 1",
-            "shunt: s/f: cannot open the store s: store format 2 is newer than this shunt reads (1); upgrade shunt",
+            "shunt: s/f: store format 2 is newer than this shunt reads (1); upgrade shunt",
             "status 1",
         ],
     );

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use shunt_log::FileId;
 
 use super::mail::{Answer, BEAT, Mail, Request};
-use crate::keeper::{election, spawn};
+use crate::keeper::election;
+use crate::keeper::thread::spawn;
 
 /// A host that says nothing for this long is paused, dead, or without `--sync`.
 const PATIENCE: Duration = Duration::from_secs(3);

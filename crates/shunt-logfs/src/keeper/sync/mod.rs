@@ -17,14 +17,15 @@ use shunt_log::{HIDDEN_NAME, Store};
 use self::ask::Asker;
 use self::mail::Mail;
 pub use self::url::{SyncUrl, hide_passwords_in_arguments};
-use super::{election, spawn};
+use super::election;
+use super::thread::spawn;
 use crate::stores;
 
 /// Of the keepers that have `--sync`, one on each host talks to the server.
 pub fn start(store: Arc<Store>, url: &SyncUrl) -> Result<()> {
     let mail =
         Arc::new(Mail { server: url.server()?, store: stores::path_of(&store).join(HIDDEN_NAME).metadata()?.ino() });
-    let address = store.keeper_address(true);
+    let address = shunt_log::admin::Facts::of(&store).sync_address;
     // Those who wait for the office must not be taken for readers, so it has a name of its own.
     let office_address = format!("{address}/office");
     let office = election::try_for_office(&office_address);

@@ -1,6 +1,6 @@
 //! A library's instructions on x86-64, and the ways in which control reaches them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::vec;
 use std::vec::Vec;
 
@@ -19,8 +19,6 @@ const LOOK_BACK: u64 = 48;
 const ABSURD_NUMBER: u32 = 1024;
 /// With a `pop`, the shortest way to load a small number.
 const PUSH_BYTE: u8 = 0x6a;
-const KEPT_BY_CALLS: [Register; 6] =
-    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
 pub struct Listing<'a> {
     pub image: &'a Image<'a>,
@@ -31,10 +29,6 @@ pub struct Listing<'a> {
     pub targets: HashSet<u64>,
     /// Where control may arrive other than from the instruction before: the targets, and more.
     pub entries: HashSet<u64>,
-    /// The entries that control reaches other than by the listing's own direct jumps.
-    open_to_all: HashSet<u64>,
-    /// Those jumps, by their target.
-    jumps_to: HashMap<u64, Vec<usize>>,
     /// The starts of the functions in which something is no instruction.
     with_constants: HashSet<u64>,
     /// For each instruction, whether control can be followed to it from a target.
@@ -43,17 +37,9 @@ pub struct Listing<'a> {
 
 impl<'a> Listing<'a> {
     pub fn decode(image: &'a Image<'a>, survey: &'a Survey<'a>) -> Self {
-        let mut listing = Self {
-            image,
-            survey,
-            instructions: Vec::new(),
-            targets: survey.starts.iter().copied().collect(),
-            entries: HashSet::new(),
-            open_to_all: HashSet::new(),
-            jumps_to: HashMap::new(),
-            with_constants: HashSet::new(),
-            is_reached: Vec::new(),
-        };
+        let [targets, entries, with_constants] = <[HashSet<u64>; 3]>::default();
+        let mut listing =
+            Self { image, survey, instructions: vec![], targets, entries, with_constants, is_reached: vec![] };
         for Function { span, is_all_code } in &survey.functions {
             let first = listing.instructions.len();
             listing.instructions.extend(decode(*span));
@@ -111,11 +97,9 @@ impl<'a> Listing<'a> {
                     _ => return None,
                 };
                 let distance = i32::from_le_bytes(*span.bytes.get(at..at + len)?.last_chunk()?);
-                let from = span.address + at as u64;
-                Some((from + len as u64).wrapping_add_signed(distance.into()))
-                    .filter(|to| is_listed(to) && !is_listed(&from))
+                Some((span.address + (at + len) as u64).wrapping_add_signed(distance.into()))
             };
-            found.extend(memchr::memchr3_iter(0xe8, 0xe9, 0x0f, span.bytes).filter_map(jump));
+            found.extend(memchr::memchr3_iter(0xe8, 0xe9, 0x0f, span.bytes).filter_map(jump).filter(is_listed));
         }
         if self.instructions.iter().any(|each| each.flow_control() == FlowControl::IndirectBranch) {
             for span in &self.image.segments {
@@ -138,15 +122,7 @@ impl<'a> Listing<'a> {
     }
 
     fn note_entries(&mut self) {
-        self.open_to_all = &self.targets | &self.entries;
-        for (index, each) in self.instructions.iter().enumerate() {
-            let Some(target) = branch_target(each) else { continue };
-            self.targets.insert(target);
-            match each.is_call_near() {
-                true => drop(self.open_to_all.insert(target)),
-                false => self.jumps_to.entry(target).or_default().push(index),
-            }
-        }
+        self.targets.extend(self.instructions.iter().filter_map(branch_target));
         // Functions and landing pads begin after these, with no branch that names them.
         let is_end =
             |each: &&Instruction| !falls_through(each) || matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Call);
@@ -167,58 +143,25 @@ impl<'a> Listing<'a> {
         function.is_some_and(|function| function.is_all_code) || self.is_reached[index]
     }
 
-    /// Whether some way to the call at `site` may give it a hooked number. Compilers often load a
-    /// number long before, outside a loop, and each site that is left alone spares a page's copy.
-    pub fn may_be_hooked(&self, site: usize, is_hooked: &dyn Fn(u32) -> bool) -> bool {
-        let mut factory = InstructionInfoFactory::new();
-        // Each is an instruction, and the register that holds the number before it.
-        let (mut waiting, mut seen) = (vec![(site, Register::RAX)], HashSet::new());
-        while let Some((index, register)) = waiting.pop() {
-            if !seen.insert((index, register)) {
+    /// The number of the call at `site`, if the straight code before it fixes that.
+    pub fn number_at(&self, site: usize) -> Option<u32> {
+        let (mut register, mut factory) = (Register::RAX, InstructionInfoFactory::new());
+        for each in self.instructions[..site].iter().rev() {
+            if self.entries.contains(&each.next_ip()) || each.code() == Code::Syscall {
+                return None;
+            }
+            if !writes(&mut factory, each, register) {
                 continue;
             }
-            let Some(before) = self.predecessors(index) else { return true };
-            for (index, each) in before.into_iter().map(|index| (index, &self.instructions[index])) {
-                match (each.mnemonic(), each.op1_kind()) {
-                    (Mnemonic::Call, _) if !KEPT_BY_CALLS.contains(&register) => return true,
-                    (Mnemonic::Syscall, _) if register == Register::RAX => return true,
-                    _ if !writes(&mut factory, each, register) => waiting.push((index, register)),
-                    _ if each.op0_register().size() < 4 => return true,
-                    (Mnemonic::Mov, OpKind::Register) => waiting.push((index, each.op1_register().full_register())),
-                    _ if constant_loaded_by(each).is_none_or(is_hooked) => return true,
-                    _ => {}
-                }
+            match (each.mnemonic(), each.op1_kind()) {
+                _ if each.op0_register().size() < 4 => return None,
+                (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => return Some(each.immediate(1) as u32),
+                (Mnemonic::Mov, OpKind::Register) => register = each.op1_register().full_register(),
+                (Mnemonic::Xor, OpKind::Register) if each.op0_register() == each.op1_register() => return Some(0),
+                _ => return None,
             }
         }
-        false
-    }
-
-    /// The instructions that may run just before this one. `None` if not all are known.
-    fn predecessors(&self, index: usize) -> Option<Vec<usize>> {
-        let own = &self.instructions[index];
-        let mut before = self.jumps_to.get(&own.ip()).cloned().unwrap_or_default();
-        let leads_here =
-            |&index: &usize| self.instructions[index].next_ip() == own.ip() && falls_through(&self.instructions[index]);
-        before.extend(index.checked_sub(1).filter(leads_here));
-        // Padding never runs. Other code that nothing leads to is a landing pad.
-        let is_padding = own.mnemonic() == Mnemonic::Nop;
-        let is_after_padding = || {
-            self.instructions[..index]
-                .iter()
-                .rev()
-                .find(|each| each.mnemonic() != Mnemonic::Nop)
-                .is_none_or(|last| !falls_through(last))
-        };
-        let is_unexplained = !is_padding && !self.jumps_to.contains_key(&own.ip()) && is_after_padding();
-        (!is_unexplained && !self.open_to_all.contains(&own.ip())).then_some(before)
-    }
-}
-
-fn constant_loaded_by(instruction: &Instruction) -> Option<u32> {
-    match (instruction.mnemonic(), instruction.op1_kind()) {
-        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => Some(instruction.immediate(1) as u32),
-        (Mnemonic::Xor, OpKind::Register) if instruction.op0_register() == instruction.op1_register() => Some(0),
-        _ => None,
+        None
     }
 }
 
@@ -228,10 +171,15 @@ pub fn looks_like_call(image: &Image<'_>, candidate: u64, is_hooked: &dyn Fn(u32
     let mut factory = InstructionInfoFactory::new();
     let sets_number = |each: &Instruction| match (each.mnemonic(), each.op1_kind()) {
         _ if !matches!(each.op0_register(), Register::EAX | Register::RAX) => false,
+        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => {
+            u32::try_from(each.immediate(1)).is_ok_and(|number| number < ABSURD_NUMBER && is_hooked(number))
+        }
+        (Mnemonic::Xor, OpKind::Register) => each.op0_register() == each.op1_register(),
         (Mnemonic::Mov | Mnemonic::Movsxd, OpKind::Register) => true,
         (Mnemonic::Mov, OpKind::Memory) => matches!(each.memory_base(), Register::RSP | Register::RBP),
-        (Mnemonic::Pop, _) => image.bytes_at(each.ip().wrapping_sub(2)).starts_with(&[PUSH_BYTE]),
-        _ => constant_loaded_by(each).is_some_and(|number| number < ABSURD_NUMBER && is_hooked(number)),
+        (mnemonic, _) => {
+            mnemonic == Mnemonic::Pop && image.bytes_at(each.ip().wrapping_sub(2)).starts_with(&[PUSH_BYTE])
+        }
     };
     (candidate.saturating_sub(LOOK_BACK)..candidate).filter_map(|start| image.span(start..candidate)).any(|span| {
         let mut lead_in = decode(span).into_iter();

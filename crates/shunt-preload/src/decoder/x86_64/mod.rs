@@ -46,7 +46,7 @@ pub fn plan(image: &Image<'_>, survey: &Survey<'_>, is_hooked: &dyn Fn(u32) -> b
     let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
     let mut free_from = 0;
     for (index, site) in listing.instructions.iter().enumerate().filter(|(_, each)| each.code() == Code::Syscall) {
-        if !listing.explains(site.ip()) || !listing.may_be_hooked(index, is_hooked) {
+        if !listing.explains(site.ip()) || listing.number_at(index).is_some_and(|number| !is_hooked(number)) {
             continue;
         }
         if !listing.is_certainly_code(index) {
@@ -236,20 +236,6 @@ mod tests {
         assert_eq!(patched(b"\xba\xca\0\0\0\x89\xd0\x0f\x05\xc3").unwrap(), [0; 0]);
         // mov rax, rdi; mov rdi, rsi; syscall; ret
         assert_eq!(patched(b"\x48\x89\xf8\x48\x89\xf7\x0f\x05\xc3").unwrap(), [0]);
-    }
-
-    #[test]
-    fn a_number_is_followed_along_every_way_to_its_call() {
-        // mov edx, futex; again: mov eax, edx; syscall; mov edx, N; test eax, eax; jne again; ret
-        let looping =
-            |number| [b"\xba\xca\0\0\0\x89\xd0\x0f\x05\xba", &[number][..], b"\0\0\0\x85\xc0\x75\xf3\xc3"].concat();
-        assert_eq!(patched(&looping(0xca)).unwrap(), [0; 0]);
-        assert_eq!(patched(&looping(1)).unwrap(), [7]);
-        // mov REGISTER, futex; call rsi; mov eax, REGISTER; mov rdi, rsi; syscall; ret
-        assert_eq!(patched(b"\xbb\xca\0\0\0\xff\xd6\x89\xd8\x48\x89\xf7\x0f\x05\xc3").unwrap(), [0; 0]);
-        assert_eq!(patched(b"\xba\xca\0\0\0\xff\xd6\x89\xd0\x48\x89\xf7\x0f\x05\xc3").unwrap(), [7]);
-        // ret; nop; and a landing pad: mov eax, ebx; mov rdi, rsi; syscall; ret
-        assert_eq!(patched(b"\xc3\x90\x89\xd8\x48\x89\xf7\x0f\x05\xc3").unwrap(), [2]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Release;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use super::classify::flatten_first;
+use super::classify::{flatten_first, flatten_named, on_names};
 use super::{names, unknown};
 use crate::library::process::job::job;
 use crate::library::process::{private, section, submissions};
@@ -95,14 +95,12 @@ fn make_way_for(call: &Call, entry: usize, operation: u8) -> Result<(), Errno> {
     let last = if matches!(operation, RENAME | UNLINK) { libc::AT_SYMLINK_NOFOLLOW } else { libc::AT_EMPTY_PATH };
     // What is wrong with a name is the kernel's to report.
     let Ok(name) = Name::at(&call, 0, last) else { return Ok(()) };
-    section::enter(|process| {
-        let flatten = |name| process.flatten_name(name, "it is named through io_uring");
-        if let Some(Ok(target)) = (operation == RENAME).then(|| Name::at(&call, 2, last)) {
-            names::prepare_to_move(process, name, target)?;
-            flatten(target)?;
-        }
-        flatten(name)
-    })
+    let flatten = |name| flatten_named(name, "it is named through io_uring");
+    if let Some(Ok(target)) = (operation == RENAME).then(|| Name::at(&call, 2, last)) {
+        on_names(&[name, target], |process| names::prepare_to_move(process, name, target))?;
+        flatten(target)?;
+    }
+    flatten(name).map(drop)
 }
 
 fn restrict(call: &Call, uring: usize, is_watched: bool) -> Result<(), Errno> {

@@ -1,12 +1,11 @@
 //! Owners, times and watches.
 
-use rustix::fd::{AsFd, AsRawFd};
+use rustix::fd::AsRawFd;
 use rustix::io::Errno;
+use shunt_log::Stat;
 
-use super::classify::{on_logged, suspect};
+use super::classify::{flatten_named, on_base, on_logged, suspect};
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::process::section;
-use crate::library::process::state::Found;
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 pub fn fchown(call: &Call) -> Reply {
@@ -24,10 +23,8 @@ pub fn chown(name: Result<Name<'_>, Errno>, user: i32) -> Reply {
         let capabilities = rustix::thread::capabilities(None);
         capabilities.is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::CHOWN))
     };
-    if let Some(name) = (user != -1).then(|| suspect(name)).flatten().filter(gives_away).filter(|_| may_give_away()) {
-        section::enter(|process| process.flatten_name(name, "its owner changes"))?;
-    }
-    Ok(None)
+    let name = (user != -1).then(|| suspect(name)).flatten().filter(gives_away).filter(|_| may_give_away());
+    name.map_or(Ok(None), |name| flatten_named(name, "its owner changes"))
 }
 
 pub fn utimensat(call: &Call) -> Reply {
@@ -38,16 +35,16 @@ pub fn utimensat(call: &Call) -> Reply {
 pub fn set_times(name: Result<Name<'_>, Errno>) -> Reply {
     match name {
         Ok(name) if name.path.is_empty() && descriptors::kind(name.dir.as_raw_fd()) == Kind::Logged => {
-            on_logged(name.dir.as_raw_fd(), |_, description| description.file.stamp(name.dir).map(|()| None))
+            on_logged(name.dir.as_raw_fd(), |file, base| file.update_times(base)).map(|_| None)
         }
         _ => {
             let Some(name) = suspect(name) else { return Ok(None) };
-            let stamp = |found: &Found| match found.store.attributes(&found.placeholder)?.modified {
-                Some(_) => found.attach()?.stamp(found.handle.as_fd()),
-                None => Ok(()),
-            };
             // Whether the caller may set the times is for the kernel to say.
-            let _ = section::enter(|process| process.with_found(name, stamp));
+            let _ =
+                on_base(name, |process, base| match process.stores.attributes(base)?.and_then(|all| all.modified) {
+                    Some(_) => process.stores.open(base, false)?.map(|file| file.update_times(base)).transpose(),
+                    None => Ok(None),
+                });
             Ok(None)
         }
     }
@@ -59,11 +56,9 @@ pub fn inotify_add_watch(call: &Call) -> Reply {
     if events & libc::IN_MODIFY != 0
         && let Some(name) = suspect(Name::here(call, 1, events & libc::IN_DONT_FOLLOW == 0))
     {
-        let _ = section::enter(|process| {
-            process.with_found(name, |found| {
-                let file = found.attach()?;
-                file.watch().map(|()| process.keep_watching(file))
-            })
+        let _ = on_base(name, |process, base| {
+            let (Some(file), stat) = (process.stores.open(base, false)?, Stat::of(base)?) else { return Ok(None) };
+            file.watch(base).map(|()| process.keep_watching(stat.identity.inode, file)).map(Some)
         });
     }
     Ok(None)

@@ -1,12 +1,13 @@
 //! Whether a descriptor or a name may be a logged file's.
 
+use rustix::fd::BorrowedFd;
 use rustix::io::Errno;
-use shunt_log::{Position, may_be_placeholder};
+use shunt_log::{may_be_placeholder, may_be_token};
 
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::process::section;
-use crate::library::process::state::Process;
+use crate::library::process::state::{Process, with_base};
+use crate::library::process::{section, spare};
 use crate::library::runtime::call::{Name, Reply, borrow};
 
 /// What `fd` is, as far as that can be told outside a section. `Logged` stands for "may be".
@@ -24,7 +25,7 @@ fn examine(fd: i32) -> Kind {
     let kind = match stat.st_mode & libc::S_IFMT {
         libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => return Kind::Logged,
         // It was flattened, and its position has yet to be handed back.
-        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(Position::may_be_token) => return Kind::Logged,
+        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(may_be_token) => return Kind::Logged,
         libc::S_IFREG => Kind::Unwritten,
         _ => Kind::Plain,
     };
@@ -43,12 +44,25 @@ pub fn may_be_logged(fd: i32) -> Result<bool, Errno> {
 /// Runs `work` in a section if `fd` is on a logged file. `None` is for the kernel to deal with.
 pub fn on_logged<T>(
     fd: i32,
-    mut work: impl FnMut(&Process, &Description) -> shunt_log::Result<Option<T>>,
+    mut work: impl FnMut(&Description, BorrowedFd<'_>) -> shunt_log::Result<T>,
 ) -> Result<Option<T>, Errno> {
     if !may_be_logged(fd)? {
         return Ok(None);
     }
-    section::enter(|process| process.with_description(fd, |description| work(process, description)))
+    on_names(&[Name::of(borrow(fd))], |process| process.with_description(fd, |file| work(file, borrow(fd))))
+}
+
+/// Runs `work` in a section, on an `O_PATH` descriptor of what `name` leads to.
+pub fn on_base<T>(
+    name: Name<'_>,
+    mut work: impl FnMut(&Process, BorrowedFd<'_>) -> shunt_log::Result<Option<T>>,
+) -> Result<Option<T>, Errno> {
+    on_names(&[name], |process| with_base(name, |base| work(process, base)))
+}
+
+/// Runs `work`, for a call that takes `names`, in a section.
+pub fn on_names<T>(names: &[Name<'_>], work: impl FnMut(&Process) -> shunt_log::Result<T>) -> Result<T, Errno> {
+    section::enter(|process| spare::with_descriptors(process, names, work))
 }
 
 /// The name, if it has a placeholder's size. Whatever is wrong with it is the kernel's to report.
@@ -58,8 +72,10 @@ pub fn suspect(name: Result<Name<'_>, Errno>) -> Option<Name<'_>> {
 
 /// Flattens the file behind `fd`, if it is logged, and leaves the call to the kernel.
 pub fn flatten_first(fd: i32, why: &str) -> Reply {
-    if may_be_logged(fd)? {
-        section::enter(|process| process.flatten_descriptor(fd, why))?;
-    }
-    Ok(None)
+    on_logged(fd, |file, base| file.flatten(base, why)).map(|_| None)
+}
+
+/// The same for the file that `name` leads to.
+pub fn flatten_named(name: Name<'_>, why: &str) -> Reply {
+    on_base(name, |process, base| process.flatten_base(base, why)).map(|_| None)
 }

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use super::classify::on_logged;
 use super::{devices, duplicate, locks, unknown};
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::runtime::call::{Call, Reply, borrow};
+use crate::library::runtime::call::{Call, Reply};
 
 const FIBMAP: u32 = 1;
 const FIOQSIZE: u32 = 0x5460;
@@ -25,10 +25,10 @@ pub fn fcntl(call: &Call) -> Reply {
         _ if descriptors::kind(fd) == Kind::Private => Err(Errno::BADF),
         libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate::dup(call),
         libc::F_SETFL if call.int(2) & !unknown::OPEN != 0 => unknown::flatten_arguments(call, 1),
-        libc::F_SETFL => on_logged(fd, |_, description| {
+        libc::F_SETFL => on_logged(fd, |file, base| {
             call.perform()?;
-            description.position.set_flags(rustix::fs::fcntl_getfl(borrow(fd))?);
-            Ok(Some(0))
+            file.set_flags(rustix::fs::fcntl_getfl(base)?);
+            Ok(0)
         }),
         libc::F_GETLK | libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
             locks::lock_range(call)
@@ -48,15 +48,14 @@ pub fn ioctl(call: &Call) -> Reply {
     }
     let [number, family, ..] = request.to_le_bytes();
     match request {
-        _ if request == libc::FIONREAD as u32 => on_logged(fd, |_, description| {
-            let offset = description.file.seek(&description.position, SeekFrom::Current(0))?;
-            call.store(argument, description.file.size()?.wrapping_sub(offset) as i32)?;
-            Ok(Some(0))
+        _ if request == libc::FIONREAD as u32 => on_logged(fd, |file, base| {
+            let offset = file.seek(base, SeekFrom::Current(0))?;
+            Ok(call.store(argument, file.size(base)?.wrapping_sub(offset) as i32).map(|()| 0)?)
         }),
-        FIOQSIZE => on_logged(fd, |_, description| {
-            call.store(argument, description.file.attributes()?.blocks * 512)?;
-            Ok(Some(0))
-        }),
+        FIOQSIZE => match on_logged(fd, |file, base| file.attributes(base))?.flatten() {
+            Some(attributes) => call.store(argument, attributes.blocks * 512).map(|()| Some(0)),
+            None => Ok(None),
+        },
         LOOP_SET_FD | LOOP_CHANGE_FD => devices::use_descriptor(argument as i32),
         LOOP_CONFIGURE => call.load(argument, 0).map_or(Ok(None), devices::use_descriptor),
         FICLONE => refuse(fd).and_then(|_| refuse(argument as i32)),

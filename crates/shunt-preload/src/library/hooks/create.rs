@@ -9,14 +9,14 @@ use rustix::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{DupFlags, Errno};
 use rustix::process::Resource;
-use shunt_log::{Created, Error, HIDDEN_NAME, Stat};
+use shunt_log::{Error, HIDDEN_NAME, Handle, Stat, path_of, split};
 
 use super::request::Request;
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::{self, job};
+use crate::library::process::minder;
 use crate::library::process::state::{Process, describe, explain};
-use crate::library::process::{locate, minder};
-use crate::library::runtime::call::Reply;
+use crate::library::runtime::call::{Name, Reply};
 use crate::protocol::stats::Counter;
 
 const MAX_LINKS: usize = 40;
@@ -28,8 +28,8 @@ pub fn create(process: &Process, request: &Request<'_>) -> Reply {
     let Some((dir, name)) = final_name(request)? else { return Ok(None) };
     let flags = request.flags - OFlags::TRUNC;
     let (opened, logged) = match create_logged(process, dir.as_fd(), &name, request) {
-        Ok(Some((_, Created::Exists))) => return Err(Errno::EXIST),
-        Ok(Some((store, Created::Logged(opened, file)))) => (opened, Some((store, file))),
+        Err(Error::Os(Errno::EXIST)) => return Err(Errno::EXIST),
+        Ok(Some((opened, file))) => (opened, Some(file)),
         // A plain file is always right, and the kernel has the last word on errors.
         unlogged => {
             let opened = rustix::fs::openat(&dir, &name, flags | OFlags::EXCL, request.mode)?;
@@ -42,8 +42,8 @@ pub fn create(process: &Process, request: &Request<'_>) -> Reply {
     let fd = lower(opened, dir, flags)?;
     descriptors::take(fd.as_raw_fd());
     match logged {
-        Some((store, file)) => {
-            describe(&fd, store, file, flags).map_err(|error| explain(fd.as_fd(), &error))?;
+        Some(file) => {
+            describe(fd.as_fd(), file, flags).map_err(|error| explain(Name::of(fd.as_fd()), &error))?;
             job::count(&[(Counter::FilesCreated, 1)]);
         }
         None => drop(descriptors::mark(fd.as_raw_fd(), Kind::Unwritten)),
@@ -55,7 +55,7 @@ pub fn create(process: &Process, request: &Request<'_>) -> Reply {
 fn final_name(request: &Request<'_>) -> Result<Option<(OwnedFd, CString)>, Errno> {
     let (mut path, mut from) = (Vec::from(request.name.path.to_bytes()), None::<OwnedFd>);
     for _ in 0..MAX_LINKS {
-        let (parent, name) = locate::split(&path);
+        let (parent, name) = split(&path);
         if matches!(name, b"" | b"." | b"..") {
             break;
         }
@@ -81,8 +81,8 @@ fn create_logged(
     dir: BorrowedFd<'_>,
     name: &CStr,
     request: &Request<'_>,
-) -> shunt_log::Result<Option<(alloc::sync::Arc<shunt_log::Store>, Created)>> {
-    let parent = locate::path_of(dir)?;
+) -> shunt_log::Result<Option<(OwnedFd, Handle)>> {
+    let parent = path_of(dir)?;
     let path = [parent.strip_suffix(b"/").unwrap_or(&parent), b"/", name.to_bytes()].concat();
     let is_hidden = || path.split(|&byte| byte == b'/').any(|each| each == HIDDEN_NAME.as_bytes());
     let Some(config) = job().config.store_holding(&path).filter(|store| store.wants(&path) && !is_hidden()) else {
@@ -92,12 +92,12 @@ fn create_logged(
     let why_plain = match () {
         _ if job().is_supervised.load(Relaxed) => "its program, or one that it descends from, bypasses the hooks",
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
-        _ if Stat::of(dir)?.device != store.root().device => "another file system is mounted there",
+        _ if !store.is_beside(&Stat::of(dir)?) => "another file system is mounted there",
         _ if request.mode.intersects(Mode::SUID | Mode::SGID) => "it has set-id bits",
         _ if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < SMALLEST_SIZE_LIMIT) => {
             "the size of files is limited"
         }
-        _ => return Ok(Some((store.clone(), store.create(dir, name, request.flags, request.mode)?))),
+        _ => return store.create(dir, name, request.flags, request.mode).map(Some),
     };
     Err(Error::Explained(Errno::NOTSUP, why_plain.into()))
 }
@@ -115,19 +115,4 @@ fn lower(opened: OwnedFd, mut dir: OwnedFd, flags: OFlags) -> Result<OwnedFd, Er
         return Ok(opened);
     }
     rustix::io::dup3(&opened, &mut dir, on_exec).map(|()| dir)
-}
-
-/// If another process is just creating the empty file that `fd` is on, finishes its placeholder.
-pub fn finish(process: &Process, fd: BorrowedFd<'_>) -> shunt_log::Result<()> {
-    let path = locate::path_of(fd)?;
-    let Some(config) = job().config.store_holding(&path) else { return Ok(()) };
-    let store = process.stores.at(&config.path)?;
-    if !store.has_intents() {
-        return Ok(());
-    }
-    let (parent, name) = locate::split(&path);
-    let Ok(dir) = rustix::fs::open(parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) else {
-        return Ok(());
-    };
-    store.finish_creation(dir, &CString::new(name).unwrap_or_default(), fd)
 }

@@ -1,15 +1,13 @@
 //! Calls that hand a file to the kernel, for it to read or write by itself.
 
-use super::classify::{flatten_first, suspect};
-use crate::library::process::section;
+use super::classify::{flatten_first, flatten_named, suspect};
 use crate::library::runtime::call::{Call, Name, Reply};
 
 const WHY: &str = "the kernel uses it";
 
 /// `swapon` and `acct`.
 pub fn use_path(call: &Call) -> Reply {
-    let flatten = |name| section::enter(|process| process.flatten_name(name, WHY));
-    suspect(Name::here(call, 0, true)).map_or(Ok(()), flatten).map(|()| None)
+    suspect(Name::here(call, 0, true)).map_or(Ok(None), |name| flatten_named(name, WHY))
 }
 
 pub fn use_descriptor(fd: i32) -> Reply {

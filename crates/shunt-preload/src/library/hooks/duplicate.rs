@@ -1,18 +1,19 @@
 //! Closing descriptors, duplicating them, and sending them away.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
+use rustix::process::Resource;
+use syscalls::Sysno;
 
-use super::classify::may_be_logged;
-use crate::library::process::description::Description;
+use super::classify::{flatten_first, may_be_logged, on_logged, on_names};
+use crate::library::process::closing::{before_close, flush};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
-use crate::library::process::state::{Process, explain};
-use crate::library::process::{peer, private, section, submissions};
-use crate::library::runtime::call::{Call, Reply, borrow};
+use crate::library::process::state::Process;
+use crate::library::process::{parked, peer, private, section, submissions};
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::library::runtime::thread;
 
 pub fn close(call: &Call) -> Reply {
@@ -26,25 +27,17 @@ pub fn close(call: &Call) -> Reply {
             Ok(())
         })?;
     }
-    let has_parked = Process::with_stores().is_some_and(|process| process.parked.is_any());
-    if !has_parked && descriptors::mark(fd, Kind::Unknown) {
+    // Closing any descriptor of a file gives up its locks, even one that has never been used.
+    if parked::may_hold_locks() && descriptors::kind(fd) == Kind::Unknown {
+        let _ = on_logged(fd, |_, _| Ok(()));
+    }
+    if !parked::may_be_any() && descriptors::mark(fd, Kind::Unknown) {
         return Ok(None);
     }
-    section::enter(|process| {
-        let (description, flushed) = prepare_to_close(process, fd);
-        let closed = call.perform();
-        description.into_iter().for_each(Description::release);
-        flushed.and(closed).map(Some)
+    section::enter(|_| {
+        let (_description, flushed) = before_close(fd);
+        flushed.and(call.perform()).map(Some)
     })
-}
-
-fn prepare_to_close(process: &Process, fd: i32) -> (Option<Arc<Description>>, Result<(), Errno>) {
-    if process.parked.is_any() {
-        process.parked.close_with(borrow(fd));
-    }
-    let description = descriptors::take(fd);
-    let flushed = description.as_ref().map_or(Ok(()), |description| description.flush(borrow(fd)));
-    (description, flushed.map_err(|error| explain(borrow(fd), &error)))
 }
 
 pub fn close_range(call: &Call) -> Reply {
@@ -56,13 +49,13 @@ pub fn close_range(call: &Call) -> Reply {
     if flags & !libc::CLOSE_RANGE_UNSHARE != 0 {
         return Err(Errno::INVAL);
     }
-    section::enter_alone(|process| {
+    section::enter_alone(|_| {
         let close = |first: u32, last: u32| call.with(0, first as usize).with(1, last as usize).perform();
         // Without the call, the program closes them one by one.
         close(u32::MAX, u32::MAX)?;
         let known = (first..last.saturating_add(1).min(descriptors::end() as u32)).map(|fd| fd as i32);
         let known = known.filter(|&fd| !matches!(descriptors::kind(fd), Kind::Private | Kind::Unknown));
-        let closing: Vec<_> = known.filter_map(|fd| prepare_to_close(process, fd).0).collect();
+        let _descriptions: Vec<_> = known.filter_map(|fd| before_close(fd).0).collect();
         let mut from = first;
         for private in private::numbers().into_iter().map(|fd| fd as u32).filter(|fd| (first..=last).contains(fd)) {
             if from < private {
@@ -73,7 +66,6 @@ pub fn close_range(call: &Call) -> Reply {
         if from <= last {
             close(from, last)?;
         }
-        closing.into_iter().for_each(Description::release);
         Ok(Some(0))
     })
 }
@@ -101,32 +93,34 @@ pub fn dup_onto(call: &Call) -> Reply {
     if descriptors::kind(from) == Kind::Private {
         return Err(Errno::BADF);
     }
-    if Process::with_stores().is_none() || from == to {
+    if !Process::has_stores() || from == to {
         let copy = call.perform()?;
         descriptors::mark(to, descriptors::kind(from));
         return Ok(Some(copy));
     }
     // Another thread's section may be using the number for a moment.
-    section::enter_alone(|process| {
+    section::enter_alone(|_| {
         rustix::io::fcntl_getfd(borrow(from))?;
+        // The old one is given up only for a call that will succeed.
+        let is_beyond = rustix::process::getrlimit(Resource::Nofile).current.is_some_and(|limit| to as u64 >= limit);
+        if is_beyond || call.is(Sysno::dup3) && call.int(2) & !libc::O_CLOEXEC != 0 {
+            return Ok(None);
+        }
         private::vacate(to)?;
         // As in the kernel, an error in closing the old one goes unreported.
-        let (replaced, _) = prepare_to_close(process, to);
-        let copied = call.perform();
-        match (copied, replaced) {
-            (Ok(_), replaced) => {
-                copy_slot(from, to);
-                replaced.into_iter().for_each(Description::release);
-            }
-            (Err(_), replaced) => replaced.into_iter().for_each(|description| descriptors::set_logged(to, description)),
-        }
-        copied.map(Some)
+        let (_replaced, _) = before_close(to);
+        let copy = call.perform()?;
+        copy_slot(from, to);
+        Ok(Some(copy))
     })
 }
 
 fn copy_slot(from: i32, to: i32) {
     match descriptors::use_logged(from).map(|description| description.share()) {
-        Some(description) => descriptors::set_logged(to, description),
+        Some(description) => {
+            description.add_descriptor();
+            descriptors::set_logged(to, description);
+        }
         None => drop((descriptors::take(to), descriptors::mark(to, descriptors::kind(from)))),
     }
 }
@@ -163,18 +157,14 @@ fn before_sending(call: &Call, message: usize) -> Reply {
 }
 
 fn share_over_socket(socket: i32, fd: i32) -> Result<(), Errno> {
-    if !may_be_logged(fd)? {
-        return Ok(());
+    let is_served = |_: &Process| Ok(peer::is_under_shunt(borrow(socket)));
+    if may_be_logged(fd)? && !on_names(&[Name::of(borrow(socket))], is_served)? {
+        return flatten_first(fd, "its descriptor is sent to a process outside Shunt").map(drop);
     }
-    section::enter(|process| {
-        if !peer::is_under_shunt(borrow(socket)) {
-            return process.flatten_descriptor(fd, "its descriptor is sent to a process outside Shunt");
-        }
-        let pin = |description: &Description| {
-            description.set_shared();
-            description.position.pin();
-            description.flush(borrow(fd)).map(Some)
-        };
-        process.with_description(fd, pin).map(drop)
+    on_logged(fd, |_, _| Ok(()))?;
+    let Some(description) = descriptors::use_logged(fd).map(|known| known.share()) else { return Ok(()) };
+    section::enter(move |_| {
+        description.set_shared();
+        flush(fd, &description)
     })
 }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use crate::library::process::job::job;
 use crate::library::process::program::{self, Program};
 use crate::library::process::state::Process;
-use crate::library::process::{minder, section, supervision};
+use crate::library::process::{closing, minder, parked, section, supervision};
 use crate::library::runtime::call::{Call, Name, Reply};
 use crate::library::runtime::heap::Pages;
 use crate::library::runtime::thread;
@@ -33,9 +33,8 @@ fn exec(call: &Call, name: Result<Name<'_>, Errno>, environment: usize) -> Reply
     let prepare = |process: &Process| {
         let Some(program) = program::examine(process, name)? else { return Ok(None) };
         let is_supervised = make_way_for(process, name, program)?;
-        let has_locks = process.parked.has_locked.load(Acquire);
-        process.let_go();
-        complete_environment(call, call.word(environment), is_supervised, has_locks)
+        closing::let_go(process, true);
+        complete_environment(call, call.word(environment), is_supervised)
     };
     let Some(entries) = section::enter_alone(prepare)? else { return Ok(None) };
     let call = call.with(environment, entries.address());
@@ -74,12 +73,7 @@ fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<b
 }
 
 /// The environment at `address` with what Shunt needs in it, or `None` if that is there already.
-fn complete_environment(
-    call: &Call,
-    address: usize,
-    is_supervised: bool,
-    has_locks: bool,
-) -> Result<Option<Pages>, Errno> {
+fn complete_environment(call: &Call, address: usize, is_supervised: bool) -> Result<Option<Pages>, Errno> {
     let mut entries = Vec::<&CStr>::new();
     while address != 0
         && let entry @ 1.. = call.load::<usize>(address, entries.len())?
@@ -104,7 +98,7 @@ fn complete_environment(
     if is_supervised && value(SUPERVISED_VARIABLE).is_none() {
         added.push(format!("{SUPERVISED_VARIABLE}=1").into());
     }
-    if has_locks {
+    if parked::may_hold_locks() {
         added.push(format!("{LOCKS_VARIABLE}={}", rustix::process::getpid().as_raw_pid()).into());
     }
     if added.is_empty() {

@@ -6,7 +6,7 @@ use syscalls::Sysno;
 use super::create::SMALLEST_SIZE_LIMIT;
 use crate::library::process::description::note_sharing;
 use crate::library::process::state::Process;
-use crate::library::process::{descriptors, job, locate, private, section};
+use crate::library::process::{closing, descriptors, job, locate, private, section};
 use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::{heap, thread, unwinding};
 
@@ -65,12 +65,12 @@ pub fn fork(call: &Call) -> Reply {
 }
 
 pub fn exit_group(call: &Call) -> Reply {
-    if Process::with_stores().is_none() {
+    if !Process::has_stores() {
         return Ok(None);
     }
     // Other threads stop at the gate.
     section::enter_alone(|process| {
-        process.let_go();
+        closing::let_go(process, false);
         call.perform().map(Some)
     })
     .or(Ok(None))

@@ -3,15 +3,13 @@
 use rustix::fd::AsFd;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use shunt_log::{Stat, Store, may_be_placeholder};
+use shunt_log::{Stat, may_be_placeholder, split};
 use syscalls::Sysno;
 
-use super::classify::suspect;
-use crate::library::process::job::job;
-use crate::library::process::state::{Found, Process, hold};
-use crate::library::process::{locate, section};
+use super::classify::{on_names, suspect};
+use crate::library::process::locate;
+use crate::library::process::state::{Process, with_base};
 use crate::library::runtime::call::{Call, Name, Reply};
-use crate::protocol::config::below;
 
 type Given<'a> = Result<Name<'a>, Errno>;
 
@@ -23,21 +21,8 @@ pub fn unlinkat(call: &Call) -> Reply {
 }
 
 pub fn unlink(call: &Call, name: Given<'_>) -> Reply {
-    suspect(name).map_or(Ok(None), |name| section::enter(|process| replace(process, call, name)))
-}
-
-/// Makes a call that takes `name` from its file.
-fn replace(process: &Process, call: &Call, name: Name<'_>) -> Reply {
-    // Logs that cannot be found are no reason to keep the name.
-    match process.find(name) {
-        Ok(Some(found)) => {
-            let Found { handle, store, placeholder } = found;
-            // On NFS and FUSE, an open file's name would only be hidden.
-            drop(handle);
-            store.remove(&placeholder, name.dir, name.path, || call.perform()).map(Some)
-        }
-        _ => call.perform().map(Some),
-    }
+    let Some(name) = suspect(name) else { return Ok(None) };
+    on_names(&[name], |process| process.stores.remove(name.dir, name.path, || call.perform().map(Some)))
 }
 
 pub fn linkat(call: &Call) -> Reply {
@@ -50,7 +35,7 @@ pub fn link(from: Given<'_>, to: Given<'_>) -> Reply {
     if let (Some(from), Ok(to)) = (suspect(from), to)
         && to.stat().is_err()
     {
-        section::enter(|process| prepare_to_move(process, from, to))?;
+        on_names(&[from, to], |process| prepare_to_move(process, from, to))?;
     }
     Ok(None)
 }
@@ -69,37 +54,25 @@ pub fn rename(call: &Call, from: Given<'_>, to: Given<'_>, flags: u32) -> Reply 
     if is_refused || !may_have_logs(&source) && !target.as_ref().is_some_and(may_have_logs) {
         return Ok(None);
     }
-    section::enter(|process| {
-        locate::note_directory_change();
+    locate::note_directory_change();
+    on_names(&[from, to], |process| {
         prepare_to_move(process, from, to)?;
         match flags & libc::RENAME_EXCHANGE {
-            0 => replace(process, call, to),
+            0 => process.stores.remove(to.dir, to.path, || call.perform().map(Some)),
             _ => prepare_to_move(process, to, from).map(|()| None),
         }
     })
 }
 
-/// A placeholder outside its store would be cut off from its bytes.
-pub fn prepare_to_move(process: &Process, from: Name<'_>, to: Name<'_>) -> Result<(), Errno> {
+pub fn prepare_to_move(process: &Process, from: Name<'_>, to: Name<'_>) -> shunt_log::Result<()> {
     let trimmed = to.path.to_bytes().strip_suffix(b"/").unwrap_or(to.path.to_bytes());
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let Ok(parent) = rustix::fs::openat(to.dir, locate::split(trimmed).0, flags, Mode::empty()) else { return Ok(()) };
-    let (Ok(source), Ok(destination)) = (hold(from), locate::path_of(&parent)) else { return Ok(()) };
-    let stat = Stat::of(&source)?;
-    if stat.kind().is_dir() {
-        let path = locate::path_of(&source)?;
-        let above = locate::split(&path).0;
-        let root =
-            job().config.store_holding(above).map(|store| store.path.as_slice()).or_else(|| Store::root_of(above));
-        // `mv` then copies, as it does between file systems.
-        return if root.is_some_and(|root| below(root, &destination).is_none()) { Err(Errno::XDEV) } else { Ok(()) };
-    }
-    // Between file systems the kernel refuses anyway, and the file can stay as it is.
-    let flatten = |found: &Found| match below(found.store.path(), &destination) {
-        None if Stat::of(&parent)?.device == found.store.root().device => {
-            process.flatten(found.handle.as_fd(), &*found.attach()?, "it leaves its store")
+    match rustix::fs::openat(to.dir, split(trimmed).0, flags, Mode::empty()) {
+        Ok(parent) => {
+            with_base(from, |source| process.stores.prepare_to_move(source, parent.as_fd()).map(Some)).map(drop)
         }
-        _ => Ok(()),
-    };
-    process.with_found(from, flatten).map(drop)
+        Err(Errno::MFILE) => Err(Errno::MFILE.into()),
+        // The kernel reports it.
+        Err(_) => Ok(()),
+    }
 }

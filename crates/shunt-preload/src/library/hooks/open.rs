@@ -9,13 +9,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Timespec};
 use rustix::io::Errno;
-use shunt_log::{Error, PLACEHOLDER_LEN, Stat, may_be_placeholder, proc_path};
+use shunt_log::{Stat, may_be_placeholder, proc_path};
 
 use super::request::Request;
 use super::{create, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
-use crate::library::process::state::{Process, attach_unless_plain, describe, explain};
+use crate::library::process::state::{Process, describe, explain};
 use crate::library::process::{locate, private, section};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
@@ -145,7 +145,7 @@ fn may_be_unfinished(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
 
 fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {
     let (flags, path) = (request.flags, request.name.path);
-    loop {
+    for _ in 0..MAX_RETRIES {
         let stat = match request.stat() {
             Err(Errno::NOENT) if flags.contains(OFlags::CREATE) => match create::create(process, request) {
                 Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => continue,
@@ -167,6 +167,7 @@ fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {
             opened => return serve(process, request.call, opened?, flags),
         }
     }
+    Err(NAME_HAS_CHANGED)
 }
 
 /// Makes a description for a file that was opened without `O_TRUNC`, and truncates it if asked.
@@ -177,12 +178,8 @@ fn serve(process: &Process, call: &Call, number: usize, flags: OFlags) -> Reply 
         if flags.contains(OFlags::TRUNC) && plain_kind(flags) == Kind::Plain {
             rustix::fs::accessat(CWD, proc_path(fd).as_str(), Access::WRITE_OK, AtFlags::EACCESS)?;
         }
-        loop {
-            match serve_logged(process, fd, flags) {
-                Err(Error::Flattened) => {}
-                Ok(false) => break,
-                outcome => return outcome.map(drop),
-            }
+        if serve_logged(process, fd, flags)? {
+            return Ok(());
         }
         descriptors::mark(number as i32, plain_kind(flags));
         match flags.contains(OFlags::TRUNC) && Stat::of(fd)?.is_regular() {
@@ -197,7 +194,7 @@ fn serve(process: &Process, call: &Call, number: usize, flags: OFlags) -> Reply 
     attempt().map(|()| Some(number)).map_err(|error| {
         let named = Name::at(call, 0, 0).and_then(|name| name.stat());
         let is_named = named.is_ok_and(|named| Stat::of(fd).map_or(true, |own| own.is_same_file(&named)));
-        let errno = if is_named { explain(fd, &error) } else { NAME_HAS_CHANGED };
+        let errno = if is_named { explain(Name::of(fd), &error) } else { NAME_HAS_CHANGED };
         private::close(number as i32);
         errno
     })
@@ -205,23 +202,18 @@ fn serve(process: &Process, call: &Call, number: usize, flags: OFlags) -> Reply 
 
 /// Returns false if the file is plain.
 fn serve_logged(process: &Process, fd: BorrowedFd<'_>, flags: OFlags) -> shunt_log::Result<bool> {
-    let mut stat = Stat::of(fd)?;
-    if stat.size < PLACEHOLDER_LEN && may_be_unfinished(fd, &stat) {
-        create::finish(process, fd)?;
-        stat = Stat::of(fd)?;
-    }
-    let Some((store, file)) = attach_unless_plain(fd, process.stores.find(fd, &stat)?)? else { return Ok(false) };
     let changes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
-    let truncate = || if flags.contains(OFlags::TRUNC) { file.truncate(0) } else { Ok(()) };
+    let Some(file) = process.stores.open(fd, changes)? else { return Ok(false) };
+    if flags.contains(OFlags::TRUNC) {
+        file.resize(fd, 0)?;
+    }
     let why_plain = match () {
-        _ if changes && file.is_duplicate() => "it is a copy of a placeholder",
-        _ if changes && stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "writing must clear its set-id bits",
+        _ if changes && Stat::of(fd)?.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => {
+            "writing must clear its set-id bits"
+        }
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ if job().is_supervised.load(Relaxed) => "its program bypasses the hooks",
-        _ => return truncate().and_then(|()| describe(fd, store, file, flags)).map(|()| true),
+        _ => return describe(fd, file, flags).map(|()| true),
     };
-    if !file.is_duplicate() {
-        truncate()?;
-    }
-    process.flatten(fd, &file, why_plain).map(|()| false)
+    file.flatten(fd, why_plain).map(|()| false)
 }

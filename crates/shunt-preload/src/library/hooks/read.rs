@@ -1,5 +1,8 @@
 //! Reads and seeks.
 
+use alloc::vec::Vec;
+
+use rustix::fd::BorrowedFd;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
@@ -28,47 +31,31 @@ fn read_into(call: &Call, offset: Option<u64>) -> Reply {
         || call.bytes_mut(call.word(1), call.word(2)).map(|all| all.split_at_mut(all.len().min(MAX_TRANSFER)).0);
     if let Some(description) = descriptors::use_logged(fd).filter(|description| description.can_read)
         && let Ok(buffer) = buffer()
-        && match offset {
-            Some(offset) => description.file.try_read(offset, buffer),
-            None => description.file.try_read_on(&description.position, buffer),
-        }
+        && description.try_read(offset, buffer)
     {
         job::count(&[(Counter::Reads, 1), (Counter::BytesRead, buffer.len()), (Counter::CallsSaved, 1)]);
         return Ok(Some(buffer.len()));
     }
-    on_logged(fd, |_, description| read_with(description, offset, |at| description.file.read(at, buffer()?)))
+    on_logged(fd, |file, base| read_parts(file, base, offset, &mut [buffer()?]))
 }
 
 pub fn readv(call: &Call) -> Reply {
-    on_logged(call.int(0), |_, description| {
+    on_logged(call.int(0), |file, base| {
         let vectors = Vectors::of(call)?;
-        read_with(description, vectors.offset, |at| {
-            let mut done = 0;
-            for part in vectors.parts() {
-                let (address, len) = part?;
-                let count = description.file.read(at + done as u64, call.bytes_mut(address, len)?)?;
-                done += count;
-                if count < len {
-                    break;
-                }
-            }
-            Ok(done)
-        })
+        let parts = vectors.parts().map(|part| part.and_then(|(address, len)| call.bytes_mut(address, len)));
+        read_parts(file, base, vectors.offset, &mut parts.collect::<Result<Vec<_>, _>>()?)
     })
 }
 
-fn read_with(
-    description: &Description,
+fn read_parts(
+    file: &Description,
+    base: BorrowedFd<'_>,
     offset: Option<u64>,
-    mut read: impl FnMut(u64) -> shunt_log::Result<usize>,
-) -> shunt_log::Result<Option<usize>> {
-    let count = match offset {
-        _ if !description.can_read => return Err(Errno::BADF.into()),
-        Some(offset) => read(offset)?,
-        None => description.file.read_on(&description.position, read)?,
-    };
+    parts: &mut [&mut [u8]],
+) -> shunt_log::Result<usize> {
+    let count = if file.can_read { file.read(base, offset, parts)? } else { return Err(Errno::BADF.into()) };
     job::count(&[(Counter::Reads, 1), (Counter::BytesRead, count)]);
-    Ok(Some(count))
+    Ok(count)
 }
 
 pub fn lseek(call: &Call) -> Reply {
@@ -85,11 +72,9 @@ pub fn lseek(call: &Call) -> Reply {
         _ => None,
     };
     let to = to.ok_or(Errno::INVAL)?;
-    if let Some(offset) =
-        descriptors::use_logged(fd).and_then(|description| description.file.try_seek(&description.position, to))
-    {
+    if let Some(offset) = descriptors::use_logged(fd).and_then(|file| file.try_seek(to)) {
         job::count(&[(Counter::CallsSaved, 1)]);
         return Ok(Some(offset as usize));
     }
-    on_logged(fd, |_, description| Ok(Some(description.file.seek(&description.position, to)? as usize)))
+    on_logged(fd, |file, base| Ok(file.seek(base, to)? as usize))
 }

@@ -2,11 +2,14 @@
 
 use rustix::fd::AsRawFd;
 use rustix::io::Errno;
-use shunt_log::{Attributes, Time, may_be_placeholder};
+use shunt_log::{Attributes, Stat, Time, may_be_placeholder};
 
+use super::classify::{on_base, on_logged};
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::process::section;
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
+
+/// How often a name may lead to another file while it is being looked at.
+const MAX_CHANGES: u32 = 1 << 16;
 
 pub fn fstat(call: &Call) -> Reply {
     correct_stat(call, || Ok(Name::of(borrow(call.int(0)))), call.word(1))
@@ -21,7 +24,7 @@ fn correct_stat<'a>(call: &Call, name: impl Fn() -> Result<Name<'a>, Errno>, ans
     if descriptors::kind(call.int(0)) == Kind::Private {
         return Err(Errno::BADF);
     }
-    loop {
+    for _ in 0..MAX_CHANGES {
         call.perform()?;
         let mut stat = call.load::<libc::stat>(answer, 0)?;
         if !may_be_placeholder(stat.st_mode, stat.st_size as u64) {
@@ -41,6 +44,7 @@ fn correct_stat<'a>(call: &Call, name: impl Fn() -> Result<Name<'a>, Errno>, ans
         }
         return call.store(answer, stat).map(|()| Some(0));
     }
+    Err(Errno::STALE)
 }
 
 pub fn statx(call: &Call) -> Reply {
@@ -49,7 +53,7 @@ pub fn statx(call: &Call) -> Reply {
     let is_of_interest = call.word(3) as u32
         & (libc::STATX_SIZE | libc::STATX_BLOCKS | libc::STATX_MTIME | libc::STATX_CTIME | libc::STATX_NLINK)
         != 0;
-    loop {
+    for _ in 0..MAX_CHANGES {
         call.perform()?;
         let mut stat = call.load::<libc::statx>(call.word(4), 0)?;
         if !may_be_placeholder(stat.stx_mode.into(), stat.stx_size) {
@@ -74,6 +78,7 @@ pub fn statx(call: &Call) -> Reply {
         }
         return call.store(call.word(4), stat).map(|()| Some(0));
     }
+    Err(Errno::STALE)
 }
 
 enum Finding {
@@ -85,18 +90,17 @@ enum Finding {
 
 #[cold]
 fn attributes(name: Name<'_>, inode: u64, size: u64) -> Result<Finding, Errno> {
-    section::enter(|process| {
-        let fd = name.dir.as_raw_fd();
-        let found = match name.path.is_empty() && descriptors::kind(fd) == Kind::Logged {
-            true => process.with_description(fd, |description| Ok(Some((inode, description.file.attributes()?))))?,
-            false => process.with_found(name, |found| {
-                Ok((found.placeholder.stat.identity.inode, found.store.attributes(&found.placeholder)?))
-            })?,
-        };
-        Ok(match found {
-            Some((found, attributes)) if found == inode => Finding::Logged(attributes),
-            None if name.stat().is_ok_and(|now| (now.identity.inode, now.size) == (inode, size)) => Finding::Plain,
-            _ => Finding::Changed,
-        })
+    let fd = name.dir.as_raw_fd();
+    let found = match name.path.is_empty() && descriptors::kind(fd) == Kind::Logged {
+        true => on_logged(fd, |file, base| file.attributes(base))?.flatten().map(|attributes| (inode, attributes)),
+        false => on_base(name, |process, base| {
+            let held = Stat::of(base)?.identity.inode;
+            Ok(process.stores.attributes(base)?.map(|attributes| (held, attributes)))
+        })?,
+    };
+    Ok(match found {
+        Some((found, attributes)) if found == inode => Finding::Logged(attributes),
+        None if name.stat().is_ok_and(|now| (now.identity.inode, now.size) == (inode, size)) => Finding::Plain,
+        _ => Finding::Changed,
     })
 }

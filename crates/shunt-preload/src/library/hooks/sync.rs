@@ -1,21 +1,19 @@
 //! Making writes durable.
 
-use super::classify::on_logged;
+use super::classify::{on_logged, on_names};
 use crate::library::process::job::job;
-use crate::library::process::section;
-use crate::library::runtime::call::{Call, Reply, borrow};
+use crate::library::runtime::call::{Call, Name, Reply};
 
 pub fn fsync(call: &Call) -> Reply {
-    on_logged(call.int(0), |_, description| description.sync(borrow(call.int(0))).map(|()| Some(0)))
+    on_logged(call.int(0), |file, base| file.sync(base).map(|()| 0))
 }
 
 /// `sync` and `syncfs` cover every process's writes, and those in rings are in no log yet.
 pub fn sync(_call: &Call) -> Reply {
-    section::enter(|process| {
-        for store in job().config.stores.iter().filter_map(|store| process.stores.at(&store.path).ok()) {
-            // The kernel's own sync reports no file's errors either.
-            let _ = store.sync_busy_files(rustix::process::geteuid().as_raw());
-        }
-        Ok(None)
-    })
+    for (store, root) in job().config.stores.iter().zip(&job().roots) {
+        let root = Name { dir: rustix::fs::CWD, path: root, follows: true };
+        // The kernel's own sync reports no file's errors either.
+        let _ = on_names(&[root], |process| process.stores.at(&store.path)?.sync());
+    }
+    Ok(None)
 }

@@ -148,7 +148,7 @@ impl End<'_> {
     }
 
     fn size(&self) -> Result<u64, Errno> {
-        Ok(on_logged(self.fd, |_, description| description.file.size().map(Some))?.unwrap_or(self.stat.size))
+        Ok(on_logged(self.fd, |file, base| file.size(base))?.unwrap_or(self.stat.size))
     }
 
     /// How much can be written without waiting for more than the first free page.

@@ -4,9 +4,9 @@
 use rustix::io::Errno;
 use shunt_log::may_be_placeholder;
 
-use super::classify::{classify, flatten_first};
+use super::classify::{classify, flatten_first, flatten_named};
 use crate::library::process::descriptors::Kind;
-use crate::library::process::{private, section};
+use crate::library::process::private;
 use crate::library::runtime::call::{Call, Hook, Name, Reply, borrow};
 use crate::protocol::FSTATAT;
 
@@ -60,16 +60,16 @@ fn flatten_if_path(call: &Call, dir: i32, address: usize) -> Result<(), Errno> {
         return Ok(());
     }
     let name = Name { dir: borrow(dir), path: call.string(address)?, follows: true };
-    section::enter(|process| process.flatten_name(name, WHY))
+    flatten_named(name, WHY).map(drop)
 }
 
 /// Flattens the file that `probe`, an open with `O_PATH`, reaches.
 #[cold]
 pub fn flatten_reached(probe: &Call, why: &str) -> Reply {
     let Ok(handle) = probe.perform() else { return Ok(None) };
-    let flattened = section::enter(|process| process.flatten_name(Name::of(borrow(handle as i32)), why));
+    let flattened = flatten_named(Name::of(borrow(handle as i32)), why);
     private::close(handle as i32);
-    flattened.map(|()| None)
+    flattened
 }
 
 /// For an open with something unknown in it. `resolve` holds `openat2`'s limits on the path.

@@ -2,16 +2,16 @@
 
 use alloc::vec::Vec;
 
+use rustix::fd::BorrowedFd;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use rustix::process::Resource;
-use shunt_log::{Error, Result};
+use shunt_log::At;
 
-use super::classify::{classify, on_logged};
+use super::classify::{classify, flatten_first, on_logged};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::process::state::Process;
 use crate::library::process::{job, plain};
 use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply, borrow};
 use crate::library::runtime::signals;
@@ -30,7 +30,7 @@ pub fn pwrite(call: &Call) -> Reply {
 }
 
 #[inline]
-fn may_write_logged(fd: i32) -> core::result::Result<bool, Errno> {
+fn may_write_logged(fd: i32) -> Result<bool, Errno> {
     match classify(fd) {
         Kind::Private => return Err(Errno::BADF),
         Kind::Logged => return Ok(true),
@@ -50,7 +50,7 @@ fn write_from(call: &Call, offset: Option<u64>) -> Reply {
     if let Some(len) = data.ok().and_then(|data| try_write(fd, offset, &[data])) {
         return Ok(Some(len));
     }
-    on_logged(fd, |process, description| write_parts(process, fd, description, offset, 0, &[data?]))
+    write_parts(fd, offset, 0, || Ok([data?]))
 }
 
 pub fn writev(call: &Call) -> Reply {
@@ -58,7 +58,7 @@ pub fn writev(call: &Call) -> Reply {
     if !may_write_logged(fd)? {
         return Ok(None);
     }
-    let bytes = |part: core::result::Result<_, Errno>| part.and_then(|(address, len)| call.bytes(address, len));
+    let bytes = |part: Result<_, Errno>| part.and_then(|(address, len)| call.bytes(address, len));
     if let Ok(vectors @ Vectors { count: 1..=FEW_PARTS, flags: 0, .. }) = Vectors::of(call) {
         let mut parts: [&[u8]; FEW_PARTS] = [&[]; FEW_PARTS];
         let gathered =
@@ -67,20 +67,17 @@ pub fn writev(call: &Call) -> Reply {
             return Ok(Some(len));
         }
     }
-    on_logged(fd, |process, description| {
-        let vectors = Vectors::of(call)?;
-        let parts = vectors.parts().map(bytes).collect::<core::result::Result<Vec<_>, _>>()?;
-        write_parts(process, fd, description, vectors.offset, vectors.flags, &parts)
-    })
+    match Vectors::of(call) {
+        Ok(all) => write_parts(fd, all.offset, all.flags, || all.parts().map(bytes).collect::<Result<Vec<_>, _>>()),
+        Err(errno) => on_logged(fd, |_, _| Err(errno.into())),
+    }
 }
 
 #[inline(always)]
 fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Option<usize> {
     let description = descriptors::use_logged(fd)?;
     let is_ordinary = description.can_write && !description.is_synchronous && !parts[0].starts_with(ELF_MAGIC);
-    if !is_ordinary
-        || !description.file.try_write_parts(description.target(offset, description.position.appends()), parts)
-    {
+    if !is_ordinary || !description.try_write(at(offset, description.appends()), parts) {
         return None;
     }
     let len = parts.iter().map(|part| part.len()).sum();
@@ -88,84 +85,74 @@ fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Option<usize> {
     Some(len)
 }
 
-fn write_parts(
-    process: &Process,
+/// Where a write goes that names `offset`, or none. Linux lets `O_APPEND` overrule it.
+#[inline(always)]
+fn at(offset: Option<u64>, appends: bool) -> At {
+    if appends { At::End { moves: offset.is_none() } } else { offset.map_or(At::Position, At::Offset) }
+}
+
+fn write_parts<'a, P: AsRef<[&'a [u8]]>>(
     fd: i32,
-    description: &Description,
     offset: Option<u64>,
     flags: i32,
-    parts: &[&[u8]],
-) -> Result<Option<usize>> {
-    let (file, mut len) = (&description.file, parts.iter().map(|part| part.len()).sum::<usize>());
-    if !description.can_write {
-        return Err(Errno::BADF.into());
-    }
-    if offset.is_some_and(|offset| i64::try_from(offset + len as u64).is_err()) {
-        return Err(Errno::INVAL.into());
-    }
-    let appends = flags & libc::RWF_APPEND != 0 || description.position.appends() && flags & libc::RWF_NOAPPEND == 0;
-    let target = description.target(offset, appends);
-    let written_at = match file.write(target, parts) {
-        // Linux writes what fits.
-        Err(Error::Os(Errno::FBIG)) => {
-            let start = match offset {
-                _ if appends => file.size()?,
-                Some(offset) => offset,
-                None => file.seek(&description.position, SeekFrom::Current(0))?,
-            };
-            let room = file.max_size().saturating_sub(start) as usize;
-            if room == 0 || room >= len {
-                return Err(too_large(start + 1));
-            }
-            len = room;
-            file.write(target, &first_bytes(parts, len))?
+    parts: impl Fn() -> Result<P, Errno>,
+) -> Reply {
+    let mut start = 0;
+    let written = on_logged(fd, |file, base| {
+        let parts = if file.can_write { parts()? } else { return Err(Errno::BADF.into()) };
+        let (parts, len) = (parts.as_ref(), parts.as_ref().iter().map(|part| part.len() as u64).sum::<u64>());
+        if offset.is_some_and(|offset| i64::try_from(offset + len).is_err()) {
+            return Err(Errno::INVAL.into());
         }
-        other => other?,
-    };
+        let at = at(offset, flags & libc::RWF_APPEND != 0 || file.appends() && flags & libc::RWF_NOAPPEND == 0);
+        let len = file.write(base, at, parts).inspect_err(|error| {
+            start = if error.errno() == Errno::FBIG { place(file, base, at, 0).unwrap_or(0) } else { 0 };
+        })?;
+        Ok((len, file.is_synchronous, len > 0 && starts_as_program(file, base, at, parts, len) == Ok(true)))
+    });
+    let Some((len, is_synchronous, is_program)) = check_limit(written, start + 1)? else { return Ok(None) };
     job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
-
-    // The write has happened, so a flattening from here on must not have it made again.
-    let finish = || {
-        if len > 0 {
-            description.note_change(borrow(fd));
-        }
-        if description.is_synchronous || flags & (libc::RWF_SYNC | libc::RWF_DSYNC) != 0 {
-            description.sync(borrow(fd))?;
-        }
-        if len > 0 && starts_as_program(description, written_at, parts)? {
-            // It is whole in its logs, and only loading it would fail.
-            let _ = process.flatten_descriptor(fd, "it is a program or a library");
-        }
-        Ok(())
-    };
-    match finish() {
-        Err(Error::Flattened) => rustix::fs::fsync(borrow(fd))?,
-        other => other?,
+    // Each is a step of its own, so that the write is not made again with it.
+    if is_synchronous || flags & (libc::RWF_SYNC | libc::RWF_DSYNC) != 0 {
+        on_logged(fd, |file, base| file.sync(base))?.map_or_else(|| rustix::fs::fsync(borrow(fd)), Ok)?;
+    }
+    if is_program {
+        // It is whole in its logs, and only loading it would fail.
+        let _ = flatten_first(fd, "it is a program or a library");
     }
     Ok(Some(len))
 }
 
-fn starts_as_program(description: &Description, written_at: u64, parts: &[&[u8]]) -> Result<bool> {
-    let written = parts.iter().flat_map(|part| part.iter());
-    let fits = |rest: &[u8]| !rest.is_empty() && rest.iter().zip(written).all(|(wanted, byte)| wanted == byte);
-    let mut head = [0; ELF_MAGIC.len()];
-    Ok(ELF_MAGIC.get(written_at as usize..).is_some_and(fits)
-        && description.file.read(0, &mut head).map(|_| head)? == ELF_MAGIC)
-}
-
-fn first_bytes<'a>(parts: &[&'a [u8]], mut len: usize) -> Vec<&'a [u8]> {
-    let cut = |part: &&'a [u8]| {
-        let kept = &part[..part.len().min(len)];
-        len -= kept.len();
-        kept
-    };
-    parts.iter().map(cut).collect()
-}
-
-/// EFBIG, and the signal that comes with it if the process's own limit is the cause.
-pub fn too_large(size: u64) -> Error {
-    if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
-        signals::raise(libc::SIGXFSZ);
+/// The offset of a write that has just put `len` bytes `at` a place.
+fn place(file: &Description, base: BorrowedFd<'_>, at: At, len: usize) -> shunt_log::Result<u64> {
+    match at {
+        At::Offset(offset) => Ok(offset),
+        At::Position => Ok(file.seek(base, SeekFrom::Current(0))?.saturating_sub(len as u64)),
+        At::End { .. } => Ok(file.size(base)?.saturating_sub(len as u64)),
     }
-    Errno::FBIG.into()
+}
+
+fn starts_as_program(
+    file: &Description,
+    base: BorrowedFd<'_>,
+    at: At,
+    parts: &[&[u8]],
+    len: usize,
+) -> shunt_log::Result<bool> {
+    let written = || parts.iter().flat_map(|part| part.iter());
+    let fits = |&start: &usize| ELF_MAGIC[start..].iter().zip(written()).all(|(wanted, byte)| wanted == byte);
+    let Some(start) = (0..ELF_MAGIC.len()).find(fits) else { return Ok(false) };
+    let mut head = [0; ELF_MAGIC.len()];
+    Ok(place(file, base, at, len)? == start as u64
+        && file.read(base, Some(0), &mut [&mut head]).map(|_| head)? == ELF_MAGIC)
+}
+
+/// Adds the signal that comes with EFBIG, if the process's own limit is what forbids `size`.
+pub fn check_limit<T>(outcome: Result<T, Errno>, size: u64) -> Result<T, Errno> {
+    outcome.inspect_err(|&errno| {
+        if errno == Errno::FBIG && rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit)
+        {
+            signals::raise(libc::SIGXFSZ);
+        }
+    })
 }

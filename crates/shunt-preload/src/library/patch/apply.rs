@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
-use rustix::mm::{Advice, MprotectFlags};
+use rustix::mm::MprotectFlags;
 use shunt_log::Error;
 
 use super::{cancellation, stubs};
@@ -76,7 +76,6 @@ impl Code {
 
         // It stays executable meanwhile, because this code calls `memcpy`.
         protect(self.memory.clone(), self.access | MprotectFlags::READ | MprotectFlags::WRITE)?;
-        prefault(jumps.iter().map(|&(site, _)| site));
         let is_planned =
             tables.patches().all(|patch| self.site(at(patch.at)).is_some_and(|site| patch.original.starts_with(site)));
         if is_planned {
@@ -112,7 +111,6 @@ impl Code {
         let mut tries = hints.filter_map(|hint| Pages::near(hint / LARGEST_PAGE * LARGEST_PAGE, len).ok());
         let is_near = |pages: &Pages| pages.address().abs_diff(pages.address().clamp(start, end)) < stubs::REACH / 2;
         let mut pages = tries.find(is_near).ok_or(Errno::NOMEM)?;
-        populate(pages.range());
         rustix::io::pread(plan, pages.bytes(), 0)?;
         Ok(pages)
     }
@@ -122,26 +120,4 @@ fn protect(span: Range<usize>, access: MprotectFlags) -> Result<(), String> {
     // SAFETY: the span is code, which stays executable.
     let protected = unsafe { rustix::mm::mprotect(span.start as *mut _, span.len(), access) };
     protected.map_err(|errno| format!("the system forbids changing code in memory: {}", Error::Os(errno)))
-}
-
-/// Copies the pages that hold `sites` in a few calls, which costs less than a fault for each.
-fn prefault(sites: impl Iterator<Item = usize>) {
-    const PAGE: usize = 4096;
-    let mut run = 0..0;
-    for page in sites.map(|site| site / PAGE * PAGE) {
-        if !(run.start..=run.end).contains(&page) {
-            populate(run);
-            run = page..page;
-        }
-        run.end = run.end.max(page + PAGE);
-    }
-    populate(run);
-}
-
-/// Only a hint, from Linux 5.14.
-fn populate(span: Range<usize>) {
-    if !span.is_empty() {
-        // SAFETY: it changes no bytes.
-        let _ = unsafe { rustix::mm::madvise(span.start as *mut _, span.len(), Advice::LinuxPopulateWrite) };
-    }
 }

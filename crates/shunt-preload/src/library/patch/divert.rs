@@ -8,13 +8,13 @@ use alloc::string::String;
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::io::Errno;
 use rustix::mm::MprotectFlags;
+use shunt_log::split;
 use syscalls::Sysno;
 
 use super::apply::{Code, Outcome};
 use super::cache::{Index, Key};
 use super::dispatch::{Dispatch, Hooks};
 use super::{decoding, loaded, stubs};
-use crate::library::process::locate::split;
 use crate::library::process::{minder, section, supervision};
 use crate::library::runtime::call::{Call, borrow};
 use crate::library::runtime::plans;

@@ -103,6 +103,11 @@ fn slot(fd: i32) -> Option<&'static AtomicU64> {
     table().slots.get(fd as usize).filter(|_| !thread::is_vfork_child())
 }
 
+/// False in a `vfork` child, and for a number beyond the table.
+pub fn can_remember(fd: i32) -> bool {
+    slot(fd).is_some()
+}
+
 /// A number that none of this process's forebears had.
 #[inline]
 pub fn generation() -> u64 {

@@ -1,14 +1,13 @@
-//! Where a path leads. All but [`path_of`] works outside a section.
+//! Where a path leads, as far as that can be told outside a section.
 
-use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use rustix::fd::{AsFd, AsRawFd};
+use rustix::fd::AsRawFd;
 use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
-use shunt_log::{Stat, proc_path};
+use shunt_log::{Stat, split};
 
 use super::job::job;
 use crate::library::runtime::call::Name;
@@ -66,14 +65,6 @@ impl Name<'_> {
     }
 }
 
-/// A path's directory, and its last name.
-pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    match path.iter().rposition(|&byte| byte == b'/') {
-        Some(slash) => (&path[..slash.max(1)], &path[slash + 1..]),
-        None => (b".", path),
-    }
-}
-
 pub fn note_directory_change() {
     DIRECTORY_CHANGES.fetch_add(1, AcqRel);
 }
@@ -93,11 +84,6 @@ pub fn is_file_outside(fd: i32, stat: &Stat) -> bool {
             rustix::fs::readlinkat_raw(CWD, link, &mut path)
                 .is_ok_and(|len| len < SHORT_PATH && job().config.store_holding(&path[..len]).is_none())
         })
-}
-
-/// The absolute path of an open file, free of links.
-pub fn path_of(fd: impl AsFd) -> Result<Vec<u8>, Errno> {
-    Ok(rustix::fs::readlink(proc_path(fd).as_str(), Vec::new())?.into_bytes())
 }
 
 fn roots() -> impl Iterator<Item = (u64, u64)> {

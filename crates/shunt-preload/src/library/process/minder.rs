@@ -14,7 +14,6 @@ use rustix::net::{
 use shunt_log::{Stat, may_be_placeholder};
 
 use super::job::job;
-use super::locate;
 use crate::library::runtime::call::borrow;
 use crate::protocol::{Message, printable};
 
@@ -67,7 +66,7 @@ pub fn note_plain(file: impl AsFd, why: &str) {
 }
 
 pub fn name_of(file: impl AsFd) -> String {
-    printable(&locate::path_of(file).unwrap_or_default())
+    printable(&shunt_log::path_of(file).unwrap_or_default())
 }
 
 pub fn print(text: &[u8]) {

@@ -1,49 +1,57 @@
-//! Descriptors that flattening wrote through. Closing one drops the process's `fcntl` locks on
+//! The store's own descriptors on a program's files. Closing one drops the process's `fcntl` locks on
 //! its file, so it stays open until the program closes one of its own, which drops them anyway.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32};
+use core::sync::atomic::{AtomicI32, AtomicU64};
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix_futex_sync::Mutex;
-use shunt_log::{Result, Stat};
+use shunt_log::Stat;
 
-use super::private;
+use super::per_process::PerProcess;
+use super::{descriptors, private};
+use crate::library::runtime::thread;
 
-#[derive(Default)]
-pub struct Parked {
-    descriptors: Mutex<Vec<(Stat, Box<AtomicI32>)>>,
-    is_any: AtomicBool,
-    /// The process has locked a logged file.
-    pub has_locked: AtomicBool,
+/// A descriptor, and the attributes of its file.
+type Parked = (Stat, Box<AtomicI32>);
+
+static PARKED: PerProcess<Mutex<Vec<Parked>>> = PerProcess::new();
+/// The generation of the last process that locked a logged file. A child inherits no locks.
+static LOCKER: AtomicU64 = AtomicU64::new(0);
+
+pub fn note_lock() {
+    LOCKER.store(descriptors::generation(), Release);
 }
 
-impl Parked {
-    pub fn is_any(&self) -> bool {
-        self.is_any.load(Acquire)
-    }
+#[inline]
+pub fn may_hold_locks() -> bool {
+    LOCKER.load(Acquire) == descriptors::generation() && !thread::is_vfork_child()
+}
 
-    pub fn add(&self, fd: OwnedFd) -> Result<()> {
-        if self.has_locked.load(Acquire) && is_locked(fd.as_fd()) {
-            let (stat, number) = (Stat::of(&fd)?, Box::new(AtomicI32::new(fd.into_raw_fd())));
-            private::keep(&number);
-            self.descriptors.lock().push((stat, number));
-            self.is_any.store(true, Release);
-        }
-        Ok(())
-    }
+#[inline]
+pub fn may_be_any() -> bool {
+    PARKED.get().is_some() && !thread::is_vfork_child()
+}
 
-    /// Closes those on the same file as `fd`, which is about to be closed.
-    pub fn close_with(&self, fd: BorrowedFd<'_>) {
-        let Ok(closing) = Stat::of(fd) else { return };
-        let mut descriptors = self.descriptors.lock();
-        for (_, number) in descriptors.extract_if(.., |(stat, _)| stat.is_same_file(&closing)) {
-            private::forget(&number);
-            private::close(number.load(Acquire));
-        }
-        self.is_any.store(!descriptors.is_empty(), Release);
+pub fn close_later(fd: OwnedFd) {
+    if may_hold_locks()
+        && is_locked(fd.as_fd())
+        && let Ok(stat) = Stat::of(&fd)
+    {
+        let number = Box::new(AtomicI32::new(fd.into_raw_fd()));
+        private::keep(&number);
+        PARKED.get_or_default().lock().push((stat, number));
+    }
+}
+
+/// Closes those on the same file as `fd`, which is about to be closed.
+pub fn close_with(fd: BorrowedFd<'_>) {
+    let Some(Ok(closing)) = may_be_any().then(|| Stat::of(fd)) else { return };
+    for (_, number) in PARKED.get_or_default().lock().extract_if(.., |(stat, _)| stat.is_same_file(&closing)) {
+        private::forget(&number);
+        private::close(number.load(Acquire));
     }
 }
 

@@ -1,10 +1,9 @@
 //! Whether the process at the other end of a socket could use a logged file's descriptor.
 
 use alloc::format;
-use alloc::vec::Vec;
 
 use rustix::fd::{AsRawFd, BorrowedFd};
-use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::fs::MemfdFlags;
 use rustix::io::Errno;
 use syscalls::{Sysno, syscall};
 
@@ -17,10 +16,9 @@ const REFUSAL: &str = "shunt-plain-files-only";
 /// Where the peer is unknown, as on a datagram socket that is not connected, the answer is no.
 pub fn is_under_shunt(socket: BorrowedFd<'_>) -> bool {
     let Ok(peer) = credentials(socket) else { return false };
-    let has = |maps: &[u8], name: &str| maps.windows(name.len()).any(|each| each == name.as_bytes());
-    match read_whole(&format!("/proc/{}/maps", peer.pid)) {
+    match shunt_log::read_proc(&format!("/proc/{}/maps", peer.pid)) {
         _ if peer.uid != rustix::process::geteuid().as_raw() => false,
-        Ok(maps) => has(&maps, &format!("{LIBRARY_NAME}\n")) && !has(&maps, REFUSAL),
+        Ok(maps) => maps.contains(&format!("{LIBRARY_NAME}\n")) && !maps.contains(REFUSAL),
         Err(_) => false,
     }
 }
@@ -47,15 +45,4 @@ pub fn credentials(socket: BorrowedFd<'_>) -> Result<libc::ucred, Errno> {
         )
     };
     asked.map(|_| peer).map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
-}
-
-pub fn read_whole(path: &str) -> Result<Vec<u8>, Errno> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let mut text = Vec::new();
-    loop {
-        text.reserve(4096);
-        if rustix::io::read(&file, rustix::buffer::spare_capacity(&mut text))? == 0 {
-            return Ok(text);
-        }
-    }
 }

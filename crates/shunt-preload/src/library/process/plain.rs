@@ -28,7 +28,7 @@ pub fn note_write(fd: i32) {
 impl Process {
     fn note_plain_write(&self, fd: i32, stat: &Stat) -> Option<()> {
         let fd = borrow(fd);
-        let path = locate::path_of(fd).ok()?;
+        let path = shunt_log::path_of(fd).ok()?;
         let store = job().config.store_holding(&path)?;
         rustix::fs::fcntl_getfl(fd).ok().filter(|flags| flags.intersects(OFlags::WRONLY | OFlags::RDWR))?;
         if !store.wants(&path) {

@@ -2,7 +2,6 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,14 +10,11 @@ use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix_futex_sync::Mutex;
-use shunt_log::Environment;
 
 use super::descriptors::{self, Kind};
-use super::minder;
 use super::per_process::PerProcess;
 use crate::library::runtime::call::borrow;
 use crate::library::runtime::thread;
-use crate::protocol::Message;
 
 /// Beyond this, a descriptor above the limit would make the kernel's table slow to copy.
 const LARGEST_LIMIT_TO_PASS: u64 = 16384;
@@ -33,23 +29,10 @@ unsafe impl Send for Holder {}
 
 static HELD: PerProcess<Mutex<BTreeMap<i32, Holder>>> = PerProcess::new();
 
-struct InsideLibc;
-
-impl Environment for InsideLibc {
-    fn keep(&self, descriptor: &AtomicI32) {
-        // Where there is no room, it stays where it is.
-        if !thread::is_vfork_child() {
-            let _ = renumber(descriptor);
-        }
-        keep(descriptor);
-    }
-
-    fn forget(&self, descriptor: &AtomicI32) {
-        forget(descriptor);
-    }
-
-    fn warn(&self, message: fmt::Arguments<'_>) {
-        minder::tell(Message::Warning, message);
+/// Gives a descriptor a number that the program is unlikely to want. Where there is no room, it stays.
+pub fn move_away(descriptor: &AtomicI32) {
+    if !thread::is_vfork_child() {
+        let _ = renumber(descriptor);
     }
 }
 
@@ -68,10 +51,6 @@ pub fn forget(descriptor: &AtomicI32) {
         HELD.get_or_default().lock().remove(&descriptor.load(Acquire));
         descriptors::mark(descriptor.load(Acquire), Kind::Unknown);
     }
-}
-
-pub fn install() {
-    shunt_log::set_environment(&InsideLibc);
 }
 
 /// In ascending order.

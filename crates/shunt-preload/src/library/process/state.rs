@@ -3,19 +3,20 @@
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{Mode, OFlags, SeekFrom};
+use rustix::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
-use shunt_log::{Error, LoggedFile, Placeholder, Position, Result, Stat, Store, may_be_placeholder};
+use shunt_log::{Error, Handle, Options, Result, Stat, Store, Stores, by_name};
 
 use super::description::Description;
 use super::descriptors::{self, Kind};
-use super::parked::Parked;
+use super::job::{self, job};
+use super::minder;
 use super::per_process::PerProcess;
-use super::stores::Stores;
-use super::{locate, minder};
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
 
@@ -23,28 +24,34 @@ const MAX_WATCHED: usize = 64;
 
 static PROCESS: PerProcess<Process> = PerProcess::new();
 
-#[derive(Default)]
 pub struct Process {
     pub stores: Stores,
-    pub parked: Parked,
+    has_opened_a_store: AtomicBool,
     /// The inodes of the plain files that this process has written.
     pub plain_writes: Mutex<Vec<u64>>,
-    /// Files with an inotify watch, which writers heed only while somebody has them attached.
-    watched: Mutex<VecDeque<Arc<LoggedFile>>>,
+    /// Files with an inotify watch, by inode, which writers heed only while somebody has them open.
+    watched: Mutex<VecDeque<(u64, Handle)>>,
 }
 
-/// A placeholder that was reached by its name.
-pub struct Found {
-    /// Holds the file without opening it: closing an `O_PATH` descriptor drops no locks.
-    pub handle: OwnedFd,
-    pub store: Arc<Store>,
-    pub placeholder: Placeholder,
-}
-
-impl Found {
-    pub fn attach(&self) -> Result<Arc<LoggedFile>> {
-        self.store.attach(&self.placeholder)
+impl Default for Process {
+    fn default() -> Self {
+        Self {
+            stores: Stores::new(job().config.stores.iter().map(|store| store.path.clone()).collect(), open_store),
+            has_opened_a_store: false.into(),
+            plain_writes: Mutex::default(),
+            watched: Mutex::default(),
+        }
     }
+}
+
+fn open_store(root: &[u8]) -> Result<Arc<Store>> {
+    if !thread::is_vfork_child() {
+        Process::current().has_opened_a_store.store(true, Release);
+    }
+    job::start_counting();
+    let named = job().config.stores.iter().find(|store| store.path == root);
+    let (is_synced, jobs) = named.map(|store| (store.has_relay, store.jobs.clone())).unwrap_or_default();
+    Store::open(root, Options { host: job().host.clone(), is_synced, jobs, ..Options::default() })
 }
 
 impl Process {
@@ -53,181 +60,67 @@ impl Process {
         PROCESS.get_or_default()
     }
 
-    /// The process's state, if the library may have descriptors of its own here.
+    /// Whether the library may have descriptors of its own here.
     #[inline]
-    pub fn with_stores() -> Option<&'static Self> {
-        PROCESS.get().filter(|process| process.stores.is_any_open() && !thread::is_vfork_child())
+    pub fn has_stores() -> bool {
+        PROCESS.get().is_some_and(|process| process.has_opened_a_store.load(Acquire)) && !thread::is_vfork_child()
     }
 
-    /// The description behind `fd`. `None` means that the kernel serves it.
-    pub fn description(&self, fd: i32) -> Result<Option<Arc<Description>>> {
-        loop {
-            let description = match descriptors::kind(fd) {
-                Kind::Plain | Kind::Unwritten => return Ok(None),
-                Kind::Private => return Err(Errno::BADF.into()),
-                Kind::Logged => descriptors::use_logged(fd).map(|known| known.share()),
-                Kind::Unknown => match self.identify(fd)? {
-                    None => return Ok(None),
-                    found => found,
-                },
-            };
-            match description {
-                Some(description) if description.file.may_be_plain() && self.leave_if_plain(fd, &description)? => {
-                    return Ok(None);
-                }
-                Some(description) => return Ok(Some(description)),
-                None => {}
-            }
-        }
-    }
-
-    pub fn keep_watching(&self, file: Arc<LoggedFile>) {
+    pub fn keep_watching(&self, inode: u64, file: Handle) {
         let mut watched = self.watched.lock();
-        watched.retain(|each| !Arc::ptr_eq(each, &file));
-        watched.push_front(file);
+        watched.retain(|(each, _)| *each != inode);
+        watched.push_front((inode, file));
         watched.truncate(MAX_WATCHED);
     }
 
-    /// Does for every file what closing it would, and leaves the descriptors open.
-    pub fn let_go(&self) {
-        super::description::note_sharing();
+    pub fn stop_watching(&self) {
         self.watched.lock().clear();
-        for (fd, description) in self.known_descriptions() {
-            if let Err(error) = description.flush(borrow(fd)) {
-                minder::warn_about(borrow(fd), format_args!("its last writes could not be put in their log: {error}"));
-            }
-            descriptors::take(fd);
-        }
     }
 
-    /// Every logged descriptor that the table knows.
-    fn known_descriptions(&self) -> Vec<(i32, Arc<Description>)> {
-        (0..descriptors::end()).filter_map(|fd| Some((fd, descriptors::use_logged(fd)?.share()))).collect()
-    }
-
-    /// Runs `work` on the description behind `fd`, until it succeeds or the file is plain.
-    pub fn with_description<T>(
-        &self,
-        fd: i32,
-        mut work: impl FnMut(&Description) -> Result<Option<T>>,
-    ) -> core::result::Result<Option<T>, Errno> {
-        let mut attempt = || loop {
-            let Some(description) = self.description(fd)? else { return Ok(None) };
-            match work(&description) {
-                Err(Error::Flattened) if self.leave_if_plain(fd, &description)? => return Ok(None),
-                Err(Error::Flattened) => {}
-                outcome => return outcome,
-            }
+    /// Runs `work` on the description behind `fd`. `None` means that the kernel serves it.
+    pub fn with_description<T>(&self, fd: i32, work: impl FnOnce(&Description) -> Result<T>) -> Result<Option<T>> {
+        let description = match (descriptors::kind(fd), descriptors::use_logged(fd).map(|known| known.share())) {
+            (_, Some(known)) => Some(known),
+            (Kind::Plain | Kind::Unwritten, _) => None,
+            (Kind::Private, _) => return Err(Errno::BADF.into()),
+            (Kind::Unknown | Kind::Logged, _) => self.identify(fd)?,
         };
-        attempt().map_err(|error| explain(borrow(fd), &error))
-    }
-
-    /// Gives the descriptor back to the kernel if its file has been flattened.
-    fn leave_if_plain(&self, fd: i32, description: &Description) -> Result<bool> {
-        let is_plain = description.file.is_plain_now(borrow(fd))?;
-        if is_plain {
-            description.position.hand_back(borrow(fd))?;
+        let Some(description) = description else { return Ok(None) };
+        let is_logged = description.is_logged(borrow(fd));
+        let outcome = is_logged.and_then(|is_logged| is_logged.then(|| work(&description)).transpose());
+        if description.is_plain() {
             descriptors::take(fd);
             descriptors::mark(fd, Kind::Unwritten);
+        } else if !descriptors::can_remember(fd) {
+            let _ = description.remove_descriptor(borrow(fd));
         }
-        Ok(is_plain)
+        outcome
     }
 
     /// Examines a descriptor that the process inherited, was sent, or opened behind libc's back.
     fn identify(&self, number: i32) -> Result<Option<Arc<Description>>> {
         let fd = borrow(number);
         let (stat, flags) = (Stat::of(fd)?, rustix::fs::fcntl_getfl(fd)?);
-        let description = match stat.is_regular() && !flags.contains(OFlags::PATH) {
-            true => self.recognise(fd, &stat, flags)?.map(Arc::new),
-            false => None,
-        };
+        let handle =
+            if stat.is_regular() && !flags.contains(OFlags::PATH) { self.stores.adopt(fd, &stat)? } else { None };
+        let description = handle.map(|handle| Arc::new(Description::new(handle, flags, false)));
         match &description {
             Some(description) => descriptors::set_logged(number, description.clone()),
             None => drop(descriptors::mark(number, if stat.is_regular() { Kind::Unwritten } else { Kind::Plain })),
         }
         Ok(description)
     }
+}
 
-    fn recognise(&self, fd: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Result<Option<Description>> {
-        let held = self.position_of(fd, stat)?;
-        // The position names the file, so the placeholder need not be opened to be read.
-        if let Some((store, position)) = held.as_ref().filter(|_| may_be_placeholder(stat.mode, stat.size))
-            && let Ok(file) = store.attach(&Placeholder { id: position.file(), stat: *stat })
-        {
-            return Ok(held.map(|(store, position)| Description::new(store, file, position, flags)));
-        }
-        // It may have been flattened meanwhile.
-        let found = self.stores.find(fd, &Stat::of(fd)?)?;
-        let Some((store, file)) = attach_unless_plain(fd, found)? else {
-            return held.map_or(Ok(()), |(_, position)| position.hand_back(fd)).map(|()| None);
-        };
-        let position = file.adopt(fd)?;
-        Ok(Some(Description::new(store, file, position, flags)))
-    }
-
-    fn position_of(&self, fd: BorrowedFd<'_>, stat: &Stat) -> Result<Option<(Arc<Store>, Position)>> {
-        if !rustix::fs::tell(fd).is_ok_and(Position::may_be_token) {
-            return Ok(None);
-        }
-        let path = locate::path_of(fd)?;
-        Ok(self
-            .stores
-            .near(&path)
-            .flatten()
-            .find_map(|store| Some((store.clone(), store.position_of(fd, stat).ok()??))))
-    }
-
-    /// The placeholder that `name` leads to. `None` is anything else, or nothing.
-    pub fn find(&self, name: Name<'_>) -> Result<Option<Found>> {
-        let Ok(handle) = hold(name) else { return Ok(None) };
-        let found = self.stores.find(handle.as_fd(), &Stat::of(&handle)?)?;
-        Ok(found.map(|(store, placeholder)| Found { handle, store, placeholder }))
-    }
-
-    /// Runs `work` on the placeholder that `name` leads to, until it succeeds or the file is plain.
-    pub fn with_found<T>(
-        &self,
-        name: Name<'_>,
-        mut work: impl FnMut(&Found) -> Result<T>,
-    ) -> core::result::Result<Option<T>, Errno> {
-        let report = |error: Error| hold(name).map_or(error.errno(), |handle| explain(handle.as_fd(), &error));
-        let mut last_failure = None;
-        loop {
-            let Some(found) = self.find(name).map_err(report)? else { return Ok(None) };
-            match work(&found) {
-                Ok(done) => return Ok(Some(done)),
-                Err(Error::Flattened)
-                    if found.attach().is_ok_and(|file| file.is_plain_now(&found.handle) == Ok(true)) =>
-                {
-                    return Ok(None);
-                }
-                // Logs go when their file is flattened or unlinked, so look at the name once more.
-                Err(error @ (Error::Damaged(_) | Error::Flattened | Error::Os(Errno::NOENT))) => {
-                    if last_failure.replace(found.placeholder.id) == Some(found.placeholder.id) {
-                        return Err(report(error));
-                    }
-                }
-                Err(error) => return Err(report(error)),
-            }
-        }
+/// Runs `work` on an `O_PATH` descriptor of what `name` leads to. `None` if it leads nowhere.
+pub fn with_base<T>(name: Name<'_>, work: impl FnMut(BorrowedFd<'_>) -> Result<Option<T>>) -> Result<Option<T>> {
+    match by_name(|| hold(name), work) {
+        Err(_) if name.stat().is_err() => Ok(None),
+        outcome => outcome.map(|(_, outcome)| outcome),
     }
 }
 
-/// `None` if the file is plain, or has become so since it was found.
-pub fn attach_unless_plain(
-    fd: BorrowedFd<'_>,
-    found: Option<(Arc<Store>, Placeholder)>,
-) -> Result<Option<(Arc<Store>, Arc<LoggedFile>)>> {
-    let Some((store, placeholder)) = found else { return Ok(None) };
-    match store.attach(&placeholder) {
-        Ok(file) if file.may_be_plain() && file.is_plain_now(fd)? => Ok(None),
-        Ok(file) => Ok(Some((store, file))),
-        Err(_) if store.identify(fd, c"", &Stat::of(fd)?)?.is_none() => Ok(None),
-        Err(error) => Err(error),
-    }
-}
-
-/// An `O_PATH` descriptor on what `name` leads to.
+/// Holds what `name` leads to without opening it: closing an `O_PATH` descriptor drops no locks.
 pub fn hold(name: Name<'_>) -> core::result::Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     match name.path.is_empty() {
@@ -244,22 +137,18 @@ pub fn hold(name: Name<'_>) -> core::result::Result<OwnedFd, Errno> {
 }
 
 /// The errno for the program. What that cannot say goes to the user, with the file's name.
-pub fn explain(file: BorrowedFd<'_>, error: &Error) -> Errno {
+pub fn explain(name: Name<'_>, error: &Error) -> Errno {
     if error.needs_message() {
-        minder::warn_about(file, error);
+        minder::warn_about(hold(name).as_ref().map_or(name.dir, rustix::fd::AsFd::as_fd), error);
     }
     error.errno()
 }
 
-pub fn describe(fd: impl AsFd, store: Arc<Store>, file: Arc<LoggedFile>, flags: OFlags) -> shunt_log::Result<()> {
-    let position = file.new_position()?;
-    position.set_flags(flags);
-    let description = Description::new(store, file, position, flags);
-    rustix::fs::seek(&fd, SeekFrom::Start(description.position.token()))?;
-    // A `vfork` child's descriptor outlives what it knows of it.
-    if !thread::is_vfork_child() {
-        description.set_alone();
+/// Remembers a logged file that has just been opened with `flags`.
+pub fn describe(fd: BorrowedFd<'_>, handle: Handle, flags: OFlags) -> Result<()> {
+    if descriptors::can_remember(fd.as_raw_fd()) {
+        let description = Description::new(handle.with_position(fd, flags)?, flags, true);
+        descriptors::set_logged(fd.as_raw_fd(), Arc::new(description));
     }
-    descriptors::set_logged(fd.as_fd().as_raw_fd(), Arc::new(description));
     Ok(())
 }

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::io::Errno;
 use rustix::mm::MprotectFlags;
+use rustix::process::{Pid, WaitOptions};
 
 use super::arch;
 use super::heap::Pages;
@@ -33,16 +34,33 @@ impl Stack {
     }
 
     pub fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        unsafe extern "C" fn call(work: *mut ()) {
-            // SAFETY: `run` passes a pointer to this type, which outlives the call.
-            (unsafe { &mut *work.cast::<&mut dyn FnMut()>() })();
-        }
         let (mut work, mut outcome) = (Some(work), None);
         let mut once: &mut dyn FnMut() = &mut || outcome = work.take().map(|work| work());
         // SAFETY: the stack is this section's alone, and its end is aligned to a page.
         unsafe { arch::on_stack((&raw mut once).cast(), call, self.0.add(STACK_LEN)) };
         outcome.expect("the work has run")
     }
+
+    /// The same in a `vfork` child, whose end raises no signal. `None` if that cannot be started, or is killed.
+    pub fn run_in_child<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
+        unsafe extern "C" {
+            // By this name, sanitizers leave it alone.
+            fn __clone(start: unsafe extern "C" fn(*mut ()), top: *mut u8, flags: i32, argument: *mut (), ...) -> i32;
+        }
+        let (mut work, mut outcome) = (Some(work), None);
+        let mut once: &mut dyn FnMut() = &mut || outcome = work.take().map(|work| work());
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK;
+        // SAFETY: as in `run`; this thread waits until the child has ended.
+        let child = unsafe { __clone(call, self.0.add(STACK_LEN), flags, (&raw mut once).cast()) };
+        let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+        let _ = rustix::process::waitpid(Some(Pid::from_raw(child.max(0))?), any_kind);
+        outcome
+    }
+}
+
+unsafe extern "C" fn call(work: *mut ()) {
+    // SAFETY: both callers pass a pointer to this type, which outlives the call.
+    (unsafe { &mut *work.cast::<&mut dyn FnMut()>() })();
 }
 
 impl Drop for Stack {

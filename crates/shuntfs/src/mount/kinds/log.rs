@@ -1,7 +1,5 @@
 //! The options of `log`.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
 use shunt_fuse::Mount;
 use shunt_logfs::{Keeper, Log, stores};
@@ -20,7 +18,6 @@ pub(super) fn mount(mut request: Request) -> Result<Mount> {
         (request.mirror.cache, request.mirror.forward_locks) = (CacheMode::None, true);
         stores::open_for_work(request.source)?
     };
-    let store = Arc::new(store);
     let keeper = Keeper::start(store.clone(), None)?;
     request.mount(Log::new(request.open_mirror()?, store, keeper))
 }

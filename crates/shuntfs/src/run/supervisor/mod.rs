@@ -2,30 +2,28 @@
 
 mod listener;
 
-use std::ffi::{CString, OsStr};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::CString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use shunt_log::{Stat, may_be_placeholder, proc_path};
+use shunt_log::{Stat, Stores, by_name, may_be_placeholder, path_of, proc_path, split};
 use shunt_logfs::stores::{self, warn};
+use shunt_preload::protocol::printable;
 use shunt_preload::protocol::supervised::{CALLS, Effect, Follows, PathArgument};
 
 use self::listener::{Listener, Notice};
-use crate::tools::{Finder, Found};
 
 /// How long a call that was let through is given to take a name away.
 const UNLINK_PATIENCE: Duration = Duration::from_millis(500);
 
 pub fn start(listener: OwnedFd) {
     let supervise = move || {
-        let (listener, mut finder) = (Listener::new(listener), Finder::default());
+        let (listener, stores) = (Listener::new(listener), stores::all(None));
         while let Some(notice) = listener.next() {
-            if let Err(error) = prepare(&notice, &mut finder) {
+            if let Err(error) = prepare(&notice, &stores) {
                 let errno = error.downcast_ref().map(shunt_log::Error::errno).or_else(|| error.downcast_ref().copied());
                 if errno != Some(Errno::XDEV) {
                     warn(format_args!("{error:#}"));
@@ -82,26 +80,16 @@ impl Named {
         Stat::at(&self.base, &self.path, if self.follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW }).ok()
     }
 
-    fn here(&self) -> PathBuf {
-        Path::new(&proc_path(&self.base)).join(OsStr::from_bytes(self.path.as_bytes()))
+    fn hold(&self) -> Result<OwnedFd, Errno> {
+        let last = if self.follows { OFlags::empty() } else { OFlags::NOFOLLOW };
+        rustix::fs::openat(&self.base, &self.path, OFlags::PATH | OFlags::CLOEXEC | last, Mode::empty())
     }
 
-    /// The real path of the directory that holds the name.
-    fn parent(&self) -> Option<PathBuf> {
-        self.here().parent()?.canonicalize().ok()
-    }
-
-    fn logged(&self, finder: &mut Finder) -> Result<Option<Found>> {
-        let path = self
-            .stat()
-            .filter(|stat| may_be_placeholder(stat.mode, stat.size))
-            .and_then(|_| self.here().canonicalize().ok());
-        // Outside a store, a placeholder's text is just a file's contents.
-        let Some(path) = path.filter(|path| stores::roots_of(path).next().is_some()) else { return Ok(None) };
-        finder
-            .file(&path)
-            .or_else(|error| if self.stat().is_none() { Ok(None) } else { Err(error) })
-            .with_context(|| path.display().to_string())
+    /// Runs `work` on the file, unless the name leads nowhere.
+    fn with_base(&self, work: impl FnMut(BorrowedFd<'_>) -> shunt_log::Result<()>) -> Result<()> {
+        let name = || printable(&self.hold().and_then(path_of).unwrap_or_default());
+        let outcome = by_name(|| self.hold(), work).map(drop);
+        outcome.or_else(|error| if self.stat().is_none() { Ok(()) } else { Err(error).with_context(name) })
     }
 }
 
@@ -110,77 +98,69 @@ fn hold(notice: &Notice<'_>, link: &str) -> Option<OwnedFd> {
     rustix::fs::open(format!("/proc/{}/{link}", notice.thread()), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
-fn prepare(notice: &Notice<'_>, finder: &mut Finder) -> Result<()> {
+fn prepare(notice: &Notice<'_>, stores: &Stores) -> Result<()> {
     let named = |argument| Named::read(notice, argument);
     let Some((_, effect)) = CALLS.iter().find(|(number, _)| *number as i32 == notice.number()) else {
-        return flatten_arguments(notice, finder);
+        return flatten_arguments(notice, stores);
     };
     if libc::c_long::from(notice.number()) == libc::SYS_openat2 {
-        flatten_named(Named::in_root(notice), finder)?;
+        flatten_named(Named::in_root(notice), stores)?;
     }
     match *effect {
-        Effect::Uses(file) => flatten_named(named(file), finder),
-        Effect::Removes(file) => named(file).map_or(Ok(()), |file| remove(notice, &file, finder)),
+        Effect::Uses(file) => flatten_named(named(file), stores),
+        Effect::Removes(file) => named(file).map_or(Ok(()), |file| remove(notice, &file, stores)),
         Effect::Links(from, to) => {
-            named(from).zip(named(to)).map_or(Ok(()), |(from, to)| prepare_to_move(&from, &to, finder))
+            named(from).zip(named(to)).map_or(Ok(()), |(from, to)| prepare_to_move(&from, &to, stores))
         }
         Effect::Renames(from, to, flags) => {
             let Some((from, to)) = named(from).zip(named(to)) else { return Ok(()) };
-            prepare_to_move(&from, &to, finder)?;
+            prepare_to_move(&from, &to, stores)?;
             match flags.map_or(0, |index| notice.argument(index) as u32) {
-                libc::RENAME_EXCHANGE => prepare_to_move(&to, &from, finder),
+                libc::RENAME_EXCHANGE => prepare_to_move(&to, &from, stores),
                 0 if from.stat().zip(to.stat()).is_some_and(|(from, to)| !from.is_same_file(&to)) => {
-                    remove(notice, &to, finder)
+                    remove(notice, &to, stores)
                 }
                 0 | libc::RENAME_NOREPLACE | libc::RENAME_WHITEOUT => Ok(()),
-                _ => flatten_arguments(notice, finder),
+                _ => flatten_arguments(notice, stores),
             }
         }
     }
 }
 
 /// In a call that is newer than Shunt any argument may be a path, and the one before it its directory.
-fn flatten_arguments(notice: &Notice<'_>, finder: &mut Finder) -> Result<()> {
+fn flatten_arguments(notice: &Notice<'_>, stores: &Stores) -> Result<()> {
     let mut guesses = (0..6usize).flat_map(|path| {
         [None, path.checked_sub(1)].map(|directory| PathArgument { directory, path, follows: Follows::Always })
     });
-    guesses.try_for_each(|guess| flatten_named(Named::read(notice, guess), finder))
+    guesses.try_for_each(|guess| flatten_named(Named::read(notice, guess), stores))
 }
 
-fn flatten_named(file: Option<Named>, finder: &mut Finder) -> Result<()> {
-    file.map_or(Ok(None), |file| file.logged(finder))?.as_ref().map_or(Ok(()), flatten)
+fn flatten_named(file: Option<Named>, stores: &Stores) -> Result<()> {
+    let Some(file) = file.filter(|file| file.stat().is_some_and(|stat| may_be_placeholder(stat.mode, stat.size)))
+    else {
+        return Ok(());
+    };
+    file.with_base(|base| {
+        stores.open(base, false)?.map_or(Ok(()), |file| file.flatten(base, "a program that bypasses libc names it"))
+    })
 }
 
-fn flatten(found: &Found) -> Result<()> {
-    let flatten = || found.open()?.map_or(Ok(None), |opened| opened.file.flatten(&opened.descriptor, &mut |_| Ok(())));
-    flatten()
-        .map(drop)
-        .with_context(|| format!("{}: cannot make it plain for a program that bypasses libc", found.path.display()))
-}
-
-fn prepare_to_move(from: &Named, to: &Named, finder: &mut Finder) -> Result<()> {
-    let Some(destination) = to.parent() else { return Ok(()) };
-    if from.stat().is_some_and(|stat| stat.kind().is_dir()) {
-        let leaves = from
-            .parent()
-            .is_some_and(|parent| stores::roots_of(&parent).next().is_some_and(|root| !destination.starts_with(root)));
-        return if leaves { Err(Errno::XDEV.into()) } else { Ok(()) };
-    }
-    from.logged(finder)?
-        .filter(|found| !destination.starts_with(stores::path_of(&found.store)))
-        .as_ref()
-        .map_or(Ok(()), flatten)
+fn prepare_to_move(from: &Named, to: &Named, stores: &Stores) -> Result<()> {
+    let path = to.path.to_bytes();
+    let (parent, flags) = (split(path.strip_suffix(b"/").unwrap_or(path)).0, OFlags::PATH | OFlags::CLOEXEC);
+    let Ok(destination) = rustix::fs::openat(&to.base, parent, flags, Mode::empty()) else { return Ok(()) };
+    from.with_base(|source| stores.prepare_to_move(source, destination.as_fd()))
 }
 
 /// Lets the call take the name away, and frees the logs if it has.
-fn remove(notice: &Notice<'_>, file: &Named, finder: &mut Finder) -> Result<()> {
-    let Ok(Some(Found { store, placeholder, .. })) = file.logged(finder) else { return Ok(()) };
-    let _ = store.remove(&placeholder, file.base.as_fd(), &file.path, || {
+fn remove(notice: &Notice<'_>, file: &Named, stores: &Stores) -> Result<()> {
+    let Some(before) = file.stat().filter(|stat| may_be_placeholder(stat.mode, stat.size)) else { return Ok(()) };
+    let _ = stores.remove(file.base.as_fd(), &file.path, || {
         notice.answer(Ok(()));
         let deadline = Instant::now() + UNLINK_PATIENCE;
-        while file.stat().is_some_and(|stat| stat.is_same_file(&placeholder.stat)) {
+        while file.stat().is_some_and(|stat| stat.is_same_file(&before)) {
             if Instant::now() > deadline {
-                return Err(());
+                return Err(Errno::TIMEDOUT);
             }
             std::thread::sleep(Duration::from_micros(50));
         }

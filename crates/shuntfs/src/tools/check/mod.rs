@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
-use shunt_log::{Damage, Error, PLACEHOLDER_LEN, Progress};
+use shunt_log::admin::{self, Damage, UserArea, Visits};
+use shunt_log::{Error, PLACEHOLDER_LEN, Progress, Stat};
 use shunt_logfs::stores;
 
-use super::files::{Finder, Found, Opened};
+use super::files::{Finder, Found};
 use super::job::{Job, count, shown};
 use super::rescue;
 use super::strays::Fate;
@@ -35,7 +36,7 @@ struct Check<'a> {
 }
 
 pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
-    let (path, mut finder) = (&arguments.path, Finder::default());
+    let (path, finder) = (&arguments.path, Finder::default());
     let check = Check { job, repair: arguments.repair, drop_orphans: arguments.drop_orphans };
     let real = path.canonicalize().with_context(|| shown(path))?;
     let root = stores::roots_of(&real).next();
@@ -44,7 +45,10 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
     let (store, is_whole) = (finder.store_at(root)?, root == real);
     if check.repair && is_whole {
         // What fails here is found again, by name, when the files are checked.
-        stores::own_users(&store)?.into_iter().try_for_each(|uid| store.tidy(uid).map(drop))?;
+        for uid in UserArea::users(&store)? {
+            let area = UserArea::open(&store, uid)?;
+            Visits::default().tidy(&area).and_then(|_| area.forget_dead_jobs())?;
+        }
     }
 
     let mut search = finder.search(job, std::slice::from_ref(path));
@@ -61,7 +65,7 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
         damaged += usize::from(is_sound == Some(false));
     }
     if is_whole && !job.is_interrupted() {
-        check.settle_copies(files, is_search_complete && search.garbled.is_empty());
+        check.copies(files, is_search_complete && search.garbled.is_empty());
     }
     let (mut orphans, mut named) = (0, Vec::new());
     for (store, top) in search.stores.iter().take_while(|_| !job.is_interrupted()) {
@@ -123,8 +127,8 @@ impl Check<'_> {
             return self.mend(found, &faults, progress);
         }
         if let Some(opened) = opened {
-            if self.repair {
-                found.store.repair(&opened.placeholder)?;
+            if self.repair && Stat::of(&opened.base)?.is_same_file(&found.placeholder.stat) {
+                found.area()?.repair(&found.placeholder)?;
             }
             self.note_leftovers(found, &opened)?;
         }
@@ -133,21 +137,20 @@ impl Check<'_> {
     }
 
     /// The file, if it opens, and its faults. `None` if it is no longer a logged file.
-    fn examine(&self, found: &Found, progress: Progress<'_>) -> Result<Option<(Option<Opened>, Vec<Damage>)>> {
+    fn examine(&self, found: &Found, progress: Progress<'_>) -> Result<Option<(Option<admin::File>, Vec<Damage>)>> {
         let verified = found.open().and_then(|opened| {
-            opened.map(|opened| opened.file.verify(progress).map(|faults| (Some(opened), faults))).transpose()
+            opened.map(|opened| opened.verify(progress).map(|faults| (Some(opened), faults))).transpose()
         });
         match verified {
             Err(Error::Damaged(cause)) => Ok(Some((None, vec![Damage { bytes: Some(0..u64::MAX), cause }]))),
-            Err(Error::Flattened) => Ok(None),
             other => Ok(other?),
         }
     }
 
     fn mend(&self, found: &Found, faults: &[Damage], progress: Progress<'_>) -> Result<bool> {
-        let mut mended = found.store.repair(&found.placeholder);
+        let mut mended = found.area()?.repair(&found.placeholder);
         if faults.iter().all(|fault| fault.bytes.is_none()) {
-            mended = mended.and_then(|()| found.open()?.map_or(Ok(()), |opened| opened.file.compact(progress)));
+            mended = mended.and_then(|()| found.open()?.map_or(Ok(()), |opened| opened.compact(progress)));
         }
         match mended {
             Ok(()) | Err(Error::Damaged(_) | Error::Os(Errno::NOENT)) => {}
@@ -171,15 +174,15 @@ impl Check<'_> {
         self.report(&found.path, format_args!("{what}: {cause}"));
     }
 
-    fn note_leftovers(&self, found: &Found, opened: &Opened) -> Result<()> {
-        if opened.placeholder.stat.size != PLACEHOLDER_LEN {
+    fn note_leftovers(&self, found: &Found, opened: &admin::File) -> Result<()> {
+        if found.placeholder.stat.size != PLACEHOLDER_LEN {
             if self.repair {
-                opened.file.discard_partial_flattening(&opened.descriptor)?;
+                opened.discard_partial_flattening()?;
             }
             let action = if self.repair { "its space is freed" } else { "--repair frees its space" };
             self.report(&found.path, format_args!("a flattening was cut short; {action}"));
         }
-        for host in opened.file.info()?.writing_hosts {
+        for host in opened.info()?.unwrap_or_default().writing_hosts {
             self.report(&found.path, format_args!("host {host} has it open for writing"));
         }
         Ok(())

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use shunt_log::Store;
+use shunt_log::admin::{UserArea, inode_exists, locks_span_hosts};
+use shunt_logfs::stores;
 
 use super::Check;
 use crate::tools::altered::Change;
@@ -26,11 +28,11 @@ impl Check<'_> {
     ) -> Result<bool> {
         let finding = change.finding();
         let inode = shunt_log::Stat::at(rustix::fs::CWD, path, rustix::fs::AtFlags::empty())?.identity;
-        if !is_whole && !store.owner_of(stray.uid, stray.id)?.matches(inode) {
+        if !is_whole && !stores::owner_of(store, stray.uid, stray.id)?.matches(inode) {
             self.report(path, change.error());
         } else if !self.repair {
             self.report(path, format_args!("{finding}; --repair brings the bytes back"));
-        } else if stray.is_open && change != Change::Garbled && store.locks_span_hosts() {
+        } else if stray.is_open && change != Change::Garbled && locks_span_hosts(store) {
             self.report(path, format_args!("{finding}; repair it when no program has it open"));
         } else {
             let aside = rescue::restore(store, path, stray.id, change)?;
@@ -46,7 +48,7 @@ impl Check<'_> {
         let (is_gone, name) = (self.drop_orphans || matches!(stray.fate, Fate::Removed | Fate::Replaced), stray.name());
         let why_kept = match stray.why_orphaned() {
             // Logs begin empty, before their file has a name or their creator a lock.
-            _ if stray.leftover.bytes == 0 && !self.drop_orphans => return Ok(false),
+            _ if stray.stored.bytes == 0 && !self.drop_orphans => return Ok(false),
             _ if stray.is_open => "kept: a program has it open".into(),
             _ if !is_complete => "kept: part of the store could not be searched".into(),
             _ if !is_gone && matches!(stray.fate, Fate::Debris) => {
@@ -60,7 +62,9 @@ impl Check<'_> {
                 self.report(&name, format_args!("{why}; its bytes are now in {recovered}"));
                 return Ok(false);
             }
-            _ if !store.discard(stray.uid, stray.id, &stray.leftover)? => "kept: a program has it open".into(),
+            _ if !UserArea::open(store, stray.uid)?.discard(stray.id, &stray.stored)? => {
+                "kept: a program has it open".into()
+            }
             _ => {
                 self.report(&name, "freed");
                 return Ok(false);
@@ -71,28 +75,24 @@ impl Check<'_> {
     }
 
     /// Placeholders that were copied outside Shunt depend on logs that are not theirs.
-    pub(super) fn settle_copies(&self, files: &[Found], is_complete: bool) {
+    pub(super) fn copies(&self, files: &[Found], is_complete: bool) {
         let originals: BTreeSet<_> =
             files.iter().filter(|found| !found.is_copy()).map(|found| found.placeholder.id).collect();
         // One that fails to open has been reported, and must not be given the logs.
         for copy in files.iter().filter(|found| found.is_copy() && found.open().is_ok()) {
             self.job.attempt(&copy.path, || {
-                let (id, uid) = (copy.placeholder.id, copy.placeholder.stat.uid);
+                let (id, area) = (copy.placeholder.id, copy.area()?);
                 // A recovery that was killed leaves such a copy, and goes on with it.
-                if !copy.store.is_writable(uid) || copy.path.ends_with(rescue::recovered_name(id)) {
+                if !area.is_writable() || copy.path.ends_with(rescue::recovered_name(id)) {
                     return Ok(());
                 }
                 let is_heir = is_complete
                     && !originals.contains(&id)
-                    && copy.store.inode_exists(copy.store.owner_of(uid, id)?) == Some(false);
+                    && inode_exists(&copy.store, area.owner_of(id)?) == Some(false);
                 let action = match copy.open()?.filter(|_| self.repair) {
                     None => "--repair gives it bytes of its own",
-                    Some(_) if is_heir => {
-                        copy.store.rebind(&copy.placeholder).map(|()| "it has taken over the logs")?
-                    }
-                    Some(opened) => {
-                        opened.file.flatten(&opened.descriptor, &mut |_| Ok(())).map(|_| "it is plain now")?
-                    }
+                    Some(_) if is_heir => area.rebind(&copy.placeholder).map(|()| "it has taken over the logs")?,
+                    Some(opened) => opened.flatten(&mut |_| Ok(())).map(|()| "it is plain now")?,
                 };
                 self.report(&copy.path, format_args!("a placeholder that was copied outside Shunt; {action}"));
                 Ok(())

@@ -7,14 +7,15 @@ mod tree;
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
-use rustix::fs::{AtFlags, Mode, OFlags};
-use shunt_log::{Created, Placeholder, Progress, Store, Target};
+use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
+use shunt_log::{At, Error, Progress, Store, Stores, admin};
 use shunt_logfs::stores;
 
 use super::job::{Job, count};
@@ -28,13 +29,14 @@ pub fn run(job: &Job, backends: &[PathBuf], destination: &Path) -> Result<()> {
     let entries = backends.entries(job)?;
     fs::create_dir_all(&target).with_context(|| format!("cannot make {}", destination.display()))?;
     let store = stores::open_for_work(stores::roots_of(&target).next().unwrap_or(&target))?;
+    let all = stores::all(None);
 
     job.begin("importing", entries.iter().map(|entry| entry.weight).sum());
     let (mut files, mut present, mut bytes, mut made) = (0, 0, 0, Vec::new());
     for entry in &entries {
         let path = target.join(&entry.path);
         let imported = job.attempt(&destination.join(&entry.path), || {
-            job.track(entry.weight, |progress| import(&store, entry, &path, progress))
+            job.track(entry.weight, |progress| import((&all, &store), entry, &path, progress))
         });
         match (imported, &entry.kind) {
             (Some(Some(_)), Kind::Directory) => made.push((path, entry)),
@@ -62,7 +64,7 @@ fn resolve(path: &Path) -> Result<PathBuf> {
 }
 
 /// Returns the size, or `None` if an earlier import has done this one.
-fn import(store: &Store, entry: &Entry, path: &Path, progress: Progress<'_>) -> Result<Option<u64>> {
+fn import((all, store): (&Stores, &Store), entry: &Entry, path: &Path, progress: Progress<'_>) -> Result<Option<u64>> {
     let existing = path.symlink_metadata().ok();
     let is_taken = || anyhow::anyhow!("it exists already, and is left as it is");
     match (&entry.kind, existing) {
@@ -76,12 +78,11 @@ fn import(store: &Store, entry: &Entry, path: &Path, progress: Progress<'_>) -> 
             is_same(&existing, &entry.attributes, existing.size(), entry.attributes.size()).ok_or_else(is_taken)
         }
         (Kind::Container(container), Some(existing)) => {
-            let logged = existing.is_file().then(|| stores::open_placeholder(path)).transpose()?.flatten();
-            let size =
-                logged.map_or(Ok(existing.size()), |(_, found)| store.attributes(&found).map(|seen| seen.size))?;
+            let logged = if existing.is_file() { all.attributes(admin::open_base(path)?.as_fd())? } else { None };
+            let size = logged.map_or(existing.size(), |attributes| attributes.size);
             is_same(&existing, &container.newest, size, container.index()?.size).ok_or_else(is_taken)
         }
-        (Kind::Plain(source), None) => Draft::new(store, path)?.publish(|draft| {
+        (Kind::Plain(source), None) => Draft::new(all, store, path)?.publish(|draft| {
             let (mut from, mut to) = (File::open(source)?, draft.create_plain()?);
             while let copied @ 1.. = io::copy(&mut io::Read::take(&mut from, 8 << 20), &mut to)? {
                 progress(copied)?;
@@ -90,7 +91,7 @@ fn import(store: &Store, entry: &Entry, path: &Path, progress: Progress<'_>) -> 
             Ok((to, entry.attributes.size()))
         }),
         (Kind::Container(container), None) => {
-            Draft::new(store, path)?.publish(|draft| write_logged(draft, container, &entry.attributes, progress))
+            Draft::new(all, store, path)?.publish(|draft| write_logged(draft, container, &entry.attributes, progress))
         }
     }
 }
@@ -108,25 +109,25 @@ fn write_logged(
 ) -> Result<(File, u64)> {
     let index = container.index()?;
     let flags = OFlags::RDWR | OFlags::CLOEXEC;
-    let Created::Logged(descriptor, file) =
-        draft.store.create(&draft.dir, &draft.name, flags, Mode::RUSR | Mode::WUSR)?
-    else {
-        bail!("another import is making it");
+    let file = match draft.store.create(&draft.dir, &draft.name, flags, Mode::RUSR | Mode::WUSR) {
+        Err(Error::Os(rustix::io::Errno::EXIST)) => bail!("another import is making it"),
+        created => created.map(|(base, handle)| admin::File { base, handle })?,
     };
-    let descriptor = File::from(descriptor);
+    let (base, handle) = (file.base.as_fd(), &file.handle);
     index.copy_out(|offset, bytes| {
-        file.write(Target::At(offset), &[bytes])?;
+        ensure!(
+            handle.write(base, At::Offset(offset), &[bytes])? == bytes.len(),
+            "it is too large for this file system"
+        );
         Ok(progress(bytes.len() as u64)?)
     })?;
-    if file.size()? < index.size {
-        file.grow(index.size)?;
-    }
-    file.sync()?;
-    file.stamp(&descriptor)?;
+    handle.allocate(base, FallocateFlags::empty(), 0..index.size)?;
+    handle.sync(base)?;
     // Logs are their owner's, so a file that is to be another user's must be plain.
     if rustix::process::geteuid().is_root() && attributes.uid() != 0 {
-        file.flatten(&descriptor, &mut |_| progress(0))?;
+        file.flatten(&mut |_| progress(0))?;
     }
+    let descriptor = File::from(file.base);
     copy_attributes(attributes, &descriptor)?;
     descriptor.set_modified(container.newest.modified()?)?;
     Ok((descriptor, index.size))
@@ -143,6 +144,7 @@ fn copy_attributes(source: &Metadata, file: &File) -> io::Result<()> {
 
 /// A file in the making. Its name follows from the final one, so the next import finds what a kill left.
 struct Draft<'a> {
+    all: &'a Stores,
     store: &'a Store,
     dir: File,
     name: CString,
@@ -150,11 +152,11 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn new(store: &'a Store, path: &'a Path) -> Result<Self> {
+    fn new(all: &'a Stores, store: &'a Store, path: &'a Path) -> Result<Self> {
         let (parent, final_name) = path.parent().zip(path.file_name()).context("it has no name")?;
         let name = CString::new(format!(".shunt-import-{:08x}", shunt_log::crc32c(final_name.as_bytes())))?;
-        let draft = Self { store, dir: File::open(parent)?, name, final_name };
-        ensure!(shunt_log::Stat::of(&draft.dir)?.device == store.root().device, "it is not on the store's file system");
+        let draft = Self { all, store, dir: File::open(parent)?, name, final_name };
+        ensure!(store.is_beside(&shunt_log::Stat::of(&draft.dir)?), "it is not on the store's file system");
         draft.remove();
         Ok(draft)
     }
@@ -181,9 +183,6 @@ impl<'a> Draft<'a> {
     fn remove(&self) {
         let unlink = || rustix::fs::unlinkat(&self.dir, &self.name, AtFlags::empty());
         // A draft that stays makes the next creation fail, which is reported.
-        let _ = match Placeholder::open(&self.dir, &self.name) {
-            Ok(Some(placeholder)) => self.store.remove(&placeholder, &self.dir, &self.name, unlink),
-            _ => unlink(),
-        };
+        let _ = self.all.remove(self.dir.as_fd(), &self.name, unlink);
     }
 }

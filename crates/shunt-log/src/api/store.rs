@@ -1,0 +1,128 @@
+//! A store: an ordinary directory, with the logs of its files under `.shunt`.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Acquire;
+
+use rustix::io::Errno;
+use rustix_futex_sync::Mutex;
+
+use crate::file::{LoggedFile, Placeholder};
+use crate::layout::{Area, Options, Root};
+use crate::sys::{Fd, LockMode, Stat, ancestors};
+use crate::{Error, Result};
+
+pub struct Store {
+    pub(crate) root: Arc<Root>,
+    areas: Mutex<Vec<Arc<Area>>>,
+    /// By the placeholder's inode, so that a file is attached once in a process.
+    attached: Mutex<BTreeMap<u64, Weak<LoggedFile>>>,
+    plain_writers: Mutex<Option<Fd>>,
+}
+
+impl Store {
+    /// Opens the directory at `path`, which is absolute and free of links. Nothing is created.
+    pub fn open(path: &[u8], options: Options) -> Result<Arc<Self>> {
+        let root = Arc::new(Root::open(path, options)?);
+        Ok(Arc::new(Self {
+            root,
+            areas: Mutex::default(),
+            attached: Mutex::default(),
+            plain_writers: Mutex::default(),
+        }))
+    }
+
+    /// The paths of the stores that hold `path`, which is absolute and free of links, from the nearest outward.
+    pub fn roots_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+        ancestors(path).filter(|root| Root::is_store(rustix::fs::CWD, root))
+    }
+
+    pub fn path(&self) -> &[u8] {
+        &self.root.path
+    }
+
+    /// Whether a file or directory is on the store's file system.
+    pub fn is_beside(&self, stat: &Stat) -> bool {
+        stat.device == self.root.stat.device
+    }
+
+    /// Makes the directories that `uid` needs in order to log files here.
+    pub fn prepare(&self, uid: u32) -> Result<()> {
+        self.find_area(uid, true)?.host_for_new_files().map(drop)
+    }
+
+    /// What `sync` does before the kernel's own: that covers the files at rest, which have no rings.
+    pub fn sync(&self) -> Result<()> {
+        let area = self.own_area()?;
+        area.live_ids()?
+            .into_iter()
+            .map(|id| LoggedFile::attach(&area, id, None)?.pending().sync())
+            .fold(Ok(()), Result::and)
+    }
+
+    /// Counts this process among the writers of a plain file, until it ends.
+    /// Returns true if it is the first to find another one there.
+    pub fn join_plain_writers(&self, file: &Stat) -> Result<bool> {
+        let mut held = self.plain_writers.lock();
+        let locks = match &mut *held {
+            Some(locks) => locks,
+            None => held.insert(self.own_area()?.host_for_new_files()?.live().open_or_create("plain-writers")?.keep()),
+        };
+        let (writers, finder) = (file.identity.inode << 4 >> 2, (file.identity.inode << 4 >> 2) + 2);
+        locks.try_lock(writers, LockMode::Shared)?;
+        Ok(locks.is_locked(writers)? && locks.try_lock(finder, LockMode::Exclusive)?)
+    }
+
+    /// The file that `placeholder` stands for. This is a synchronisation point between hosts.
+    pub(crate) fn attach(&self, Placeholder { id, stat }: &Placeholder) -> Result<Arc<LoggedFile>> {
+        let file = match self.attached(stat).filter(|file| file.control().id() == *id) {
+            Some(file) => file,
+            None => self
+                .area(stat.uid)
+                .and_then(|area| area.with_reserve(|| LoggedFile::attach(&area, *id, Some(stat))))
+                .map(|file| self.register(file, stat))?,
+        };
+        file.reader.refresh().map(|()| file)
+    }
+
+    /// The logged file with this base, if this process has it attached. It opens nothing.
+    pub(crate) fn attached(&self, base: &Stat) -> Option<Arc<LoggedFile>> {
+        let file = self.attached.lock().get(&base.identity.inode)?.upgrade();
+        file.filter(|file| {
+            !file.base.is_plain.load(Acquire) && file.base.stat.is_some_and(|own| own.is_same_file(base))
+        })
+    }
+
+    pub(super) fn register(&self, file: LoggedFile, base: &Stat) -> Arc<LoggedFile> {
+        let (file, mut attached) = (Arc::new(file), self.attached.lock());
+        if attached.len().is_power_of_two() {
+            attached.retain(|_, each| each.strong_count() > 0);
+        }
+        attached.insert(base.identity.inode, Arc::downgrade(&file));
+        file
+    }
+
+    pub(crate) fn area(&self, uid: u32) -> Result<Arc<Area>> {
+        self.find_area(uid, false)
+    }
+
+    pub(super) fn own_area(&self) -> Result<Arc<Area>> {
+        self.area(rustix::process::geteuid().as_raw())
+    }
+
+    pub(super) fn find_area(&self, uid: u32, create: bool) -> Result<Arc<Area>> {
+        let user = rustix::process::geteuid().as_raw();
+        if user != uid && user != 0 {
+            let why = format_args!("the logs belong to user {uid}, who can share the file with `shunt flatten`");
+            return Err(Error::explained(Errno::ACCESS, why));
+        }
+        let mut areas = self.areas.lock();
+        if let Some(area) = areas.iter().find(|area| area.uid == uid) {
+            return Ok(area.clone());
+        }
+        let area = Arc::new(Area::open(self.root.clone(), uid, user != uid, create)?);
+        areas.push(area.clone());
+        Ok(area)
+    }
+}

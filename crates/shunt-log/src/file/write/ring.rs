@@ -1,0 +1,91 @@
+//! Rings: mapped memory that takes small writes without a system call.
+//!
+//! A ring fills from its start and is drained whole; then its next lap begins. Only its owner
+//! writes it. Anyone may copy it, and knows the copy is good if the lap has not changed since.
+
+use alloc::vec::Vec;
+
+use crate::Result;
+use crate::format::label::Label;
+use crate::format::record::Record;
+use crate::sys::{Fd, Map, crc32c};
+
+pub struct Ring {
+    map: Map,
+    data_at: usize,
+    capacity: usize,
+    max_records: usize,
+    lap: u64,
+    count: usize,
+    used: usize,
+    /// The bytes that the lap may take: none after a failed drain, so that later writes fail too.
+    room: usize,
+}
+
+impl Ring {
+    pub fn map(rings: &Fd, label: &Label, slot: usize) -> Result<Self> {
+        let (span, capacity) = (label.ring_span(), label.ring_bytes as usize);
+        rings.allocate((slot * span) as u64, span as u64)?;
+        let map = Map::new(rings, (slot * span) as u64, span, false)?;
+        let (data_at, max_records) = (label.ring_data_at(), label.ring_records as usize);
+        Ok(Self { map, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
+    }
+
+    /// Starts the lap after that of `fill`, and returns the slot's new `fill`.
+    pub fn restart(&mut self, fill: u64) -> u64 {
+        (self.lap, self.count, self.used, self.room) = ((fill >> 32) + 1, 0, 0, self.capacity);
+        self.lap << 32
+    }
+
+    pub fn refuse_more(&mut self) {
+        self.room = 0;
+    }
+
+    #[inline]
+    pub fn fits(&self, len: usize) -> bool {
+        self.used + len <= self.room && self.count < self.max_records
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.count > 0 || self.room == 0
+    }
+
+    /// Copies a write that [`fits`](Self::fits), and returns the checksum of the copy.
+    #[inline(always)]
+    pub fn copy(&mut self, parts: &[&[u8]]) -> u32 {
+        let data = &mut self.map.bytes()[self.data_at + self.used..];
+        let mut len = 0;
+        for part in parts {
+            data[len..len + part.len()].copy_from_slice(part);
+            len += part.len();
+        }
+        crc32c(&data[..len])
+    }
+
+    /// Describes the copied write. It counts once the slot's `fill` is [`next_fill`](Self::next_fill).
+    #[inline(always)]
+    pub fn stage(&mut self, seq: u64, era: u32, offset: u64, len: usize, data_sum: u32) {
+        let record = Record { seq, offset, len: len as u32, at: self.used as u32, era };
+        record.stage(&mut self.map.bytes()[self.count * Record::STAGED_LEN..][..Record::STAGED_LEN], data_sum);
+    }
+
+    #[inline]
+    pub fn next_fill(&self) -> u64 {
+        self.lap << 32 | (self.count as u64 + 1)
+    }
+
+    #[inline]
+    pub fn advance(&mut self, len: usize) {
+        debug_assert!(self.fits(len));
+        self.count += 1;
+        self.used += len;
+    }
+
+    /// This lap's records from number `first` on, and all of its data.
+    pub fn contents(&mut self, first: usize, records: &mut Vec<Record>) -> &[u8] {
+        let (staged, data) = self.map.bytes().split_at(self.data_at);
+        records.clear();
+        records.extend(staged.chunks_exact(Record::STAGED_LEN).take(self.count).skip(first).map(Record::unstage));
+        &data[..self.used]
+    }
+}

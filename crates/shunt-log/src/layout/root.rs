@@ -1,0 +1,243 @@
+//! What a process knows of a store's root, its file system and the machine.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
+
+use once_cell::race::OnceBox;
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{HIDDEN_NAME, LOCAL_HOST};
+use crate::format::claim::is_host_name;
+use crate::format::label::MAX_RING_BYTES;
+use crate::format::record::MAX_RECORDS;
+use crate::format::{MAX_SIZE, VERSION, check_version};
+use crate::sys::Tolerate;
+use crate::sys::{Dir, Fd, Stat, below, crc32c, read_full, read_proc, sync, write_full};
+use crate::{Error, Result};
+
+const FORMAT_FILE: &str = "format";
+
+const EXT4: u32 = 0xef53;
+pub const NFS: u32 = 0x6969;
+const FUSE: u32 = 0x6573_5546;
+/// ext4, XFS, Btrfs, tmpfs, ramfs, F2FS, ZFS, overlayfs and bcachefs. All else may span hosts.
+const LOCAL: [u32; 9] =
+    [EXT4, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e];
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Stands in for the machine's name, and makes new files fit for several hosts.
+    pub host: Option<String>,
+    /// Lets reads see what other hosts have not closed yet, by asking a keeper that has `--sync`.
+    pub is_synced: bool,
+    /// Names the jobs for which the files that this process changes are noted, to be flattened at their end.
+    pub jobs: Vec<String>,
+    pub tuning: Tuning,
+    /// Stands in for the kernel's boot id, to simulate a restart.
+    pub boot: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    /// The size of a new file's rings, and so of its frames. Writes above a quarter of it bypass them.
+    pub ring_bytes: u32,
+    pub ring_records: u32,
+    /// How many of a writer's first writes go straight to the log.
+    pub direct_writes: u32,
+    /// Garbage below this is left alone after a truncation, and 32 times as much while overwriting.
+    pub garbage_slack: u64,
+    /// How many of a handle's first writes show their time on the placeholder at once. Most files take no more.
+    pub prompt_writes: u32,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { ring_bytes: 512 << 10, ring_records: 4096, direct_writes: 8, garbage_slack: 1 << 20, prompt_writes: 8 }
+    }
+}
+
+pub struct Root {
+    pub path: Vec<u8>,
+    pub stat: Stat,
+    pub options: Options,
+    pub host_name: String,
+    pub boot: u64,
+    pub file_system: u32,
+    pub is_network: bool,
+    /// The largest file that the backing file system could take back.
+    pub max_size: u64,
+    /// ext2 and ext3 with small blocks cannot seek beyond 16 GiB.
+    pub has_small_blocks: bool,
+    /// A digest of what last went wrong with `--sync`, so that it is said once.
+    pub last_trouble: AtomicU32,
+    dir: Dir,
+    /// The store's line in the table of mounts, once it has been needed.
+    mount: OnceBox<String>,
+}
+
+impl Root {
+    pub fn open(path: &[u8], mut options: Options) -> Result<Self> {
+        if !portable_atomic::AtomicU128::is_lock_free() {
+            return Err(Error::explained(Errno::NOSYS, "this processor has no 16-byte compare-and-swap"));
+        }
+        let tuning = &mut options.tuning;
+        (tuning.ring_bytes, tuning.ring_records) =
+            (tuning.ring_bytes.min(MAX_RING_BYTES), tuning.ring_records.clamp(1, MAX_RECORDS as u32));
+        let root = Fd::new(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?);
+        let volume = rustix::fs::fstatfs(&root)?;
+        let file_system = volume.f_type as u32;
+        let root = Self {
+            path: path.into(),
+            stat: Stat::of(&root)?,
+            host_name: host_name(options.host.as_deref()),
+            boot: options.boot.map_or_else(boot_id, Ok)?,
+            file_system,
+            is_network: !LOCAL.contains(&file_system),
+            max_size: if file_system == EXT4 { u64::from(u32::MAX) * volume.f_bsize as u64 } else { MAX_SIZE },
+            has_small_blocks: file_system == EXT4 && volume.f_bsize < 4096,
+            last_trouble: crc32c(b"").into(),
+            dir: Dir::new(root.keep(), None),
+            mount: OnceBox::new(),
+            options,
+        };
+        root.check_format()?;
+        Ok(root)
+    }
+
+    /// Whether `path`, from `dir`, is a store's root.
+    pub fn is_store(dir: impl AsFd, path: &[u8]) -> bool {
+        let path = [path, b"/", HIDDEN_NAME.as_bytes(), b"/", FORMAT_FILE.as_bytes()].concat();
+        Stat::at(dir, path.as_slice(), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    /// A way to the absolute `path` that starts from the store's root, if it lies there. A mount may cover that root.
+    pub fn way_to<'a>(&'a self, path: &'a [u8]) -> (BorrowedFd<'a>, &'a [u8]) {
+        below(&self.path, path)
+            .map_or((CWD, path), |rest| (self.dir.as_fd(), if rest.is_empty() { b"." } else { rest }))
+    }
+
+    pub fn is_ext4(&self) -> bool {
+        self.file_system == EXT4
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_network || self.options.host.is_some()
+    }
+
+    pub fn hidden(&self) -> Result<Dir> {
+        self.dir.child(HIDDEN_NAME)
+    }
+
+    /// The areas under `.shunt`: each one's name, and its attributes.
+    pub fn areas(&self) -> Result<Vec<(String, Stat)>> {
+        let Some(hidden) = self.hidden().tolerate(Errno::NOENT)? else { return Ok(Vec::new()) };
+        let names = hidden.list()?.into_iter().filter(|name| name.parse::<u32>().is_ok());
+        Ok(names.filter_map(|name| Some((name.clone(), hidden.stat(&name).ok()??))).collect())
+    }
+
+    /// A user has another number inside a container, and the same area.
+    pub fn area_name(&self, uid: u32) -> String {
+        let is_own = |stat: &Stat| stat.uid == uid && stat.kind().is_dir() && stat.mode & 0o077 == 0;
+        let name = uid.to_string();
+        if self.hidden().and_then(|hidden| hidden.stat(&name)).is_ok_and(|stat| stat.as_ref().is_some_and(is_own)) {
+            return name;
+        }
+        let found = self.areas().unwrap_or_default().into_iter().find(|(_, stat)| is_own(stat));
+        found.map_or_else(|| outer_user(uid).unwrap_or(uid).to_string(), |(name, _)| name)
+    }
+
+    /// Whoever may write the store's root may make an area in it.
+    pub fn hidden_or_create(&self) -> Result<Dir> {
+        if Self::is_store(&self.dir, b".") {
+            return self.hidden();
+        }
+        // A container's root cannot give files to whoever owns the directory outside.
+        let is_root = rustix::process::geteuid().is_root() && outer_user(0).is_none();
+        let owner = Some(self.stat.uid).filter(|&uid| uid != 0 && is_root);
+        let root = self.dir.child(".")?.owned_by(owner);
+        root.make_dir(HIDDEN_NAME, Mode::from_raw_mode(self.stat.mode & 0o777 | 0o1700))?;
+        let hidden = self.hidden()?;
+        if let Some((file, _)) = hidden.create(FORMAT_FILE).tolerate(Errno::EXIST)? {
+            rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?;
+            write_full(&file, &[format!("{VERSION}\n").as_bytes()], 0)
+                .inspect_err(|_| drop(hidden.remove(FORMAT_FILE)))?;
+            sync(&file)?;
+            root.sync()?;
+        }
+        Ok(hidden)
+    }
+
+    fn check_format(&self) -> Result<()> {
+        let file = self.hidden().and_then(|hidden| hidden.open(FORMAT_FILE, OFlags::RDONLY));
+        let Some(file) = file.tolerate(Errno::NOENT)? else { return Ok(()) };
+        let mut text = [0; 24];
+        let len = read_full(&file, &mut text, 0)?;
+        match core::str::from_utf8(text[..len].trim_ascii()).map(str::parse) {
+            Ok(Ok(version)) => check_version(version),
+            // Another process is just making the store.
+            _ if len == 0 => Ok(()),
+            _ => Err(Error::damaged(format_args!("{HIDDEN_NAME}/{FORMAT_FILE} holds no version number"))),
+        }
+    }
+
+    pub fn locks_span_hosts(&self) -> bool {
+        let is_local =
+            |option| matches!(option, "localflock" | "noflock" | "nolock" | "local_lock=all" | "local_lock=posix");
+        match self.file_system {
+            _ if !self.is_network => true,
+            FUSE => self.is_ceph_fuse(),
+            _ => !self.mount().is_empty() && !self.mount().split([' ', ',']).any(is_local),
+        }
+    }
+
+    /// How to open a log that another host may be extending. Through the page cache, ceph-fuse can
+    /// show its synced end as zeros, or not at all.
+    pub fn access_to_growing_log(&self) -> OFlags {
+        if self.is_ceph_fuse() { OFlags::RDONLY | OFlags::DIRECT } else { OFlags::RDONLY }
+    }
+
+    fn is_ceph_fuse(&self) -> bool {
+        self.file_system == FUSE && self.mount().contains(" fuse.ceph-fuse ")
+    }
+
+    fn mount(&self) -> &str {
+        self.mount.get_or_init(|| {
+            let device = format!("{}:{}", rustix::fs::major(self.stat.device), rustix::fs::minor(self.stat.device));
+            let mounts = read_proc("/proc/self/mountinfo").unwrap_or_default();
+            Box::new(mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device)).unwrap_or_default().into())
+        })
+    }
+}
+
+/// The user's number outside this process's user namespace. `None` if there is no outside.
+pub fn outer_user(uid: u32) -> Option<u32> {
+    read_proc("/proc/self/uid_map").ok()?.lines().find_map(|line| {
+        let mut numbers = line.split_ascii_whitespace().map(|number| number.parse::<u32>().ok());
+        let (inner, outer, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        uid.checked_sub(inner).filter(|&step| step < count && count != u32::MAX).map(|step| outer + step)
+    })
+}
+
+fn boot_id() -> Result<u64> {
+    let text = read_proc("/proc/sys/kernel/random/boot_id").map_err(|errno| match errno {
+        Errno::MFILE => Error::Os(errno),
+        _ => Error::Os(errno).during("Shunt needs /proc"),
+    })?;
+    Ok(text.chars().filter_map(|digit| digit.to_digit(16)).fold(0, |id, digit| id.rotate_left(4) ^ u64::from(digit)))
+}
+
+/// A name that is safe in a path and a claim, and differs if the given one does.
+fn host_name(given: Option<&str>) -> String {
+    let name =
+        given.map_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned(), ToString::to_string);
+    if is_host_name(&name) && name != LOCAL_HOST {
+        return name;
+    }
+    let readable: String = name.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+    format!("{readable}-{:08x}", crc32c(name.as_bytes()))
+}
