@@ -9,7 +9,6 @@ use alloc::ffi::CString;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::ffi::{c_int, c_void};
 
 use rustix::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::MemfdFlags;
@@ -19,18 +18,9 @@ use syscalls::{Sysno, syscall};
 use super::cache::Key;
 use crate::library::hooks::HOOKS;
 use crate::library::process::job::job;
-use crate::library::runtime::heap::Pages;
 use crate::library::runtime::signals::BlockedSignals;
+use crate::library::runtime::stack::Stack;
 use crate::protocol::printable;
-
-const STACK_LEN: usize = 64 << 10;
-
-type Start = extern "C" fn(*mut c_void) -> c_int;
-
-unsafe extern "C" {
-    /// `clone`, by the name that sanitizers leave alone.
-    fn __clone(start: Start, stack: *mut c_void, flags: c_int, argument: *mut c_void, ...) -> c_int;
-}
 
 struct Command {
     /// Addresses of strings, and a null.
@@ -52,7 +42,8 @@ pub fn plan(library: BorrowedFd<'_>, offset: u64, key: Key) -> Result<OwnedFd, S
     // The program's handlers must not run in the children, which share its memory.
     let _quiet = BlockedSignals::new();
     // qemu-user knows no child without a signal.
-    let _ = run_child(start_decoder, 0, &command) || run_child(start_decoder, libc::SIGCHLD, &command);
+    let start_decoder = || _ = run_child(libc::SIGCHLD, || become_decoder(&command));
+    let _ = run_child(0, start_decoder) || run_child(libc::SIGCHLD, start_decoder);
     match rustix::fs::fstat(&plan) {
         Ok(stat) if stat.st_size > 0 => Ok(plan),
         _ => Err(format!("`{} sites` failed", printable(program))),
@@ -60,28 +51,18 @@ pub fn plan(library: BorrowedFd<'_>, offset: u64, key: Key) -> Result<OwnedFd, S
 }
 
 /// Returns whether the child started, once it has ended.
-fn run_child(start: Start, signal: c_int, command: &Command) -> bool {
-    let Ok(stack) = Pages::new(STACK_LEN) else { return false };
-    let (flags, command) = (libc::CLONE_VM | libc::CLONE_VFORK | signal, core::ptr::from_ref(command).cast_mut());
-    // SAFETY: this thread stands still while the child uses the stack and the command.
-    unsafe {
-        let child = __clone(start, stack.range().end as *mut _, flags, command.cast());
-        if child > 0 {
-            let _ = syscall!(Sysno::wait4, child, 0, libc::__WALL, 0);
-        }
-        child > 0
-    }
+fn run_child(signal: i32, work: impl FnOnce()) -> bool {
+    let mut has_started = false;
+    let start = || {
+        has_started = true;
+        work();
+    };
+    Stack::take().map(|mut stack| stack.run_in_child(signal, start)).is_ok() && has_started
 }
 
-extern "C" fn start_decoder(command: *mut c_void) -> c_int {
-    // SAFETY: `run_child` passes a command.
-    run_child(become_decoder, libc::SIGCHLD, unsafe { &*command.cast() }).into()
-}
-
-extern "C" fn become_decoder(command: *mut c_void) -> c_int {
-    // SAFETY: `run_child` passes a command, and this child's descriptors are its own.
+fn become_decoder(command: &Command) {
+    // SAFETY: this child's descriptors are its own, and the arguments are strings.
     unsafe {
-        let command: &Command = &*command.cast();
         // Either may have the number of a standard stream.
         let [library, plan] = [command.library, command.plan].map(|fd| syscall!(Sysno::fcntl, fd, libc::F_DUPFD, 3));
         // The program's standard error may be a placeholder, which a message would ruin.
@@ -91,5 +72,4 @@ extern "C" fn become_decoder(command: *mut c_void) -> c_int {
             let _ = syscall!(Sysno::execve, command.arguments[0], command.arguments.as_ptr(), [0usize].as_ptr());
         }
     }
-    1
 }

@@ -43,5 +43,5 @@ pub fn in_child<T>(names: &[Name<'_>], work: impl FnOnce(&Process) -> shunt_log:
         work(&Process::default()).map_err(|error| explain(names[0], &error))
     };
     thread::expect_vfork_child(true);
-    Stack::take()?.run_in_child(child).unwrap_or(Err(Errno::MFILE))
+    Stack::take()?.run_in_child(0, child).unwrap_or(Err(Errno::MFILE))
 }

@@ -41,15 +41,15 @@ impl Stack {
         outcome.expect("the work has run")
     }
 
-    /// The same in a `vfork` child, whose end raises no signal. `None` if that cannot be started, or is killed.
-    pub fn run_in_child<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
+    /// The same in a `vfork` child, whose end raises `signal`, or none for 0. `None` if the work does not return.
+    pub fn run_in_child<T>(&mut self, signal: i32, work: impl FnOnce() -> T) -> Option<T> {
         unsafe extern "C" {
             // By this name, sanitizers leave it alone.
             fn __clone(start: unsafe extern "C" fn(*mut ()), top: *mut u8, flags: i32, argument: *mut (), ...) -> i32;
         }
         let (mut work, mut outcome) = (Some(work), None);
         let mut once: &mut dyn FnMut() = &mut || outcome = work.take().map(|work| work());
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK;
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | signal;
         // SAFETY: as in `run`; this thread waits until the child has ended.
         let child = unsafe { __clone(call, self.0.add(STACK_LEN), flags, (&raw mut once).cast()) };
         let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
