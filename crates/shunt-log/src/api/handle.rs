@@ -290,6 +290,7 @@ impl Handle {
             if grows && range.end > file.reader.size()? {
                 file.grow(range.end)?;
             }
+            file.writer.touch();
             self.show_time(base, true);
             Ok(())
         })

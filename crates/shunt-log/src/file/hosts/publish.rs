@@ -202,6 +202,7 @@ impl Publisher {
             // Readers manage without a merge, so its failure is none.
             if claims::is_merge_due_from_writer(&tip) {
                 let _ = claims::merge(control, chain, &self.lanes, &self.logs);
+                return Ok(chain.tip(tip.0).unwrap_or(tip));
             }
         }
         Ok(tip)
