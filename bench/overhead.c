@@ -53,6 +53,14 @@ static void read_whole(long n) {
     must(close(fd));
 }
 
+static void count_up(long n) {
+    int fd = must(open("counter", O_RDWR | O_CREAT, 0644));
+    must(pread(fd, &n, sizeof n, 0));
+    n++;
+    must(pwrite(fd, &n, sizeof n, 0));
+    must(close(fd));
+}
+
 static void delete(long n) { must(unlink(name_of(n))); }
 
 static void start_program(long n) {
@@ -69,7 +77,7 @@ static const struct {
     {"write-small", write_small}, {"read-small", read_small},       {"write-block", write_block},
     {"read-block", read_block},   {"read-anywhere", read_anywhere}, {"alternate", alternate},
     {"create", create},           {"stat", look},                   {"read-whole", read_whole},
-    {"delete", delete},           {"exec", start_program},
+    {"delete", delete},           {"exec", start_program},         {"counter", count_up},
 };
 
 static double microseconds(void) {

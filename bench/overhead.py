@@ -30,6 +30,7 @@ WORKLOADS = {
     "stat it": ("stat", 10_000),
     "open, read and close it": ("read-whole", 10_000),
     "delete it": ("delete", 10_000),
+    "open, read, rewrite and close a counter": ("counter", 10_000),
     "start /bin/true": ("exec", 300),
 }
 

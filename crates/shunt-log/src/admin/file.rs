@@ -73,7 +73,7 @@ impl File {
 
     /// Opens the logs of `placeholder`, whatever `base` holds now. For a placeholder that was damaged.
     pub fn attach(store: &Store, placeholder: &Placeholder, base: OwnedFd) -> Result<Self> {
-        Ok(Self { base, handle: Handle::new(store.attach(placeholder)?) })
+        Ok(Self { base, handle: Handle::new(store, store.attach(placeholder)?) })
     }
 
     fn while_logged<T>(&self, work: impl FnMut(&LoggedFile) -> Result<T>) -> Result<Option<T>> {
@@ -140,7 +140,7 @@ fn info(file: &LoggedFile) -> Result<Info> {
     let own = control.logs().filter(|(_, log)| log.length > log_start(log.number));
     logs.extend(own.map(|(_, log)| (control.host.name.to_string(), log.number)));
     let rings = control.host.live().stat(&rings_name(control.id()))?;
-    let mut blocks = Stat::of(&*control.fd)?.blocks + rings.map_or(0, |stat| stat.blocks);
+    let mut blocks = Stat::of(&*control.fd()?)?.blocks + rings.map_or(0, |stat| stat.blocks);
     for (host, number) in logs.iter().filter(|(_, number)| *number != INLINE_LOG || chain.is_some()) {
         blocks += control.area.files_of(host)?.stat(&log_name(control.id(), *number))?.map_or(0, |stat| stat.blocks);
     }

@@ -34,7 +34,7 @@ impl Store {
             None | Some(Err(Errno::OPNOTSUPP | Errno::ISDIR)) => self.create_by_intent(dir, name, mode)?,
             Some(draft) => self.link_draft(draft?, dir, name)?,
         };
-        Ok((reopen(draft, &stat, dir, name, flags)?, Handle::new(file)))
+        Ok((reopen(draft, &stat, dir, name, flags)?, Handle::new(self, file)))
     }
 
     fn link_draft(&self, draft: OwnedFd, dir: BorrowedFd<'_>, name: &CStr) -> Result<Draft> {

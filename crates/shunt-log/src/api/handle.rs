@@ -11,7 +11,9 @@ use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{FallocateFlags, OFlags, SeekFrom};
 use rustix::io::Errno;
 
+use super::Store;
 use super::plain::{self, At};
+use super::recent::Recent;
 use crate::file::{Attributes, LoggedFile, Progress, landing, mapping};
 use crate::format::control::notice;
 use crate::format::head::Head;
@@ -29,6 +31,7 @@ pub struct Handle {
     pub(crate) file: Arc<LoggedFile>,
     /// The position of the base's description, if the door has asked to keep it here.
     pub(super) position: Option<Position>,
+    recent: Arc<Recent>,
     is_plain: AtomicBool,
     writes: AtomicU32,
 }
@@ -43,8 +46,9 @@ pub enum Locking {
 }
 
 impl Handle {
-    pub(crate) fn new(file: Arc<LoggedFile>) -> Self {
-        Self { file, position: None, is_plain: false.into(), writes: 0.into() }
+    pub(crate) fn new(store: &Store, file: Arc<LoggedFile>) -> Self {
+        store.recent.note(&file);
+        Self { file, position: None, recent: store.recent.clone(), is_plain: false.into(), writes: 0.into() }
     }
 
     /// Keeps the position of `base` in shared memory, where using it costs no system call.
@@ -68,7 +72,9 @@ impl Handle {
             if self.is_plain() || is_in_doubt && self.has_landed(base)? {
                 return work(None);
             }
-            match work(Some(&self.file)) {
+            let outcome = work(Some(&self.file));
+            self.recent.note(&self.file);
+            match outcome {
                 Err(Error::OVERTAKEN) => is_in_doubt = true,
                 outcome => return outcome,
             }
@@ -90,6 +96,7 @@ impl Handle {
         if has_landed {
             self.position.iter().try_for_each(|position| position.leave(base, true))?;
             self.is_plain.store(true, Release);
+            self.recent.note(&self.file);
         }
         Ok(has_landed)
     }

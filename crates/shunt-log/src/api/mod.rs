@@ -4,6 +4,7 @@ mod create;
 mod handle;
 mod names;
 mod plain;
+mod recent;
 mod store;
 mod stores;
 

@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Acquire;
 use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
 
+use super::recent::Recent;
 use crate::file::{LoggedFile, Placeholder};
 use crate::layout::{Area, Options, Root};
 use crate::sys::{Fd, LockMode, Stat, ancestors};
@@ -18,6 +19,7 @@ pub struct Store {
     areas: Mutex<Vec<Arc<Area>>>,
     /// By the placeholder's inode, so that a file is attached once in a process.
     attached: Mutex<BTreeMap<u64, Weak<LoggedFile>>>,
+    pub(super) recent: Arc<Recent>,
     plain_writers: Mutex<Option<Fd>>,
 }
 
@@ -26,6 +28,7 @@ impl Store {
     pub fn open(path: &[u8], options: Options) -> Result<Arc<Self>> {
         let root = Arc::new(Root::open(path, options)?);
         Ok(Arc::new(Self {
+            recent: Recent::new(root.options.max_descriptors),
             root,
             areas: Mutex::default(),
             attached: Mutex::default(),

@@ -172,7 +172,7 @@ impl Stores {
             stat = Stat::of(base)?;
         }
         self.with_found(base, &stat, |found| {
-            let handle = Handle::new(found.store.attach(&found.placeholder)?);
+            let handle = Handle::new(&found.store, found.store.attach(&found.placeholder)?);
             if will_change && handle.file.base.is_duplicate {
                 handle.flatten(base, "it is a copy of a placeholder")?;
             }
@@ -186,10 +186,10 @@ impl Stores {
         // The position names the file, so the placeholder need not be opened to be read.
         let named = joined.as_ref().filter(|_| may_be_placeholder(stat.mode, stat.size));
         let attach = |(store, position): &(Arc<Store>, Position)| {
-            store.attach(&Placeholder { id: position.file(), stat: *stat })
+            store.attach(&Placeholder { id: position.file(), stat: *stat }).map(|file| Handle::new(store, file))
         };
         let handle = match named.map_or(Ok(None), |named| unless_out_of_descriptors(attach(named)))? {
-            Some(file) => Some(Handle::new(file)),
+            Some(handle) => Some(handle),
             None => self.open(base, false)?,
         };
         let Some(mut handle) = handle else {
@@ -222,7 +222,7 @@ impl Stores {
     pub fn attributes(&self, base: BorrowedFd<'_>) -> Result<Option<Attributes>> {
         self.with_found(base, &Stat::of(base)?, |Found { store, placeholder }| {
             match stored::attributes(&*store.area(placeholder.stat.uid)?, placeholder.id)? {
-                None => Handle::new(store.attach(placeholder)?).attributes(base),
+                None => Handle::new(store, store.attach(placeholder)?).attributes(base),
                 at_rest => Ok(at_rest),
             }
         })

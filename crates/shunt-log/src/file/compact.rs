@@ -29,6 +29,9 @@ const SMALL_COPY: u64 = 16 << 10;
 /// In units of the garbage slack: what overwriting may leave before anyone acts, and the largest
 /// file that a writer compacts itself. Larger ones need more memory than a writer may take.
 const OVERWRITE_SLACK: u64 = 32;
+/// An index is too long for its file with this many items, and one more for each stretch of this many bytes.
+const SPARE_ITEMS: u64 = 256;
+const BYTES_PER_ITEM: u64 = 1024;
 
 /// Drops overwritten bytes, if that `is_due` once it is this process's turn. Writers wait meanwhile;
 /// readers on this host do not.
@@ -183,6 +186,21 @@ pub fn after_punching(control: &Control, len: u64) {
         control.set_notice(notice::SURVEY, true);
         let _ = slots::rings_or_create(control);
     }
+}
+
+/// For a writer that leaves. Each opener that reads pays for the whole index, as this one has.
+pub fn if_fragmented(reader: &Reader) {
+    let Pending { control, members, .. } = &reader.pending;
+    if !members.is_writer() || control.host.is_shared || control.is_gone() {
+        return;
+    }
+    let words = control.words();
+    run_quietly(reader, |control| {
+        let size = control.head().size;
+        reader.indexed_items() > SPARE_ITEMS + size / BYTES_PER_ITEM
+            && size <= OVERWRITE_SLACK * control.tuning().garbage_slack
+            && words.logged.load(Acquire) > words.retry_at.load(Acquire)
+    });
 }
 
 /// The last writer's part. No keeper sees a file that is only ever open for a moment.

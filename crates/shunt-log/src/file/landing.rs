@@ -20,7 +20,7 @@ use crate::format::control::{INLINE_LOG, notice};
 use crate::format::head::Head;
 use crate::format::item::BLOCK;
 use crate::format::placeholder::{self, FileId, LEN, PERIOD};
-use crate::sys::{Stat, environment, reopen_as_owner, start_writeback, sync, truncate, write_full};
+use crate::sys::{Stat, Tolerate, environment, reopen_as_owner, start_writeback, sync, truncate, write_full};
 use crate::{Error, Result};
 
 /// The disk is set to work after each stretch this long, so that the sync has little left to do.
@@ -138,7 +138,8 @@ pub fn discard_partial(fd: BorrowedFd<'_>, pending: &Pending) -> Result<()> {
 /// Waits for a flattening that is under way. Returns true if the file is plain, and false if it goes on as a logged file.
 pub fn has_landed(base: &Base, fd: BorrowedFd<'_>, pending: &Pending) -> Result<bool> {
     let control = &pending.control;
-    let _upkeep = (!control.is_private).then(|| pending.publisher.lock.take()).transpose()?;
+    // A flattening that has removed the control file is over.
+    let _upkeep = (!control.is_private).then(|| pending.publisher.lock.take()).transpose().tolerate(Errno::RESTART)?;
     let has_lost_logs = control.has_notice(notice::PLAIN);
     if base.is_plain.load(Acquire) || has_lost_logs && !base.is_duplicate || !Placeholder::is_at(fd, control.id())? {
         base.is_plain.store(true, Release);

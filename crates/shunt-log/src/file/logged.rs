@@ -3,6 +3,7 @@
 
 use alloc::sync::Arc;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use rustix::io::Errno;
@@ -28,6 +29,8 @@ pub struct LoggedFile {
     pub base: Base,
     pub writer: Writer,
     pub reader: Reader,
+    /// It is counted among the files that have descriptors open.
+    pub is_recent: AtomicBool,
     /// Last, so that the control file is closed by its turn.
     reaper: Reaper,
 }
@@ -43,12 +46,16 @@ impl Drop for Reaper {
 
 impl Drop for LoggedFile {
     fn drop(&mut self) {
+        compact::if_fragmented(&self.reader);
         // What could not be drained stays in its ring, where readers and the keeper find it.
         let _ = self.pending().detach(&|| compact::before_leaving(&self.reader));
         let control = self.control();
-        let is_freed = || Stat::of(&*control.fd).is_ok_and(|stat| stat.links == 0);
-        if self.base.stat.is_none() && self.pending().chain().is_none() && is_freed() {
-            let _ = stored::remove_logs(&control.host, control.id(), &control.fd);
+        if self.base.stat.is_none()
+            && self.pending().chain().is_none()
+            && let Ok(fd) = control.fd()
+            && Stat::of(&*fd).is_ok_and(|stat| stat.links == 0)
+        {
+            let _ = stored::remove_logs(&control.host, control.id(), &fd);
         }
         let is_doomed = self.base.stat.is_some() && self.control().has_notice(notice::DOOMED);
         self.reaper.0 = is_doomed.then(|| (self.control().area.clone(), self.control().id()));
@@ -59,7 +66,7 @@ impl LoggedFile {
     fn new(pending: Pending, base: Option<&Stat>) -> Self {
         let writer = Writer::new(&pending.control, &pending.lanes, base.map_or(Time(0), |stat| stat.changed));
         let base = Base::new(base.copied(), pending.control.label.placeholder);
-        Self { base, writer, reader: Reader::new(pending), reaper: Reaper(None) }
+        Self { base, writer, reader: Reader::new(pending), is_recent: false.into(), reaper: Reaper(None) }
     }
 
     /// Makes the logs of a new file, whose placeholder has no name yet.
@@ -108,7 +115,7 @@ impl LoggedFile {
         let changed = words.modified.load(Acquire).max(words.shown.load(Acquire));
         let is_stale =
             self.base.is_duplicate && self.base.stat.is_some_and(|copy| (1..changed).contains(&copy.identity.birth));
-        if is_stale && Stat::of(&*control.fd)?.identity.matches(control.label.own) {
+        if is_stale && Stat::of(&*control.fd()?)?.identity.matches(control.label.own) {
             return Err(Error::damaged(
                 "this is a placeholder that was copied outside Shunt, and its original has changed since",
             ));

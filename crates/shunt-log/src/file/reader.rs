@@ -56,6 +56,11 @@ impl Reader {
         Ok(self.pending.publisher.readable_head()?.size)
     }
 
+    /// How many writes and holes of this host the reads so far have had to index.
+    pub fn indexed_items(&self) -> u64 {
+        self.follower.lock().indexed_items(&self.pending.control)
+    }
+
     /// Reads without a system call, a lock or an allocation, if read-ahead has all of `buffer`.
     #[inline]
     pub fn try_read(&self, offset: u64, buffer: &mut [u8]) -> bool {

@@ -61,6 +61,11 @@ impl Follower {
         Ok(self.head)
     }
 
+    /// The length of the local index, unless a compaction has made that obsolete.
+    pub fn indexed_items(&self, control: &Control) -> u64 {
+        if self.layout == control.words().layout.load(Acquire) { self.view.local.batches.len() as u64 } else { 0 }
+    }
+
     fn add_local(&mut self, control: &Control, item: &Item) -> Result<()> {
         let is_published = u64::from(item.era) < self.view.published_era;
         if is_published { Ok(()) } else { self.view.local.add(&Origin::unpublished(&control.host.name), item) }

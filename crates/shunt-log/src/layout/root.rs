@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use once_cell::race::OnceBox;
 use rustix::fd::{AsFd, BorrowedFd};
@@ -24,10 +24,11 @@ const FORMAT_FILE: &str = "format";
 
 const EXT4: u32 = 0xef53;
 pub const NFS: u32 = 0x6969;
+const OVERLAY: u32 = 0x794c_7630;
 const FUSE: u32 = 0x6573_5546;
 /// ext4, XFS, Btrfs, tmpfs, ramfs, F2FS, ZFS, overlayfs and bcachefs. All else may span hosts.
 const LOCAL: [u32; 9] =
-    [EXT4, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e];
+    [EXT4, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, OVERLAY, 0xca45_1a4e];
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -40,6 +41,8 @@ pub struct Options {
     pub tuning: Tuning,
     /// Stands in for the kernel's boot id, to simulate a restart.
     pub boot: Option<u64>,
+    /// Stands in for the process's limit on descriptors.
+    pub max_descriptors: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -75,6 +78,8 @@ pub struct Root {
     pub has_small_blocks: bool,
     /// A digest of what last went wrong with `--sync`, so that it is said once.
     pub last_trouble: AtomicU32,
+    /// How many attached files have got a ring while they were small.
+    pub early_rings: AtomicUsize,
     dir: Dir,
     /// The store's line in the table of mounts, once it has been needed.
     mount: OnceBox<String>,
@@ -101,12 +106,18 @@ impl Root {
             max_size: if file_system == EXT4 { u64::from(u32::MAX) * volume.f_bsize as u64 } else { MAX_SIZE },
             has_small_blocks: file_system == EXT4 && volume.f_bsize < 4096,
             last_trouble: crc32c(b"").into(),
+            early_rings: 0.into(),
             dir: Dir::new(root.keep(), None),
             mount: OnceBox::new(),
             options,
         };
         root.check_format()?;
         Ok(root)
+    }
+
+    /// Whether a mapping keeps its description's locks alive. On overlayfs it holds the file underneath instead.
+    pub fn maps_keep_locks(&self) -> bool {
+        !self.is_network && self.file_system != OVERLAY
     }
 
     /// Whether `path`, from `dir`, is a store's root.

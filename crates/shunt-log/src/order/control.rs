@@ -2,35 +2,100 @@
 //!
 //! While anything has it mapped, it is exact. After a power loss it is only a hint, and the
 //! logs' own frames decide.
+//!
+//! An idle file can do without its descriptor. The mapping keeps the description, and so the shared
+//! locks, alive. Whoever holds any other lock also holds the descriptor, which then stays open.
 
+use alloc::string::ToString;
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use crate::format::control::{FIRST_PAGE_ROWS, LogState, MAX_ROWS, PAGE, Row, WORDS_AT, Words, row_at};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix_futex_sync::Mutex;
+
+use crate::format::control::{FIRST_PAGE_ROWS, LogState, MAX_ROWS, PAGE, Row, WORDS_AT, Words, lock, row_at};
 use crate::format::head::Head;
 use crate::format::label::Label;
 use crate::format::placeholder::FileId;
 use crate::format::wire::digest;
 use crate::layout::{Area, HostDir, Tuning};
-use crate::sys::{Fd, Map};
+use crate::sys::{Fd, Identity, LockMode, Map, Stat, Tolerate};
 use crate::{Error, Result};
 
 pub struct Control {
     /// Where it lies.
     pub area: Arc<Area>,
     pub host: Arc<HostDir>,
-    pub fd: Arc<Fd>,
     pub label: Label,
     /// On a store that cannot be written, changes stay in this process.
     pub is_private: bool,
     map: Map,
+    descriptor: Mutex<Descriptor>,
+    is_writer: AtomicBool,
+}
+
+enum Descriptor {
+    Open(Arc<Fd>),
+    /// With the file that it was on.
+    Closed(Identity),
 }
 
 impl Control {
     pub fn map(area: &Arc<Area>, host: &Arc<HostDir>, fd: Fd, label: Label) -> Result<Arc<Self>> {
         let is_private = !area.is_writable && !host.is_shared;
         let map = Map::new(&fd, 0, row_at(MAX_ROWS), is_private)?;
-        Ok(Arc::new(Self { area: area.clone(), host: host.clone(), fd: Arc::new(fd.keep()), label, is_private, map }))
+        let (area, host, descriptor) = (area.clone(), host.clone(), Mutex::new(Descriptor::Open(Arc::new(fd.keep()))));
+        Ok(Arc::new(Self { area, host, label, is_private, map, descriptor, is_writer: false.into() }))
+    }
+
+    /// The descriptor that has this process's locks. It stays open while the result lives.
+    pub fn fd(&self) -> Result<Arc<Fd>> {
+        let mut descriptor = self.descriptor.lock();
+        let fd = match *descriptor {
+            Descriptor::Open(ref fd) => return Ok(fd.clone()),
+            Descriptor::Closed(file) => Arc::new(self.open_again(file)?.keep()),
+        };
+        *descriptor = Descriptor::Open(fd.clone());
+        Ok(fd)
+    }
+
+    /// The new description gets its locks before the old one goes, so nobody takes this process for dead.
+    fn open_again(&self, file: Identity) -> Result<Fd> {
+        let fd = match self.host.files()?.open(&self.id().to_string(), OFlags::RDWR).tolerate(Errno::NOENT)? {
+            Some(fd) if Stat::of(&fd)?.identity.matches(file) => fd,
+            _ if self.is_gone() => return Err(Error::OVERTAKEN),
+            _ => return Err(Error::explained(Errno::STALE, "its logs were removed while it was open")),
+        };
+        fd.lock(lock::USERS, LockMode::Shared)?;
+        if self.is_writer.load(Acquire) {
+            fd.lock(lock::WRITERS, LockMode::Shared)?;
+        }
+        self.map.move_to(&fd).map(|()| fd)
+    }
+
+    pub fn can_close_descriptor(&self) -> bool {
+        !self.is_private && !self.host.is_shared && self.area.root.maps_keep_locks()
+    }
+
+    /// For a file that is attached. Returns false if the descriptor is in use.
+    pub fn close_descriptor(&self) -> bool {
+        debug_assert!(self.can_close_descriptor());
+        let mut descriptor = self.descriptor.lock();
+        if let Descriptor::Open(fd) = &*descriptor
+            && Arc::strong_count(fd) == 1
+            && let Ok(stat) = Stat::of(&**fd)
+        {
+            *descriptor = Descriptor::Closed(stat.identity);
+        }
+        matches!(*descriptor, Descriptor::Closed(_))
+    }
+
+    /// Takes the writers' lock of a one-host file, for as long as it is attached.
+    pub fn join_writers(&self) -> Result<()> {
+        let fd = self.fd()?;
+        fd.lock(lock::WRITERS, LockMode::Shared).map(|()| self.is_writer.store(true, Release))
     }
 
     pub fn id(&self) -> FileId {
@@ -94,10 +159,10 @@ impl Control {
     pub fn grow_rows(&self, count: usize) -> Result<()> {
         if count > MAX_ROWS {
             let why = format_args!("more than {MAX_ROWS} writers of one file on one host");
-            return Err(Error::explained(rustix::io::Errno::NFILE, why));
+            return Err(Error::explained(Errno::NFILE, why));
         }
         if count > FIRST_PAGE_ROWS {
-            self.fd.allocate((row_at(count - 1) / PAGE * PAGE) as u64, PAGE as u64)?;
+            self.fd()?.allocate((row_at(count - 1) / PAGE * PAGE) as u64, PAGE as u64)?;
         }
         self.words().rows.fetch_max(count as u64, Release);
         Ok(())
@@ -124,13 +189,15 @@ impl Control {
 
     /// Makes the words and rows durable, without the inline log's help or hindrance.
     pub fn sync(&self) -> Result<()> {
-        self.map.sync(&*self.fd, row_at(self.row_count().max(1) - 1) + size_of::<Row>())
+        self.map.sync(&*self.fd()?, row_at(self.row_count().max(1) - 1) + size_of::<Row>())
     }
 }
 
 impl Drop for Control {
     fn drop(&mut self) {
         // A child between fork and exec may hold the descriptor a little longer.
-        self.fd.unlock_all();
+        if let Descriptor::Open(fd) = self.descriptor.get_mut() {
+            fd.unlock_all();
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! A kernel lock says that a row's owner lives. It cannot tell this process's threads apart, so a
 //! set beside it does.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -13,7 +13,7 @@ use rustix_futex_sync::Mutex;
 use super::Control;
 use crate::Result;
 use crate::format::control::{MAX_ROWS, Row, lock};
-use crate::sys::{ATTEMPTS, LockMode, gave_up};
+use crate::sys::{ATTEMPTS, Fd, LockMode, gave_up};
 
 /// How many rows that look taken are tested for a dead owner before the table grows.
 const PROBES: usize = 4;
@@ -29,7 +29,8 @@ pub enum Half {
 pub struct Rows {
     control: Arc<Control>,
     half: Half,
-    own: Mutex<BTreeSet<usize>>,
+    /// Each with the descriptor that has its lock.
+    own: Mutex<BTreeMap<usize, Arc<Fd>>>,
 }
 
 impl Rows {
@@ -48,27 +49,27 @@ impl Rows {
     }
 
     pub fn has_other_owner(&self, index: usize) -> Result<bool> {
-        self.control.fd.is_locked(self.byte(index))
+        self.control.fd()?.is_locked(self.byte(index))
     }
 
     /// Takes an existing row that `suits`.
     pub fn take(&self, suits: impl Fn(&Row) -> bool) -> Result<Option<usize>> {
-        let (control, mut own) = (&self.control, self.own.lock());
+        let (control, fd, mut own) = (&self.control, self.control.fd()?, self.own.lock());
         let count = control.row_count();
         let looks_free = (0..count).filter(|&index| self.busy(index).load(Acquire) == 0);
         let probes = if count == MAX_ROWS { count } else { PROBES.min(count) };
         let first_probe = control.head().seq() as usize;
         for index in looks_free.chain((first_probe..first_probe + probes).map(|index| index % count)) {
             let row = control.row(index);
-            if own.contains(&index) || !suits(row) || !control.fd.try_lock(self.byte(index), LockMode::Exclusive)? {
+            if own.contains_key(&index) || !suits(row) || !fd.try_lock(self.byte(index), LockMode::Exclusive)? {
                 continue;
             }
             if suits(row) {
                 self.busy(index).store(1, Release);
-                own.insert(index);
+                own.insert(index, fd);
                 return Ok(Some(index));
             }
-            control.fd.unlock(self.byte(index));
+            fd.unlock(self.byte(index));
         }
         Ok(None)
     }
@@ -87,14 +88,16 @@ impl Rows {
 
     pub fn leave(&self, index: usize) {
         let mut own = self.own.lock();
-        assert!(own.remove(&index), "only its owner leaves a row");
+        let fd = own.remove(&index).expect("only its owner leaves a row");
         self.busy(index).store(0, Release);
-        self.control.fd.unlock(self.byte(index));
+        fd.unlock(self.byte(index));
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use alloc::collections::BTreeSet;
+
     use super::*;
     use crate::order::scratch::Scratch;
 

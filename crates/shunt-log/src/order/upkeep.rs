@@ -13,7 +13,7 @@ use super::Control;
 use crate::format::control::lock;
 use crate::format::head::Head;
 use crate::layout::Positions;
-use crate::sys::LockMode;
+use crate::sys::{Fd, LockMode};
 use crate::{Error, Result};
 
 pub struct UpkeepLock {
@@ -26,7 +26,7 @@ pub struct UpkeepLock {
 pub struct Upkeep<'a> {
     control: &'a Control,
     /// `None` while attaching, when the kernel's lock is held already and no thread competes.
-    in_this_process: Option<MutexGuard<'a, ()>>,
+    in_this_process: Option<(Arc<Fd>, MutexGuard<'a, ()>)>,
 }
 
 /// No write can commit while this lives.
@@ -49,9 +49,9 @@ impl UpkeepLock {
         if self.control.is_private {
             return Err(Errno::ROFS.into());
         }
-        let in_this_process = Some(self.threads.lock());
-        self.control.fd.lock(lock::UPKEEP, LockMode::Exclusive)?;
-        Ok(Upkeep { control: &self.control, in_this_process })
+        let (turn, fd) = (self.threads.lock(), self.control.fd()?);
+        fd.lock(lock::UPKEEP, LockMode::Exclusive)?;
+        Ok(Upkeep { control: &self.control, in_this_process: Some((fd, turn)) })
     }
 }
 
@@ -74,8 +74,8 @@ impl<'a> Upkeep<'a> {
 
 impl Drop for Upkeep<'_> {
     fn drop(&mut self) {
-        if self.in_this_process.is_some() {
-            self.control.fd.unlock(lock::UPKEEP);
+        if let Some((fd, _)) = &self.in_this_process {
+            fd.unlock(lock::UPKEEP);
         }
     }
 }

@@ -66,6 +66,18 @@ impl Map {
         Ok(Self { start: NonNull::new(start.cast()).expect("mmap never gives null"), len })
     }
 
+    /// Has a shared map of a file's start hold on to `fd`, another description of that file, in place of its first.
+    pub fn move_to(&self, fd: impl AsFd) -> Result<()> {
+        environment().before(Call::Map, fd.as_fd())?;
+        let (start, access) = (self.start.as_ptr().cast(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the same pages take the place of this map's own, in one step.
+        unsafe {
+            rustix::mm::mmap(start, self.len, access, MapFlags::SHARED | MapFlags::FIXED, fd, 0)?;
+            let _ = rustix::mm::madvise(start, self.len, Advice::LinuxDontFork);
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn get<T: Shared>(&self, at: usize) -> &T {
         assert!(at + size_of::<T>() <= self.len && at.is_multiple_of(align_of::<T>()));

@@ -1,6 +1,7 @@
 //! The store, driven through its public interface. Each `Store` value stands for a process.
 
 mod damage;
+mod descriptors;
 mod disk;
 mod failing_calls;
 mod hook;

@@ -123,3 +123,36 @@ fn so_does_one_whose_size_is_mostly_holes() {
         }
     }
 }
+
+#[test]
+fn only_a_few_small_files_get_rings_and_any_large_one_does() {
+    let dir = scratch();
+    let process = Process::new(dir.path(), options(Tuning::default(), None));
+    let gets_ring = |file: &Handle| {
+        (0..20).for_each(|_| file.append(&[5; 50]));
+        file.file.handle.try_write(APPEND, &[b"more"])
+    };
+    let mut files: Vec<_> = (0..30).map(|n| process.open(&format!("f{n}"))).collect();
+    assert_eq!(files.iter().filter(|file| gets_ring(file)).count(), 8);
+    files[29].append(&vec![5; 1 << 20]);
+    assert!(gets_ring(&files[29]));
+    files.remove(0);
+    assert_eq!([&files[20], &files[21]].map(gets_ring), [true, false]);
+}
+
+#[test]
+fn a_counter_that_is_reopened_for_each_step_keeps_a_short_index() {
+    for is_held_open in [false, true] {
+        let dir = scratch();
+        let [process, other] = [(); 2].map(|()| Process::new(dir.path(), options(Tuning::default(), None)));
+        process.open("f").write(0, &0u64.to_le_bytes());
+        let _held = is_held_open.then(|| other.open("f"));
+        for count in 0..1000u64 {
+            let file = process.open("f");
+            assert_eq!(file.contents(), count.to_le_bytes());
+            let entries = file.file.info().unwrap().unwrap().index_entries;
+            assert!(entries < 260, "{entries} entries after {count} steps");
+            file.write(0, &(count + 1).to_le_bytes());
+        }
+    }
+}

@@ -65,7 +65,7 @@ impl Members {
         self.control.words().seal.store(0, Release);
         match &self.publisher.chain {
             Some(chain) => self.join_hosts(chain)?,
-            None => self.control.fd.lock(lock::WRITERS, LockMode::Shared)?,
+            None => self.control.join_writers()?,
         }
         self.is_writer.store(true, Release);
         Ok(())
@@ -76,7 +76,7 @@ impl Members {
         let (host, session) = (&*control.host.name, control.label.session);
         for attempt in ATTEMPTS {
             let upkeep = self.publisher.upkeep()?;
-            control.fd.lock(lock::WRITERS, LockMode::Shared)?;
+            control.fd()?.lock(lock::WRITERS, LockMode::Shared)?;
             let marked = chain.mark_writer(host, session).map(|mark| *self.mark.lock() = Some(mark.keep()));
             if control.has_notice(notice::JOINED) {
                 // The mark stands, and without its lock others only take longer to see that.
@@ -119,13 +119,17 @@ impl Members {
         if self.is_writer() && self.publisher.has_unpublished()? {
             self.publisher.publish_now()?;
         }
-        control.fd.unlock(lock::WRITERS);
-        if control.fd.is_locked(lock::WRITERS)? {
+        control.fd()?.unlock(lock::WRITERS);
+        if control.fd()?.is_locked(lock::WRITERS)? {
             return lanes.release_all();
         }
         compact();
         let upkeep = self.publisher.upkeep()?;
-        if control.fd.is_locked(lock::WRITERS)? { lanes.release_all() } else { self.leave_hosts(chain, &upkeep, false) }
+        if control.fd()?.is_locked(lock::WRITERS)? {
+            lanes.release_all()
+        } else {
+            self.leave_hosts(chain, &upkeep, false)
+        }
     }
 
     fn leave_hosts(&self, chain: &Chain, upkeep: &Upkeep<'_>, is_late: bool) -> Result<()> {
@@ -209,7 +213,8 @@ impl Members {
     /// Whether another process, here or on another host, has written the file and still has it attached.
     pub fn has_other_writers(&self) -> Result<bool> {
         let elsewhere = |chain: &Arc<Chain>| chain.writers_but(&self.control.host.name).map(|hosts| !hosts.is_empty());
-        Ok(self.control.fd.is_locked(lock::WRITERS)? || self.publisher.chain.as_ref().map_or(Ok(false), elsewhere)?)
+        Ok(self.control.fd()?.is_locked(lock::WRITERS)?
+            || self.publisher.chain.as_ref().map_or(Ok(false), elsewhere)?)
     }
 
     /// Whether any process on `host` has the file attached. It waits for one that is recovering it.

@@ -273,7 +273,7 @@ impl Publisher {
                 })?;
             }
             let index = claims::store_index(&self.lanes, &self.logs, core::slice::from_ref(&group))?;
-            sync(&*control.fd)?;
+            sync(&*control.fd()?)?;
             let (host, size, logged) = (group.host, pause.size, control.words().logged.load(Acquire));
             let claim =
                 Claim { host, index, epoch: epoch_of(0), size, base_len: index.len(), logged, ..Claim::default() };

@@ -79,19 +79,19 @@ pub fn local(area: &Arc<Area>, id: FileId, placeholder: Option<Identity>, rebuil
     };
     let pending = Pending::new(Control::map(area, &host, fd, label)?, None);
     loss.map_or(Ok(()), |loss| recover(&pending, loss))?;
-    pending.control.fd.lock(lock::USERS, LockMode::Shared)?;
+    pending.control.fd()?.lock(lock::USERS, LockMode::Shared)?;
     if loss.is_none() {
         check(&pending.control)?;
     }
     if is_careful {
-        pending.control.fd.unlock(lock::UPKEEP);
+        pending.control.fd()?.unlock(lock::UPKEEP);
     }
     Ok(pending)
 }
 
 fn check(control: &Control) -> Result<()> {
     let (seal, rows) = (control.words().seal.load(Acquire), control.row_count());
-    let fits = rows <= rows_within(0) || rows <= rows_within(Stat::of(&*control.fd)?.size);
+    let fits = rows <= rows_within(0) || rows <= rows_within(Stat::of(&*control.fd()?)?.size);
     // A writer clears the seal before it changes anything.
     if fits && (seal == 0 || seal == control.digest() || control.words().seal.load(Acquire) != seal) {
         return Ok(());
@@ -135,8 +135,8 @@ pub fn shared(area: &Arc<Area>, host: &Arc<HostDir>, chain: &Arc<Chain>, id: Fil
             }
         }
         if !is_foreign {
-            pending.control.fd.lock(lock::USERS, LockMode::Shared)?;
-            pending.control.fd.unlock(lock::UPKEEP);
+            pending.control.fd()?.lock(lock::USERS, LockMode::Shared)?;
+            pending.control.fd()?.unlock(lock::UPKEEP);
         }
         return Ok(pending);
     }

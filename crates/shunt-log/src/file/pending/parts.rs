@@ -59,6 +59,14 @@ impl Pending {
         }
     }
 
+    /// Closes the descriptors, which are opened again when they are needed. Returns false if one is in use.
+    pub fn close_descriptors(&self) -> bool {
+        // What could not be drained stays in its slot, for the next write or `fsync`.
+        let _ = self.lanes.release_all();
+        self.logs.close_all();
+        self.control.close_descriptor()
+    }
+
     /// The last writer to leave calls `compact`. The last user drains the rings, removes them, and seals the control file.
     pub fn detach(&self, compact: &dyn Fn()) -> Result<()> {
         let (control, is_local) = (&self.control, self.chain().is_none());
@@ -69,10 +77,11 @@ impl Pending {
         if is_local && control.words().seal.load(Acquire) != 0 && !control.head().has(Head::OBSERVED) {
             return flushed;
         }
+        let fd = control.fd()?;
         // Two who leave at once must not each wait for the other.
-        if !control.fd.try_lock(lock::USERS, LockMode::Exclusive)? {
-            control.fd.unlock(lock::USERS);
-            if !control.fd.try_lock(lock::USERS, LockMode::Exclusive)? {
+        if !fd.try_lock(lock::USERS, LockMode::Exclusive)? {
+            fd.unlock(lock::USERS);
+            if !fd.try_lock(lock::USERS, LockMode::Exclusive)? {
                 return flushed;
             }
         }

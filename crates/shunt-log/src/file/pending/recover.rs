@@ -25,7 +25,7 @@ const NUMBERS_TO_PROBE: u64 = 4;
 /// The caller has the file to itcontrol. After an error, the next to attach tries again.
 pub fn recover(pending: &Pending, mut loss: Loss) -> Result<()> {
     let control = &pending.control;
-    let (words, stat) = (control.words(), Stat::of(&*control.fd)?);
+    let (words, stat) = (control.words(), Stat::of(&*control.fd()?)?);
     let rows = rows_within(stat.size);
     let is_sealed = control.row_count() <= rows && words.seal.load(Acquire) == control.digest();
     // A closed file may have lain on the disk for months. Unless it hides synced bytes, a

@@ -7,8 +7,8 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::ring::Ring;
 use super::{Contents, LogWriter, Logs, slots};
@@ -20,6 +20,8 @@ use crate::order::{Control, Half, Rows};
 use crate::sys::{ATTEMPTS, Taken, TryCell, gave_up, thread_hint};
 
 const MAX_LANES: usize = 64;
+/// How many of the files that a process has attached may get rings while they are small.
+const EARLY_RINGS: usize = 8;
 
 #[derive(Default)]
 pub struct Lane {
@@ -35,6 +37,7 @@ pub struct Lanes {
     control: Arc<Control>,
     logs: Arc<Logs>,
     pub slots: Rows,
+    has_early_ring: AtomicBool,
     count: AtomicUsize,
     lanes: [TryCell<Option<Box<Lane>>>; MAX_LANES],
 }
@@ -42,7 +45,30 @@ pub struct Lanes {
 impl Lanes {
     pub fn new(control: &Arc<Control>, logs: &Arc<Logs>) -> Self {
         let (slots, lanes) = (Rows::new(control, Half::Slot), core::array::from_fn(|_| TryCell::default()));
-        Self { control: control.clone(), logs: logs.clone(), slots, count: 1.into(), lanes }
+        Self {
+            control: control.clone(),
+            logs: logs.clone(),
+            slots,
+            has_early_ring: false.into(),
+            count: 1.into(),
+            lanes,
+        }
+    }
+
+    /// A ring takes its whole space at once, and keeps it while the file is attached. So a few files
+    /// get one on trust, and the others once their logs are as large.
+    pub fn may_have_ring(&self) -> bool {
+        let (control, early) = (&self.control, &self.control.area.root.early_rings);
+        if self.has_early_ring.load(Acquire) || control.words().logged.load(Acquire) >= control.label.ring_span() as u64
+        {
+            return true;
+        }
+        let is_granted =
+            early.fetch_update(AcqRel, Acquire, |count| (count < EARLY_RINGS).then_some(count + 1)).is_ok();
+        if is_granted && self.has_early_ring.swap(true, AcqRel) {
+            early.fetch_sub(1, AcqRel);
+        }
+        is_granted
     }
 
     /// Takes a lane that is idle. A thread tends to get the same one, which keeps its strides regular.
@@ -229,5 +255,13 @@ impl Lanes {
             .filter_map(|mut lane| lane.take())
             .map(|lane| self.release(*lane))
             .fold(Ok(()), Result::and)
+    }
+}
+
+impl Drop for Lanes {
+    fn drop(&mut self) {
+        if *self.has_early_ring.get_mut() {
+            self.control.area.root.early_rings.fetch_sub(1, AcqRel);
+        }
     }
 }

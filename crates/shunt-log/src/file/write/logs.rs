@@ -105,7 +105,7 @@ impl Logs {
         control.sync()?;
         for &(row, number) in logs {
             if number == INLINE_LOG {
-                punch(&*control.fd, log_start(INLINE_LOG)..INLINE_LOG_END);
+                punch(&*control.fd()?, log_start(INLINE_LOG)..INLINE_LOG_END);
             } else {
                 self.empty(number)?;
                 control.host.files()?.remove(&log_name(control.id(), number))?;
@@ -129,7 +129,7 @@ impl Logs {
 
     pub fn open_own(&self, number: u64, access: OFlags) -> Result<Arc<Fd>> {
         if number == INLINE_LOG {
-            return Ok(self.control.fd.clone());
+            return self.control.fd();
         }
         Ok(Arc::new(self.control.host.files()?.open(&log_name(self.control.id(), number), access)?.keep()))
     }
@@ -146,7 +146,7 @@ impl Logs {
 
     /// Syncs the control file too, lest an old seal on the disk deny what the logs now hold.
     pub fn sync_with_control(&self) -> Result<()> {
-        self.sync_and(|| self.sync_names().and_then(|()| sync(&*self.control.fd)))
+        self.sync_and(|| self.sync_names().and_then(|()| sync(&*self.control.fd()?)))
     }
 
     /// For a file that several hosts use, which has no inline log.

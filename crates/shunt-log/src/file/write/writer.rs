@@ -108,7 +108,8 @@ impl Writer {
     fn make_room_in_ring(&self, lane: &mut Lane, len: usize) -> Result<bool> {
         let control = &self.control;
         if lane.ring.is_none() {
-            if lane.writes < control.tuning().direct_writes || control.host.is_unmappable {
+            if lane.writes < control.tuning().direct_writes || control.host.is_unmappable || !self.lanes.may_have_ring()
+            {
                 return Ok(false);
             }
             let slot = self.lanes.slot_of(lane)?;
