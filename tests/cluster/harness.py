@@ -136,7 +136,7 @@ class Host:
     def run(self, *command: str | Path) -> "subprocess.Popen[str]":
         if self.mountpoint:
             return self.spawn("env", "-C", self.mountpoint, *command)
-        return self.spawn(SHUNT, "run", self.store, *self.options, "--", *command)
+        return self.spawn(SHUNT, "run", self.store, "--keep-logs", *self.options, "--", *command)
 
     def program(self) -> Program:
         return Program(self.run(*PYTHON, "-c", INTERPRETER))

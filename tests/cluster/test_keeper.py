@@ -39,8 +39,8 @@ class Keeper(harness.TwoHosts):
         self.assertEqual(self.b.shunt("cat", "f"), "text later")
 
     def test_many_hosts_need_few_backing_files(self) -> None:
-        options = ["--only=shunt", "--json", "--repeats=1", "--bytes=4M", "--sizes=1K", "--processes=64"]
+        options = ["--only=logs", "--json", "--repeats=1", "--bytes=4M", "--sizes=1K", "--processes=64"]
         report = json.loads(self.a.shunt("bench", "checkpoint", *options, *[self.a.store] * 16))
-        [run] = report["rows"][0]["shunt"]
+        [run] = report["rows"][0]["logs"]
         self.assertEqual(run["wrong_records"], 0)
         self.assertLess(run["backing_files"], 3 * 64 + 5 * 16 + 20)

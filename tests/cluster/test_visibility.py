@@ -127,9 +127,9 @@ print(len(data), data.count(b"x"))
 
     def test_the_benchmark_verifies_each_pattern_from_the_other_host(self) -> None:
         for pattern in ["strided", "random", "append"]:
-            options = f"--only shunt --fsync --json --repeats 1 --bytes 2M --sizes 1K --pattern {pattern}".split()
+            options = f"--only logs --fsync --json --repeats 1 --bytes 2M --sizes 1K --pattern {pattern}".split()
             report = json.loads(self.a.shunt("bench", "checkpoint", *options, self.a.store, self.b.store))
-            self.assertEqual([run["wrong_records"] for run in report["rows"][0]["shunt"]], [0])
+            self.assertEqual([run["wrong_records"] for run in report["rows"][0]["logs"]], [0])
         self.assertEqual(list(self.a.store.iterdir()), [])
 
 
@@ -143,7 +143,8 @@ class Ceph(harness.OnCeph, Local):
         plain = f"{build}; cd {self.scratch}; mpirun -n 4 {program}; {dump} {file}"
         expected = self.a.output_of(self.a.spawn("bash", "-euc", plain))
         ranks = [
-            f"-n 2 -wdir {host.store} env SHUNT_HOST={host.name} {SHUNT} run . -- {program}" for host in self.hosts
+            f"-n 2 -wdir {host.store} env SHUNT_HOST={host.name} {SHUNT} run . --keep-logs -- {program}"
+            for host in self.hosts
         ]
         printed = self.a.output_of(self.a.spawn("bash", "-euc", f"mpirun {' : '.join(ranks)}"))
         self.assertEqual(printed + self.b.sh(f"{dump} {file}"), expected)

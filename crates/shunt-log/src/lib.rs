@@ -26,6 +26,7 @@ extern crate std;
 
 pub mod admin;
 mod api;
+pub mod buffer;
 mod file;
 mod format;
 mod layout;
@@ -37,5 +38,5 @@ pub use file::{Attributes, Placeholder, Progress};
 pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, may_be_placeholder};
 pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
 pub use layout::{HIDDEN_NAME, Options, Tuning, may_be_token};
-pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, set_environment};
+pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, monotonic_nanos, set_environment};
 pub use sys::{below, path_of, proc_path, read_proc, reopen_as_owner, split};

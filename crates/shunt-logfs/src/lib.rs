@@ -8,5 +8,5 @@ mod keeper;
 mod log;
 pub mod stores;
 
-pub use keeper::{Keeper, SyncUrl, hide_passwords_in_arguments};
+pub use keeper::{Buffers, Keeper, SyncUrl, complete_files, hide_passwords_in_arguments};
 pub use log::Log;

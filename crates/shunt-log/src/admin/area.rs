@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use rustix::io::Errno;
 
+use crate::buffer::{Keeping, Search};
 use crate::file::stored::{self, Stored};
 use crate::file::{LoggedFile, Placeholder};
 use crate::format::placeholder::FileId;
@@ -45,6 +46,11 @@ impl UserArea {
     /// Sets a little space aside, so that files can be opened and freed on a full disk.
     pub fn make_reserve(&self) {
         self.0.make_reserve();
+    }
+
+    /// Joins the jobs that buffer files here. The first one completes the files that killed jobs left.
+    pub fn keep_buffers(&self, search: Search<'_>) -> Result<Keeping> {
+        Keeping::open(&self.0, search)
     }
 
     pub fn inventory(&self) -> Result<BTreeMap<FileId, Stored>> {

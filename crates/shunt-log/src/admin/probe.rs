@@ -7,15 +7,24 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::UserArea;
+use crate::layout::NFS;
 use crate::layout::keeper_address;
 use crate::sys::{Identity, Stat, open_by_inode, random, take_lease};
 use crate::{Result, Store};
+
+const LUSTRE: u32 = 0x0bd0_0bd0;
+const GPFS: u32 = 0x4750_4653;
 
 /// What is known of a store without touching it.
 pub struct Facts {
     /// The name under which this process takes part in files that several hosts use.
     pub host_name: String,
     pub is_on_network: bool,
+    /// It is on a network, or has been given a host's name.
+    pub is_shared: bool,
+    /// The file system itself loses bytes when two hosts write one page, or append.
+    pub loses_shared_writes: bool,
+    pub loses_shared_appends: bool,
     /// The abstract Unix sockets of this user's keeper on this host, and of the one that serves `--sync`.
     pub keeper_address: String,
     pub sync_address: String,
@@ -24,7 +33,15 @@ pub struct Facts {
 impl Facts {
     pub fn of(Store { root, .. }: &Store) -> Self {
         let (keeper_address, sync_address) = (keeper_address(root, false), keeper_address(root, true));
-        Self { host_name: root.host_name.clone(), is_on_network: root.is_network, keeper_address, sync_address }
+        Self {
+            host_name: root.host_name.clone(),
+            is_on_network: root.is_network,
+            is_shared: root.is_shared(),
+            loses_shared_writes: root.file_system == NFS,
+            loses_shared_appends: root.is_network && ![LUSTRE, GPFS].contains(&root.file_system),
+            keeper_address,
+            sync_address,
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use rustix_futex_sync::Mutex;
 use super::recent::Recent;
 use crate::file::{LoggedFile, Placeholder};
 use crate::layout::{Area, Options, Root};
-use crate::sys::{Fd, LockMode, Stat, ancestors};
+use crate::order::Chain;
+use crate::sys::{Dir, Stat, Tolerate, ancestors};
 use crate::{Error, Result};
 
 pub struct Store {
@@ -20,7 +21,6 @@ pub struct Store {
     /// By the placeholder's inode, so that a file is attached once in a process.
     attached: Mutex<BTreeMap<u64, Weak<LoggedFile>>>,
     pub(super) recent: Arc<Recent>,
-    plain_writers: Mutex<Option<Fd>>,
 }
 
 impl Store {
@@ -32,7 +32,6 @@ impl Store {
             root,
             areas: Mutex::default(),
             attached: Mutex::default(),
-            plain_writers: Mutex::default(),
         }))
     }
 
@@ -55,6 +54,21 @@ impl Store {
         self.find_area(uid, true)?.host_for_new_files().map(drop)
     }
 
+    /// Whether any logged file may be here that this process could open.
+    pub fn may_have_logs(&self) -> bool {
+        let has_any = |dir: Result<Dir>| {
+            dir.and_then(|dir| dir.is_empty()).tolerate(Errno::NOENT).map(|found| found == Some(false))
+        };
+        let has_logs = |uid: u32| {
+            let area = self.area(uid)?;
+            let is_any = area.host_names()?.iter().any(|host| has_any(area.files_of(host)) != Ok(false));
+            Ok::<_, Error>(is_any || !Chain::all(&area)?.is_empty())
+        };
+        let me = rustix::process::geteuid().as_raw();
+        let users = self.root.areas().unwrap_or_default().into_iter().map(|(_, stat)| stat.uid);
+        users.filter(|&uid| me == 0 || uid == me).any(|uid| has_logs(uid) != Ok(false))
+    }
+
     /// What `sync` does before the kernel's own: that covers the files at rest, which have no rings.
     pub fn sync(&self) -> Result<()> {
         let area = self.own_area()?;
@@ -62,19 +76,6 @@ impl Store {
             .into_iter()
             .map(|id| LoggedFile::attach(&area, id, None)?.pending().sync())
             .fold(Ok(()), Result::and)
-    }
-
-    /// Counts this process among the writers of a plain file, until it ends.
-    /// Returns true if it is the first to find another one there.
-    pub fn join_plain_writers(&self, file: &Stat) -> Result<bool> {
-        let mut held = self.plain_writers.lock();
-        let locks = match &mut *held {
-            Some(locks) => locks,
-            None => held.insert(self.own_area()?.host_for_new_files()?.live().open_or_create("plain-writers")?.keep()),
-        };
-        let (writers, finder) = (file.identity.inode << 4 >> 2, (file.identity.inode << 4 >> 2) + 2);
-        locks.try_lock(writers, LockMode::Shared)?;
-        Ok(locks.is_locked(writers)? && locks.try_lock(finder, LockMode::Exclusive)?)
     }
 
     /// The file that `placeholder` stands for. This is a synchronisation point between hosts.

@@ -4,7 +4,7 @@ use core::mem::offset_of;
 
 use super::control::{INLINE_LOG, LogEntry, PAGE, ROWS_AT, Row, WORDS_AT, Words};
 use crate::format::placeholder::FileId;
-use crate::format::record::{MAX_RECORDS, Record};
+use crate::format::record::{MAX_RECORDS, RingShape};
 use crate::format::{VERSION, check_version, wire};
 use crate::sys::{Identity, crc32c};
 use crate::{Error, Result};
@@ -78,13 +78,7 @@ impl Label {
         page
     }
 
-    /// Where a ring's data starts, after its records.
-    pub fn ring_data_at(&self) -> usize {
-        (self.ring_records as usize * Record::STAGED_LEN).next_multiple_of(64)
-    }
-
-    /// The distance between rings in their file: whole pages of any size, with a byte to spare.
-    pub fn ring_span(&self) -> usize {
-        (self.ring_data_at() + self.ring_bytes as usize + 1).next_multiple_of(1 << 16)
+    pub fn ring(&self) -> RingShape {
+        RingShape { bytes: self.ring_bytes as usize, records: self.ring_records as usize }
     }
 }

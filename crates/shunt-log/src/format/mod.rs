@@ -1,6 +1,7 @@
 //! The bytes on disk, as docs/format.md describes them. Nothing here does I/O, and every
 //! decoder takes arbitrary input: it allocates no more than the input's length justifies.
 
+pub(crate) mod board;
 pub(crate) mod claim;
 pub(crate) mod control;
 pub(crate) mod frame;

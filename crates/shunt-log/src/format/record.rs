@@ -8,6 +8,24 @@ use super::wire::{self, Reader};
 /// The most records in one ring, and so in one blob.
 pub const MAX_RECORDS: usize = 1 << 16;
 
+/// How much a ring holds. Its records come first, and then their data.
+#[derive(Clone, Copy)]
+pub struct RingShape {
+    pub bytes: usize,
+    pub records: usize,
+}
+
+impl RingShape {
+    pub const fn data_at(self) -> usize {
+        (self.records * Record::STAGED_LEN).next_multiple_of(64)
+    }
+
+    /// The distance between rings in a file: whole pages of any size, with a byte to spare.
+    pub const fn span(self) -> usize {
+        (self.data_at() + self.bytes + 1).next_multiple_of(1 << 16)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Record {
     /// The write's place in its host's order.
@@ -38,7 +56,7 @@ impl Record {
     }
 
     /// Writes the ring's form, which vouches for the bytes whose checksum is `data_sum`.
-    #[inline]
+    #[inline(always)]
     pub fn stage(&self, out: &mut [u8], data_sum: u32) {
         let [seq, offset, place] = self.fields();
         wire::put_words(out, &[seq, offset, place, u64::from(self.era) | u64::from(self.check(data_sum)) << 32]);

@@ -6,6 +6,7 @@ mod frames;
 mod names;
 mod positions;
 mod relay;
+mod ring;
 mod root;
 
 pub(crate) use area::{Area, HostDir};
@@ -16,5 +17,6 @@ pub(crate) use names::*;
 pub use positions::may_be_token;
 pub(crate) use positions::{PROVISIONAL, Position, Positions, Snapshot};
 pub(crate) use relay::{ask_to_publish, keeper_address};
+pub(crate) use ring::Ring;
 pub(crate) use root::{NFS, Root, outer_user};
 pub use root::{Options, Tuning};

@@ -61,7 +61,9 @@ mod machine {
     pub(super) fn by_instruction(state: u32, bytes: &[u8]) -> u32 {
         let (words, rest) = bytes.as_chunks::<8>();
         let state = words.iter().fold(state.into(), |state, word| _mm_crc32_u64(state, u64::from_le_bytes(*word)));
-        rest.iter().fold(state as u32, |state, &byte| _mm_crc32_u8(state, byte))
+        let (halves, rest) = rest.as_chunks::<4>();
+        let state = halves.iter().fold(state as u32, |state, half| _mm_crc32_u32(state, u32::from_le_bytes(*half)));
+        rest.iter().fold(state, |state, &byte| _mm_crc32_u8(state, byte))
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Time and chance. Neither ever decides the order of writes.
+//! Time and chance.
 
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -30,9 +30,21 @@ impl Time {
     }
 }
 
-pub(crate) fn monotonic_millis() -> u64 {
+/// It never goes back, whichever processor reads it.
+#[inline]
+pub fn monotonic_nanos() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
+    now.tv_sec as u64 * NANOS + now.tv_nsec as u64
+}
+
+pub(crate) fn monotonic_millis() -> u64 {
+    monotonic_nanos() / 1_000_000
+}
+
+/// Processes for which this is equal can order their calls by [`monotonic_nanos`]. `None` if that is too coarse.
+pub(crate) fn clock_name() -> Option<u64> {
+    let namespace = rustix::fs::stat(c"/proc/self/ns/time").map_or(0, |stat| stat.st_ino);
+    (rustix::time::clock_getres(ClockId::Monotonic) == Timespec { tv_sec: 0, tv_nsec: 1 }).then_some(namespace)
 }
 
 pub(crate) fn sleep_millis(millis: u64) {

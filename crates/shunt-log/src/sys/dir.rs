@@ -161,6 +161,11 @@ impl Dir {
         Ok(names)
     }
 
+    pub fn is_empty(&self) -> Result<bool> {
+        // `.` and `..` are two.
+        Ok(rustix::fs::Dir::read_from(self.reopen()?)?.nth(2).transpose()?.is_none())
+    }
+
     pub fn sync(&self) -> Result<()> {
         sync(self.reopen()?).tolerate(Errno::INVAL).map(drop)
     }

@@ -29,6 +29,14 @@ impl Fd {
         self
     }
 
+    pub fn into_owned(mut self) -> OwnedFd {
+        if core::mem::take(&mut self.kept) {
+            environment().forget(&self.number);
+        }
+        // SAFETY: `self` owned the descriptor, and now holds none.
+        unsafe { OwnedFd::from_raw_fd(self.number.swap(-1, Acquire)) }
+    }
+
     /// Runs `read`, and again past all caches if it finds damage: while another host reads a
     /// growing file, ceph-fuse can go on showing the writer's own host an older state of it.
     #[inline]
@@ -68,8 +76,10 @@ impl Drop for Fd {
         if self.kept {
             environment().forget(&self.number);
         }
-        // SAFETY: `self` owns the descriptor and is never used again.
-        drop(unsafe { OwnedFd::from_raw_fd(self.number.load(Acquire)) });
+        if let number @ 0.. = self.number.load(Acquire) {
+            // SAFETY: `self` owns the descriptor and is never used again.
+            drop(unsafe { OwnedFd::from_raw_fd(number) });
+        }
     }
 }
 

@@ -63,6 +63,13 @@ impl Fd {
         self.would_wait(byte, LockMode::Exclusive)
     }
 
+    /// The same for any byte but `own`, from `first` on.
+    pub fn is_any_locked_but(&self, first: u64, own: u64) -> Result<bool> {
+        let is_locked = |range| self.lock_command(libc::F_OFD_GETLK, range, LockMode::Exclusive).map_err(explain);
+        let found = [is_locked((first, (own - first) as i64))?, is_locked((own + 1, 0))?];
+        Ok(found.iter().any(|found| found.l_type != LockMode::None as i16))
+    }
+
     /// Whether another open file description keeps this one from holding the byte so.
     pub fn would_wait(&self, byte: u64, hold: LockMode) -> Result<bool> {
         let found = self.lock_command(libc::F_OFD_GETLK, (byte, 1), hold).map_err(explain)?;

@@ -55,14 +55,20 @@ impl Map {
     /// Maps `len` bytes from `at`. Only the part that the file covers may be touched.
     /// Changes to a private map stay in this process.
     pub fn new(fd: impl AsFd, at: u64, len: usize, private: bool) -> Result<Self> {
+        let map = Self::inherited(fd, at, len, private)?;
+        // A forked child must not keep the file's locks alive through the mapping.
+        // SAFETY: the advice leaves this process's memory as it is.
+        let _ = unsafe { rustix::mm::madvise(map.start.as_ptr().cast(), len, Advice::LinuxDontFork) };
+        Ok(map)
+    }
+
+    /// The same, but a forked child has it too.
+    pub fn inherited(fd: impl AsFd, at: u64, len: usize, private: bool) -> Result<Self> {
         environment().before(Call::Map, fd.as_fd())?;
         let flags = if private { MapFlags::PRIVATE | MapFlags::NORESERVE } else { MapFlags::SHARED };
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let start = unsafe { rustix::mm::mmap(core::ptr::null_mut(), len, access, flags, fd, at) }?;
-        // A forked child must not keep the file's locks alive through the mapping.
-        // SAFETY: the advice leaves this process's memory as it is.
-        let _ = unsafe { rustix::mm::madvise(start, len, Advice::LinuxDontFork) };
         Ok(Self { start: NonNull::new(start.cast()).expect("mmap never gives null"), len })
     }
 

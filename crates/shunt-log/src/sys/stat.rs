@@ -3,7 +3,7 @@
 use core::fmt;
 
 use rustix::fd::AsFd;
-use rustix::fs::{AtFlags, FileType, Statx, StatxFlags, StatxTimestamp};
+use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags, StatxTimestamp};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
@@ -44,6 +44,9 @@ pub struct Stat {
     pub size: u64,
     pub blocks: u64,
     pub changed: Time,
+    pub modified: Time,
+    /// It has `chattr +a`.
+    pub(crate) is_append_only: bool,
     pub(crate) mount: u64,
 }
 
@@ -70,6 +73,8 @@ impl Stat {
             size: raw.stx_size,
             blocks: raw.stx_blocks,
             changed: time(raw.stx_ctime),
+            modified: time(raw.stx_mtime),
+            is_append_only: raw.stx_attributes.contains(StatxAttributes::APPEND),
             mount: raw.stx_mnt_id,
         }
     }

@@ -1,9 +1,10 @@
-//! The keeper: it drains what dead or idle writers left, and frees the logs of unlinked files.
+//! The keeper: it lands and drains what dead or idle writers left, and frees the logs of unlinked files.
 //!
 //! Every `shunt run` and `log` mount starts one. Of a user's keepers on one store and host, one
-//! works and the others sleep until it ends. No file depends on a keeper to read rightly, and two
+//! looks after the logs and the others sleep until it ends. No file depends on a keeper to read rightly, and two
 //! that work at once do no harm.
 
+mod buffers;
 mod chores;
 mod election;
 mod sync;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use shunt_log::Store;
 use shunt_log::admin::Facts;
 
+pub use self::buffers::{Buffers, complete_files};
 use self::chores::Chores;
 pub use self::sync::{SyncUrl, hide_passwords_in_arguments};
 use self::thread::spawn;
@@ -26,16 +28,34 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// There each visit asks a metadata server, which all hosts share.
 const NETWORK_PAUSE: Duration = Duration::from_secs(5);
 
+/// A write lands at the second visit that finds it pending.
+const BUFFER_PAUSE: Duration = Duration::from_millis(250);
+
 /// Looks after one store from a thread of its own.
 pub struct Keeper {
     /// `None` once the keeper has finished.
     chores: Arc<Mutex<Option<Chores>>>,
+    buffers: Arc<Mutex<Buffers>>,
 }
 
 impl Keeper {
-    /// Without `sync`, this starts a thread and touches no file for the first second.
-    /// With it, the processes that are to benefit open the store with `Options::is_synced`.
-    pub fn start(store: Arc<Store>, sync: Option<SyncUrl>) -> Result<Self> {
+    /// For a mount. No file in the store is buffered while it lives.
+    pub fn for_mount(store: Arc<Store>) -> Result<Self> {
+        Self::start(store.clone(), Buffers::open(store, false), None)
+    }
+
+    /// With `sync`, the processes that are to benefit open the store with `Options::is_synced`.
+    pub fn start(store: Arc<Store>, buffers: Buffers, sync: Option<SyncUrl>) -> Result<Self> {
+        let (has_board, buffers) = (buffers.board().is_some(), Arc::new(Mutex::new(buffers)));
+        if has_board {
+            let buffers = Arc::downgrade(&buffers);
+            spawn("buffers", move || {
+                sleep(BUFFER_PAUSE);
+                while buffers.upgrade().map(|buffers| visit(&buffers, false)).is_some() {
+                    sleep(BUFFER_PAUSE);
+                }
+            })?;
+        }
         sync.iter().try_for_each(|url| sync::start(store.clone(), url))?;
         let chores = Arc::new(Mutex::new(Some(Chores::new(store.clone()))));
         let (shared, facts) = (chores.clone(), Facts::of(&store));
@@ -48,18 +68,23 @@ impl Keeper {
                 sleep(pause);
             }
         })?;
-        Ok(Self { chores })
+        Ok(Self { chores, buffers })
     }
 
-    /// Drains and publishes what ended processes left. Returns false, having said why, if some of
+    /// Lands, drains and publishes what ended processes left. Returns false, having said why, if some of
     /// it could not be drained: those bytes stay in their rings, where readers find them.
     pub fn drain(&self) -> bool {
-        self.chores.lock().unwrap_or_else(PoisonError::into_inner).as_mut().is_none_or(Chores::tidy)
+        visit(&self.buffers, true)
+            & self.chores.lock().unwrap_or_else(PoisonError::into_inner).as_mut().is_none_or(Chores::tidy)
     }
 
     /// Drains for the last time, and ends the visits.
     pub fn finish(self) -> bool {
         let chores = self.chores.lock().unwrap_or_else(PoisonError::into_inner).take();
-        chores.is_none_or(|mut chores| chores.tidy())
+        visit(&self.buffers, true) & chores.is_none_or(|mut chores| chores.tidy())
     }
+}
+
+fn visit(buffers: &Mutex<Buffers>, is_last: bool) -> bool {
+    buffers.lock().unwrap_or_else(PoisonError::into_inner).visit(is_last)
 }

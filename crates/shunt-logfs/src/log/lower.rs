@@ -40,7 +40,7 @@ impl Lower {
         let (mounted, all_keepers) = (store.clone(), keepers.clone());
         let open = move |root: &[u8]| match root == mounted.path() {
             true => Ok(mounted.clone()),
-            false => stores::open(root).inspect(|other| all_keepers.lock().extend(Keeper::start(other.clone(), None))),
+            false => stores::open(root).inspect(|other| all_keepers.lock().extend(Keeper::for_mount(other.clone()))),
         };
         Self { mirror, stores: Stores::new(vec![store.path().into()], open), store, keepers }
     }

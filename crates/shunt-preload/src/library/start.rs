@@ -6,15 +6,16 @@ use alloc::string::String;
 use core::ffi::{CStr, c_char, c_int};
 use core::fmt;
 
+use shunt_log::buffer::Glance;
 use syscalls::{Sysno, syscall};
 
 use super::patch::divert;
 use super::process::job::{self, Job};
 use super::process::state::Process;
-use super::process::{descriptors, environment, minder, section};
+use super::process::{descriptors, environment, minder, section, usage};
 use super::runtime::unwinding;
 use crate::protocol::CANNOT_RUN;
-use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE, value_of};
+use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of};
 
 #[link(name = "c")]
 unsafe extern "C" {}
@@ -33,18 +34,21 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
     let Some((config_entry, text)) = entry(VARIABLE) else { return };
     let Some(config) = Config::decode(text) else { refuse(format_args!("{VARIABLE} was not set by `shunt run`")) };
     let host = entry("SHUNT_HOST").filter(|(_, name)| !name.is_empty());
+    let open_board = |(index, store): (usize, &StoreConfig)| Some((index, Glance::open(store.board.as_ref()?).ok()?));
     job::start(Job {
         roots: config.stores.iter().map(|store| CString::new(store.path.clone()).unwrap_or_default()).collect(),
         library: CString::new(config.library.clone()).unwrap_or_default(),
+        boards: config.stores.iter().enumerate().filter_map(open_board).collect(),
         config,
         config_entry: config_entry.into(),
         host_entry: host.map(|(entry, _)| CString::from(entry)),
         host: host.map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
         is_supervised: entry(SUPERVISED_VARIABLE).is_some().into(),
         uses_uring: false.into(),
+        bypasses_hooks: false.into(),
     });
     environment::install();
-    if let Err(errno) = descriptors::start() {
+    if let Err(errno) = descriptors::start().and_then(|()| usage::start()) {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }
     if let Err(why) = divert::at_start() {

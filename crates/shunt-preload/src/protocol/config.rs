@@ -36,12 +36,35 @@ pub struct Config {
 pub struct StoreConfig {
     /// Absolute, and free of links.
     pub path: Vec<u8>,
-    /// If there are any, only new files that match one are logged.
+    /// If there are any, only files that match one are buffered or logged.
     pub only: Vec<Vec<u8>>,
+    /// The directory of the board, if files can be buffered here.
+    pub board: Option<Vec<u8>>,
+    /// Buffer each file from its first write.
+    pub is_eager: bool,
+    pub logs: Logs,
     /// The keeper can ask other hosts to publish.
     pub has_relay: bool,
     /// A name for each `shunt run --flatten` of this store that the process runs under.
     pub jobs: Vec<String>,
+}
+
+/// Which new files are logged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Logs {
+    #[default]
+    None,
+    /// Those that are created with `O_APPEND`.
+    Appending,
+    All,
+}
+
+impl Logs {
+    const KINDS: [Self; 3] = [Self::None, Self::Appending, Self::All];
+
+    fn name(self) -> &'static [u8] {
+        ["none", "appending", "all"][self as usize].as_bytes()
+    }
 }
 
 impl Config {
@@ -57,6 +80,9 @@ impl Config {
         for store in &self.stores {
             fields.push(("store", &store.path));
             fields.extend(store.only.iter().map(|pattern| ("only", pattern.as_slice())));
+            fields.extend(store.board.iter().map(|path| ("board", path.as_slice())));
+            fields.extend(store.is_eager.then_some(("eager", &b"1"[..])));
+            fields.push(("logs", store.logs.name()));
             fields.extend(store.jobs.iter().map(|job| ("job", job.as_bytes())));
             fields.extend(store.has_relay.then_some(("relay", &b"1"[..])));
         }
@@ -77,12 +103,19 @@ impl Config {
                 b"stats" => config.stats = Some(value),
                 b"store" => config.stores.push(StoreConfig { path: value, ..StoreConfig::default() }),
                 b"only" => config.stores.last_mut()?.only.push(value),
+                b"board" => config.stores.last_mut()?.board = Some(value),
+                b"eager" => config.stores.last_mut()?.is_eager = true,
+                b"logs" => config.stores.last_mut()?.logs = *Logs::KINDS.iter().find(|kind| kind.name() == value)?,
                 b"job" => config.stores.last_mut()?.jobs.push(String::from_utf8(value).ok()?),
                 b"relay" => config.stores.last_mut()?.has_relay = true,
                 _ => {}
             }
         }
         (1..=MAX_STORES).contains(&config.stores.len()).then_some(config)
+    }
+
+    pub fn logs_new_files(&self) -> bool {
+        self.stores.iter().any(|store| store.logs != Logs::None)
     }
 
     /// The innermost store that holds `path`, which is absolute and free of links.
@@ -92,7 +125,7 @@ impl Config {
 }
 
 impl StoreConfig {
-    /// Whether a new file at `path` is to be logged. A pattern without a slash is for the file's
+    /// Whether a file at `path` may be buffered or logged. A pattern without a slash is for the file's
     /// name; one with a slash is for its path, from the store's root or from `/`.
     pub fn wants(&self, path: &[u8]) -> bool {
         let Some(relative) = below(&self.path, path) else { return false };
@@ -129,6 +162,9 @@ mod tests {
             only: vec![b"*,[x]".into()],
             has_relay: true,
             jobs: vec!["j".into()],
+            board: Some(b"/b".into()),
+            is_eager: true,
+            logs: Logs::Appending,
         };
         let config =
             Config { user: 7, stats: Some(b"/s".into()), stores: vec![odd, store("/b", &[])], ..Config::default() };

@@ -26,14 +26,17 @@ pub const INDEX_SUFFIX: &str = ".index";
 /// The exit status of a program that cannot be run under Shunt, as shells use it.
 pub const CANNOT_RUN: u8 = 126;
 
+/// Why a file is plain, until a better reason is known.
+pub const NO_EVIDENCE: &str = "it had no long run of small writes";
+
 /// The first byte of a message to the minder, the process that looks after a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Message {
     /// Text for the user follows.
     Warning = b'W',
-    /// The same, but a job shows only its first.
-    Advice = b'A',
+    /// A file's name follows, with the reason why it is buffered.
+    BufferedFile = b'B',
     /// A file's name follows, with the reason why it is plain.
     PlainFile = b'P',
     /// A seccomp listener is attached.
@@ -44,7 +47,9 @@ impl Message {
     pub const MAX_LEN: usize = 32 << 10;
 
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Warning, Self::Advice, Self::PlainFile, Self::Supervise].into_iter().find(|&kind| kind as u8 == byte)
+        [Self::Warning, Self::BufferedFile, Self::PlainFile, Self::Supervise]
+            .into_iter()
+            .find(|&kind| kind as u8 == byte)
     }
 }
 

@@ -73,7 +73,13 @@ pub struct Launch {
 }
 
 /// Sets the job's environment. The process must still have one thread.
-pub fn prepare(arguments: &Arguments, store: &Store, minder: &str, counters: Option<&Counters>) -> Result<Launch> {
+pub fn prepare(
+    arguments: &Arguments,
+    store: &Store,
+    board: Option<Vec<u8>>,
+    minder: &str,
+    counters: Option<&Counters>,
+) -> Result<Launch> {
     let library = library::install()?;
     let outer = env::var_os(VARIABLE).and_then(|text| Config::decode(text.as_bytes())).filter(|_| is_hooked());
     if outer.is_none() {
@@ -87,9 +93,19 @@ pub fn prepare(arguments: &Arguments, store: &Store, minder: &str, counters: Opt
         .collect::<Vec<_>>();
     let only = arguments.only.iter().map(|pattern| pattern.as_bytes().into()).collect();
     let same = outer.iter().flat_map(|outer| &outer.stores).filter(|each| each.path == store.path());
-    let jobs =
-        same.flat_map(|each| each.jobs.clone()).chain(arguments.flatten.then(|| arguments.name.clone())).collect();
-    stores.push(StoreConfig { path: store.path().into(), only, has_relay: arguments.sync.is_some(), jobs });
+    let jobs = same
+        .flat_map(|each| each.jobs.clone())
+        .chain(arguments.flattens(store).then(|| arguments.name.clone()))
+        .collect();
+    stores.push(StoreConfig {
+        path: store.path().into(),
+        only,
+        has_relay: arguments.sync.is_some(),
+        jobs,
+        board,
+        is_eager: arguments.eager,
+        logs: arguments.logs(store),
+    });
     ensure!(stores.len() <= MAX_STORES, "a job can have at most {MAX_STORES} stores");
     let config = Config {
         program: env::current_exe()?.into_os_string().into_vec(),

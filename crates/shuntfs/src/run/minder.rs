@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Pid, WaitOptions};
-use shunt_logfs::Keeper;
 use shunt_logfs::stores::{self, warn};
+use shunt_logfs::{Buffers, Keeper};
 
 use super::command::{self, Inherited};
 use super::front::Line;
@@ -33,17 +33,18 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let store = stores::open_for_work(&arguments.store)?;
     let counters = arguments.stats.then(Counters::new).transpose()?;
-    let launch = command::prepare(arguments, &store, address, counters.as_ref())?;
+    let buffers = Buffers::open(store.clone(), true);
+    let launch = command::prepare(arguments, &store, buffers.board(), address, counters.as_ref())?;
     let (keeper, service, inbox) =
-        (Keeper::start(store, arguments.sync.clone())?, Service::start(address)?, Inbox::open()?);
+        (Keeper::start(store, buffers, arguments.sync.clone())?, Service::start(address)?, Inbox::open()?);
     let command = launch.start(original).inspect_err(|_| drop(service.catch_up()))?;
     front.send([command.as_raw_pid()]);
     inherited.close();
 
     let status = attend(command, front, &inbox)?;
     let is_drained = keeper.drain();
-    let plain_files = service.catch_up();
-    counters.inspect(|counters| counters.show(&plain_files));
+    let files = service.catch_up();
+    counters.inspect(|counters| counters.show(&files));
     // The front, as the next reaper, can have the status until here.
     front.send([if is_drained { status } else { unless_failed(status) }.into_raw()]);
     rustix::process::waitpid(Some(command), WaitOptions::empty())?;

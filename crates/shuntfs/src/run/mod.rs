@@ -14,35 +14,45 @@ mod signals;
 mod supervisor;
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
+use shunt_log::Store;
+use shunt_log::admin::Facts;
 use shunt_logfs::SyncUrl;
 use shunt_logfs::stores::{self, warn};
+use shunt_preload::protocol::config::Logs;
 
 /// The status when Shunt itself fails, as with `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;
 
-/// Run a command; the files that it creates under STORE get a log per writer
+/// Run a command; it writes the same ordinary files under STORE, sooner
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   shunt run /scratch/job -- mpirun -n 64 ./simulate
-  srun shunt run /scratch/job --only '*.h5' --stats -- ./simulate")]
+  srun shunt run /scratch/job --keep-logs --flatten --only '*.h5' -- ./simulate")]
 pub struct Arguments {
     /// Any directory; it is created if need be
     store: PathBuf,
-    /// Log only new files that match: by name, or by path from STORE if GLOB has a slash [repeatable]
+    /// Speed up only the files that match: by name, or by path from STORE if GLOB has a slash [repeatable]
     #[arg(long, value_name = "GLOB")]
     only: Vec<OsString>,
-    /// At the end, make the files plain that the command wrote; one that is busy is left to its last writer
+    /// Keep new files as a log per writer, behind a placeholder that only Shunt reads
+    #[arg(long)]
+    keep_logs: bool,
+    /// Buffer every file from its first write, without waiting for evidence. For tests and benchmarks
+    #[arg(long)]
+    eager: bool,
+    /// At the end, make the logged files plain that the command wrote; one that is busy is left to its last writer
     #[arg(long)]
     flatten: bool,
     /// Let reads see what other hosts have not closed yet, through Redis or Valkey
     #[arg(long, value_name = "URL", env = SyncUrl::VARIABLE, hide_env_values = true)]
     sync: Option<SyncUrl>,
-    /// At the end, show what was logged and which files stayed plain
+    /// At the end, show what was saved, and for each file whether it was buffered and why
     #[arg(long)]
     stats: bool,
     /// The program and its arguments
@@ -54,11 +64,27 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Where the file system itself would lose what two hosts write, logs stand in until the job ends.
+    fn logs(&self, store: &Store) -> Logs {
+        match Facts::of(store) {
+            facts if self.keep_logs || facts.loses_shared_writes => Logs::All,
+            facts if facts.loses_shared_appends => Logs::Appending,
+            _ => Logs::None,
+        }
+    }
+
+    fn flattens(&self, store: &Store) -> bool {
+        self.flatten || !self.keep_logs && self.logs(store) != Logs::None
+    }
+
     fn flatten_written(&self, is_last_time: bool) -> Result<()> {
-        if self.flatten {
-            crate::tools::flatten_written(&*stores::open_for_work(&self.store)?, &self.name, is_last_time)
-        } else {
-            Ok(())
+        // The command may have removed the store.
+        let root = self.store.canonicalize().unwrap_or_default();
+        match Store::open(root.as_os_str().as_bytes(), Default::default()) {
+            Ok(store) if self.flattens(&store) => {
+                crate::tools::flatten_written(&*stores::open_for_work(&root)?, &self.name, is_last_time)
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -14,11 +14,8 @@ use rustix::net::{
 use shunt_logfs::stores::warn;
 use shunt_preload::protocol::Message;
 
-use super::report::PlainFiles;
+use super::report::Files;
 use super::supervisor;
-
-/// Bounds the minder's memory.
-const MAX_PLAIN_FILES: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Service {
@@ -30,8 +27,7 @@ pub struct Service {
 struct State {
     /// Each carries one message.
     connections: Vec<Arc<OwnedFd>>,
-    plain_files: PlainFiles,
-    has_advised: bool,
+    files: Files,
     last_warning: String,
 }
 
@@ -47,9 +43,9 @@ impl Service {
         Ok(service)
     }
 
-    /// Deals with all that has been sent, and returns the plain files that were reported.
-    pub fn catch_up(&self) -> PlainFiles {
-        self.receive().plain_files.clone()
+    /// Deals with all that has been sent, and returns what was said of files.
+    pub fn catch_up(&self) -> Files {
+        self.receive().files.clone()
     }
 
     fn serve(&self) {
@@ -99,10 +95,9 @@ impl State {
                 warn(&text);
                 self.last_warning = text.into();
             }
-            Some(Message::Advice) if !std::mem::replace(&mut self.has_advised, true) => warn(text),
-            Some(Message::PlainFile) if self.plain_files.len() < MAX_PLAIN_FILES => {
+            Some(kind @ (Message::PlainFile | Message::BufferedFile)) => {
                 let (name, why) = text.split_once('\0').unwrap_or((&text, ""));
-                self.plain_files.entry(name.into()).or_insert_with(|| why.into());
+                self.files.note(name, kind == Message::BufferedFile, why);
             }
             Some(Message::Supervise) => {
                 for attached in control.drain() {

@@ -156,7 +156,7 @@ fn shunt(arguments: impl FnOnce(&mut Command) -> &mut Command) -> Result<String>
 
 fn run_a_program(store: &Path) -> Result<()> {
     let script = r#"echo written >"$0/probe" && read -r line <"$0/probe" && echo "$line""#;
-    let printed = shunt(|run| run.arg("run").arg(store).args(["--", "sh", "-c", script]).arg(store))?;
+    let printed = shunt(|run| run.arg("run").arg(store).args(["--keep-logs", "--", "sh", "-c", script]).arg(store))?;
     ensure!(printed == "written\n", "the file read back wrongly");
     ensure!(stores::open_placeholder(&store.join("probe"))?.is_some(), "the file stayed plain");
     Ok(())

@@ -26,6 +26,11 @@ pub fn run(job: &Job, paths: &[PathBuf], from: Option<&Path>) -> Result<()> {
     let from = from.map(|store| store.canonicalize().with_context(|| shown(store))).transpose()?;
     let finder = from.as_deref().map_or_else(|| Ok(Finder::default()), Finder::with_former_store)?;
     let search = finder.search(job, paths);
+    search
+        .stores
+        .iter()
+        .flat_map(|(store, _)| shunt_logfs::complete_files(store))
+        .for_each(|failure| job.fail(failure));
     flatten_all(job, &search.files, admin::File::flatten);
     // By now few logs are left, and as a rule none, which spares a second walk.
     let (removed, left): (Vec<_>, Vec<_>) = (search.report(job).into_iter())

@@ -7,7 +7,7 @@ use crate::log::HELPERS;
 const DOORS: &str = r#"
 store=$PWD/s
 mounted() (cd m && "$@")
-preloaded() (cd s && shunt run "$store" -- "$@")
+preloaded() (cd s && shunt run "$store" --keep-logs -- "$@")
 started=()
 start() { "$@" & started+=($!); }
 finish() { for job in "${started[@]}"; do wait "$job"; done; }
@@ -21,7 +21,9 @@ fn expect(t: &Scratch, script: &str, lines: &[&str]) {
 /// Runs Python under `shunt run`, where `s/f` and `m/f` are one file through the two doors.
 fn in_one_process(program: &str) {
     let t = scratch!();
-    t.sh(&format!("{DOORS}shunt run s -- python3 - <<'PYTHON'\nimport errno, fcntl, mmap, os\n{program}\nPYTHON"));
+    t.sh(&format!(
+        "{DOORS}shunt run s --keep-logs -- python3 - <<'PYTHON'\nimport errno, fcntl, mmap, os\n{program}\nPYTHON"
+    ));
     t.sh("shunt unmount m; shunt check s");
 }
 
@@ -147,7 +149,7 @@ for query in "pragma integrity_check", "select count(distinct n) from t": print(
 fn an_exclusive_mount_keeps_programs_out() {
     let t = scratch!();
     t.expect(
-        "shunt mount log s m -o cache=exclusive; error shunt run s -- true; shunt unmount m; error shunt run s -- true",
+        "shunt mount log s m -o cache=exclusive; error shunt run s --keep-logs -- true; shunt unmount m; error shunt run s --keep-logs -- true",
         &["it is mounted with cache=exclusive; use that mount, or mount it without the option", "succeeded"],
     );
 }

@@ -1,7 +1,7 @@
 //! One random sequence of calls gives the same results in a plain directory and through every door.
 
 const MOUNT: &str = "cd m && {}";
-const PRELOAD: &str = "cd s && shunt run . -- {}";
+const PRELOAD: &str = "cd s && shunt run . --keep-logs -- {}";
 
 /// `SHUNT_TEST_SEED` tries another sequence.
 fn compare(mount: Option<&str>, store: &str, doors: &[&str]) {
@@ -35,6 +35,15 @@ fn through_a_log_mount() {
 #[test]
 fn through_the_preload() {
     compare(None, "s", &[PRELOAD, PRELOAD]);
+}
+
+#[test]
+fn through_the_preload_with_buffers() {
+    compare(
+        None,
+        "s",
+        &["cd s && shunt run . --eager -- {}", "cd s && shunt run . -- {}", "cd s && shunt run . --eager -- {}"],
+    );
 }
 
 #[test]

@@ -6,10 +6,10 @@ use crate::harness::Scratch;
 const BUILD: &str = r#"
 data big 300; mkdir plain
 write='cd $0; mkdir d; cp ../big d/big; ln d/big link; echo small >small; : >empty; chmod 444 small'
-bash -c "$write" plain; shunt run s -- bash -c "$write" s
+bash -c "$write" plain; shunt run s --keep-logs -- bash -c "$write" s
 seq 20 >plain/shared; for host in one two; do SHUNT_HOST=$host job 'seq 20 >s/shared'; done
 seq 100 >plain/killed
-setsid -fw shunt run s -- bash -c 'exec >s/killed; for n in {1..100}; do echo $n; done; kill -KILL 0' 2>/dev/null || true
+setsid -fw shunt run s --keep-logs -- bash -c 'exec >s/killed; for n in {1..100}; do echo $n; done; kill -KILL 0' 2>/dev/null || true
 compgen -G 's/.shunt/*/hosts/local/live/*.rings' >/dev/null
 "#;
 

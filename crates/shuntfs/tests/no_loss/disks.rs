@@ -25,7 +25,7 @@ fn a_full_disk_is_enospc_and_keeps_every_accepted_write() {
             &format!(
                 r#"{FILL}
                 disk {kind} 16 s; data s/ballast 2048
-                shunt run s -- python3 fill.py s/f {len} 2>errors || true
+                shunt run s --keep-logs -- python3 fill.py s/f {len} 2>errors || true
                 (($(stat -c %s accepted) > 4000000)); kind s/f
                 same accepted s/f
                 status shunt flatten s/f
@@ -53,7 +53,7 @@ fn appends_between_hosts_that_a_full_disk_held_up_are_there_once_it_has_room() {
             r#"{FILL}
             export SHUNT_HOST=one
             disk ext4 16 s; data s/ballast 2048
-            shunt run s -- python3 fill.py s/f 1000 2>errors || true
+            shunt run s --keep-logs -- python3 fill.py s/f 1000 2>errors || true
             same accepted s/f 2>errors || grep -q 'appends are safe.*No space left on device' errors
             rm s/ballast
             SHUNT_HOST=two same accepted s/f; shunt check s
@@ -104,7 +104,7 @@ for n in range(1, 100_001):
 fcntl.ioctl(root, SHUTDOWN, struct.pack("I", WITHOUT_FLUSH))
 os._exit(0)
 PYTHON
-            shunt run s -- python3 crash.py || true
+            shunt run s --keep-logs -- python3 crash.py || true
             soon umount s; mount -o loop s.image s
             shunt cat s/f >found
             count=$(wc -l <found); ((count >= 60000)); cmp found <(seq "$count")

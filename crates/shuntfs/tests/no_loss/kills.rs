@@ -81,7 +81,7 @@ impl Round<'_> {
     }
 
     fn start_job(&self) -> Running {
-        let job = self.shunt(&["run", "s", "--", "./writers", self.mode, "s/f", "board"]);
+        let job = self.shunt(&["run", "s", "--keep-logs", "--", "./writers", self.mode, "s/f", "board"]);
         self.go_on(job, 4, 4)
     }
 
@@ -152,7 +152,7 @@ impl Round<'_> {
         let mut said = String::new();
         job.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
         self.set(ALLOWED, 0);
-        assert!(said.lines().all(|line| line.contains("several processes write this plain file")), "{said}");
+        assert_eq!(said, "");
     }
 
     /// The length of a life's write, if `bytes` start with all of it.

@@ -49,7 +49,7 @@ for rank in range(6):
         os._exit(0)
 assert all(os.wait()[1] == 0 for _ in range(6))
 PYTHON
-shunt run s -- python3 race.py
+shunt run s --keep-logs -- python3 race.py
 shunt cat s/* | fold -w 6 | sort | uniq -c | xargs; shunt check s
 "#;
 const ALL_WHOLE: [&str; 2] = ["40 012345", "40 logged files checked, 0 orphans, 0 damaged"];
@@ -192,7 +192,7 @@ while os.waitpid(-1, os.WNOHANG)[0] == 0:
         assert os.read(fd, 100) == b"whole\n" and os.stat("s/f").st_size == 6
         os.close(fd)
 PYTHON
-        shunt run s -- python3 replace.py &
+        shunt run s --keep-logs -- python3 replace.py &
         soon test -e s/f
         for _ in {1..10}; do shunt cat s/f{,,,,,,,,,}{,,,,}; done | uniq
         wait $!; shunt check s

@@ -15,7 +15,7 @@ const FUNCTIONS: &str = r#"
     # to_all HOST SCRIPT: changes each $file, in both directories.
     to_all() {
         local loop="for file in \$0/*; do $2; done"
-        bash -euc "$loop" expected; SHUNT_HOST=$1 shunt run s -- bash -euc "$loop" s
+        bash -euc "$loop" expected; SHUNT_HOST=$1 shunt run s --keep-logs -- bash -euc "$loop" s
     }
 "#;
 

@@ -77,8 +77,8 @@ fn bad_input_names_its_cause() {
 fn a_store_may_have_any_name_and_be_reached_through_a_link() {
     Scratch::new().expect(
         r#"store=$'a b:c,d=\xff\n%'; mkdir "$store"; ln -s "$store" link
-        shunt run link -- sh -c 'echo one >link/f; echo two >"$1/g"' - "$store"
-        kind link/f link/g; shunt run "$store" -- cat link/f link/g"#,
+        shunt run link --keep-logs -- sh -c 'echo one >link/f; echo two >"$1/g"' - "$store"
+        kind link/f link/g; shunt run "$store" --keep-logs -- cat link/f link/g"#,
         &["logged logged", "one", "two"],
     );
 }
@@ -91,7 +91,7 @@ fn each_rank_may_have_a_shunt_run_of_its_own() {
             r#"export SCRATCH=$PWD OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
             export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
             mkdir s; cd s
-            sed 's/mpirun -n 4/& shunt run . --/' '{case}' >../ranks.sh; bash -e ../ranks.sh
+            sed 's/mpirun -n 4/& shunt run . --keep-logs --/' '{case}' >../ranks.sh; bash -e ../ranks.sh
             kind ckpt; shunt cat ckpt | wc -c"#
         ),
         &["0 wrong", "logged", "3760800"],

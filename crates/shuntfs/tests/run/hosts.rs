@@ -20,7 +20,7 @@ for letter, lock, release in (
     release()
     subprocess.run(["python3", "-c", READ], env={**os.environ, "SHUNT_HOST": "reader"}, check=True)
 E
-        SHUNT_HOST=writer shunt run s -- python3 writer.py"#,
+        SHUNT_HOST=writer shunt run s --keep-logs -- python3 writer.py"#,
         &["a", "ab", "abc", "abcd"],
     );
 }
@@ -31,7 +31,7 @@ fn a_reader_goes_on_when_another_host_flattens_a_file_of_the_placeholders_size()
         Scratch::new().expect(
             &format!(
                 r#"head -c {size} /dev/urandom >bytes; SHUNT_HOST=h0 job 'cat bytes >s/f'
-                SHUNT_HOST=h1 shunt run s -- python3 -c '
+                SHUNT_HOST=h1 shunt run s --keep-logs -- python3 -c '
 import fcntl, os, subprocess
 file = open("s/f", "rb", 0)
 start = file.read(10)

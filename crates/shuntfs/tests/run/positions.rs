@@ -4,7 +4,7 @@
 fn a_keeper_in_a_container_leaves_the_positions_of_other_jobs() {
     as_root!().expect(
         r#"ulimit -n 8000
-        unshare -pf --mount-proc shunt run s -- python3 -c '
+        unshare -pf --mount-proc shunt run s --keep-logs -- python3 -c '
 import os, time
 os.write(os.open("s/many", os.O_WRONLY | os.O_CREAT), b"x")
 held = [os.open("s/many", os.O_WRONLY) for _ in range(5000)]

@@ -32,7 +32,7 @@ fn a_user_has_the_same_files_inside_a_user_namespace() {
     as_root!().expect(
         r#"mkdir -m 777 s t home; export HOME=$PWD/home XDG_CACHE_HOME=$PWD/home
         as 4321 job 'echo outside >s/f; unshare -r sh -c "cat s/f; echo inside >s/g"; cat s/g'
-        as 4321 unshare -r shunt run t -- sh -c 'echo first >t/f'
+        as 4321 unshare -r shunt run t --keep-logs -- sh -c 'echo first >t/f'
         as 4321 shunt cat t/f; as 4321 unshare -r shunt check t; ls t/.shunt"#,
         &["outside", "inside", "first", "1 logged file…checked, 0 orphans, 0 damaged", "4321", "format"],
     );

@@ -20,7 +20,7 @@ fn a_store_that_cannot_be_made_is_named_and_the_command_is_not_run() {
     as_root!().expect(
         r#"
         mkdir closed; touch file
-        for store in closed closed/new file; do status as 2001 shunt run $store -- echo ran; done
+        for store in closed closed/new file; do status as 2001 shunt run $store --keep-logs -- echo ran; done
         "#,
         &[
             "shunt: cannot use closed as a store: it cannot be written: Permission denied",

@@ -97,7 +97,7 @@ fn cat_stops_at_damage_unless_told_to_salvage() {
 fn info_counts_the_writers_and_an_index_that_is_small_for_strides() {
     Scratch::new().expect(
         r#"
-        shunt run s -- python3 - <<'PYTHON'
+        shunt run s --keep-logs -- python3 - <<'PYTHON'
 import os
 fd, (wait, release), (ready, report) = os.open("s/f", os.O_WRONLY | os.O_CREAT), os.pipe(), os.pipe()
 for rank in range(4):

@@ -56,7 +56,7 @@ fn a_file_overwritten_for_ever_fits_a_small_disk() {
     as_root!().expect(
         r#"
         disk tmpfs 48 s
-        shunt run s -- python3 - <<'PYTHON'
+        shunt run s --keep-logs -- python3 - <<'PYTHON'
 import os, random
 fd, model = os.open("s/f", os.O_RDWR | os.O_CREAT), bytearray(1 << 20)
 os.ftruncate(fd, len(model))

@@ -44,7 +44,7 @@ fn a_flattened_tree_needs_no_logs_whatever_its_sizes() {
 fn run_flattens_after_the_command_and_keeps_its_status() {
     Scratch::new().expect(
         r#"
-        status shunt run s --flatten -- bash -c 'seq 3 >s/f; head -c 4 s/f >s/g; exit 7'
+        status shunt run s --keep-logs --flatten -- bash -c 'seq 3 >s/f; head -c 4 s/f >s/g; exit 7'
         cat s/f s/g | xargs; logs
         "#,
         &["status 7", "1 2 3 1 2"],
@@ -92,18 +92,5 @@ fn a_file_that_cannot_be_flattened_is_named_and_stays_logged() {
             "331",
             "written",
         ],
-    );
-}
-
-#[test]
-fn several_writers_of_a_plain_file_are_warned_once() {
-    Scratch::new().expect(
-        r#"
-        mkdir s; touch s/alone s/plain
-        job 'echo a >>s/alone; echo b >>s/alone'
-        job 'echo a >>s/plain; for n in 1 2 3; do bash -c "echo $n >>s/plain"; done; true'
-        wc -l <s/plain
-        "#,
-        &["shunt: s/plain: several processes write this plain file, and gain nothing from Shunt; …", "4"],
     );
 }

@@ -4,7 +4,7 @@ set -euo pipefail
 umask 022
 
 # job SCRIPT: runs it under Shunt, with these functions.
-job() { shunt run "${store:-s}" -- bash -euo pipefail -c "$1"; }
+job() { shunt run "${store:-s}" --keep-logs -- bash -euo pipefail -c "$1"; }
 
 # as USER COMMAND...: runs a command, or one of these functions, as another user.
 as() { setpriv --reuid "$1" --regid "$1" --clear-groups bash -euo pipefail -c '"$@"' - "${@:2}"; }

@@ -26,7 +26,7 @@ impl Staged {
     /// Copies on, up to `fill` of the same lap. Stops early at a record that fails its checksum.
     pub fn extend(&mut self, rings: &Fd, label: &Label, slot: usize, fill: u64) -> Result<()> {
         let (first, last) = (self.fill as u32 as usize, (fill as u32).min(label.ring_records) as usize);
-        let base = (slot * label.ring_span()) as u64;
+        let base = (slot * label.ring().span()) as u64;
         let mut staged = alloc::vec![0; last.saturating_sub(first) * Record::STAGED_LEN];
         read_full(rings, &mut staged, base + (first * Record::STAGED_LEN) as u64)?;
         let staged = staged.chunks_exact(Record::STAGED_LEN);
@@ -35,7 +35,7 @@ impl Staged {
         let len = staged.clone().map(|each| Record::unstage(each).len as usize).sum::<usize>();
         let mut at = self.data.len();
         self.data.resize(at + len.min(label.ring_bytes as usize), 0);
-        read_full(rings, &mut self.data[at..], base + (label.ring_data_at() + start) as u64)?;
+        read_full(rings, &mut self.data[at..], base + (label.ring().data_at() + start) as u64)?;
 
         for each in staged {
             let record = Record { at: at as u32, ..Record::unstage(each) };

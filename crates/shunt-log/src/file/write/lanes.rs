@@ -10,12 +10,12 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::ring::Ring;
 use super::{Contents, LogWriter, Logs, slots};
 use crate::Result;
 use crate::file::view::Staged;
 use crate::format::item::{Blob, Item};
 use crate::format::record::Record;
+use crate::layout::Ring;
 use crate::order::{Control, Half, Rows};
 use crate::sys::{ATTEMPTS, Taken, TryCell, gave_up, thread_hint};
 
@@ -59,7 +59,8 @@ impl Lanes {
     /// get one on trust, and the others once their logs are as large.
     pub fn may_have_ring(&self) -> bool {
         let (control, early) = (&self.control, &self.control.area.root.early_rings);
-        if self.has_early_ring.load(Acquire) || control.words().logged.load(Acquire) >= control.label.ring_span() as u64
+        if self.has_early_ring.load(Acquire)
+            || control.words().logged.load(Acquire) >= control.label.ring().span() as u64
         {
             return true;
         }

@@ -3,7 +3,6 @@
 mod lanes;
 mod log_writer;
 mod logs;
-mod ring;
 pub(crate) mod slots;
 mod writer;
 

@@ -7,12 +7,11 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use rustix::io::Errno;
 
 use super::lanes::Lane;
-use super::ring::Ring;
 use super::{Contents, Lanes, slots};
 use crate::Result;
 use crate::format::head::Head;
 use crate::format::item::{Blob, Change, Item, Run};
-use crate::layout::Positions;
+use crate::layout::{Positions, Ring};
 use crate::order::{Blocked, Commit, Control, Effect, Target};
 use crate::sys::{ATTEMPTS, Time, gave_up};
 
@@ -114,8 +113,9 @@ impl Writer {
             }
             let slot = self.lanes.slot_of(lane)?;
             // Beyond the process's limit on sizes, allocating a ring would raise SIGXFSZ.
-            let has_room = ((slot + 1) * control.label.ring_span()) as u64 <= self.max_size;
-            let map = || slots::rings_or_create(control).and_then(|rings| Ring::map(&rings, &control.label, slot)).ok();
+            let has_room = ((slot + 1) * control.label.ring().span()) as u64 <= self.max_size;
+            let map =
+                || slots::rings_or_create(control).and_then(|rings| Ring::map(&rings, control.label.ring(), slot)).ok();
             // Without a ring the file still works, and a full disk is reported by the write itself.
             lane.ring = has_room.then(map).flatten();
         }

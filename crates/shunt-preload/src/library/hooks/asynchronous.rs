@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::classify::{flatten_first, flatten_named, on_names};
-use super::{names, unknown};
+use super::{landing, names, unknown};
 use crate::library::process::job::job;
 use crate::library::process::{private, section, submissions};
 use crate::library::runtime::call::{Call, Name, Reply};
@@ -39,6 +39,7 @@ pub fn io_submit(call: &Call) -> Reply {
     for index in 0..usize::try_from(call.long(1)).unwrap_or(0) {
         let request = call.load::<usize>(call.word(2), index);
         let Ok(fd) = request.and_then(|request| call.load(request.wrapping_add(IOCB_DESCRIPTOR_AT), 0)) else { break };
+        landing::shun_descriptor(fd)?;
         flatten_first(fd, "it is used for Linux AIO")?;
     }
     Ok(None)
@@ -49,10 +50,18 @@ pub fn io_uring_setup(call: &Call) -> Reply {
     let flags_at = call.word(1).wrapping_add(SETUP_FLAGS_AT);
     let Ok(flags) = call.load::<u32>(flags_at, 0) else { return Ok(None) };
     // libuv makes a uring whether it needs one or not, and does well without.
-    if flags & (SETUP_DISABLED | SETUP_WITHOUT_DESCRIPTOR) != 0 || uses_libuv() {
+    if uses_libuv() {
         return Err(Errno::NOSYS);
     }
     section::enter_alone(|process| {
+        process.become_stranger();
+        if !process.may_meet_logs() {
+            job().uses_uring.store(true, Release);
+            return process.flatten_all(false, "the program uses io_uring").map(|()| None);
+        }
+        if flags & (SETUP_DISABLED | SETUP_WITHOUT_DESCRIPTOR) != 0 {
+            return Err(Errno::NOSYS);
+        }
         call.store(flags_at, flags | SETUP_DISABLED)?;
         let uring = call.perform();
         call.store(flags_at, call.load::<u32>(flags_at, 0)? & !SETUP_DISABLED)?;

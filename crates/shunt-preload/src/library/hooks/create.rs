@@ -17,6 +17,7 @@ use crate::library::process::job::{self, job};
 use crate::library::process::minder;
 use crate::library::process::state::{Process, describe, explain};
 use crate::library::runtime::call::{Name, Reply};
+use crate::protocol::config::{Logs, StoreConfig};
 use crate::protocol::stats::Counter;
 
 const MAX_LINKS: usize = 40;
@@ -85,7 +86,11 @@ fn create_logged(
     let parent = path_of(dir)?;
     let path = [parent.strip_suffix(b"/").unwrap_or(&parent), b"/", name.to_bytes()].concat();
     let is_hidden = || path.split(|&byte| byte == b'/').any(|each| each == HIDDEN_NAME.as_bytes());
-    let Some(config) = job().config.store_holding(&path).filter(|store| store.wants(&path) && !is_hidden()) else {
+    let appends = request.flags.contains(OFlags::APPEND);
+    let logs_it = |store: &StoreConfig| store.logs == Logs::All || store.logs == Logs::Appending && appends;
+    let Some(config) =
+        job().config.store_holding(&path).filter(|store| logs_it(store) && store.wants(&path) && !is_hidden())
+    else {
         return Ok(None);
     };
     let store = process.stores.at(&config.path)?;

@@ -8,11 +8,12 @@ use rustix::process::Resource;
 use syscalls::Sysno;
 
 use super::classify::{flatten_first, may_be_logged, on_logged, on_names};
+use super::landing;
 use crate::library::process::closing::{before_close, flush};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::state::Process;
-use crate::library::process::{parked, peer, private, section, submissions};
+use crate::library::process::{parked, peer, private, section, submissions, usage};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::library::runtime::thread;
 
@@ -31,12 +32,14 @@ pub fn close(call: &Call) -> Reply {
     if parked::may_hold_locks() && descriptors::kind(fd) == Kind::Unknown {
         let _ = on_logged(fd, |_, _| Ok(()));
     }
-    if !parked::may_be_any() && descriptors::mark(fd, Kind::Unknown) {
+    let landed = landing::close_buffer(fd);
+    usage::forget(fd as u32, fd as u32);
+    if landed.is_ok() && !parked::may_be_any() && descriptors::mark(fd, Kind::Unknown) {
         return Ok(None);
     }
     section::enter(|_| {
         let (_description, flushed) = before_close(fd);
-        flushed.and(call.perform()).map(Some)
+        landed.and(flushed).and(call.perform()).map(Some)
     })
 }
 
@@ -56,6 +59,7 @@ pub fn close_range(call: &Call) -> Reply {
         let known = (first..last.saturating_add(1).min(descriptors::end() as u32)).map(|fd| fd as i32);
         let known = known.filter(|&fd| !matches!(descriptors::kind(fd), Kind::Private | Kind::Unknown));
         let _descriptions: Vec<_> = known.filter_map(|fd| before_close(fd).0).collect();
+        usage::forget(first, last);
         let mut from = first;
         for private in private::numbers().into_iter().map(|fd| fd as u32).filter(|fd| (first..=last).contains(fd)) {
             if from < private {
@@ -79,9 +83,9 @@ pub fn dup(call: &Call) -> Reply {
             copy_slot(call.int(0), copy as i32);
             Ok(Some(copy))
         }),
-        kind => {
+        _ => {
             let copy = call.perform()?;
-            descriptors::mark(copy as i32, kind);
+            note_plain_copy(call.int(0), copy as i32);
             Ok(Some(copy))
         }
     }
@@ -95,7 +99,7 @@ pub fn dup_onto(call: &Call) -> Reply {
     }
     if !Process::has_stores() || from == to {
         let copy = call.perform()?;
-        descriptors::mark(to, descriptors::kind(from));
+        note_plain_copy(from, to);
         return Ok(Some(copy));
     }
     // Another thread's section may be using the number for a moment.
@@ -118,11 +122,20 @@ pub fn dup_onto(call: &Call) -> Reply {
 fn copy_slot(from: i32, to: i32) {
     match descriptors::use_logged(from).map(|description| description.share()) {
         Some(description) => {
+            usage::forget(to as u32, to as u32);
             description.add_descriptor();
-            descriptors::set_logged(to, description);
+            descriptors::set(to, description);
         }
-        None => drop((descriptors::take(to), descriptors::mark(to, descriptors::kind(from)))),
+        None => {
+            descriptors::take(to);
+            note_plain_copy(from, to);
+        }
     }
+}
+
+fn note_plain_copy(from: i32, to: i32) {
+    usage::note_duplicate(from, to);
+    descriptors::mark(to, Some(descriptors::kind(from)).filter(|&kind| kind != Kind::Buffered).unwrap_or(Kind::Plain));
 }
 
 pub fn sendmsg(call: &Call) -> Reply {
@@ -157,6 +170,8 @@ fn before_sending(call: &Call, message: usize) -> Reply {
 }
 
 fn share_over_socket(socket: i32, fd: i32) -> Result<(), Errno> {
+    usage::if_used(fd).inspect(|usage| usage.set_shared());
+    landing::shun_descriptor(fd)?;
     let is_served = |_: &Process| Ok(peer::is_under_shunt(borrow(socket)));
     if may_be_logged(fd)? && !on_names(&[Name::of(borrow(socket))], is_served)? {
         return flatten_first(fd, "its descriptor is sent to a process outside Shunt").map(drop);

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use rustix::fd::OwnedFd;
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
 
@@ -15,7 +16,7 @@ use crate::library::process::{closing, minder, parked, section, supervision};
 use crate::library::runtime::call::{Call, Name, Reply};
 use crate::library::runtime::heap::Pages;
 use crate::library::runtime::thread;
-use crate::protocol::config::{LOCKS_VARIABLE, SUPERVISED_VARIABLE, VARIABLE, value_of};
+use crate::protocol::config::{LOCKS_VARIABLE, MAX_STORES, SUPERVISED_VARIABLE, VARIABLE, value_of};
 use crate::protocol::{Message, is_library, preloads};
 
 pub fn execve(call: &Call) -> Reply {
@@ -30,38 +31,43 @@ pub fn execveat(call: &Call) -> Reply {
 fn exec(call: &Call, name: Result<Name<'_>, Errno>, environment: usize) -> Reply {
     // A search of PATH tries many names that are not there.
     let Some(name) = name.ok().filter(|name| name.stat().is_ok()) else { return Ok(None) };
+    // They are closed if the exec fails.
+    let mut locks: [Option<OwnedFd>; MAX_STORES] = Default::default();
     let prepare = |process: &Process| {
         let Some(program) = program::examine(process, name)? else { return Ok(None) };
-        let is_supervised = make_way_for(process, name, program)?;
+        // The loader would only warn, and run the program without the hooks.
+        let can_preload =
+            || rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok();
+        let mut is_supervised = job().is_supervised.load(Acquire);
+        if program != Program::Hookable || !can_preload() {
+            locks.iter_mut().zip(process.make_way_for_stranger()).for_each(|(place, lock)| *place = Some(lock));
+            is_supervised = guard_logs_from(process, name, program)?;
+        }
         closing::let_go(process, true);
-        complete_environment(call, call.word(environment), is_supervised)
+        complete_environment(call, call.word(environment), is_supervised, program != Program::ThirtyTwoBit)
     };
-    let Some(entries) = section::enter_alone(prepare)? else { return Ok(None) };
-    let call = call.with(environment, entries.address());
-    thread::keep_until_exec_ends(Some(entries));
+    let entries = section::enter_alone(prepare)?;
+    let call = entries.as_ref().map_or(*call, |entries| call.with(environment, entries.address()));
+    thread::keep_until_exec_ends(entries);
     let failure = call.perform();
     thread::keep_until_exec_ends(None);
     failure.map(Some)
 }
 
-/// Returns whether the program will be supervised.
-fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<bool, Errno> {
+/// For a program that the hooks will not reach. Returns whether it will be supervised.
+fn guard_logs_from(process: &Process, name: Name<'_>, program: Program) -> Result<bool, Errno> {
     let was_supervised = job().is_supervised.load(Acquire);
-    // The loader would only warn, and run the program without the hooks.
-    let can_preload = || rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok();
-    if program == Program::Hookable && can_preload() {
-        return Ok(was_supervised);
-    }
     let refuse = |why: &str| {
         let name = crate::protocol::printable(name.path.to_bytes());
         minder::tell(Message::Warning, format_args!("cannot run {name}: it would see placeholders, and {why}"));
         Errno::PERM
     };
-    if program == Program::ThirtyTwoBit {
+    let may_meet_logs = process.may_meet_logs();
+    if program == Program::ThirtyTwoBit && may_meet_logs {
         return Err(refuse("32-bit programs cannot be supervised"));
     }
     process.flatten_all(true, "a program that bypasses the hooks inherits it")?;
-    if program == Program::Privileged || was_supervised {
+    if program == Program::Privileged || was_supervised || !may_meet_logs {
         return Ok(was_supervised);
     }
     supervision::begin(supervision::Threads::This).map_err(refuse)?;
@@ -73,7 +79,12 @@ fn make_way_for(process: &Process, name: Name<'_>, program: Program) -> Result<b
 }
 
 /// The environment at `address` with what Shunt needs in it, or `None` if that is there already.
-fn complete_environment(call: &Call, address: usize, is_supervised: bool) -> Result<Option<Pages>, Errno> {
+fn complete_environment(
+    call: &Call,
+    address: usize,
+    is_supervised: bool,
+    can_load_library: bool,
+) -> Result<Option<Pages>, Errno> {
     let mut entries = Vec::<&CStr>::new();
     while address != 0
         && let entry @ 1.. = call.load::<usize>(address, entries.len())?
@@ -85,7 +96,11 @@ fn complete_environment(call: &Call, address: usize, is_supervised: bool) -> Res
     let value = |name: &str| entries.iter().rev().find_map(|entry| value_of(entry, name));
     let mut added = Vec::<Vec<u8>>::new();
     let preloaded = value("LD_PRELOAD").unwrap_or_default();
-    if !preloads(preloaded).any(is_library) {
+    if !can_load_library {
+        // The loader would complain of it.
+        let others: Vec<_> = preloads(preloaded).filter(|entry| !is_library(entry)).collect();
+        added.push([&b"LD_PRELOAD="[..], &others.join(&b':')].concat());
+    } else if !preloads(preloaded).any(is_library) {
         let separator: &[u8] = if preloaded.is_empty() { b"" } else { b":" };
         added.push([b"LD_PRELOAD=", preloaded, separator, job.library.to_bytes()].concat());
     }

@@ -4,9 +4,10 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::create::SMALLEST_SIZE_LIMIT;
+use super::landing;
 use crate::library::process::description::note_sharing;
 use crate::library::process::state::Process;
-use crate::library::process::{closing, descriptors, job, locate, private, section};
+use crate::library::process::{buffering, closing, descriptors, job, locate, private, section};
 use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::{heap, thread, unwinding};
 
@@ -37,6 +38,7 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
         return Ok(None);
     }
     note_sharing();
+    landing::close_buffers();
     if has(libc::CLONE_VM) {
         thread::expect_vfork_child(has(libc::CLONE_VFORK));
     }
@@ -52,6 +54,7 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
 pub fn fork(call: &Call) -> Reply {
     section::enter_alone(|_| {
         note_sharing();
+        buffering::close_all();
         let private = private::numbers();
         let child = heap::while_still(|| call.perform())?;
         if child == 0 {
@@ -77,6 +80,10 @@ pub fn exit_group(call: &Call) -> Reply {
 }
 
 pub fn sigaction(call: &Call) -> Reply {
+    // Another thread may have borrowed the signal, to land writes through a mapping.
+    if call.int(0) == libc::SIGBUS && Process::has_stores() {
+        return section::enter_alone(|_| call.perform().map(Some));
+    }
     if call.int(0) != unwinding::SIGCANCEL || call.word(1) == 0 {
         return Ok(None);
     }
@@ -91,12 +98,20 @@ pub fn chdir(call: &Call) -> Reply {
     changed.map(Some)
 }
 
+/// Before the process loses its way to `.shunt`.
+fn leave_store(why: &str) -> Result<(), Errno> {
+    section::enter(|process| {
+        process.become_stranger();
+        process.flatten_all(false, why)
+    })
+}
+
 /// Inside, neither the store nor /proc may be there.
 pub fn chroot(call: &Call) -> Reply {
     if rustix::thread::capabilities(None)
         .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_CHROOT))
     {
-        section::enter(|process| process.flatten_all(false, "its program changes its root"))?;
+        leave_store("its program changes its root")?;
     }
     chdir(call)
 }
@@ -105,7 +120,7 @@ pub fn chroot(call: &Call) -> Reply {
 pub fn change_user(call: &Call) -> Result<Option<usize>, Errno> {
     let wanted = call.int(if call.is(Sysno::setuid) || call.is(Sysno::setfsuid) { 0 } else { 1 });
     if wanted > 0 && rustix::process::geteuid().is_root() {
-        section::enter(|process| process.flatten_all(false, "its program becomes another user"))?;
+        leave_store("its program becomes another user")?;
     }
     Ok(None)
 }
@@ -114,7 +129,12 @@ pub fn change_user(call: &Call) -> Result<Option<usize>, Errno> {
 pub fn set_limit(call: &Call, resource: usize) -> Reply {
     let is_own = resource == 0 || call.int(0) == 0 || call.int(0) == rustix::process::getpid().as_raw_pid();
     let is_small = || call.load::<u64>(call.word(resource + 1), 0).is_ok_and(|limit| limit < SMALLEST_SIZE_LIMIT);
-    if call.int(resource) == libc::RLIMIT_FSIZE as i32 && is_own && is_small() {
+    let is_for_sizes = call.int(resource) == libc::RLIMIT_FSIZE as i32 && is_own && call.word(resource + 1) != 0;
+    if is_for_sizes {
+        // Landing a write that was accepted before must not meet the limit.
+        landing::close_buffers();
+    }
+    if is_for_sizes && is_small() {
         // Failing that, the files stay logged, and a write to them may fail early.
         let _ = section::enter(|process| process.flatten_all(false, "the size of files is limited"));
     }

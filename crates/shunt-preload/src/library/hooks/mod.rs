@@ -1,16 +1,18 @@
-//! One hook for each system call that could meet a logged file. docs/semantics.md lists them.
+//! One hook for each system call that could meet a buffered or a logged file. docs/logged-files.md lists them.
 //!
-//! To hook another call, write its function and add a row to [`ROWS`]; its sites are
-//! found by its number.
+//! To hook another call, add a row to [`ROWS`] for logged files, and to [`landing::ROWS`] for buffered
+//! ones. Its sites are found by its number.
 
 mod asynchronous;
 mod attributes;
+mod buffered;
 mod classify;
 mod control;
 mod create;
 mod devices;
 mod duplicate;
 mod exec;
+mod landing;
 mod lifecycle;
 mod listing;
 mod locks;
@@ -145,6 +147,11 @@ const FCHROOT: usize = 472;
 /// By system call number.
 pub static HOOKS: [Option<Hook>; CALL_LIMIT] = {
     let (mut hooks, mut index) = ([None; CALL_LIMIT], 0);
+    while index < landing::ROWS.len() {
+        hooks[landing::ROWS[index].0 as usize] = Some((|_| Ok(None)) as Hook);
+        index += 1;
+    }
+    index = 0;
     while index < ROWS.len() + OLD_ROWS.len() {
         let (number, hook) = if index < ROWS.len() { ROWS[index] } else { OLD_ROWS[index - ROWS.len()] };
         hooks[number as usize] = Some(hook);
@@ -154,10 +161,21 @@ pub static HOOKS: [Option<Hook>; CALL_LIMIT] = {
     hooks
 };
 
+/// What must land before each hook runs.
+static STEPS: [Option<landing::Step>; CALL_LIMIT] = {
+    let (mut steps, mut index) = ([None; CALL_LIMIT], 0);
+    while index < landing::ROWS.len() {
+        steps[landing::ROWS[index].0 as usize] = Some(landing::ROWS[index].1);
+        index += 1;
+    }
+    steps
+};
+
 /// Returns whether the call is done, with its result in place of its number.
 pub extern "C" fn dispatch(call: &mut Call) -> bool {
     let Some(hook) = HOOKS.get(call.number).copied().unwrap_or(Some(unknown::call)) else { return false };
-    call.number = match hook(call) {
+    let landed = STEPS.get(call.number).copied().flatten().map_or(Ok(()), |step| step(call));
+    call.number = match landed.and_then(|()| hook(call)) {
         Ok(None) => return false,
         Ok(Some(result)) => result,
         Err(errno) => -errno.raw_os_error() as usize,

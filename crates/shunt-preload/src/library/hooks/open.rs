@@ -16,8 +16,9 @@ use super::{create, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::state::{Process, describe, explain};
-use crate::library::process::{locate, private, section};
+use crate::library::process::{locate, private, section, usage};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
+use crate::protocol::config::Logs;
 
 /// No open gives this, and no program sees it.
 const NAME_HAS_CHANGED: Errno = Errno::RESTART;
@@ -73,10 +74,14 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
             Err(Errno::AGAIN) if flags.contains(OFlags::NONBLOCK) && is_worth_waiting() => {
                 let _ = rustix::thread::nanosleep(&RETRY_PAUSE);
             }
+            Ok(Some(fd)) => {
+                usage::note_open(fd as i32, plain_kind(flags) != Kind::Plain);
+                return Ok(Some(fd));
+            }
             outcome => return outcome,
         }
     }
-    open_once(call, flags, mode, resolve).map_err(|errno| if errno == NAME_HAS_CHANGED { Errno::IO } else { errno })
+    Err(if flags.contains(OFlags::NONBLOCK) { Errno::AGAIN } else { Errno::IO })
 }
 
 #[inline]
@@ -84,7 +89,11 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     if flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
         return leave_as(call.perform()?, Kind::Plain);
     }
-    if !flags.intersects(OFlags::CREATE | OFlags::TRUNC) {
+    let creates_plain = !job().config.logs_new_files();
+    if creates_plain && flags.contains(OFlags::CREATE | OFlags::EXCL) {
+        return leave_as(call.wait()?, plain_kind(flags));
+    }
+    if !flags.contains(OFlags::TRUNC) && (creates_plain || !flags.contains(OFlags::CREATE)) {
         let fd = call.wait()?;
         return examine(call, fd, flags, call.string(call.word(1))?);
     }
@@ -94,11 +103,18 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         return Ok(None);
     }
     let request = Request { call, name, flags, mode, resolve };
+    // Most files that are truncated like this are new, and then there is no placeholder to look for.
+    if creates_plain
+        && flags.contains(OFlags::CREATE)
+        && let Ok(fd) = request.perform(name.path, flags | OFlags::EXCL)
+    {
+        return leave_as(fd, plain_kind(flags));
+    }
     if resolve == 0 {
         let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let is_ordinary = |stat: Stat| !stat.kind().is_symlink() && !may_be_placeholder(stat.mode, stat.size);
-        if name.is_outside() && (is_new || name.stat().map_or(true, is_ordinary)) {
-            return leave_as(call.wait()?, Kind::Plain);
+        if (creates_plain || name.is_outside()) && (is_new || name.stat().map_or(true, is_ordinary)) {
+            return leave_as(call.wait()?, plain_kind(flags));
         }
     }
     match section::enter(|process| open_carefully(process, &request))? {
@@ -125,7 +141,8 @@ fn plain_kind(flags: OFlags) -> Kind {
 fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
     let fd = borrow(number as i32);
     // FIONREAD gives a new descriptor's size for half of fstat's price. Drivers are spared it.
-    let is_plain_by_size = |size: u64| size != 0 && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
+    let is_plain_by_size =
+        |size: u64| (size != 0 || !may_meet_intents()) && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
     if !path.to_bytes().starts_with(b"/dev/") && rustix::io::ioctl_fionread(fd).is_ok_and(is_plain_by_size) {
         return leave_as(number, plain_kind(flags));
     }
@@ -140,7 +157,12 @@ fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
 
 /// Where there is no `O_TMPFILE`, a placeholder is empty for a moment.
 fn may_be_unfinished(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
-    stat.is_regular() && stat.size == 0 && !locate::is_file_outside(fd.as_raw_fd(), stat)
+    may_meet_intents() && stat.is_regular() && stat.size == 0 && !locate::is_file_outside(fd.as_raw_fd(), stat)
+}
+
+#[inline]
+fn may_meet_intents() -> bool {
+    job().config.stores.iter().any(|store| store.logs != Logs::None || store.board.is_none())
 }
 
 fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {
@@ -212,7 +234,9 @@ fn serve_logged(process: &Process, fd: BorrowedFd<'_>, flags: OFlags) -> shunt_l
             "writing must clear its set-id bits"
         }
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
-        _ if job().is_supervised.load(Relaxed) => "its program bypasses the hooks",
+        _ if job().is_supervised.load(Relaxed) || job().bypasses_hooks.load(Relaxed) => {
+            "its program bypasses the hooks"
+        }
         _ => return describe(fd, file, flags).map(|()| true),
     };
     file.flatten(fd, why_plain).map(|()| false)

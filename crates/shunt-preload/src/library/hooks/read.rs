@@ -5,11 +5,14 @@ use alloc::vec::Vec;
 use rustix::fd::BorrowedFd;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
+use syscalls::Sysno;
 
 use super::classify::{may_be_logged, on_logged};
+use super::landing::{Need, through_kernel};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
-use crate::library::process::{descriptors, job};
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::job;
 use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply};
 use crate::protocol::stats::Counter;
 
@@ -25,7 +28,7 @@ pub fn pread(call: &Call) -> Reply {
 fn read_into(call: &Call, offset: Option<u64>) -> Reply {
     let fd = call.int(0);
     if !may_be_logged(fd)? {
-        return Ok(None);
+        return through_kernel(call, offset.is_none(), Some(Need::Bytes));
     }
     let buffer =
         || call.bytes_mut(call.word(1), call.word(2)).map(|all| all.split_at_mut(all.len().min(MAX_TRANSFER)).0);
@@ -36,15 +39,17 @@ fn read_into(call: &Call, offset: Option<u64>) -> Reply {
         job::count(&[(Counter::Reads, 1), (Counter::BytesRead, buffer.len()), (Counter::CallsSaved, 1)]);
         return Ok(Some(buffer.len()));
     }
-    on_logged(fd, |file, base| read_parts(file, base, offset, &mut [buffer()?]))
+    let count = on_logged(fd, |file, base| read_parts(file, base, offset, &mut [buffer()?]))?;
+    count.map_or_else(|| through_kernel(call, offset.is_none(), Some(Need::Bytes)), |count| Ok(Some(count)))
 }
 
 pub fn readv(call: &Call) -> Reply {
-    on_logged(call.int(0), |file, base| {
+    let count = on_logged(call.int(0), |file, base| {
         let vectors = Vectors::of(call)?;
         let parts = vectors.parts().map(|part| part.and_then(|(address, len)| call.bytes_mut(address, len)));
         read_parts(file, base, vectors.offset, &mut parts.collect::<Result<Vec<_>, _>>()?)
-    })
+    })?;
+    count.map_or_else(|| through_kernel(call, !call.is(Sysno::preadv), Some(Need::Bytes)), |count| Ok(Some(count)))
 }
 
 fn read_parts(
@@ -60,9 +65,6 @@ fn read_parts(
 
 pub fn lseek(call: &Call) -> Reply {
     let (fd, offset) = (call.int(0), call.long(1));
-    if !may_be_logged(fd)? {
-        return Ok(None);
-    }
     let to = match call.int(2) {
         libc::SEEK_SET => Some(SeekFrom::Start(offset as u64)),
         libc::SEEK_CUR => Some(SeekFrom::Current(offset)),
@@ -71,10 +73,26 @@ pub fn lseek(call: &Call) -> Reply {
         libc::SEEK_HOLE => Some(SeekFrom::Hole(offset as u64)),
         _ => None,
     };
+    if !may_be_logged(fd)? {
+        return seek_plain(call, to);
+    }
     let to = to.ok_or(Errno::INVAL)?;
     if let Some(offset) = descriptors::use_logged(fd).and_then(|file| file.try_seek(to)) {
         job::count(&[(Counter::CallsSaved, 1)]);
         return Ok(Some(offset as usize));
     }
-    on_logged(fd, |file, base| Ok(file.seek(base, to)? as usize))
+    let offset = on_logged(fd, |file, base| Ok(file.seek(base, to)? as usize))?;
+    offset.map_or_else(|| seek_plain(call, Some(to)), |offset| Ok(Some(offset)))
+}
+
+#[inline]
+fn seek_plain(call: &Call, to: Option<SeekFrom>) -> Reply {
+    let fd = call.int(0);
+    if descriptors::kind(fd) == Kind::Buffered
+        && let Some(offset) = descriptors::use_buffered(fd).and_then(|buffer| buffer.try_seek(to?))
+    {
+        job::count(&[(Counter::CallsSaved, 1)]);
+        return Ok(Some(offset as usize));
+    }
+    through_kernel(call, true, (!matches!(to, Some(SeekFrom::Start(_) | SeekFrom::Current(_)))).then_some(Need::Bytes))
 }

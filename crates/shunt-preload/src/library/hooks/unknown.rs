@@ -5,6 +5,7 @@ use rustix::io::Errno;
 use shunt_log::may_be_placeholder;
 
 use super::classify::{classify, flatten_first, flatten_named};
+use super::landing;
 use crate::library::process::descriptors::Kind;
 use crate::library::process::private;
 use crate::library::runtime::call::{Call, Hook, Name, Reply, borrow};
@@ -38,6 +39,8 @@ pub fn with_flags(call: &Call, index: usize, known: i32, hook: Hook) -> Reply {
 /// directory and from the argument before it. A wrong guess only costs a file its logs.
 #[cold]
 pub fn flatten_arguments(call: &Call, count: usize) -> Reply {
+    landing::close_buffers();
+    landing::everything(true)?;
     for index in 0..count {
         if call.int(index) >= 0 && classify(call.int(index)) == Kind::Logged {
             flatten_first(call.int(index), WHY)?;
@@ -75,6 +78,7 @@ pub fn flatten_reached(probe: &Call, why: &str) -> Reply {
 /// For an open with something unknown in it. `resolve` holds `openat2`'s limits on the path.
 #[cold]
 pub fn open(call: &Call, resolve: u64) -> Reply {
+    landing::everything(true)?;
     if resolve & libc::RESOLVE_IN_ROOT != 0 {
         let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_IN_ROOT];
         flatten_reached(&call.with(2, how.as_ptr() as usize).with(3, size_of_val(&how)), WHY)?;

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Resource;
 use shunt_log::At;
 
+use super::buffered;
 use super::classify::{classify, flatten_first, on_logged};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
@@ -29,48 +30,63 @@ pub fn pwrite(call: &Call) -> Reply {
     u64::try_from(call.long(3)).map_or(Ok(None), |offset| write_from(call, Some(offset)))
 }
 
-#[inline]
+#[inline(always)]
 fn may_write_logged(fd: i32) -> Result<bool, Errno> {
     match classify(fd) {
         Kind::Private => return Err(Errno::BADF),
         Kind::Logged => return Ok(true),
         Kind::Unwritten => plain::note_write(fd),
-        Kind::Plain | Kind::Unknown => {}
+        Kind::Plain | Kind::Unknown | Kind::Buffered => {}
     }
     Ok(false)
 }
 
 #[inline(always)]
 fn write_from(call: &Call, offset: Option<u64>) -> Reply {
-    let fd = call.int(0);
-    if !may_write_logged(fd)? {
-        return Ok(None);
+    let data = || call.bytes(call.word(1), call.word(2)).ok();
+    match (descriptors::kind(call.int(0)) == Kind::Buffered).then(data).flatten() {
+        Some(data) if buffered::try_write(call.int(0), offset, &[data]) => Ok(Some(data.len())),
+        _ => write_otherwise(call, offset),
     }
+}
+
+#[inline(never)]
+fn write_otherwise(call: &Call, offset: Option<u64>) -> Reply {
+    let fd = call.int(0);
     let data = call.bytes(call.word(1), call.word(2)).map(|all| &all[..all.len().min(MAX_TRANSFER)]);
+    if !may_write_logged(fd)? {
+        return buffered::write(call, offset, data.as_ref().ok().map(core::slice::from_ref));
+    }
     if let Some(len) = data.ok().and_then(|data| try_write(fd, offset, &[data])) {
         return Ok(Some(len));
     }
-    write_parts(fd, offset, 0, || Ok([data?]))
+    write_parts(fd, offset, 0, || Ok([data?]))?.map_or_else(|| buffered::write(call, offset, None), |len| Ok(Some(len)))
 }
 
 pub fn writev(call: &Call) -> Reply {
-    let fd = call.int(0);
-    if !may_write_logged(fd)? {
-        return Ok(None);
-    }
+    let (fd, vectors) = (call.int(0), Vectors::of(call));
     let bytes = |part: Result<_, Errno>| part.and_then(|(address, len)| call.bytes(address, len));
-    if let Ok(vectors @ Vectors { count: 1..=FEW_PARTS, flags: 0, .. }) = Vectors::of(call) {
-        let mut parts: [&[u8]; FEW_PARTS] = [&[]; FEW_PARTS];
-        let gathered =
-            vectors.parts().zip(&mut parts).try_for_each(|(part, place)| bytes(part).map(|data| *place = data));
-        if let Some(len) = gathered.ok().and_then(|()| try_write(fd, vectors.offset, &parts[..vectors.count])) {
-            return Ok(Some(len));
+    let mut parts: [&[u8]; FEW_PARTS] = [&[]; FEW_PARTS];
+    let few =
+        vectors.as_ref().ok().filter(|all| (1..=FEW_PARTS).contains(&all.count) && all.flags == 0).and_then(|all| {
+            all.parts().zip(&mut parts).try_for_each(|(part, place)| bytes(part).map(|data| *place = data)).ok()?;
+            Some(&parts[..all.count])
+        });
+    let offset = vectors.as_ref().ok().and_then(|all| all.offset);
+    if !may_write_logged(fd)? {
+        let taken =
+            few.filter(|parts| descriptors::kind(fd) == Kind::Buffered && buffered::try_write(fd, offset, parts));
+        let len = |parts: &[&[u8]]| Ok(Some(parts.iter().map(|part| part.len()).sum()));
+        return taken.map_or_else(|| buffered::write(call, offset, few), len);
+    }
+    let written = match (few.and_then(|parts| try_write(fd, offset, parts)), vectors) {
+        (Some(len), _) => Some(len),
+        (None, Ok(all)) => {
+            write_parts(fd, offset, all.flags, || all.parts().map(bytes).collect::<Result<Vec<_>, _>>())?
         }
-    }
-    match Vectors::of(call) {
-        Ok(all) => write_parts(fd, all.offset, all.flags, || all.parts().map(bytes).collect::<Result<Vec<_>, _>>()),
-        Err(errno) => on_logged(fd, |_, _| Err(errno.into())),
-    }
+        (None, Err(errno)) => on_logged(fd, |_, _| Err(errno.into()))?,
+    };
+    written.map_or_else(|| buffered::write(call, offset, None), |len| Ok(Some(len)))
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use shunt_log::Error;
 
 use super::description::{Description, note_sharing};
 use super::state::{Process, explain};
-use super::{descriptors, minder, parked, spare};
+use super::{buffering, descriptors, minder, parked, spare};
 use crate::library::runtime::call::{Name, borrow};
 
 /// Puts this process's writes in their log.
@@ -24,8 +24,9 @@ pub fn flush(fd: i32, description: &Description) -> Result<(), Errno> {
 
 /// Forgets `fd`. The description is to be dropped after the real `close`, which lets it free an unlinked file.
 pub fn before_close(fd: i32) -> (Option<Arc<Description>>, Result<(), Errno>) {
+    let landed = buffering::close(fd);
     parked::close_with(borrow(fd));
-    let Some(description) = descriptors::take(fd) else { return (None, Ok(())) };
+    let Some(description) = descriptors::take(fd) else { return (None, landed) };
     let flushed = flush(fd, &description);
     // Failing that, the position stays in its cell, where the next holder finds it.
     let _ = description.remove_descriptor(borrow(fd));
@@ -37,6 +38,7 @@ pub fn let_go(process: &Process, is_exec: bool) {
     if is_exec {
         note_sharing();
     }
+    buffering::close_all();
     process.stop_watching();
     for fd in (0..descriptors::end()).filter(|&fd| descriptors::kind(fd) == descriptors::Kind::Logged) {
         let Some(description) = descriptors::take(fd) else { continue };

@@ -15,6 +15,12 @@ pub fn note_sharing() {
     SHARINGS.fetch_add(1, AcqRel);
 }
 
+/// While this stays the same, no other process has got any of this one's descriptors.
+#[inline]
+pub fn sharings() -> u64 {
+    SHARINGS.load(Acquire)
+}
+
 pub struct Description {
     handle: Handle,
     pub can_read: bool,

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use alloc::sync::Arc;
+use core::marker::PhantomData;
 use core::ops::Deref;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -13,6 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::thread::{MembarrierCommand, membarrier};
+use shunt_log::buffer::Buffer;
 
 use super::description::Description;
 use crate::library::runtime::heap::Pages;
@@ -22,6 +24,8 @@ use crate::library::runtime::thread;
 const SLOTS: usize = 1 << 20;
 /// A slot's top bits count those who are using its description outside a section.
 const ONE_USER: u64 = 1 << 52;
+/// Set in the address of a buffer, to tell it from that of a description.
+const BUFFERED: u64 = 1;
 const PATIENCE: u32 = 20_000;
 
 #[repr(C)]
@@ -49,6 +53,8 @@ pub enum Kind {
     /// One of the library's own, which the program must not see.
     Private,
     Logged,
+    /// An ordinary file whose small writes wait in a ring.
+    Buffered,
 }
 
 impl Kind {
@@ -59,9 +65,23 @@ impl Kind {
             1 => Self::Plain,
             2 => Self::Unwritten,
             3 => Self::Private,
+            _ if word & BUFFERED != 0 => Self::Buffered,
             _ => Self::Logged,
         }
     }
+}
+
+/// What a slot can point to.
+pub trait Kept {
+    const KIND: Kind;
+}
+
+impl Kept for Description {
+    const KIND: Kind = Kind::Logged;
+}
+
+impl Kept for Buffer {
+    const KIND: Kind = Kind::Buffered;
 }
 
 pub fn start() -> Result<(), Errno> {
@@ -123,15 +143,15 @@ pub fn end() -> i32 {
 
 #[inline]
 pub fn kind(fd: i32) -> Kind {
-    slot(fd).map_or(Kind::Unknown, |slot| Kind::of(slot.load(Acquire)))
+    slot(fd).map_or(Kind::Unknown, |slot| Kind::of(slot.load(SeqCst)))
 }
 
-/// Changes the kind of a descriptor that is not logged. Returns false if it is.
+/// Changes the kind of a descriptor that is neither logged nor buffered. Returns false if it is.
 #[inline]
 pub fn mark(fd: i32, kind: Kind) -> bool {
     let Some(slot) = slot(fd) else { return true };
     let (old, new) = (slot.load(Acquire), kind as u64);
-    if old != new && Kind::of(old) != Kind::Logged {
+    if old != new && !matches!(Kind::of(old), Kind::Logged | Kind::Buffered) {
         extend_to(fd);
         return slot.compare_exchange(old, new, AcqRel, Acquire).is_ok() || mark(fd, kind);
     }
@@ -145,52 +165,67 @@ fn extend_to(fd: i32) {
     }
 }
 
-/// Keeps a descriptor's description alive for a moment, without a lock.
-pub struct InUse {
+/// Keeps a descriptor's description or buffer alive for a moment, without a lock.
+pub struct InUse<T> {
     /// `None` if it is not counted there, being the leader's.
     slot: Option<&'static AtomicU64>,
     address: u64,
+    kept: PhantomData<Arc<T>>,
 }
 
 #[inline]
-pub fn use_logged(fd: i32) -> Option<InUse> {
+pub fn use_logged(fd: i32) -> Option<InUse<Description>> {
+    use_kept(fd)
+}
+
+#[inline]
+pub fn use_buffered(fd: i32) -> Option<InUse<Buffer>> {
+    use_kept(fd)
+}
+
+#[inline]
+fn use_kept<T: Kept>(fd: i32) -> Option<InUse<T>> {
     let (slot, notice) = (slot(fd)?, &table().in_leaders_use);
     if thread::is_leader() && notice.load(Relaxed) == 0 {
         let word = slot.load(Acquire);
         notice.store(word % ONE_USER, Relaxed);
         // `take` supplies the processor's half of this fence.
         compiler_fence(SeqCst);
-        let in_use = InUse { slot: None, address: word % ONE_USER };
-        if Kind::of(word) == Kind::Logged && slot.load(Acquire) == word {
+        let in_use = InUse { slot: None, address: word % ONE_USER, kept: PhantomData };
+        if Kind::of(word) == T::KIND && slot.load(Acquire) == word {
             return Some(in_use);
         }
     }
-    let take = |word: u64| word.checked_add(ONE_USER).filter(|_| Kind::of(word) == Kind::Logged);
-    Some(InUse { slot: Some(slot), address: slot.fetch_update(Acquire, Acquire, take).ok()? % ONE_USER })
+    let take = |word: u64| word.checked_add(ONE_USER).filter(|_| Kind::of(word) == T::KIND);
+    Some(InUse {
+        slot: Some(slot),
+        address: slot.fetch_update(Acquire, Acquire, take).ok()? % ONE_USER,
+        kept: PhantomData,
+    })
 }
 
-impl InUse {
-    pub fn share(&self) -> Arc<Description> {
-        let description = self.address as *const Description;
+impl<T> InUse<T> {
+    pub fn share(&self) -> Arc<T> {
+        let kept = (self.address & !BUFFERED) as *const T;
         // SAFETY: the slot's own count keeps the `Arc` alive, and this adds one for the new one.
         unsafe {
-            Arc::increment_strong_count(description);
-            Arc::from_raw(description)
+            Arc::increment_strong_count(kept);
+            Arc::from_raw(kept)
         }
     }
 }
 
-impl Deref for InUse {
-    type Target = Description;
+impl<T> Deref for InUse<T> {
+    type Target = T;
 
     #[inline]
-    fn deref(&self) -> &Description {
+    fn deref(&self) -> &T {
         // SAFETY: `take` never frees a description that has users.
-        unsafe { &*(self.address as *const Description) }
+        unsafe { &*((self.address & !BUFFERED) as *const T) }
     }
 }
 
-impl Drop for InUse {
+impl<T> Drop for InUse<T> {
     #[inline]
     fn drop(&mut self) {
         let Some(slot) = self.slot else { return table().in_leaders_use.store(0, Release) };
@@ -201,11 +236,11 @@ impl Drop for InUse {
 }
 
 /// For sections only. Whatever the slot held is dropped.
-pub fn set_logged(fd: i32, description: Arc<Description>) {
+pub fn set<T: Kept>(fd: i32, kept: Arc<T>) {
     let Some(slot) = slot(fd) else { return };
     extend_to(fd);
-    let address = Arc::into_raw(description) as u64;
-    while slot.compare_exchange(0, address, AcqRel, Relaxed).is_err() {
+    let address = Arc::into_raw(kept) as u64 | if T::KIND == Kind::Buffered { BUFFERED } else { 0 };
+    while slot.compare_exchange(0, address, SeqCst, Relaxed).is_err() {
         take(fd);
     }
 }
@@ -215,14 +250,20 @@ pub fn take(fd: i32) -> Option<Arc<Description>> {
     let slot = slot(fd)?;
     wait_until(|| slot.load(Acquire) < ONE_USER);
     let word = slot.swap(0, AcqRel);
-    (Kind::of(word) == Kind::Logged).then(|| {
-        // SAFETY: the slot owned one count, from `set_logged`.
-        let description = unsafe { Arc::from_raw((word % ONE_USER) as *const Description) };
+    drop(own::<Buffer>(word));
+    own(word)
+}
+
+/// What a slot held, if `word` has just been taken from it and points to a `T`.
+fn own<T: Kept>(word: u64) -> Option<Arc<T>> {
+    (Kind::of(word) == T::KIND).then(|| {
+        // SAFETY: the slot owned one count, from `set`.
+        let kept = unsafe { Arc::from_raw(((word % ONE_USER) & !BUFFERED) as *const T) };
         // Its user is under the signal handler that got here, or was left by a `longjmp`.
         if word >= ONE_USER || !has_leader_left(word) {
-            core::mem::forget(description.clone());
+            core::mem::forget(kept.clone());
         }
-        description
+        kept
     })
 }
 

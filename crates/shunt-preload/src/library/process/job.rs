@@ -11,6 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use once_cell::race::OnceBox;
 use rustix::fs::{Mode, OFlags};
+use shunt_log::buffer::Glance;
 
 use crate::library::runtime::heap::Pages;
 use crate::protocol::config::Config;
@@ -21,6 +22,8 @@ pub struct Job {
     /// The stores' paths and the library's, ready for system calls that may not allocate.
     pub roots: Vec<CString>,
     pub library: CString,
+    /// The board of each store that has one, with the store's place in the list.
+    pub boards: Vec<(usize, Glance)>,
     /// The environment's entries that keep a program under Shunt, as `NAME=value`.
     pub config_entry: CString,
     pub host_entry: Option<CString>,
@@ -29,6 +32,8 @@ pub struct Job {
     pub is_supervised: AtomicBool,
     /// The kernel does I/O for this process that no hook sees, so all its files must be plain.
     pub uses_uring: AtomicBool,
+    /// The same holds because it has code that cannot be patched.
+    pub bypasses_hooks: AtomicBool,
 }
 
 static JOB: OnceBox<Job> = OnceBox::new();

@@ -60,8 +60,16 @@ pub fn warn_about(file: impl AsFd, what: impl fmt::Display) {
 
 /// For `--stats`.
 pub fn note_plain(file: impl AsFd, why: &str) {
+    note(Message::PlainFile, file, why);
+}
+
+pub fn note_buffered(file: impl AsFd, why: &str) {
+    note(Message::BufferedFile, file, why);
+}
+
+fn note(kind: Message, file: impl AsFd, why: &str) {
     if job().config.stats.is_some() {
-        tell(Message::PlainFile, format_args!("{}\0{why}", name_of(file)));
+        tell(kind, format_args!("{}\0{why}", name_of(file)));
     }
 }
 

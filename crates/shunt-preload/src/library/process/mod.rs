@@ -1,5 +1,6 @@
 //! What a process knows: its job, its stores, its descriptors and their positions.
 
+pub mod buffering;
 pub mod closing;
 pub mod description;
 pub mod descriptors;
@@ -19,3 +20,4 @@ pub mod spare;
 pub mod state;
 pub mod submissions;
 pub mod supervision;
+pub mod usage;

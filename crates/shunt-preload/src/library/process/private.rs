@@ -89,7 +89,7 @@ pub fn close(number: i32) {
 }
 
 /// Above the program's soft limit if the hard one allows, so that it can open as many files as ever.
-fn duplicate_high(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
+pub fn duplicate_high(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
     let limit = getrlimit(Resource::Nofile);
     let soft = limit.current.unwrap_or(u64::MAX);
     if soft <= LARGEST_LIMIT_TO_PASS

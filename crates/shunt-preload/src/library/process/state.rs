@@ -1,8 +1,8 @@
 //! What a process knows in a section, and how it finds the logged file behind a descriptor or a name.
 
-use alloc::collections::VecDeque;
+use alloc::collections::btree_map::Entry;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -10,6 +10,7 @@ use rustix::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
+use shunt_log::buffer::Board;
 use shunt_log::{Error, Handle, Options, Result, Stat, Store, Stores, by_name};
 
 use super::description::Description;
@@ -19,6 +20,7 @@ use super::minder;
 use super::per_process::PerProcess;
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
+use crate::protocol::config::StoreConfig;
 
 const MAX_WATCHED: usize = 64;
 
@@ -27,8 +29,8 @@ static PROCESS: PerProcess<Process> = PerProcess::new();
 pub struct Process {
     pub stores: Stores,
     has_opened_a_store: AtomicBool,
-    /// The inodes of the plain files that this process has written.
-    pub plain_writes: Mutex<Vec<u64>>,
+    /// The boards that it has opened, by their stores' places in the job's list.
+    boards: Mutex<BTreeMap<usize, Arc<Board>>>,
     /// Files with an inotify watch, by inode, which writers heed only while somebody has them open.
     watched: Mutex<VecDeque<(u64, Handle)>>,
 }
@@ -38,17 +40,21 @@ impl Default for Process {
         Self {
             stores: Stores::new(job().config.stores.iter().map(|store| store.path.clone()).collect(), open_store),
             has_opened_a_store: false.into(),
-            plain_writes: Mutex::default(),
+            boards: Mutex::default(),
             watched: Mutex::default(),
         }
     }
 }
 
-fn open_store(root: &[u8]) -> Result<Arc<Store>> {
+fn note_store() {
     if !thread::is_vfork_child() {
         Process::current().has_opened_a_store.store(true, Release);
     }
     job::start_counting();
+}
+
+fn open_store(root: &[u8]) -> Result<Arc<Store>> {
+    note_store();
     let named = job().config.stores.iter().find(|store| store.path == root);
     let (is_synced, jobs) = named.map(|store| (store.has_relay, store.jobs.clone())).unwrap_or_default();
     Store::open(root, Options { host: job().host.clone(), is_synced, jobs, ..Options::default() })
@@ -66,6 +72,23 @@ impl Process {
         PROCESS.get().is_some_and(|process| process.has_opened_a_store.load(Acquire)) && !thread::is_vfork_child()
     }
 
+    /// The board of the job's store number `index`.
+    pub fn board(&self, index: usize) -> Result<Arc<Board>> {
+        let mut boards = self.boards.lock();
+        if let Entry::Vacant(place) = boards.entry(index) {
+            note_store();
+            place.insert(Board::open(job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?)?);
+        }
+        Ok(boards[&index].clone())
+    }
+
+    /// Whether a program that the hooks do not reach could meet a logged file.
+    pub fn may_meet_logs(&self) -> bool {
+        let may_have_logs =
+            |store: &StoreConfig| self.stores.at(&store.path).map_or(true, |store| store.may_have_logs());
+        job().config.logs_new_files() || job().config.stores.iter().any(may_have_logs)
+    }
+
     pub fn keep_watching(&self, inode: u64, file: Handle) {
         let mut watched = self.watched.lock();
         watched.retain(|(each, _)| *each != inode);
@@ -81,7 +104,7 @@ impl Process {
     pub fn with_description<T>(&self, fd: i32, work: impl FnOnce(&Description) -> Result<T>) -> Result<Option<T>> {
         let description = match (descriptors::kind(fd), descriptors::use_logged(fd).map(|known| known.share())) {
             (_, Some(known)) => Some(known),
-            (Kind::Plain | Kind::Unwritten, _) => None,
+            (Kind::Plain | Kind::Unwritten | Kind::Buffered, _) => None,
             (Kind::Private, _) => return Err(Errno::BADF.into()),
             (Kind::Unknown | Kind::Logged, _) => self.identify(fd)?,
         };
@@ -105,7 +128,7 @@ impl Process {
             if stat.is_regular() && !flags.contains(OFlags::PATH) { self.stores.adopt(fd, &stat)? } else { None };
         let description = handle.map(|handle| Arc::new(Description::new(handle, flags, false)));
         match &description {
-            Some(description) => descriptors::set_logged(number, description.clone()),
+            Some(description) => descriptors::set(number, description.clone()),
             None => drop(descriptors::mark(number, if stat.is_regular() { Kind::Unwritten } else { Kind::Plain })),
         }
         Ok(description)
@@ -148,7 +171,7 @@ pub fn explain(name: Name<'_>, error: &Error) -> Errno {
 pub fn describe(fd: BorrowedFd<'_>, handle: Handle, flags: OFlags) -> Result<()> {
     if descriptors::can_remember(fd.as_raw_fd()) {
         let description = Description::new(handle.with_position(fd, flags)?, flags, true);
-        descriptors::set_logged(fd.as_raw_fd(), Arc::new(description));
+        descriptors::set(fd.as_raw_fd(), Arc::new(description));
     }
     Ok(())
 }

@@ -17,12 +17,17 @@ use crate::library::runtime::arch;
 use crate::protocol::supervised::CALLS;
 use crate::protocol::{CALL_LIMIT, Message};
 
-/// Puts the whole process under supervision, before it runs code whose calls no hook would see.
+/// Before the process runs code whose calls no hook would see: supervises all of it, if it could meet a logged file.
 /// `why` is for `--stats`. Returns what stood in the way.
 pub fn begin_for_process(why: &str) -> Result<(), &'static str> {
     let supervise = |process: &Process| {
+        process.become_stranger();
         process.flatten_all(false, why)?;
         peer::refuse_logged_files()?;
+        job().bypasses_hooks.store(true, Release);
+        if !process.may_meet_logs() {
+            return Ok(Ok(()));
+        }
         let begun = if job().is_supervised.load(Acquire) { Ok(()) } else { begin(Threads::All) };
         Ok(begun.map(|()| job().is_supervised.store(true, Release)))
     };

@@ -18,6 +18,6 @@ pub(super) fn mount(mut request: Request) -> Result<Mount> {
         (request.mirror.cache, request.mirror.forward_locks) = (CacheMode::None, true);
         stores::open_for_work(request.source)?
     };
-    let keeper = Keeper::start(store.clone(), None)?;
+    let keeper = Keeper::for_mount(store.clone())?;
     request.mount(Log::new(request.open_mirror()?, store, keeper))
 }

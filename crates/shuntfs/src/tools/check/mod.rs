@@ -44,6 +44,7 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
         root.with_context(|| format!("{} is not in a store: no directory from there up has a .shunt", shown(path)))?;
     let (store, is_whole) = (finder.store_at(root)?, root == real);
     if check.repair && is_whole {
+        shunt_logfs::complete_files(&store).into_iter().for_each(|failure| job.fail(failure));
         // What fails here is found again, by name, when the files are checked.
         for uid in UserArea::users(&store)? {
             let area = UserArea::open(&store, uid)?;

@@ -6,9 +6,8 @@
 use alloc::vec::Vec;
 
 use crate::Result;
-use crate::format::label::Label;
-use crate::format::record::Record;
-use crate::sys::{Fd, Map, crc32c};
+use crate::format::record::{Record, RingShape};
+use crate::sys::{Fd, Map, crc32c, prefetch};
 
 pub struct Ring {
     map: Map,
@@ -23,11 +22,11 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn map(rings: &Fd, label: &Label, slot: usize) -> Result<Self> {
-        let (span, capacity) = (label.ring_span(), label.ring_bytes as usize);
+    pub fn map(rings: &Fd, shape: RingShape, slot: usize) -> Result<Self> {
+        let (span, capacity) = (shape.span(), shape.bytes);
         rings.allocate((slot * span) as u64, span as u64)?;
         let map = Map::new(rings, (slot * span) as u64, span, false)?;
-        let (data_at, max_records) = (label.ring_data_at(), label.ring_records as usize);
+        let (data_at, max_records) = (shape.data_at(), shape.records);
         Ok(Self { map, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
     }
 
@@ -46,6 +45,11 @@ impl Ring {
         self.used + len <= self.room && self.count < self.max_records
     }
 
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
     pub fn is_in_use(&self) -> bool {
         self.count > 0 || self.room == 0
     }
@@ -54,6 +58,8 @@ impl Ring {
     #[inline(always)]
     pub fn copy(&mut self, parts: &[&[u8]]) -> u32 {
         let data = &mut self.map.bytes()[self.data_at + self.used..];
+        // The swap that accepts a write waits for its stores, so these must not wait for memory.
+        [512, 576].into_iter().for_each(|ahead| prefetch(data.as_ptr().wrapping_add(ahead)));
         let mut len = 0;
         for part in parts {
             data[len..len + part.len()].copy_from_slice(part);
@@ -66,7 +72,9 @@ impl Ring {
     #[inline(always)]
     pub fn stage(&mut self, seq: u64, era: u32, offset: u64, len: usize, data_sum: u32) {
         let record = Record { seq, offset, len: len as u32, at: self.used as u32, era };
-        record.stage(&mut self.map.bytes()[self.count * Record::STAGED_LEN..][..Record::STAGED_LEN], data_sum);
+        let place = &mut self.map.bytes()[self.count * Record::STAGED_LEN..][..Record::STAGED_LEN];
+        prefetch(place.as_ptr().wrapping_add(256));
+        record.stage(place, data_sum);
     }
 
     #[inline]

@@ -1,0 +1,224 @@
+//! The board: what a user's processes on one host share to buffer a store's files. It lies in a
+//! directory with a file for each lane's ring.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Deref;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix_futex_sync::{Mutex, MutexGuard};
+
+use super::glance::{BOARD, Glance};
+use super::presence::Presence;
+use crate::format::board::{BALLAST_AT, Entry, LANES, RING, fill, lock};
+use crate::layout::Ring;
+use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, monotonic_millis, sleep_millis, truncate};
+use crate::{Error, Result};
+
+/// The most rings that one process has.
+const RINGS_A_PROCESS: usize = 8;
+/// For how long landers of single rings stand back for one who wants them all.
+const PRECEDENCE_MILLIS: u32 = 50;
+
+pub struct Board {
+    pub(super) glance: Glance,
+    pub(super) root: Vec<u8>,
+    pub(super) dir: Dir,
+    pub(super) locks: Fd,
+    pub(super) presence: Presence,
+    /// Names this process's monotonic clock, if that is fit to order writes. Otherwise it is 0.
+    pub(super) clock: u64,
+    /// The kernel's locks cannot keep this process's threads apart.
+    turns: [Mutex<()>; 8],
+    members: Mutex<()>,
+    /// The rings that this process has and does not use, and how many it has in all.
+    rings: Mutex<(Vec<OwnedRing>, usize)>,
+}
+
+/// A lane's ring. Its mapping holds the lock that says so.
+pub(super) struct OwnedRing {
+    pub lane: usize,
+    pub ring: Ring,
+}
+
+/// A lock on one file's part of the board.
+pub(super) struct Held<'a> {
+    locks: &'a Fd,
+    byte: u64,
+    _in_this_process: MutexGuard<'a, ()>,
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.locks.unlock(self.byte);
+    }
+}
+
+impl Deref for Board {
+    type Target = Glance;
+
+    #[inline]
+    fn deref(&self) -> &Glance {
+        &self.glance
+    }
+}
+
+pub(super) fn ring_name(lane: usize) -> String {
+    format!("ring.{lane}")
+}
+
+impl Board {
+    /// `path` is what [`Keeping::path`](super::Keeping::path) gives.
+    pub fn open(path: &[u8]) -> Result<Arc<Self>> {
+        let dir = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let (dir, root) = (Dir::new(Fd::new(dir), None).keep(), ancestors(path).nth(3).ok_or(Errno::INVAL)?);
+        let locks = dir.open(BOARD, OFlags::RDWR)?.keep();
+        let presence = Presence::open(root, Stat::of(&locks)?.identity.inode)?;
+        let (clock, (turns, members, rings)) = (clock_name().map_or(0, |name| name + 1), Default::default());
+        Ok(Arc::new(Self {
+            glance: Glance::open(path)?,
+            root: root.into(),
+            dir,
+            locks,
+            presence,
+            clock,
+            turns,
+            members,
+            rings,
+        }))
+    }
+
+    fn thread_turn(&self, inode: u64) -> &Mutex<()> {
+        &self.turns[inode as usize % self.turns.len()]
+    }
+
+    /// For landing one ring, while others land theirs.
+    pub(super) fn shared_turn(&self, entry: &Entry, inode: u64) -> Result<Held<'_>> {
+        let is_wanted = |_: &u32| entry.wanted_until.load(Acquire) > monotonic_millis();
+        (0..PRECEDENCE_MILLIS).take_while(is_wanted).for_each(|_| sleep_millis(1));
+        self.hold(self.thread_turn(inode), lock::turn(inode), LockMode::Shared)
+    }
+
+    /// For landing all of a file's rings. Unless it `waits`, it gives EAGAIN where another lander has been stopped.
+    pub(super) fn sole_turn(&self, inode: u64, waits: bool) -> Result<Held<'_>> {
+        let (byte, _in_this_process) = (lock::turn(inode), self.thread_turn(inode).lock());
+        let take = || self.locks.try_lock(byte, LockMode::Exclusive);
+        if !take()? {
+            // The kernel would let shared holders follow each other for ever.
+            let want = |until| self.entry(inode).inspect(|entry| entry.wanted_until.store(until, Release));
+            want(monotonic_millis() + u64::from(PRECEDENCE_MILLIS));
+            let taken = match waits {
+                true => self.locks.lock(byte, LockMode::Exclusive),
+                false => {
+                    let mut tries = (0..PRECEDENCE_MILLIS).inspect(|_| sleep_millis(1));
+                    tries.any(|_| take() == Ok(true)).then_some(()).ok_or(Errno::AGAIN.into())
+                }
+            };
+            want(0);
+            taken?;
+        }
+        Ok(Held { locks: &self.locks, byte, _in_this_process })
+    }
+
+    /// For adding a lane to a file, or, with a turn, for removing one.
+    pub(super) fn members(&self, inode: u64) -> Result<Held<'_>> {
+        self.hold(&self.members, lock::members(inode), LockMode::Exclusive)
+    }
+
+    fn hold<'a>(&'a self, threads: &'a Mutex<()>, byte: u64, mode: LockMode) -> Result<Held<'a>> {
+        let _in_this_process = threads.lock();
+        self.locks.lock(byte, mode).map(|()| Held { locks: &self.locks, byte, _in_this_process })
+    }
+
+    pub(super) fn close_lane(&self, lane: usize) {
+        self.slots[lane].word.fetch_or(fill::CLOSED.into(), SeqCst);
+    }
+
+    /// Takes closed lanes from a file. The last one takes its entry along.
+    pub(super) fn remove_lanes(&self, inode: u64, lanes: &[usize], _members: &Held<'_>) {
+        for &lane in lanes {
+            debug_assert!(self.slots[lane].fill() & fill::CLOSED != 0);
+            let _ = self.files[lane].compare_exchange(inode, 0, SeqCst, SeqCst);
+        }
+        if !self.has(inode) {
+            self.entry(inode).inspect(|entry| entry.inode.store(0, Release));
+        }
+        self.announce();
+    }
+
+    /// A ring that this process has had before, or else one that nobody owns.
+    pub(super) fn take_ring(&self) -> Result<OwnedRing> {
+        let (spare, count) = &mut *self.rings.lock();
+        let is_free = |lane: usize| self.files[lane].load(SeqCst) == 0;
+        if let Some(index) = spare.iter().position(|each| is_free(each.lane)) {
+            return Ok(spare.swap_remove(index));
+        }
+        let looks_unowned = (0..LANES).filter(|&lane| self.slots[lane].owner.load(Acquire) == 0);
+        // A few whose owners may have ended come first, so that short processes leave few files.
+        let lanes = self.used().take(RINGS_A_PROCESS).chain(looks_unowned).chain(self.used());
+        for lane in lanes.filter(|&lane| *count < RINGS_A_PROCESS && is_free(lane)) {
+            self.end.fetch_max(lane as u64 + 1, AcqRel);
+            let file = self.dir.open_or_create(&ring_name(lane))?;
+            if file.try_lock(0, LockMode::Exclusive)? && is_free(lane) && Stat::of(&file)?.links > 0 {
+                self.slots[lane].owner.store(1, Release);
+                never_copy_on_write(&file);
+                let ring = Ring::map(&file, RING, 0)?;
+                *count += 1;
+                return Ok(OwnedRing { lane, ring });
+            }
+        }
+        Err(Error::explained(Errno::NFILE, "too many files are buffered at once"))
+    }
+
+    pub(super) fn give_back(&self, ring: OwnedRing) {
+        self.rings.lock().0.push(ring);
+    }
+
+    /// Frees the space of this process's spare rings.
+    pub(super) fn drop_spare_rings(&self) {
+        let (spare, count) = &mut *self.rings.lock();
+        for OwnedRing { lane, .. } in spare.extract_if(.., |each| self.files[each.lane].load(SeqCst) == 0) {
+            self.slots[lane].owner.store(0, Release);
+            let _ = self.dir.remove(&ring_name(lane));
+            *count -= 1;
+        }
+    }
+
+    pub(super) fn is_owned(&self, lane: usize) -> Result<bool> {
+        let ring = self.dir.open(&ring_name(lane), OFlags::RDONLY).tolerate(Errno::NOENT)?;
+        ring.map_or(Ok(false), |ring| ring.is_locked(0))
+    }
+
+    /// Removes the rings that have neither an owner nor a file.
+    pub(super) fn sweep(&self) -> Result<()> {
+        let is_idle = |&lane: &usize| self.slots[lane].owner.load(Acquire) != 0 && self.files[lane].load(SeqCst) == 0;
+        for lane in self.used().filter(is_idle) {
+            let name = ring_name(lane);
+            let Some(ring) = self.dir.open(&name, OFlags::RDWR).tolerate(Errno::NOENT)? else { continue };
+            if ring.try_lock(0, LockMode::Exclusive)? && is_idle(&lane) && Stat::of(&ring)?.links > 0 {
+                self.slots[lane].owner.store(0, Release);
+                self.dir.remove(&name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the space that the file's lanes have set aside.
+    pub(super) fn drop_ballast(&self, inode: u64) {
+        for lane in self.lanes_of(inode) {
+            let _ = self.dir.open(&ring_name(lane), OFlags::RDWR).and_then(|ring| truncate(ring, BALLAST_AT));
+        }
+    }
+}
+
+/// On Btrfs, a store into a mapped file needs new space, and raises SIGBUS without it.
+pub(super) fn never_copy_on_write(file: &Fd) {
+    const BTRFS: u32 = 0x9123_683e;
+    if rustix::fs::fstatfs(file).is_ok_and(|volume| volume.f_type as u32 == BTRFS) {
+        let _ = rustix::fs::ioctl_setflags(file, rustix::fs::IFlags::NOCOW);
+    }
+}

@@ -1,0 +1,124 @@
+//! Looking at the board without a lock, a system call or an allocation.
+
+use core::ops::{Deref, Range};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill};
+use crate::format::wire::digest;
+use crate::sys::{Identity, Map, Stat, Time};
+use crate::{Error, Result};
+
+pub const BOARD: &str = "board";
+
+/// A mapping of the board, which a forked child inherits.
+pub struct Glance {
+    map: Map,
+    /// Only files on this device are buffered.
+    pub device: u64,
+}
+
+impl Deref for Glance {
+    type Target = Words;
+
+    #[inline]
+    fn deref(&self) -> &Words {
+        self.map.get(0)
+    }
+}
+
+impl Glance {
+    /// `dir` is what [`Keeping::path`](super::Keeping::path) gives.
+    pub fn open(dir: &[u8]) -> Result<Self> {
+        let path = [dir, b"/", BOARD.as_bytes()].concat();
+        let file = rustix::fs::open(path.as_slice(), OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?;
+        let stat = Stat::of(&file)?;
+        if stat.size < size_of::<Words>() as u64 || stat.uid != rustix::process::geteuid().as_raw() {
+            return Err(Errno::ACCESS.into());
+        }
+        let glance = Self { map: Map::inherited(&file, 0, size_of::<Words>(), false)?, device: stat.device };
+        match glance.magic.load(Acquire) {
+            0 | MAGIC => Ok(glance),
+            _ => Err(Error::explained(Errno::NOTSUP, "its board is damaged, or newer than this shunt reads")),
+        }
+    }
+
+    /// It changes whenever a lane comes or goes, and is odd while any file is buffered.
+    #[inline]
+    pub fn state(&self) -> u64 {
+        self.state.load(SeqCst)
+    }
+
+    pub fn has(&self, inode: u64) -> bool {
+        self.lanes_of(inode).next().is_some()
+    }
+
+    pub fn has_pending(&self, inode: u64) -> bool {
+        self.lanes_of(inode).any(|lane| !self.slots[lane].pending().is_empty())
+    }
+
+    /// Keeps the file from being buffered, for as long as any job runs in the store.
+    pub fn shun(&self, file: Identity) {
+        let (word, bit) = self.shun_bit(file);
+        word.fetch_or(bit, SeqCst);
+    }
+
+    /// Before a call that changes a buffered file, so that a recovery does not take that for an outsider's change.
+    pub fn expect_change(&self, inode: u64) {
+        self.entry(inode).inspect(|entry| entry.busy_since.store(Time::now().0, Release));
+    }
+
+    pub(super) fn is_shunned(&self, file: Identity) -> bool {
+        let (word, bit) = self.shun_bit(file);
+        word.load(SeqCst) & bit != 0
+    }
+
+    fn shun_bit(&self, file: Identity) -> (&AtomicU64, u64) {
+        let hash = digest(&[file.inode, file.birth]) as usize;
+        (&self.shunned[hash / 64 % self.shunned.len()], 1 << (hash % 64))
+    }
+
+    pub(super) fn used(&self) -> Range<usize> {
+        0..(self.end.load(SeqCst) as usize).min(LANES)
+    }
+
+    pub(super) fn lanes_of(&self, inode: u64) -> impl Iterator<Item = usize> {
+        self.used().filter(move |&lane| self.files[lane].load(SeqCst) == inode)
+    }
+
+    pub(super) fn entry(&self, inode: u64) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.inode.load(Acquire) == inode)
+    }
+
+    /// After a lane has come or gone.
+    pub(super) fn announce(&self) {
+        let is_any = || self.used().any(|lane| self.files[lane].load(SeqCst) != 0);
+        let _ = self.state.fetch_update(SeqCst, SeqCst, |state| Some((state | 1) + 1 + u64::from(is_any())));
+    }
+}
+
+impl Slot {
+    pub(super) fn fill(&self) -> u64 {
+        self.word.load(SeqCst) as u64
+    }
+
+    /// The numbers of the records that have not landed.
+    pub(super) fn pending(&self) -> Range<usize> {
+        self.pending_up_to(self.fill())
+    }
+
+    pub(super) fn pending_up_to(&self, fill: u64) -> Range<usize> {
+        let count = |fill: u64| ((fill & !fill::FLAGS) as u32 as usize).min(RING.records);
+        let landed = self.landed.load(Acquire);
+        (if landed >> 32 == fill >> 32 { count(landed) } else { 0 })..count(fill)
+    }
+}
+
+impl Entry {
+    pub(super) fn identity(&self) -> Identity {
+        Identity { inode: self.inode.load(Acquire), birth: self.birth.load(Acquire) }
+    }
+}

@@ -1,0 +1,187 @@
+//! The keeper's part in buffering: it makes the board, and lands what idle and dead writers left.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::LazyCell;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use rustix::fd::AsFd;
+use rustix::io::Errno;
+
+use super::board::{Board, never_copy_on_write};
+use super::glance::BOARD;
+use super::orphans::Search;
+use super::outlet::{Outlet, Reopened};
+use super::presence::wait_for_buffers;
+use crate::format::board::{MAGIC, Words, lock};
+use crate::layout::{Area, BUFFERS, HIDDEN_NAME};
+use crate::sys::{LockMode, Stat, warn};
+use crate::{Error, Result};
+
+/// A file that gets no write during so many visits is made plain.
+const IDLE_VISITS: u32 = 4;
+const VISITS_A_SWEEP: u64 = 40;
+
+pub struct Keeping {
+    board: Arc<Board>,
+    path: Vec<u8>,
+    /// For each file, what the last visit saw.
+    seen: BTreeMap<u64, Seen>,
+    visits: u64,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// Each lane's number, fill, and the first of its records that was pending, if any was.
+    lanes: Vec<(usize, u64, Option<u64>)>,
+    idle_visits: u32,
+}
+
+impl Keeping {
+    /// Joins the jobs of `area`. The first one completes the files that killed jobs left.
+    pub(crate) fn open(area: &Area, search: Search<'_>) -> Result<Self> {
+        let file = area.dir.child_or_create(BUFFERS)?.open_or_create(BOARD)?;
+        if Stat::of(&file)?.size < size_of::<Words>() as u64 {
+            never_copy_on_write(&file);
+            file.allocate(0, size_of::<Words>() as u64)?;
+        }
+        let (root, name) = (&area.root.path, area.root.area_name(area.uid));
+        let parts =
+            [root.strip_suffix(b"/").unwrap_or(root), HIDDEN_NAME.as_bytes(), name.as_bytes(), BUFFERS.as_bytes()];
+        let path = parts.join(&b'/');
+        let keeping = Self { board: Board::open(&path)?, path, seen: BTreeMap::new(), visits: 0 };
+        let board = &keeping.board;
+        if board.locks.try_lock(lock::RUNS, LockMode::Exclusive)? {
+            keeping.recover(area.root.boot, search);
+        }
+        board.locks.lock(lock::RUNS, LockMode::Shared).map(|()| keeping)
+    }
+
+    /// The board's directory, for [`Glance::open`](super::Glance::open) and [`Board::open`].
+    pub fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    /// Before a job's first program starts.
+    pub fn enter(&self) -> Result<()> {
+        self.board.presence.enter()?;
+        if self.board.presence.has_strangers()? { wait_for_buffers(&self.board.root) } else { Ok(()) }
+    }
+
+    fn recover(&self, boot: u64, search: Search<'_>) {
+        let board = &self.board;
+        let is_stale = board.boot.load(Acquire) != boot;
+        for inode in board.inodes() {
+            let recover = || {
+                let Some(landing) = board.landing(inode, false)? else { return self.forget(inode) };
+                if board.lanes_of(inode).any(|lane| board.is_owned(lane) != Ok(false)) {
+                    return Ok(());
+                }
+                if let lost @ 1.. = landing.drop_torn_writes() {
+                    warn(format_args!(
+                        "{}: {lost} writes that were never synced did not survive a crash",
+                        landing.name()
+                    ));
+                }
+                let file = landing.entry.identity();
+                match board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) {
+                    None => landing.end_with(|| Ok(())),
+                    Some(None) => landing.set_aside("it has been removed or moved away"),
+                    Some(Some(base)) => landing.recover(&base, is_stale),
+                }
+            };
+            recover().unwrap_or_else(|error| warn(format_args!("{}", self.explain(inode, &error))));
+        }
+        if board.inodes().is_empty() {
+            // Stores would make the page dirty for nothing.
+            let words = board.shunned.iter().chain(board.entries.iter().map(|entry| &entry.inode));
+            let is_alone = LazyCell::new(|| board.used().all(|lane| board.is_owned(lane) == Ok(false)));
+            words.filter(|word| word.load(Acquire) != 0 && *is_alone).for_each(|word| word.store(0, SeqCst));
+        }
+        if is_stale {
+            board.magic.store(MAGIC, Release);
+            board.boot.store(boot, Release);
+        }
+        if board.state() & 1 != 0 {
+            board.announce();
+        }
+    }
+
+    /// Removes lanes whose entry did not reach the disk.
+    fn forget(&self, inode: u64) -> Result<()> {
+        let (members, lanes) = (self.board.members(inode)?, self.board.lanes_of(inode).collect::<Vec<_>>());
+        if self.board.entry(inode).is_none() {
+            lanes.iter().for_each(|&lane| self.board.close_lane(lane));
+            self.board.remove_lanes(inode, &lanes, &members);
+        }
+        Ok(())
+    }
+
+    fn explain(&self, inode: u64, error: &Error) -> String {
+        let path = self.board.lanes_of(inode).find_map(|lane| self.board.path_of(lane).ok()).unwrap_or_default();
+        alloc::format!("{}: its last writes cannot land: {error}", String::from_utf8_lossy(&path).escape_debug())
+    }
+
+    /// Lands the writes that were pending at the last visit too, or all if this `is_last`. Files that are idle
+    /// become plain. Returns what failed.
+    pub fn visit(&mut self, is_last: bool, search: Search<'_>) -> Vec<String> {
+        let (board, mut before, mut failures) = (self.board.clone(), core::mem::take(&mut self.seen), Vec::new());
+        let inodes = board.inodes();
+        let has_strangers = !inodes.is_empty() && board.presence.has_strangers() != Ok(false);
+        for inode in inodes {
+            let look = |lane: usize| {
+                let (fill, pending) = (board.slots[lane].fill(), board.slots[lane].pending());
+                (lane, fill, (!pending.is_empty()).then_some(fill >> 32 << 32 | pending.start as u64))
+            };
+            let (before, lanes) =
+                (before.remove(&inode).unwrap_or_default(), board.lanes_of(inode).map(look).collect::<Vec<_>>());
+            let is_idle = lanes.iter().map(|lane| lane.1).eq(before.lanes.iter().map(|lane| lane.1));
+            let idle_visits = if is_idle { before.idle_visits + 1 } else { 0 };
+            let is_late = |&(lane, _, first): &(usize, u64, Option<u64>)| {
+                first.is_some() && (is_last || before.lanes.iter().any(|seen| (seen.0, seen.2) == (lane, first)))
+            };
+            let is_deserted = || lanes.iter().all(|lane| board.is_owned(lane.0) == Ok(false));
+            let ends = has_strangers || idle_visits >= IDLE_VISITS || (is_idle || is_last) && is_deserted();
+            if ends || lanes.iter().any(is_late) {
+                match self.land(inode, ends, is_last, search) {
+                    // Another lander is slow, or has been stopped.
+                    Ok(()) | Err(Error::Os(Errno::AGAIN)) => {}
+                    Err(error) => failures.push(self.explain(inode, &error)),
+                }
+            }
+            self.seen.insert(inode, Seen { lanes, idle_visits });
+        }
+        self.visits += 1;
+        if is_last || self.visits.is_multiple_of(VISITS_A_SWEEP) {
+            // A ring that stays is used again.
+            let _ = board.sweep();
+        }
+        failures
+    }
+
+    fn land(&self, inode: u64, ends: bool, is_last: bool, search: Search<'_>) -> Result<()> {
+        let (board, reopened) = (&self.board, Reopened::default());
+        let is_deserted = |lane: usize| board.is_owned(lane) == Ok(false);
+        // A job that ends waits for nobody but its own dead.
+        let waits =
+            is_last && board.lanes_of(inode).any(|lane| is_deserted(lane) && !board.slots[lane].pending().is_empty());
+        let Some(landing) = board.landing(inode, waits)? else { return Ok(()) };
+        let file = landing.entry.identity();
+        let land = || {
+            let Some(base) = board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) else {
+                return Ok(());
+            };
+            landing.land(&Outlet::new(base.ok_or(Errno::NOENT)?.as_fd(), &reopened)?).map(drop)
+        };
+        match if ends { landing.end_with(land) } else { land() } {
+            Err(Error::Os(Errno::NOENT)) if board.lanes_of(inode).all(is_deserted) => {
+                landing.set_aside("it has been removed or moved away")
+            }
+            // Its writer has a descriptor.
+            Err(Error::Os(Errno::NOENT)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

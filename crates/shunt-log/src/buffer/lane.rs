@@ -1,0 +1,338 @@
+//! One lane of a buffered file: joining it, accepting a write, and landing the ring.
+//!
+//! Each slot says where its ring's writes lie, so that an owner can tell whether it may land them without the others.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use super::board::{Board, OwnedRing, ring_name};
+use super::order;
+use super::outlet::Outlet;
+use crate::format::board::*;
+use crate::format::record::Record;
+use crate::sys::{HUGE_PAGE, Stat, Time, monotonic_nanos, write_full};
+use crate::{Error, Result};
+
+/// Where a write goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Offset(u64),
+    /// At the descriptor's position, which then moves past the write.
+    Position,
+    End,
+}
+
+/// Where a descriptor's next write goes, and how far that is from its last. It is only a hint.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pattern {
+    pub offset: u64,
+    pub len: u64,
+    pub stride: u64,
+}
+
+/// All file systems that are buffered take files of this size.
+const LARGEST_FILE: u64 = 1 << 40;
+const MOST_MISSES: u32 = 8;
+const CACHED_BYTES: usize = 256 << 10;
+
+/// With wider strides, a huge page has too few of a writer's bytes to be worth mapping.
+#[inline(always)]
+pub fn widest_stride(len: usize) -> u64 {
+    (4 * len as u64).max(128 << 10)
+}
+
+pub struct Lane {
+    pub owned: OwnedRing,
+    /// What the slot's word was when this process last saw it.
+    word: u128,
+    /// Where the last write began and ended, and how many blocks the lap's writes have touched.
+    last: (u64, u64),
+    blocks: u64,
+    due: Due,
+    track: Track,
+}
+
+/// What a lane knows of its track.
+#[derive(Default)]
+struct Track {
+    /// The offset and length of a write that is known to be on it.
+    next: (u64, usize),
+    stride: u64,
+    /// How often in this lap that guess was wrong.
+    misses: u32,
+}
+
+/// Why a ring is to land before it is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Due {
+    No,
+    /// More would push the first writes out of the processor's cache.
+    Soon,
+    /// The last write has taken a stride into the file's next huge page. The page cache gives the one before
+    /// as a whole only if the file covers it, and no part of it has been written. So the file grows
+    /// to that boundary now, and the last write stays for the next lap.
+    ButTheLast,
+}
+
+impl Lane {
+    /// Adds a lane to the file of `base`, which is at `path` from the store's root.
+    pub fn join(board: &Board, base: BorrowedFd<'_>, stat: &Stat, path: &[u8], pattern: Pattern) -> Result<Self> {
+        let mut lane =
+            Self { owned: board.take_ring()?, word: 0, last: (0, 0), blocks: 0, due: Due::No, track: Track::default() };
+        // A second lane may come before this one's writes show their stride.
+        let (slot, Pattern { offset, len, stride }) = (&board.slots[lane.owned.lane], pattern);
+        for (word, value) in
+            [(&slot.start, offset), (&slot.end, offset.saturating_add(len)), (&slot.len, len), (&slot.stride, stride)]
+        {
+            word.store(value, Release);
+        }
+        match lane.add_to(board, base, stat, path) {
+            Ok(()) => Ok(lane),
+            Err(error) => {
+                board.give_back(lane.owned);
+                Err(error)
+            }
+        }
+    }
+
+    fn add_to(&mut self, board: &Board, base: BorrowedFd<'_>, stat: &Stat, path: &[u8]) -> Result<()> {
+        let (lane, inode) = (self.owned.lane, stat.identity.inode);
+        let (file, slot) = (board.dir.open(&ring_name(lane), OFlags::RDWR)?, &board.slots[lane]);
+        file.allocate(PATH_AT, PATH_LEN as u64 + BALLAST_LEN)?;
+        write_full(&file, &[&path[..path.len().min(PATH_LEN - 1)], &[0]], PATH_AT)?;
+        slot.owner
+            .store(u64::from(rustix::process::getpid().as_raw_pid() as u32) << 32 | base.as_raw_fd() as u64, Release);
+
+        let _members = board.members(inode)?;
+        let others: Vec<_> = board.lanes_of(inode).map(|other| &board.slots[other]).collect();
+        let claim = |entry: &&Entry| entry.inode.compare_exchange(0, inode, AcqRel, Relaxed).is_ok();
+        let entry = board.entry(inode).or_else(|| board.entries.iter().find(claim)).ok_or(Errno::NFILE)?;
+        if others.is_empty() {
+            entry.birth.store(stat.identity.birth, Release);
+            entry.clock.store(board.clock, Release);
+            entry.seen_size.store(stat.size, Release);
+            let counts = [
+                &entry.writers,
+                &entry.track_stride,
+                &entry.step,
+                &entry.poor_landings,
+                &entry.seen_modified,
+                &entry.busy_since,
+            ];
+            counts.iter().for_each(|word| word.store(0, Release));
+        } else if board.clock == 0 || entry.clock.load(Acquire) != board.clock {
+            return Err(Error::explained(Errno::NOTSUP, "its writers have no clock in common"));
+        } else if !entry.identity().matches(stat.identity)
+            || others.iter().any(|other| other.fill() & fill::CLOSED != 0 && !other.pending().is_empty())
+        {
+            return Err(Error::explained(Errno::BUSY, "earlier writes have not landed"));
+        }
+        entry.seen_modified.fetch_max(stat.modified.0, AcqRel);
+        entry.writers.fetch_max(others.len() as u64 + 1, AcqRel);
+        let flags = order::admit(entry, &others);
+
+        let start = self.owned.ring.restart(slot.fill());
+        [&slot.landed, &slot.next_landed].iter().for_each(|word| word.store(start, Release));
+        [&slot.track, &slot.append_end, &slot.busy_since].iter().for_each(|word| word.store(0, Release));
+        self.word = u128::from(NO_POSITION) << 64 | u128::from(start | flags);
+        slot.word.store(self.word, SeqCst);
+        board.files[lane].store(inode, SeqCst);
+        board.announce();
+        Ok(())
+    }
+
+    /// Takes in what others have done to the slot's word.
+    pub fn look(&mut self, slot: &Slot) {
+        self.word = slot.word.load(SeqCst);
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.word as u64 & fill::CLOSED != 0
+    }
+
+    #[inline]
+    pub fn position(&self) -> Option<u64> {
+        Some((self.word >> 64) as u64).filter(|&position| position != NO_POSITION)
+    }
+
+    /// Fails if another thread or process has changed the slot's word.
+    #[inline]
+    fn swap(&mut self, slot: &Slot, position: u64, fill: u64) -> bool {
+        let next = u128::from(position) << 64 | u128::from(fill);
+        let swapped = slot.word.compare_exchange(self.word, next, SeqCst, Acquire);
+        self.word = swapped.map_or_else(|found| found, |_| next);
+        swapped.is_ok()
+    }
+
+    #[inline]
+    pub fn set_position(&mut self, slot: &Slot, position: u64) -> bool {
+        position <= LARGEST_FILE && self.swap(slot, position, self.word as u64)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.blocks == 0
+    }
+
+    /// Lets the lane write `len` bytes at `place`, on a track or else with the time.
+    pub fn find_order(&mut self, board: &Board, inode: u64, place: Place, len: usize) -> Result<()> {
+        let offset = match place {
+            Place::Offset(offset) => Some(offset),
+            Place::Position => self.position(),
+            Place::End => None,
+        };
+        if self.word as u64 & fill::TRACKED == 0 || offset.is_some_and(|offset| (offset, len) == self.track.next) {
+            return Ok(());
+        }
+        let (_members, slot) = (board.members(inode)?, &board.slots[self.owned.lane]);
+        let all: Vec<_> = board.lanes_of(inode).map(|lane| &board.slots[lane]).collect();
+        match board.entry(inode).zip(offset).filter(|_| self.track.misses < MOST_MISSES) {
+            Some((entry, offset)) if order::is_on_track(entry, slot, &all, offset, len as u64) => {
+                self.track = Track {
+                    next: (offset, len),
+                    stride: entry.track_stride.load(Acquire),
+                    misses: self.track.misses + 1,
+                };
+            }
+            _ => order::time_all(&all),
+        }
+        self.look(slot);
+        Ok(())
+    }
+
+    /// Accepts a write, or does nothing: if it does not fit, may be off its track, or the slot's word has changed.
+    #[inline(always)]
+    pub fn try_write(&mut self, slot: &Slot, place: Place, parts: &[&[u8]], len: usize) -> bool {
+        let (position, low) = ((self.word >> 64) as u64, self.word as u64);
+        let offset = match place {
+            Place::Offset(offset) => offset,
+            Place::Position => position,
+            Place::End => self.last.1,
+        };
+        if offset > LARGEST_FILE || self.is_closed() || self.due != Due::No || !self.owned.ring.fits(len) {
+            return false;
+        }
+        if low & fill::TRACKED != 0 && (offset, len) != self.track.next {
+            return false;
+        }
+        let end = offset + len as u64;
+        let is_in_last_block = !self.is_empty() && offset / BLOCK == (self.last.1 - 1) / BLOCK;
+        let blocks = self.blocks + (end - 1) / BLOCK - offset / BLOCK + u64::from(!is_in_last_block);
+        if blocks > BLOCKS_A_RING {
+            return false;
+        }
+        let ring = &mut self.owned.ring;
+        let (sum, fill) = (ring.copy(parts), ring.next_fill());
+        let time = if low & fill::TIMED == 0 { 0 } else { monotonic_nanos() };
+        ring.stage(time, era(fill, place == Place::End), offset, len, sum);
+        self.note_range(slot, if place == Place::End { (0, u64::MAX) } else { (offset, end) }, fill as u32);
+        if !self.swap(slot, if place == Place::Position { end } else { position }, fill | low & fill::FLAGS) {
+            return false;
+        }
+        self.owned.ring.advance(len);
+        self.due = match offset.wrapping_sub(self.last.1) {
+            gap @ 1..
+                if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE
+                    && !self.is_empty()
+                    && gap < widest_stride(len) =>
+            {
+                Due::ButTheLast
+            }
+            0 if self.owned.ring.used() >= CACHED_BYTES => Due::Soon,
+            _ => Due::No,
+        };
+        (self.last, self.blocks, self.track.next.0) = ((offset, end), blocks, offset + self.track.stride);
+        true
+    }
+
+    /// Widens what the slot says of the lap's writes, to cover the `count`th.
+    #[inline(always)]
+    fn note_range(&self, slot: &Slot, (start, end): (u64, u64), count: u32) {
+        let (is_alike, step) = (slot.len.load(Relaxed) == end - start, start.wrapping_sub(self.last.0));
+        if count == 1 {
+            // A single write has any stride, and the last lap's is the likeliest.
+            slot.start.store(start, Release);
+            slot.end.store(end, Release);
+            return slot.len.store(end - start, Release);
+        }
+        if !is_alike || step != slot.stride.load(Relaxed) {
+            let is_second = count == 2 && start > self.last.0 && slot.start.load(Relaxed) == self.last.0;
+            slot.stride.store(if is_alike && is_second { step } else { 0 }, Release);
+        }
+        slot.start.store(start.min(slot.start.load(Relaxed)), Release);
+        slot.end.store(end.max(slot.end.load(Relaxed)), Release);
+    }
+
+    /// Lands the ring, and starts its next lap. Returns the number of writes, and of the calls that they took.
+    /// Unless this `is_final`, the last write may stay.
+    pub fn land(&mut self, board: &Board, inode: u64, outlet: &Outlet<'_>, is_final: bool) -> Result<(usize, usize)> {
+        let slot = &board.slots[self.owned.lane];
+        let Some(entry) = board.entry(inode) else { return Ok((0, 0)) };
+        let turn = board.shared_turn(entry, inode)?;
+        if board.files[self.owned.lane].load(SeqCst) != inode {
+            return Ok((0, 0));
+        }
+        let (pending, mut records) = (slot.pending(), Vec::new());
+        let is_in_the_way = |&other: &usize| other != self.owned.lane && order::may_overlap(slot, &board.slots[other]);
+        let data = self.owned.ring.contents(pending.start, &mut records);
+        let may_stay =
+            |last: &mut Record| self.due == Due::ButTheLast && !is_final && pending.len() > 1 && last.at >= last.len;
+        let staying = records.pop_if(may_stay).map(|last| (last, Vec::from(&data[last.at as usize..])));
+        let mut put = || {
+            let Some(first) = records.first() else { return Ok(0) };
+            slot.busy_since.store(Time::now().0, Release);
+            let calls = outlet.put(
+                &records,
+                &data[first.at as usize..],
+                entry.writers.load(Acquire),
+                staying.as_ref().map(|(last, _)| (last.end() - 1) / HUGE_PAGE * HUGE_PAGE),
+            )?;
+            let stat = Stat::of(outlet.base)?;
+            entry.seen_size.store(stat.size, Release);
+            entry.seen_modified.fetch_max(stat.modified.0, AcqRel);
+            slot.busy_since.store(0, Release);
+            Ok::<_, Error>(calls)
+        };
+        let is_alone = entry.step.load(Acquire) == step::NONE
+            && (pending.is_empty()
+                || slot.end.load(Relaxed) != u64::MAX && !board.lanes_of(inode).any(|other| is_in_the_way(&other)));
+        if let Some(Ok(calls)) = is_alone.then(&mut put) {
+            self.restart(slot, staying);
+            return Ok((pending.len(), calls));
+        }
+        drop(turn);
+        // That way also deals with a full disk.
+        if let Some(landing) =
+            board.landing(inode, true)?.filter(|_| board.files[self.owned.lane].load(SeqCst) == inode)
+        {
+            landing.land(outlet)?;
+            self.restart(slot, None);
+        }
+        Ok((pending.len(), 1))
+    }
+
+    /// Starts the next lap, with a write that is `staying` as its first. That is pending at every step.
+    fn restart(&mut self, slot: &Slot, staying: Option<(Record, Vec<u8>)>) {
+        let (ring, old) = (&mut self.owned.ring, slot.fill() & !fill::FLAGS);
+        let mut fill = ring.restart(old);
+        if let Some((record, bytes)) = &staying {
+            slot.landed.store(old - 1, Release);
+            let sum = ring.copy(&[bytes]);
+            fill = ring.next_fill();
+            ring.stage(record.seq, era(fill, false), record.offset, bytes.len(), sum);
+            ring.advance(bytes.len());
+        }
+        let kept = u128::from(u64::MAX) << 64 | u128::from(fill::FLAGS);
+        let _ = slot.word.fetch_update(SeqCst, SeqCst, |word| Some(word & kept | u128::from(fill)));
+        self.look(slot);
+        (self.blocks, self.due, self.track.misses) = (0, Due::No, 0);
+        if let Some((record, _)) = staying {
+            self.note_range(slot, self.last, 1);
+            self.blocks = u64::from(record.len) / BLOCK + 2;
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Buffered files: ordinary files whose small writes wait in rings for a moment, and then land in the file itself.
+//!
+//! Only writes are served. Before any other call, a door has the pending writes landed, and then
+//! leaves the call to the kernel. Each part uses only those after it:
+//!
+//! | part | job |
+//! |---|---|
+//! | `keeping`, `orphans` | land what idle and dead writers left |
+//! | `writer`, `lane`, `order` | take one descriptor's writes |
+//! | `landing`, `reach` | put pending writes in order, and find their file |
+//! | `outlet` | writes them there |
+//! | `board`, `presence`, `glance` | what a user's processes on this host share, and who else is in the store |
+
+mod board;
+mod glance;
+mod keeping;
+mod landing;
+mod lane;
+mod order;
+mod orphans;
+mod outlet;
+mod presence;
+mod reach;
+mod writer;
+
+pub use board::Board;
+pub use glance::Glance;
+pub use keeping::Keeping;
+pub use lane::{Pattern, Place, widest_stride};
+pub use orphans::Search;
+pub use presence::{enter_as_stranger, wait_for_buffers};
+pub use writer::{Buffer, MAX_BUFFERED_WRITE, SHUNNED, Taking};

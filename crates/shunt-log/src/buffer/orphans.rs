@@ -1,0 +1,119 @@
+//! Writes whose writers died together with every keeper. Anything may have happened to their file since,
+//! so they land only if that cannot destroy a change. Otherwise they are set aside.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use rustix::fd::{AsFd, OwnedFd};
+
+use super::landing::Landing;
+use super::outlet::{Outlet, Reopened};
+use crate::Result;
+use crate::format::board::{RING, era, fill, is_append, step};
+use crate::format::record::Record;
+use crate::sys::{Identity, Stat, crc32c, random, read_full, sync, truncate, warn};
+
+/// Searches the store for a file that has been renamed.
+pub type Search<'a> = &'a dyn Fn(Identity) -> Option<OwnedFd>;
+
+/// In nanoseconds: how long after a lander has noted the time it surely changes the file, and how long it may.
+const PROMPT: u64 = 10_000_000;
+const LATEST: u64 = 2_000_000_000;
+
+impl Landing<'_> {
+    /// Makes the file of `base` plain, with its pending writes if that is safe. After a restart, `is_stale`,
+    /// the board and the rings hold what happened to reach the disk.
+    pub(super) fn recover(&self, base: &OwnedFd, is_stale: bool) -> Result<()> {
+        let reopened = Reopened::default();
+        let (outlet, stat) = (Outlet::new(base.as_fd(), &reopened)?, Stat::of(base)?);
+        let slots = || self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane]);
+        let busy = slots()
+            .map(|slot| &slot.busy_since)
+            .chain([&self.entry.busy_since])
+            .map(|since| since.load(Acquire))
+            .max()
+            .unwrap_or(0);
+        let (size, modified) = (self.entry.seen_size.load(Acquire), self.entry.seen_modified.load(Acquire));
+        let is_within =
+            |slack: u64| (modified..=modified.max(busy + slack)).contains(&stat.modified.0) && stat.size >= size;
+        let is_as_left = if busy == 0 { (stat.size, stat.modified.0) == (size, modified) } else { is_within(PROMPT) };
+        match () {
+            _ if is_as_left && !is_stale || is_within(LATEST) && self.covers_nothing(&outlet)? => {
+                self.end_with(|| self.land(&outlet).map(drop))
+            }
+            _ if is_stale => self.set_aside("the machine has been restarted"),
+            _ => self.set_aside("it has been changed"),
+        }
+    }
+
+    /// Whether each byte under the pending writes is zero, or is theirs already.
+    fn covers_nothing(&self, outlet: &Outlet<'_>) -> Result<bool> {
+        let mut ring = vec![0; RING.bytes];
+        for queue in self.queues(|lane| self.board.slots[lane].fill())? {
+            self.read_ring(queue.lane, RING.data_at(), &mut ring)?;
+            for record in queue.records.iter().filter(|record| !is_append(record)) {
+                let mut found = vec![0; record.len as usize];
+                read_full(outlet.to_read()?, &mut found, record.offset)?;
+                if found.iter().zip(&ring[record.at as usize..]).any(|(&found, &own)| found != 0 && found != own) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Cuts each ring at its first write that fails its check, as one may after a crash. Returns how many are lost.
+    pub(super) fn drop_torn_writes(&self) -> usize {
+        let (mut ring, mut lost) = (vec![0; RING.data_at() + RING.bytes], 0);
+        for (lane, slot) in self.board.lanes_of(self.inode).map(|lane| (lane, &self.board.slots[lane])) {
+            let (fill, pending, is_read) = (slot.fill(), slot.pending(), self.read_ring(lane, 0, &mut ring).is_ok());
+            let is_intact = |&index: &usize| {
+                let staged = &ring[index * Record::STAGED_LEN..][..Record::STAGED_LEN];
+                let record = Record::unstage(staged);
+                let data = ring[RING.data_at()..].get(record.at as usize..record.at as usize + record.len as usize);
+                is_read
+                    && record.era == era(fill, is_append(&record))
+                    && data.is_some_and(|data| Record::is_intact(staged, crc32c(data)))
+            };
+            let sound = pending.clone().take_while(is_intact).count();
+            if sound < pending.len() {
+                lost += pending.len() - sound;
+                slot.word.store((fill >> 32 << 32 | fill::CLOSED | (pending.start + sound) as u64).into(), SeqCst);
+                slot.next_landed.fetch_min(slot.fill() & !fill::FLAGS, SeqCst);
+            }
+        }
+        lost
+    }
+
+    /// For messages.
+    pub(super) fn name(&self) -> String {
+        let path = self.board.lanes_of(self.inode).find_map(|lane| self.board.path_of(lane).ok()).unwrap_or_default();
+        String::from_utf8_lossy(&path).escape_debug().collect()
+    }
+
+    /// Lands the writes in a new file, each at its offset, because their own cannot have them.
+    pub(super) fn set_aside(&self, why: &str) -> Result<()> {
+        let (name, file_name) = (format!("aside-{:08x}", random() as u32), self.name());
+        let ((aside, _), reopened) = (self.board.dir.create(&name)?, Reopened::default());
+        let is_appending = self.entry.step.load(Acquire) == step::APPENDING;
+        let land = || {
+            let has_appends =
+                self.board.lanes_of(self.inode).any(|lane| self.board.slots[lane].end.load(Acquire) == u64::MAX);
+            truncate(&aside, if has_appends { self.entry.seen_size.load(Acquire) } else { 0 })?;
+            if is_appending {
+                self.entry.step.store(step::NONE, Release);
+            }
+            self.land(&Outlet::new(aside.as_fd(), &reopened)?).and_then(|_| sync(&aside))
+        };
+        self.end_with(land)?;
+        let path = crate::sys::path_of(&aside)?;
+        let path = String::from_utf8_lossy(&path);
+        warn(format_args!(
+            "{file_name}: a killed job left writes to it, but {why} since; they are in {}, at their offsets",
+            path.escape_debug()
+        ));
+        Ok(())
+    }
+}

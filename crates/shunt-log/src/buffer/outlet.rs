@@ -1,0 +1,184 @@
+//! Putting writes in their file, in as few calls as their pattern allows.
+
+use alloc::borrow::Cow;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{FallocateFlags, OFlags};
+use rustix::io::{Errno, IoSlice, ReadWriteFlags, retry_on_intr};
+use rustix_futex_sync::OnceLock;
+
+use crate::Result;
+use crate::format::board::BLOCK;
+use crate::format::record::Record;
+use crate::sys::{Call, Fd, Stat, Window, environment, read_full, reopen, reopen_as_owner, write_full};
+
+/// A mapping pays from this many writes on, and huge pages from this span on.
+const FEWEST_TO_MAP: usize = 8;
+const SMALLEST_SPAN: u64 = 64 << 10;
+const HUGE_SPAN: u64 = 512 << 10;
+/// A mapping counts as the writer's memory.
+const LARGEST_SPAN: u64 = 4 << 20;
+/// How much others may have appended while a killed lander was about to.
+const SEARCH_LEN: usize = 1 << 20;
+
+/// The file that writes land in. `base` may be any descriptor on it.
+pub struct Outlet<'a> {
+    pub base: BorrowedFd<'a>,
+    flags: OFlags,
+    reopened: &'a Reopened,
+}
+
+/// A descriptor to read and write, for when the base will not do.
+#[derive(Default)]
+pub struct Reopened(OnceLock<Fd>);
+
+impl Reopened {
+    /// If it `is_needed`, and not merely faster, the file's owner may change its mode for the moment.
+    fn get(&self, base: BorrowedFd<'_>, is_needed: bool) -> Result<BorrowedFd<'_>> {
+        if self.0.get().is_none() {
+            let opened = if is_needed { reopen_as_owner(base, OFlags::RDWR) } else { reopen(base, OFlags::RDWR) }?;
+            self.0.set(Fd::new(opened).keep()).unwrap_or_else(|second| environment().close(second.into_owned()));
+        }
+        Ok(self.0.get().expect("it has just been set").as_fd())
+    }
+}
+
+impl Drop for Reopened {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|fd| environment().close(fd.into_owned()));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    offset: u64,
+    len: usize,
+}
+
+impl Run {
+    fn end(self) -> u64 {
+        self.offset + self.len as u64
+    }
+}
+
+impl<'a> Outlet<'a> {
+    pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened) -> Result<Self> {
+        Ok(Self { base, flags: rustix::fs::fcntl_getfl(base)?, reopened })
+    }
+
+    /// The base, if it has none of the `unfit` flags and has one of the access modes; or else a new descriptor.
+    fn open(&self, unfit: OFlags, access: OFlags) -> Result<BorrowedFd<'_>> {
+        if !self.flags.intersects(unfit | OFlags::DIRECT | OFlags::PATH) && self.flags.intersects(access) {
+            return Ok(self.base);
+        }
+        self.reopened.get(self.base, access.contains(OFlags::WRONLY))
+    }
+
+    fn to_write(&self, unfit: OFlags) -> Result<BorrowedFd<'_>> {
+        self.open(unfit, OFlags::WRONLY | OFlags::RDWR)
+    }
+
+    pub fn to_read(&self) -> Result<BorrowedFd<'_>> {
+        self.reopened.get(self.base, true)
+    }
+
+    pub fn append(&self, mut data: &[u8]) -> Result<()> {
+        let file = self.to_write(OFlags::empty())?;
+        while !data.is_empty() {
+            environment().before(Call::Write, file)?;
+            // With an offset, the descriptor's position stays.
+            match retry_on_intr(|| rustix::io::pwritev2(file, &[IoSlice::new(data)], 0, ReadWriteFlags::APPEND))? {
+                0 => return Err(Errno::IO.into()),
+                count => data = &data[count..],
+            }
+        }
+        Ok(())
+    }
+
+    /// How much of `data` an append that was cut short has written, when the file was `from` bytes long.
+    pub fn appended(&self, from: u64, data: &[u8]) -> Result<usize> {
+        let mut found = vec![0; data.len() + SEARCH_LEN];
+        let len = read_full(self.to_read()?, &mut found, from)?;
+        let found = &found[..len];
+        if memchr::memmem::find(found, data).is_some() {
+            return Ok(data.len());
+        }
+        Ok(if data.starts_with(found) { len } else { 0 })
+    }
+
+    /// Writes `records` in their order. Their bytes lie one after another in `data`. Returns how many calls that took.
+    ///
+    /// A mapping allocates the gaps between writes too. So it is only for gaps that take no block of their
+    /// own, that are allocated already, or that the file's other `writers` are likely to fill.
+    /// The file may grow to `size`, which a write that follows these has given it.
+    pub fn put(&self, records: &[Record], data: &[u8], writers: u64, size: Option<u64>) -> Result<usize> {
+        let (runs, data) = join(records, data);
+        let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
+        let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
+        let is_near = |left: Run, right: Run| {
+            let others = if writers > 1 || right.end() <= allocated { 4 * writers.max(2) } else { 0 };
+            right.offset.checked_sub(left.end()).is_some_and(|gap| gap < BLOCK.max(others * left.len as u64))
+        };
+        let (mut runs, mut data, mut calls) = (&runs[..], &data[..], 0);
+        while let [first, ..] = *runs {
+            let fits = |pair: &&[Run]| is_near(pair[0], pair[1]) && pair[1].end() - first.offset <= LARGEST_SPAN;
+            let group = runs.split_off(..=runs.windows(2).take_while(fits).count()).expect("there are so many");
+            let mut bytes = data.split_off(..group.iter().map(|run| run.len).sum()).expect("each run has its bytes");
+            if self.put_mapped(group, bytes, size.filter(|_| runs.is_empty())) {
+                calls += 1;
+                continue;
+            }
+            for run in group {
+                let part = bytes.split_off(..run.len).expect("each run has its bytes");
+                write_full(self.to_write(OFlags::APPEND)?, &[part], run.offset)?;
+            }
+            calls += group.len();
+        }
+        Ok(calls)
+    }
+
+    /// After a failure, ordinary writes do the work and tell the cause.
+    fn put_mapped(&self, runs: &[Run], data: &[u8], size: Option<u64>) -> bool {
+        let span = runs[0].offset..runs[runs.len() - 1].end();
+        let len = span.end - span.start;
+        let map = || {
+            let file = self.open(OFlags::empty(), OFlags::RDWR)?;
+            environment().before(Call::Allocate, file)?;
+            // Unlike `ftruncate`, this never cuts off what another writer has added. It also sets the time, and tells inotify.
+            rustix::fs::fallocate(
+                file,
+                FallocateFlags::empty(),
+                span.start,
+                size.unwrap_or(0).max(span.end) - span.start,
+            )?;
+            Window::open(file, span.clone(), len >= HUGE_SPAN)
+        };
+        runs.len() >= FEWEST_TO_MAP
+            && len >= SMALLEST_SPAN
+            && map().is_ok_and(|window| window.fill(runs.iter().map(|run| (run.offset, run.len)), data))
+    }
+}
+
+/// Joins writes that follow each other, and those that go back into the last run, as Fortran's record markers do.
+fn join<'a>(records: &[Record], data: &'a [u8]) -> (Vec<Run>, Cow<'a, [u8]>) {
+    let (mut runs, mut copy, mut done) = (Vec::<Run>::with_capacity(records.len()), None::<Vec<u8>>, 0);
+    for record in records {
+        let run = Run { offset: record.offset, len: record.len as usize };
+        let bytes = &data[done..done + run.len];
+        done += run.len;
+        match runs.last_mut() {
+            Some(last) if last.end() == run.offset => last.len += run.len,
+            Some(last) if last.offset <= run.offset && run.end() <= last.end() => {
+                let copy = copy.get_or_insert_with(|| Vec::from(&data[..done - run.len]));
+                let at = copy.len() - (last.end() - run.offset) as usize;
+                copy[at..at + run.len].copy_from_slice(bytes);
+                continue;
+            }
+            _ => runs.push(run),
+        }
+        copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
+    }
+    (runs, copy.map_or(Cow::Borrowed(data), Cow::Owned))
+}

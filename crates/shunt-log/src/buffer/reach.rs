@@ -1,0 +1,58 @@
+//! Finding a buffered file from the board alone.
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::board::{Board, ring_name};
+use crate::Result;
+use crate::format::board::{PATH_AT, PATH_LEN};
+use crate::sys::{Identity, Stat, read_full};
+
+impl Board {
+    /// The inodes of the buffered files.
+    pub(super) fn inodes(&self) -> Vec<u64> {
+        let mut inodes: Vec<_> =
+            self.used().map(|lane| self.files[lane].load(SeqCst)).filter(|&inode| inode != 0).collect();
+        inodes.sort_unstable();
+        inodes.dedup();
+        inodes
+    }
+
+    /// The path that the file had when a lane was added.
+    pub(super) fn path_of(&self, lane: usize) -> Result<Vec<u8>> {
+        let mut path = [0; PATH_LEN];
+        read_full(self.dir.open(&ring_name(lane), OFlags::RDONLY)?, &mut path, PATH_AT)?;
+        Ok([&self.root[..], b"/", path.split(|&byte| byte == 0).next().unwrap_or_default()].concat())
+    }
+
+    /// A descriptor on the file: a living writer's own, through which landing raises no inotify event of a
+    /// close, or else an `O_PATH` one.
+    pub(super) fn reach(&self, file: Identity) -> Option<OwnedFd> {
+        let is_it =
+            |fd: &OwnedFd| Stat::of(fd).is_ok_and(|stat| stat.device == self.device && stat.identity.matches(file));
+        let hold =
+            |path: &[u8]| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok().filter(is_it);
+        let by_owner = |lane: usize| {
+            let owner = self.slots[lane].owner.load(Acquire);
+            let (process, fd) = (Pid::from_raw((owner >> 32) as i32 & i32::MAX)?, owner as i32);
+            // In another namespace the id may be any process's, so this look comes first.
+            let held = hold(format!("/proc/{}/fd/{fd}", process.as_raw_pid()).as_bytes())?;
+            let own =
+                pidfd_open(process, PidfdFlags::empty()).and_then(|it| pidfd_getfd(it, fd, PidfdGetfdFlags::empty()));
+            Some(own.ok().filter(is_it).unwrap_or(held))
+        };
+        let by_path = || self.lanes_of(file.inode).find_map(|lane| hold(&self.path_of(lane).ok()?));
+        self.lanes_of(file.inode).find_map(by_owner).or_else(by_path)
+    }
+
+    /// Does what [`land`](Self::land) does for every file that can be found.
+    pub fn land_all(&self, ends: bool) -> Result<()> {
+        let files = self.inodes().into_iter().filter_map(|inode| self.reach(self.entry(inode)?.identity()));
+        files.map(|base| self.land(base.as_fd(), ends)).fold(Ok(()), Result::and)
+    }
+}

@@ -1,0 +1,314 @@
+//! Buffering the writes of one descriptor.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{Access, AtFlags, CWD, OFlags, SeekFrom, StatVfsMountFlags};
+use rustix::io::Errno;
+use rustix::process::Resource;
+use rustix_futex_sync::Mutex;
+
+use super::board::Board;
+use super::lane::{Lane, Pattern, Place};
+use super::outlet::{Outlet, Reopened};
+use crate::format::board::{NO_POSITION, Slot, fill};
+use crate::sys::{Stat, Taken, TryCell, below, proc_path, thread_hint};
+use crate::{Error, Result};
+
+/// Larger writes gain less than their second copy costs.
+pub const MAX_BUFFERED_WRITE: usize = 48 << 10;
+/// Why a file that has been shunned stays plain.
+pub const SHUNNED: &str = "it is mapped shared, locked, or used by the kernel";
+/// With less free space, files stay plain, so that each write meets a full disk itself.
+const LEAST_FREE: u64 = 32 << 20;
+const MAX_LANES: usize = 4;
+const NO_LANE: usize = usize::MAX;
+/// How often a thread yields for a busy lane. Its holder may be under the signal handler that asks.
+const PATIENCE: u32 = 64;
+/// Buffering does not pay if so many rings in a row took a call for every few writes.
+const POOR_RINGS: u32 = 2;
+const WRITES_A_CALL: usize = 2;
+
+/// What has become of a write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Taking {
+    Accepted,
+    /// It is for the kernel, after [`Buffer::catch_up`].
+    Declined,
+    /// The same, and so are all later ones: the buffer is to be closed.
+    Ended,
+}
+
+pub struct Buffer {
+    board: Arc<Board>,
+    stat: Stat,
+    path: Vec<u8>,
+    /// The descriptor has `O_APPEND`.
+    pub appends: bool,
+    /// Threads that write at once get one each. The first also keeps the position.
+    lanes: [TryCell<Option<Lane>>; MAX_LANES],
+    numbers: [AtomicUsize; MAX_LANES],
+    count: AtomicUsize,
+    /// Held to move the position between the kernel and the first lane. True once the buffer is closed.
+    is_closed: Mutex<bool>,
+    has_appended: AtomicBool,
+    poor_rings: AtomicU32,
+    reopened: Reopened,
+}
+
+impl Buffer {
+    /// Begins to buffer the writes through `base`, which is at `path`. An error says why the file stays plain.
+    pub fn open(board: &Arc<Board>, base: BorrowedFd<'_>, stat: &Stat, path: &[u8], pattern: Pattern) -> Result<Self> {
+        let (flags, plain) = (rustix::fs::fcntl_getfl(base)?, |why: &str| Error::explained(Errno::NOTSUP, why));
+        let path = below(&board.root, path).filter(|_| stat.device == board.device);
+        let path = path.ok_or_else(|| plain("it is on another file system"))?;
+        why_unfit(base, stat, flags).map_or(Ok(()), |why| Err(plain(why)))?;
+        let check = || match () {
+            _ if board.is_shunned(stat.identity) => Err(plain(SHUNNED)),
+            _ if board.presence.has_strangers()? => Err(plain("the store has users that the hooks do not reach")),
+            _ => Ok(()),
+        };
+        check().and_then(|()| board.presence.begin_buffering())?;
+        let buffer = Self {
+            board: board.clone(),
+            stat: *stat,
+            path: path.into(),
+            appends: flags.contains(OFlags::APPEND),
+            lanes: Default::default(),
+            numbers: [NO_LANE; MAX_LANES].map(AtomicUsize::new),
+            count: 1.into(),
+            is_closed: Mutex::default(),
+            has_appended: false.into(),
+            poor_rings: 0.into(),
+            reopened: Reopened::default(),
+        };
+        buffer.join(0, &mut buffer.lanes[0].take().expect("nobody else has the buffer"), base, pattern)?;
+        // Each side marks first and looks second, so at least one of them sees the other.
+        check().inspect_err(|_| drop(buffer.close(base))).map(|()| buffer)
+    }
+
+    fn join(&self, index: usize, place: &mut Option<Lane>, base: BorrowedFd<'_>, pattern: Pattern) -> Result<()> {
+        let lane = place.insert(Lane::join(&self.board, base, &self.stat, &self.path, pattern)?);
+        self.numbers[index].store(lane.owned.lane, SeqCst);
+        Ok(())
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.stat.identity.inode
+    }
+
+    /// Whether its rings landed no faster than their writes would have.
+    pub fn has_not_paid(&self) -> bool {
+        self.poor_rings.load(Relaxed) >= POOR_RINGS
+    }
+
+    #[inline(always)]
+    fn take(&self, place: Place) -> Option<(usize, Taken<'_, Option<Lane>>)> {
+        match self.count.load(Relaxed) {
+            count @ 2.. if place != Place::Position => {
+                let first = thread_hint() % count;
+                (first..count).chain(0..first).find_map(|index| Some((index, self.lanes[index].take()?)))
+            }
+            _ => Some((0, self.lanes[0].take()?)),
+        }
+    }
+
+    #[inline(always)]
+    fn accept(&self, lane: &mut Lane, place: Place, parts: &[&[u8]], len: usize) -> bool {
+        let is_accepted = lane.try_write(&self.board.slots[lane.owned.lane], place, parts, len);
+        if is_accepted && place == Place::End {
+            self.has_appended.store(true, Relaxed);
+        }
+        is_accepted
+    }
+
+    /// Accepts all `len` bytes of `parts` without a system call, a lock or an allocation, or returns false.
+    #[inline(always)]
+    pub fn try_write(&self, place: Place, parts: &[&[u8]], len: usize) -> bool {
+        debug_assert!((1..=MAX_BUFFERED_WRITE).contains(&len));
+        let Some((_, mut lane)) = self.take(place) else { return false };
+        let Some(lane) = &mut *lane else { return false };
+        self.accept(lane, place, parts, len)
+    }
+
+    /// The same by any means. The buffer takes the position over from the kernel only if it `may_keep_position`:
+    /// no other descriptor has it, and no call that uses it has been under way since it first asked.
+    pub fn write(
+        &self,
+        base: BorrowedFd<'_>,
+        place: Place,
+        parts: &[&[u8]],
+        mut may_keep_position: impl FnMut() -> bool,
+    ) -> Result<Taking> {
+        let take = |_| {
+            self.take(place).or_else(|| {
+                let add = |count| (count < MAX_LANES && place != Place::Position).then_some(count + 1);
+                if self.count.fetch_update(AcqRel, Acquire, add).is_err() {
+                    rustix::thread::sched_yield();
+                }
+                None
+            })
+        };
+        let Some((index, mut lane)) = (0..PATIENCE).find_map(take) else { return Ok(Taking::Declined) };
+        if lane.is_none() {
+            let is_closed = self.is_closed.lock();
+            if *is_closed || self.has_ended() || self.join(index, &mut lane, base, Pattern::default()).is_err() {
+                self.count.fetch_min(index, AcqRel);
+                return Ok(Taking::Declined);
+            }
+        }
+        let (lane, len) = (lane.as_mut().expect("it has joined"), parts.iter().map(|part| part.len()).sum());
+        let slot = &self.board.slots[lane.owned.lane];
+        for is_last_try in [false, true] {
+            lane.look(slot);
+            if lane.is_closed() {
+                return Ok(Taking::Ended);
+            }
+            if place == Place::Position && lane.position().is_none() {
+                let _moving = self.is_closed.lock();
+                if !may_keep_position() || !lane.set_position(slot, rustix::fs::tell(base)?) {
+                    return Ok(Taking::Declined);
+                }
+                if !may_keep_position() {
+                    slot.word.fetch_or(u128::from(NO_POSITION) << 64, SeqCst);
+                    return Ok(Taking::Declined);
+                }
+            }
+            lane.find_order(&self.board, self.inode(), place, len)?;
+            if self.accept(lane, place, parts, len) {
+                return Ok(Taking::Accepted);
+            }
+            if !is_last_try && !lane.is_empty() && !self.land_ring(lane, base)? {
+                return Ok(Taking::Ended);
+            }
+        }
+        Ok(Taking::Declined)
+    }
+
+    /// Returns whether buffering is to go on.
+    fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
+        let (writes, calls) = lane.land(&self.board, self.inode(), &Outlet::new(base, &self.reopened)?, false)?;
+        let is_poor = calls > 1 && calls * WRITES_A_CALL > writes;
+        self.poor_rings.store(if is_poor { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
+        Ok(!self.has_not_paid() && has_room(base))
+    }
+
+    /// `SEEK_SET` and `SEEK_CUR` without a system call, a lock or an allocation, if the buffer has the position.
+    #[inline]
+    pub fn try_seek(&self, to: SeekFrom) -> Option<u64> {
+        let mut lane = self.lanes[0].take()?;
+        let lane = lane.as_mut()?;
+        let offset = match (lane.position()?, to) {
+            (_, SeekFrom::Start(offset)) => offset,
+            (now, SeekFrom::Current(step)) => now.checked_add_signed(step)?,
+            _ => return None,
+        };
+        lane.set_position(&self.board.slots[lane.owned.lane], offset).then_some(offset)
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = usize> {
+        self.numbers.iter().map(|number| number.load(SeqCst)).filter(|&lane| lane != NO_LANE)
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.numbers().map(|lane| &self.board.slots[lane])
+    }
+
+    /// Whether [`catch_up`](Self::catch_up) has nothing to do. This makes no system call.
+    pub fn is_caught_up(&self) -> bool {
+        let has_position = self.slots().any(|slot| (slot.word.load(SeqCst) >> 64) as u64 != NO_POSITION);
+        !has_position && !self.has_appended.load(Acquire) && !self.board.has_pending(self.inode())
+    }
+
+    /// Whether the file has been made plain.
+    pub fn has_ended(&self) -> bool {
+        self.slots().next().is_none_or(|first| first.fill() & fill::CLOSED != 0)
+    }
+
+    /// Before the kernel gets a call through `base`: lands all of the file's writes, and gives it the position.
+    pub fn catch_up(&self, base: BorrowedFd<'_>) -> Result<()> {
+        let has_appended = self.has_appended.swap(false, AcqRel);
+        let landing = self.board.has_pending(self.inode()).then(|| self.board.landing(self.inode(), true)).transpose();
+        let landed = landing.and_then(|landing| {
+            landing.flatten().map_or(Ok(()), |landing| landing.on_demand(&Outlet::new(base, &self.reopened)?, false))
+        });
+        self.has_appended.fetch_or(has_appended && landed.is_err(), Release);
+        let _moving = self.is_closed.lock();
+        self.give_position_back(base, has_appended).and(landed)
+    }
+
+    fn give_position_back(&self, base: BorrowedFd<'_>, has_appended: bool) -> Result<()> {
+        let kept =
+            self.slots().next().map(|first| (first.word.fetch_or(u128::from(NO_POSITION) << 64, SeqCst) >> 64) as u64);
+        let appended =
+            self.slots().map(|slot| slot.append_end.load(Acquire)).max().filter(|&end| has_appended && end > 0);
+        let position = kept.filter(|&position| position != NO_POSITION).or(appended);
+        Ok(position.map_or(Ok(()), |position| rustix::fs::seek(base, SeekFrom::Start(position)).map(drop))?)
+    }
+
+    /// Lands the descriptor's writes, and leaves it to the kernel. What cannot land stays pending, for others to land.
+    pub fn close(&self, base: BorrowedFd<'_>) -> Result<()> {
+        let (board, inode, mut is_closed) = (&self.board, self.inode(), self.is_closed.lock());
+        *is_closed = true;
+        self.numbers().for_each(|lane| board.close_lane(lane));
+        let is_pending = || {
+            self.numbers()
+                .any(|lane| board.files[lane].load(SeqCst) == inode && !board.slots[lane].pending().is_empty())
+        };
+        let land = || {
+            let outlet = Outlet::new(base, &self.reopened)?;
+            for mut lane in self.lanes.iter().filter_map(TryCell::take) {
+                lane.iter_mut()
+                    .filter(|lane| !lane.is_empty())
+                    .try_for_each(|lane| lane.land(board, inode, &outlet, true).map(drop))?;
+            }
+            // A thread may have been interrupted with a lane in its hands.
+            let landing = is_pending().then(|| board.landing(inode, true)).transpose()?.flatten();
+            landing.map_or(Ok(0), |landing| landing.land(&outlet))?;
+            let Some(entry) = board.entry(inode) else { return Ok(()) };
+            let (_turn, members) = (board.shared_turn(entry, inode)?, board.members(inode)?);
+            board.remove_lanes(inode, &self.numbers().collect::<Vec<_>>(), &members);
+            Ok(())
+        };
+        let landed = land();
+        self.give_position_back(base, self.has_appended.swap(false, AcqRel)).and(landed)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.numbers().for_each(|lane| self.board.close_lane(lane));
+        self.lanes.iter().filter_map(|lane| lane.take()?.take()).for_each(|lane| self.board.give_back(lane.owned));
+        if !has_room(self.board.locks.as_fd()) {
+            self.board.drop_spare_rings();
+        }
+    }
+}
+
+fn has_room(file: BorrowedFd<'_>) -> bool {
+    // A tmpfs without a limit has no blocks.
+    rustix::fs::fstatvfs(file)
+        .is_ok_and(|volume| volume.f_blocks == 0 || volume.f_bavail * volume.f_frsize >= LEAST_FREE)
+}
+
+fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Option<&'static str> {
+    let is_synchronous =
+        || rustix::fs::fstatvfs(base).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::SYNCHRONOUS));
+    let may_reopen =
+        || rustix::fs::accessat(CWD, proc_path(base).as_str(), Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS);
+    Some(match () {
+        _ if !flags.intersects(OFlags::WRONLY | OFlags::RDWR) || !stat.is_regular() => "it is not open for writing",
+        _ if flags.bits() & (libc::O_DSYNC | libc::O_DIRECT) as u32 != 0 || is_synchronous() => {
+            "each write must reach the disk"
+        }
+        _ if stat.links == 0 => "it has no name",
+        _ if stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "it has set-id bits",
+        _ if stat.is_append_only || may_reopen().is_err() => "no other process could write it",
+        _ if rustix::process::getrlimit(Resource::Fsize).current.is_some() => "the size of files is limited",
+        _ if !has_room(base) => "the disk is nearly full",
+        _ => return None,
+    })
+}

@@ -1,0 +1,132 @@
+//! Writing to a file through a mapping, which takes no inode lock.
+#![allow(unsafe_code)]
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::OFlags;
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+use syscalls::{Sysno, syscall};
+
+use super::guard::guarded;
+use super::{Call, environment, reopen};
+use crate::Result;
+
+/// The largest folio of the page cache, on common machines.
+pub(crate) const HUGE_PAGE: u64 = 2 << 20;
+const LARGEST_SMALL_PAGE: usize = 64 << 10;
+/// The processor does not see a stride of short parts coming.
+const SHORT: usize = 512;
+const PARTS_AHEAD: usize = 12;
+const PARTS_A_CALL: usize = 1024;
+
+/// A part of a program's file, mapped for a moment.
+pub(crate) struct Window {
+    address: usize,
+    range: Range<u64>,
+}
+
+impl Window {
+    /// With `wants_huge_pages`, faults bring in and dirty 2 MiB at a time.
+    pub fn open(file: BorrowedFd<'_>, range: Range<u64>, wants_huge_pages: bool) -> Result<Self> {
+        environment().before(Call::Map, file)?;
+        let window = Self::map(file, range.clone(), ProtFlags::READ | ProtFlags::WRITE, wants_huge_pages)?;
+        // Linux reads only small pages for a description that has missed the cache 100 times. So a new one takes the miss.
+        if wants_huge_pages
+            && !window.is_cached(range.end - 1)
+            && let Ok(reader) = reopen(file, OFlags::RDONLY)
+        {
+            let _ = Self::map(reader.as_fd(), range.clone(), ProtFlags::READ, true).map(|it| it.bring_in(range));
+            environment().close(reader);
+        }
+        Ok(window)
+    }
+
+    fn map(file: BorrowedFd<'_>, range: Range<u64>, access: ProtFlags, wants_huge_pages: bool) -> Result<Self> {
+        let range = range.start / HUGE_PAGE * HUGE_PAGE..range.end.next_multiple_of(HUGE_PAGE);
+        let len = (range.end - range.start) as usize;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing, and neither does the advice.
+        unsafe {
+            let start = rustix::mm::mmap(core::ptr::null_mut(), len, access, MapFlags::SHARED, file, range.start)?;
+            // Reading ahead would put small pages in the way of the next huge one.
+            let _ = rustix::mm::madvise(start, len, Advice::Random);
+            let _ = wants_huge_pages.then(|| rustix::mm::madvise(start, len, Advice::LinuxHugepage));
+            Ok(Self { address: start as usize, range })
+        }
+    }
+
+    /// The address of a page at or shortly before `offset`.
+    fn page_near(&self, offset: u64) -> usize {
+        self.address + (offset - self.range.start) as usize / LARGEST_SMALL_PAGE * LARGEST_SMALL_PAGE
+    }
+
+    fn is_cached(&self, offset: u64) -> bool {
+        let mut flags = 0u8;
+        // SAFETY: the kernel writes one byte for one page.
+        unsafe { syscall!(Sysno::mincore, self.page_near(offset), 1, &raw mut flags) }.is_ok() && flags & 1 != 0
+    }
+
+    /// Reads the huge pages of `range` into the cache.
+    fn bring_in(&self, range: Range<u64>) {
+        for offset in self.range.clone().step_by(HUGE_PAGE as usize).map(|start| start.max(range.start)) {
+            // SAFETY: the page lies in the mapping. A fault gives an error here, and no signal.
+            let _ = unsafe { rustix::mm::madvise(self.page_near(offset) as *mut _, 1, Advice::LinuxPopulateRead) };
+        }
+    }
+
+    /// Spreads `data` over `parts` of the file. Returns false if the file would not take all of it,
+    /// as on a full disk or after a truncation from outside.
+    pub fn fill(self, parts: impl Iterator<Item = (u64, usize)> + Clone, mut data: &[u8]) -> bool {
+        let place = |(offset, len): (u64, usize)| {
+            assert!(self.range.start <= offset && offset + len as u64 <= self.range.end);
+            [self.address + (offset - self.range.start) as usize, len]
+        };
+        let store = || {
+            let (mut data, mut ahead) = (data, parts.clone().skip(PARTS_AHEAD).map(place));
+            for [address, len] in parts.clone().map(place) {
+                if let Some([next, len @ ..=SHORT]) = ahead.next() {
+                    (0..len).step_by(64).for_each(|at| prefetch((next + at) as *const u8));
+                }
+                let bytes = data.split_off(..len).expect("each part has its data");
+                // SAFETY: the place lies in the mapping, to which nothing refers.
+                unsafe { core::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, len) };
+            }
+        };
+        let mapping = self.address..self.address + (self.range.end - self.range.start) as usize;
+        // SAFETY: `self` owns the mapping, and ends here.
+        if let Some(is_taken) = unsafe { guarded(mapping, store) } {
+            return is_taken;
+        }
+        // The kernel takes longer for each part, but meets a fault with an error.
+        let (places, this) = (parts.map(place).collect::<Vec<_>>(), rustix::process::getpid());
+        places.chunks(PARTS_A_CALL).all(|to| {
+            let bytes = data.split_off(..to.iter().map(|[_, len]| len).sum()).expect("each part has its data");
+            let from = [bytes.as_ptr() as usize, bytes.len()];
+            // SAFETY: the pairs are `iovec`s; those that are written lie in the mapping, to which nothing refers.
+            let copied = unsafe {
+                syscall!(Sysno::process_vm_readv, this.as_raw_pid(), to.as_ptr(), to.len(), from.as_ptr(), 1, 0)
+            };
+            copied == Ok(bytes.len())
+        })
+    }
+}
+
+/// Asks the processor for the cache line at `place`, which is about to be written.
+#[inline(always)]
+pub(crate) fn prefetch(place: *const u8) {
+    // SAFETY: a prefetch has no effect that a program can see, whatever the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the mapping.
+        let _ = unsafe { rustix::mm::munmap(self.address as *mut _, (self.range.end - self.range.start) as usize) };
+    }
+}

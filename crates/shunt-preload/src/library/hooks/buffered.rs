@@ -1,0 +1,106 @@
+//! Writes to files that are not logged. A run of small ones gets their descriptor a buffer.
+
+use rustix::io::Errno;
+use shunt_log::Error;
+use shunt_log::buffer::{Buffer, MAX_BUFFERED_WRITE, Place, Taking};
+
+use super::landing::{self, Need, through_kernel};
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::job::{self, job};
+use crate::library::process::state::explain;
+use crate::library::process::usage::{self, Usage};
+use crate::library::process::{buffering, section};
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
+use crate::protocol::stats::Counter;
+
+/// Accepts a write without a system call, or returns false. `offset` is `None` for the descriptor's position.
+#[inline(always)]
+pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
+    let len = parts.iter().map(|part| part.len()).sum();
+    let Some(buffer) = descriptors::use_buffered(fd) else { return false };
+    let Some(place) = place(&buffer, offset) else { return false };
+    let is_accepted = (1..=MAX_BUFFERED_WRITE).contains(&len) && buffer.try_write(place, parts, len);
+    if is_accepted {
+        job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len), (Counter::CallsSaved, 1)]);
+    }
+    is_accepted
+}
+
+/// For any other write. Without `parts`, the write is one that no buffer takes.
+#[inline(always)]
+pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply {
+    let (fd, len) = (call.int(0), parts.map_or(0, |parts| parts.iter().map(|part| part.len()).sum()));
+    let Some(parts) = parts.filter(|_| (1..=MAX_BUFFERED_WRITE).contains(&len)) else {
+        usage::end_run(fd);
+        return through_kernel(call, offset.is_none(), Some(Need::Change));
+    };
+    let is_due = |usage: &Usage| usage.count_write(offset, len, || is_urged(fd)) && may_begin(fd, usage);
+    if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due) {
+        return through_kernel(call, offset.is_none(), Some(Need::Change));
+    }
+    match write_in_section(fd, offset, parts)? {
+        true => {
+            job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
+            Ok(Some(len))
+        }
+        false => through_kernel(call, offset.is_none(), Some(Need::Change)),
+    }
+}
+
+/// `None` for an append that names an offset, which must not move the position.
+#[inline(always)]
+fn place(buffer: &Buffer, offset: Option<u64>) -> Option<Place> {
+    if buffer.appends {
+        offset.is_none().then_some(Place::End)
+    } else {
+        Some(offset.map_or(Place::Position, Place::Offset))
+    }
+}
+
+fn is_eager() -> bool {
+    job().config.stores.iter().any(|store| store.is_eager)
+}
+
+#[inline]
+fn is_urged(fd: i32) -> bool {
+    is_eager() || landing::board_with(fd).is_some()
+}
+
+#[cold]
+fn may_begin(fd: i32, usage: &Usage) -> bool {
+    // With `--stats`, a section finds out why not.
+    let may_begin = landing::could_be_buffered(fd) || job().config.stats.is_some();
+    if !may_begin {
+        usage.refuse_for_good();
+    }
+    may_begin
+}
+
+/// Returns false if the write is left to the kernel.
+#[cold]
+fn write_in_section(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Result<bool, Errno> {
+    let Some(usage) = usage::of(fd) else { return Ok(false) };
+    section::enter(|process| {
+        if descriptors::kind(fd) != Kind::Buffered {
+            let why = match () {
+                _ if is_eager() => "--eager",
+                _ if landing::board_with(fd).is_some() => "several descriptors write it",
+                _ => "a run of small writes",
+            };
+            let len = parts.iter().map(|part| part.len()).sum();
+            process.begin_buffering(fd, usage, offset.map(|offset| usage.pattern(offset, len)), why);
+        }
+        let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(false) };
+        let (Some(place), quiet) = (place(&buffer, offset), usage.quiet_since()) else {
+            usage.refuse();
+            return buffering::close(fd).map(|()| false);
+        };
+        let may_keep_position = || quiet.is_some() && usage.quiet_since() == quiet && usage.has_own_position();
+        match buffer.write(borrow(fd), place, parts, may_keep_position) {
+            Ok(Taking::Accepted) => Ok(true),
+            Ok(Taking::Declined) if place != Place::Position || usage.has_own_position() => Ok(false),
+            Ok(_) | Err(Error::Os(Errno::MFILE)) => buffering::close(fd).map(|()| false),
+            Err(error) => Err(explain(Name::of(borrow(fd)), &error)),
+        }
+    })
+}

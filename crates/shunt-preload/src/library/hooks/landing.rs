@@ -1,0 +1,280 @@
+//! What must land before a call. The kernel serves all calls on a buffered file but its small writes,
+//! so the writes that any process has pending must be in the file first.
+
+use rustix::fd::AsRawFd;
+use rustix::io::Errno;
+use shunt_log::Stat;
+use shunt_log::buffer::{Glance, SHUNNED};
+use syscalls::Sysno;
+
+use super::classify::on_names;
+use crate::library::process::buffering::{self, busy_boards};
+use crate::library::process::descriptors::{self, Kind};
+use crate::library::process::job::job;
+use crate::library::process::{plain, section, usage};
+use crate::library::runtime::call::{Call, Name, Reply, borrow};
+use crate::protocol::FSTATAT;
+
+pub type Step = fn(&Call) -> Result<(), Errno>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// The call looks at the file.
+    Bytes,
+    /// It changes the bytes, too.
+    Change,
+    /// It changes what a later landing depends on: the size, the name, the times or the permissions.
+    Plain,
+}
+
+use Need::{Bytes, Plain};
+
+/// Reads, writes and seeks are missing here: their hooks end in [`through_kernel`].
+pub const ROWS: &[(Sysno, Step)] = &[
+    (Sysno::openat, |call| truncating(call.int(2), Name::at(call, 0, 0))),
+    (Sysno::openat2, |call| truncating_somehow(call.load(call.word(2), 0).unwrap_or(0))),
+    (Sysno::open_by_handle_at, |call| truncating_somehow(call.int(2))),
+    (Sysno::fstat, |call| descriptor(call.int(0), Bytes)),
+    (FSTATAT, |call| named(|| Name::at(call, 0, call.int(3)), Bytes)),
+    (Sysno::statx, |call| named(|| Name::at(call, 0, call.int(2)), Bytes)),
+    (Sysno::fsync, |call| descriptor(call.int(0), Bytes)),
+    (Sysno::fdatasync, |call| descriptor(call.int(0), Bytes)),
+    (Sysno::sync_file_range, |call| descriptor(call.int(0), Bytes)),
+    (Sysno::sync, |_| everything(false)),
+    (Sysno::syncfs, |_| everything(false)),
+    (Sysno::flock, |call| descriptor(call.int(0), Bytes)),
+    (Sysno::fcntl, fcntl),
+    (Sysno::ioctl, ioctl),
+    (Sysno::mmap, mmap),
+    (Sysno::sendfile, |call| transfer(call.int(1), call.int(0))),
+    (Sysno::splice, |call| transfer(call.int(0), call.int(2))),
+    (Sysno::copy_file_range, |call| transfer(call.int(0), call.int(2))),
+    (Sysno::dup, |call| close_buffer(call.int(0))),
+    (Sysno::dup3, |call| close_buffer(call.int(0))),
+    (Sysno::truncate, |call| named(|| Name::here(call, 0, true), Plain)),
+    (Sysno::ftruncate, |call| descriptor(call.int(0), Plain)),
+    (Sysno::fallocate, |call| descriptor(call.int(0), Plain)),
+    (Sysno::fchmod, |call| descriptor(call.int(0), Plain)),
+    (Sysno::fchmodat, |call| named(|| Name::at(call, 0, 0), Plain)),
+    (Sysno::fchmodat2, |call| named(|| Name::at(call, 0, call.int(3)), Plain)),
+    (Sysno::fchown, |call| descriptor(call.int(0), Plain)),
+    (Sysno::fchownat, |call| named(|| Name::at(call, 0, call.int(4)), Plain)),
+    (Sysno::utimensat, |call| times(call, call.int(3))),
+    (Sysno::fsetxattr, |call| descriptor(call.int(0), Plain)),
+    (Sysno::setxattr, |call| named(|| Name::here(call, 0, true), Plain)),
+    (Sysno::lsetxattr, |call| named(|| Name::here(call, 0, false), Plain)),
+    (Sysno::unlinkat, |call| removing(|| Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW))),
+    (Sysno::renameat, renameat),
+    (Sysno::renameat2, renameat),
+    (Sysno::execve, |call| named(|| Name::here(call, 0, true), Bytes)),
+    (Sysno::execveat, |call| named(|| Name::at(call, 0, call.int(4)), Bytes)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::open, |call| truncating(call.int(1), Name::here(call, 0, true))),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::creat, |call| named(|| Name::here(call, 0, true), Plain)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::dup2, |call| close_buffer(call.int(0))),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::stat, |call| named(|| Name::here(call, 0, true), Bytes)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::lstat, |call| named(|| Name::here(call, 0, false), Bytes)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::chmod, |call| named(|| Name::here(call, 0, true), Plain)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::chown, |call| named(|| Name::here(call, 0, true), Plain)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::lchown, |call| named(|| Name::here(call, 0, false), Plain)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::utime, |call| named(|| Name::here(call, 0, true), Plain)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::utimes, |call| named(|| Name::here(call, 0, true), Plain)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::futimesat, |call| times(call, 0)),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::unlink, |call| removing(|| Name::here(call, 0, false))),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::rename, |call| [0, 1].into_iter().try_for_each(|index| removing(|| Name::here(call, index, false)))),
+];
+
+#[inline]
+fn is_any_buffered() -> bool {
+    busy_boards().next().is_some()
+}
+
+/// The device and inode of a regular file.
+#[inline]
+fn file_of(fd: i32) -> Option<(u64, u64)> {
+    let look = || Stat::of(borrow(fd)).map(|stat| stat.is_regular().then_some((stat.device, stat.identity.inode)));
+    usage::of(fd).map_or_else(|| look().ok()?, |usage| usage.file(look))
+}
+
+/// The board on which any process is buffering the file of `fd`.
+#[inline]
+pub fn board_with(fd: i32) -> Option<(&'static Glance, u64)> {
+    is_any_buffered().then(|| file_of(fd)).flatten().and_then(board_of)
+}
+
+fn board_of((device, inode): (u64, u64)) -> Option<(&'static Glance, u64)> {
+    busy_boards().map(|(_, board)| (board, inode)).find(|(board, _)| board.device == device && board.has(inode))
+}
+
+/// Whether `fd` is on a regular file that some board could have.
+pub fn could_be_buffered(fd: i32) -> bool {
+    file_of(fd).is_some_and(|(device, _)| job().boards.iter().any(|(_, board)| board.device == device))
+}
+
+fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<(), Errno> {
+    if need == Plain || board.has_pending(inode) {
+        on_names(&[name], |process| process.land(name, need == Plain))?;
+    }
+    if need == Need::Change {
+        board.expect_change(inode);
+    }
+    Ok(())
+}
+
+#[inline]
+pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
+    if need == Bytes {
+        usage::end_run(fd);
+    }
+    if descriptors::kind(fd) == Kind::Buffered {
+        own_buffer(fd, need)?;
+    }
+    board_with(fd).map_or(Ok(()), |found| land(Name::of(borrow(fd)), found, need))
+}
+
+fn own_buffer(fd: i32, need: Need) -> Result<(), Errno> {
+    match descriptors::use_buffered(fd).map(|buffer| buffer.is_caught_up() && !buffer.has_ended()) {
+        _ if need == Plain => close_buffer(fd),
+        Some(true) => Ok(()),
+        _ => section::enter(|_| buffering::catch_up(fd)),
+    }
+}
+
+#[inline]
+pub fn close_buffer(fd: i32) -> Result<(), Errno> {
+    if descriptors::kind(fd) == Kind::Buffered { section::enter(|_| buffering::close(fd)) } else { Ok(()) }
+}
+
+#[inline]
+pub fn close_buffers() {
+    if buffering::may_have_buffers() {
+        let _ = section::enter(|_| {
+            buffering::close_all();
+            Ok(())
+        });
+    }
+}
+
+/// Whatever is wrong with the name is the kernel's to report.
+#[inline]
+fn named<'a>(name: impl FnOnce() -> Result<Name<'a>, Errno>, need: Need) -> Result<(), Errno> {
+    let Some(Ok(name)) = is_any_buffered().then(name) else { return Ok(()) };
+    if name.path.is_empty() && name.dir.as_raw_fd() >= 0 {
+        return descriptor(name.dir.as_raw_fd(), need);
+    }
+    let file = name.stat().ok().filter(Stat::is_regular).map(|stat| (stat.device, stat.identity.inode));
+    file.and_then(board_of).map_or(Ok(()), |found| land(name, found, need))
+}
+
+pub fn everything(ends: bool) -> Result<(), Errno> {
+    let land = || on_names(&[Name::of(rustix::fs::CWD)], |process| process.land_everything(ends));
+    if is_any_buffered() { land() } else { Ok(()) }
+}
+
+/// Before the kernel, or a process outside Shunt, gets at a file in a way that no later hook sees.
+pub fn shun(name: Name<'_>) -> Result<(), Errno> {
+    if let Some(stat) = name.stat().ok().filter(Stat::is_regular) {
+        job()
+            .boards
+            .iter()
+            .filter(|(_, board)| board.device == stat.device)
+            .for_each(|(_, board)| board.shun(stat.identity));
+    }
+    if name.path.is_empty() { descriptor(name.dir.as_raw_fd(), Plain) } else { named(|| Ok(name), Plain) }
+}
+
+pub fn shun_descriptor(fd: i32) -> Result<(), Errno> {
+    let usage = usage::of(fd);
+    if usage.is_some_and(|usage| usage.is_shunned()) || !could_be_buffered(fd) {
+        return Ok(());
+    }
+    if job().config.stats.is_some() && descriptors::kind(fd) != Kind::Logged {
+        section::enter(|_| Ok(plain::report(fd, SHUNNED)))?;
+    }
+    shun(Name::of(borrow(fd))).map(|()| usage.iter().for_each(|usage| usage.note_shunned()))
+}
+
+/// Ends a read, a write or a seek that the library does not serve.
+#[inline]
+pub fn through_kernel(call: &Call, uses_position: bool, need: Option<Need>) -> Reply {
+    let fd = call.int(0);
+    let land = || match need {
+        Some(need) => descriptor(fd, need),
+        None if descriptors::kind(fd) == Kind::Buffered => own_buffer(fd, Bytes),
+        None => Ok(()),
+    };
+    match usage::if_used(fd).filter(|usage| uses_position && usage.is_alone()) {
+        // No buffer takes the position over while the call may be moving it.
+        Some(usage) => {
+            let _in_kernel = usage.enter_kernel();
+            land().and_then(|()| call.wait()).map(Some)
+        }
+        None => land().map(|()| None),
+    }
+}
+
+#[inline]
+fn truncating(flags: i32, name: Result<Name<'_>, Errno>) -> Result<(), Errno> {
+    if flags & libc::O_TRUNC == 0 { Ok(()) } else { named(|| name, Plain) }
+}
+
+fn truncating_somehow(flags: i32) -> Result<(), Errno> {
+    if flags & libc::O_TRUNC == 0 { Ok(()) } else { everything(true) }
+}
+
+/// Writes that cannot land are no reason to keep a name.
+fn removing<'a>(name: impl FnOnce() -> Result<Name<'a>, Errno>) -> Result<(), Errno> {
+    named(name, Plain).or(Ok(()))
+}
+
+fn renameat(call: &Call) -> Result<(), Errno> {
+    [0, 2].into_iter().try_for_each(|index| removing(|| Name::at(call, index, libc::AT_SYMLINK_NOFOLLOW)))
+}
+
+fn times(call: &Call, flags: i32) -> Result<(), Errno> {
+    if call.word(1) == 0 { descriptor(call.int(0), Plain) } else { named(|| Name::at(call, 0, flags), Plain) }
+}
+
+fn fcntl(call: &Call) -> Result<(), Errno> {
+    match call.int(1) {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC | libc::F_SETFL => close_buffer(call.int(0)),
+        libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => descriptor(call.int(0), Bytes),
+        // Landing may open the file, which would break a lease; and closing it would drop the process's locks.
+        libc::F_SETLK | libc::F_SETLKW | libc::F_SETLEASE => shun_descriptor(call.int(0)),
+        _ => Ok(()),
+    }
+}
+
+fn ioctl(call: &Call) -> Result<(), Errno> {
+    match call.int(1).to_le_bytes()[1] {
+        // Those of ext4, XFS, Btrfs and F2FS may name a second file.
+        b'f' | b'X' | 0x94 | 0xf5 => descriptor(call.int(0), Need::Change).and_then(|()| everything(false)),
+        _ => descriptor(call.int(0), Need::Change),
+    }
+}
+
+fn mmap(call: &Call) -> Result<(), Errno> {
+    match call.int(3) {
+        flags if flags & libc::MAP_ANONYMOUS != 0 => Ok(()),
+        flags if flags & libc::MAP_SHARED != 0 => shun_descriptor(call.int(4)),
+        _ => descriptor(call.int(4), Bytes),
+    }
+}
+
+fn transfer(from: i32, to: i32) -> Result<(), Errno> {
+    // The call may wait for a pipe, and move a position at any time.
+    [from, to].into_iter().filter_map(usage::if_used).for_each(|usage| usage.set_shared());
+    descriptor(from, Bytes).and_then(|()| descriptor(to, Need::Change))
+}

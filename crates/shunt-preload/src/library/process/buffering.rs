@@ -1,0 +1,161 @@
+//! Beginning and ending the buffering of a descriptor, and landing what any process has pending.
+//! All of this is for sections, but for the first two functions.
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::AcqRel;
+
+use rustix::fd::{AsFd, IntoRawFd, OwnedFd};
+use rustix::fs::OFlags;
+use rustix::io::{Errno, FdFlags};
+use rustix_futex_sync::Mutex;
+use shunt_log::buffer::{Buffer, Glance, Pattern, enter_as_stranger};
+use shunt_log::{Error, Result, Stat, path_of};
+
+use super::descriptors::{self, Kind};
+use super::job::job;
+use super::per_process::PerProcess;
+use super::state::{Process, explain, hold};
+use super::usage::Usage;
+use super::{minder, private, spare, usage};
+use crate::library::runtime::call::{Name, borrow};
+use crate::library::runtime::thread;
+use crate::protocol::Message;
+
+/// Held to give a descriptor a buffer, or to take it away. It exists once the process has had one.
+static CHANGING: PerProcess<Mutex<()>> = PerProcess::new();
+static IS_STRANGER: PerProcess<AtomicBool> = PerProcess::new();
+
+/// The boards on which any file is buffered now.
+#[inline]
+pub fn busy_boards() -> impl Iterator<Item = &'static (usize, Glance)> {
+    job().boards.iter().filter(|(_, board)| board.state() & 1 != 0)
+}
+
+#[inline]
+pub fn may_have_buffers() -> bool {
+    CHANGING.get().is_some() && !thread::is_vfork_child()
+}
+
+impl Process {
+    /// Gives `fd` a buffer if it can have one. Without a `pattern`, it writes at its position. `why` is for `--stats`.
+    pub fn begin_buffering(&self, fd: i32, usage: &Usage, pattern: Option<Pattern>, why: &str) {
+        let (base, _changing) = (borrow(fd), CHANGING.get_or_default().lock());
+        let Ok((stat, path)) = Stat::of(base).and_then(|stat| Ok((stat, path_of(base)?))) else {
+            return usage.refuse();
+        };
+        let stores = job().config.stores.iter().enumerate().filter(|(_, store)| store.wants(&path));
+        let Some((index, store)) = stores.max_by_key(|(_, store)| store.path.len()) else {
+            return usage.refuse_for_good();
+        };
+        let open = || {
+            let plain = |why: &str| Error::Explained(Errno::NOTSUP, why.into());
+            store.board.as_ref().ok_or_else(|| plain("its store is shared between hosts, or cannot be written"))?;
+            let only_appends = rustix::fs::fcntl_getfl(base)?.contains(OFlags::APPEND | OFlags::WRONLY);
+            if pattern.is_none() && !only_appends && !usage.has_own_position() {
+                return Err(plain("its position is shared with other descriptors"));
+            }
+            let (board, pattern) = (self.board(index)?, pattern.unwrap_or_default());
+            let overwrites = stat.blocks * 512 >= stat.size && pattern.offset + 4 * pattern.stride < stat.size;
+            let is_urged = store.is_eager || board.has(stat.identity.inode);
+            if pattern.len > usage::LARGEST_IN_A_ROW as u64 && overwrites && !is_urged {
+                return Err(plain("it is overwritten in large writes"));
+            }
+            Buffer::open(&board, base, &stat, &path, pattern)
+        };
+        match matches!(descriptors::kind(fd), Kind::Plain | Kind::Unwritten).then(open) {
+            Some(Ok(buffer)) => {
+                descriptors::set(fd, Arc::new(buffer));
+                minder::note_buffered(base, why);
+            }
+            Some(Err(error)) => {
+                usage.refuse();
+                minder::note_plain(base, &format!("{error}"));
+            }
+            None => {}
+        }
+    }
+
+    /// Lands the pending writes of the file that `name` leads to. If it `ends`, the file is plain afterwards.
+    pub fn land(&self, name: Name<'_>, ends: bool) -> Result<()> {
+        let held = (!name.path.is_empty()).then(|| hold(name)).transpose();
+        let held = match held {
+            Err(errno) if errno != Errno::MFILE => return Ok(()),
+            held => held?,
+        };
+        let base = held.as_ref().map_or(name.dir, AsFd::as_fd);
+        let stat = Stat::of(base)?;
+        let mut boards =
+            busy_boards().filter(|(_, board)| board.device == stat.device && board.has(stat.identity.inode));
+        boards.try_for_each(|&(index, _)| self.board(index)?.land(base, ends))
+    }
+
+    /// The same for every buffered file in the job's stores.
+    pub fn land_everything(&self, ends: bool) -> Result<()> {
+        busy_boards().try_for_each(|&(index, _)| self.board(index)?.land_all(ends))
+    }
+
+    /// Before calls that no hook will see: makes all files plain, for as long as the descriptors returned are open.
+    /// A program that is started meanwhile inherits them.
+    pub fn make_way_for_stranger(&self) -> Vec<OwnedFd> {
+        let enter = |&(index, _): &(usize, Glance)| {
+            let lock = enter_as_stranger(&job().config.stores[index].path).ok()?;
+            let lock = private::duplicate_high(lock.as_fd()).unwrap_or(lock);
+            rustix::io::fcntl_setfd(&lock, FdFlags::empty()).ok().map(|()| lock)
+        };
+        let locks = job().boards.iter().filter_map(enter).collect();
+        close_all();
+        if let Err(error) = self.land_everything(true) {
+            minder::tell(Message::Warning, format_args!("some writes cannot land: {error}"));
+        }
+        locks
+    }
+
+    /// The same for the rest of this process's life, and that of the programs that it starts.
+    pub fn become_stranger(&self) {
+        if thread::is_vfork_child() || !IS_STRANGER.get_or_default().swap(true, AcqRel) {
+            self.make_way_for_stranger().into_iter().for_each(|lock| _ = lock.into_raw_fd());
+        }
+    }
+}
+
+/// Runs `work`, which lands the writes of a buffer, with the help of a child if no descriptor is free.
+fn with_landing(fd: i32, work: impl Fn() -> Result<()>) -> core::result::Result<(), Errno> {
+    let name = Name::of(borrow(fd));
+    let done = match work() {
+        Err(Error::Os(Errno::MFILE)) => spare::in_child(&[name], |child| child.land(name, false)).map(|()| work())?,
+        done => done,
+    };
+    done.map_err(|error| explain(name, &error))
+}
+
+/// Before the kernel gets a call on a buffered descriptor.
+pub fn catch_up(fd: i32) -> core::result::Result<(), Errno> {
+    let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(()) };
+    let caught_up = with_landing(fd, || buffer.catch_up(borrow(fd)));
+    if buffer.has_ended() { close(fd).and(caught_up) } else { caught_up }
+}
+
+/// Lands what has been written through `fd`, and leaves the descriptor to the kernel.
+pub fn close(fd: i32) -> core::result::Result<(), Errno> {
+    let Some(_changing) = (descriptors::kind(fd) == Kind::Buffered).then(|| CHANGING.get_or_default().lock()) else {
+        return Ok(());
+    };
+    let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(()) };
+    let closed = with_landing(fd, || buffer.close(borrow(fd)));
+    descriptors::take(fd);
+    descriptors::mark(fd, Kind::Plain);
+    usage::of(fd).filter(|_| buffer.has_not_paid() || closed.is_err()).inspect(|usage| usage.refuse());
+    closed
+}
+
+/// Before other processes get this one's descriptors, or it ends.
+pub fn close_all() {
+    for fd in (0..descriptors::end()).filter(|_| may_have_buffers()) {
+        if let Err(errno) = close(fd) {
+            minder::warn_about(borrow(fd), format_args!("its last writes have not landed: {}", Error::Os(errno)));
+        }
+    }
+}

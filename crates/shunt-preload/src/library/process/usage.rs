@@ -1,0 +1,238 @@
+//! How each descriptor of a plain file has been used: the evidence that buffering would pay, and
+//! whether its position is this descriptor's alone. Nothing here takes a lock.
+#![allow(unsafe_code)]
+
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+
+use rustix::io::Errno;
+use rustix::mm::Advice;
+use shunt_log::buffer::{Pattern, widest_stride};
+use shunt_log::monotonic_nanos;
+
+use super::description::sharings;
+use crate::library::runtime::heap::Pages;
+use crate::library::runtime::thread;
+
+/// Descriptors with higher numbers are never buffered.
+const DESCRIPTORS: usize = 1 << 16;
+/// So many small writes in a row pay for a ring.
+const RUN: u32 = 256;
+/// Larger writes gain only in strides, and only where they need new blocks.
+pub const LARGEST_IN_A_ROW: usize = 32 << 10;
+/// Writes that are further apart in time cost too little to matter.
+const SLOWEST_NANOS: u64 = 200_000;
+/// Writes that are further apart in the file must keep a stride.
+const NEAR: u64 = 4096;
+/// Values of `refusals`: this descriptor is never buffered, and its file is not through any other either.
+const NEVER: u32 = 1 << 30;
+const SHUNNED: u32 = 1 << 31;
+
+#[repr(C, align(64))]
+pub struct Usage {
+    /// The file's device and inode, once they have been needed. The inode is 0 until then, and all ones for no regular file.
+    device: AtomicU64,
+    inode: AtomicU64,
+    /// While [`sharings`] has this value, no other process has the description.
+    alone_since: AtomicU64,
+    /// The calls under way that use the position; above them, how many there have been.
+    calls: AtomicU64,
+    last_offset: AtomicU64,
+    run_began: AtomicU64,
+    last_step: AtomicU32,
+    run: AtomicU32,
+    /// How often buffering has not paid, or not been possible.
+    refusals: AtomicU32,
+    /// Not 0 for descriptors that `dup` has made of each other.
+    family: AtomicU32,
+}
+
+#[repr(C)]
+struct Table {
+    end: AtomicUsize,
+    families: AtomicU32,
+    all: [Usage; DESCRIPTORS],
+}
+
+static TABLE: AtomicPtr<Table> = AtomicPtr::new(null_mut());
+
+pub fn start() -> Result<(), Errno> {
+    let table = Pages::new(size_of::<Table>())?.leak();
+    for advice in [Advice::LinuxWipeOnFork, Advice::LinuxNoHugepage] {
+        // SAFETY: zeros are an empty table.
+        let _ = unsafe { rustix::mm::madvise(table.cast(), size_of::<Table>(), advice) };
+    }
+    TABLE.store(table.cast(), Release);
+    Ok(())
+}
+
+#[inline]
+fn table() -> &'static Table {
+    // SAFETY: `start` runs before any hook, the mapping stays, and zeros are valid for each field.
+    unsafe { &*TABLE.load(Relaxed) }
+}
+
+#[inline]
+pub fn of(fd: i32) -> Option<&'static Usage> {
+    let usage = table().all.get(fd as usize).filter(|_| !thread::is_vfork_child())?;
+    if table().end.load(Relaxed) <= fd as usize {
+        table().end.fetch_max(fd as usize + 1, AcqRel);
+    }
+    Some(usage)
+}
+
+/// The same, unless nothing is known of this descriptor or any higher one.
+#[inline]
+pub fn if_used(fd: i32) -> Option<&'static Usage> {
+    used().get(fd as usize).filter(|_| !thread::is_vfork_child())
+}
+
+/// Any call but a write or a seek ends a run of writes.
+#[inline]
+pub fn end_run(fd: i32) {
+    if_used(fd).inspect(|usage| usage.run.store(0, Relaxed));
+}
+
+#[inline]
+fn used() -> &'static [Usage] {
+    &table().all[..table().end.load(Acquire)]
+}
+
+/// For descriptors that are being closed.
+#[inline]
+pub fn forget(first: u32, last: u32) {
+    let closing = used().iter().take((last as usize).saturating_add(1)).skip(first as usize);
+    closing.filter(|_| !thread::is_vfork_child()).for_each(Usage::clear);
+}
+
+#[inline]
+pub fn note_open(fd: i32, is_for_writing: bool) {
+    forget(fd as u32, fd as u32);
+    if is_for_writing && let Some(usage) = of(fd) {
+        usage.alone_since.store(sharings(), Release);
+    }
+}
+
+pub fn note_duplicate(from: i32, to: i32) {
+    if from == to {
+        return;
+    }
+    forget(to as u32, to as u32);
+    match (of(from).filter(|from| from.is_alone()), of(to)) {
+        (Some(from), Some(to)) => {
+            let _ = from.family.compare_exchange(0, table().families.fetch_add(1, AcqRel) + 1, SeqCst, SeqCst);
+            to.family.store(from.family.load(SeqCst), SeqCst);
+            to.alone_since.store(from.alone_since.load(Acquire), Release);
+        }
+        (Some(from), None) => from.set_shared(),
+        _ => {}
+    }
+}
+
+/// A call that uses the kernel's position is under way while this lives.
+pub struct InKernel(&'static Usage);
+
+impl Drop for InKernel {
+    #[inline]
+    fn drop(&mut self) {
+        // The descriptor may have been closed meanwhile.
+        let _ = self.0.calls.fetch_update(SeqCst, Relaxed, |calls| (calls as u32 > 0).then(|| calls - 1));
+    }
+}
+
+impl Usage {
+    #[inline]
+    fn clear(&self) {
+        [&self.inode, &self.alone_since, &self.calls].iter().for_each(|word| word.store(0, Relaxed));
+        [&self.run, &self.refusals, &self.family].iter().for_each(|word| word.store(0, Relaxed));
+    }
+
+    /// The device and inode. `look` is asked once; its `None` is no regular file.
+    #[inline]
+    pub fn file(&self, look: impl FnOnce() -> Result<Option<(u64, u64)>, Errno>) -> Option<(u64, u64)> {
+        if self.inode.load(Acquire) == 0 {
+            let (device, inode) = look().ok()?.unwrap_or((0, u64::MAX));
+            self.device.store(device, Relaxed);
+            self.inode.store(inode, Release);
+        }
+        Some((self.device.load(Relaxed), self.inode.load(Relaxed))).filter(|&(_, inode)| inode != u64::MAX)
+    }
+
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.alone_since.load(Acquire) == sharings()
+    }
+
+    pub fn set_shared(&self) {
+        self.alone_since.store(0, SeqCst);
+    }
+
+    /// Whether no other descriptor, in this process or another, has the same position.
+    pub fn has_own_position(&self) -> bool {
+        let family = self.family.load(SeqCst);
+        self.is_alone() && (family == 0 || used().iter().filter(|each| each.family.load(SeqCst) == family).count() == 1)
+    }
+
+    #[inline]
+    pub fn enter_kernel(&'static self) -> InKernel {
+        self.calls.fetch_add(1 << 32 | 1, SeqCst);
+        InKernel(self)
+    }
+
+    /// `None` while a call is using the position. Otherwise it changes with each such call.
+    pub fn quiet_since(&self) -> Option<u64> {
+        Some(self.calls.load(SeqCst)).filter(|&calls| calls as u32 == 0)
+    }
+
+    /// Counts a small write. Returns whether the run is now long and quick enough. With `is_urged`, any first run is.
+    #[inline]
+    pub fn count_write(&self, offset: Option<u64>, len: usize, is_urged: impl FnOnce() -> bool) -> bool {
+        let (mut run, refusals) = (self.run.load(Relaxed), self.refusals.load(Relaxed));
+        if refusals >= NEVER {
+            return false;
+        }
+        let mut weight = u32::from(len <= LARGEST_IN_A_ROW);
+        if let Some(offset) = offset {
+            let step = offset.wrapping_sub(self.last_offset.load(Relaxed));
+            self.last_offset.store(offset, Relaxed);
+            if step as u32 == self.last_step.load(Relaxed) && step <= widest_stride(len) {
+                // Plain writes in strides leave small pages in the cache, which slow every later landing there.
+                weight += if step > len as u64 { 3 + (step / NEAR) as u32 * 2 } else { 0 };
+            } else if step.wrapping_add(NEAR) > 2 * NEAR {
+                run = 0;
+            }
+            self.last_step.store(step as u32, Relaxed);
+        }
+        // Most files get no more than a few writes, and need no look at the clock.
+        if run < 8 && run + weight >= 8 {
+            self.run_began.store(monotonic_nanos(), Relaxed);
+        }
+        let needed = RUN << (3 * refusals.min(6));
+        self.run.store(if run < needed { run + weight } else { 0 }, Relaxed);
+        run >= needed && monotonic_nanos() - self.run_began.load(Relaxed) < u64::from(needed) * SLOWEST_NANOS
+            || refusals == 0 && is_urged()
+    }
+
+    /// For the write that has just been counted.
+    pub fn pattern(&self, offset: u64, len: usize) -> Pattern {
+        Pattern { offset, len: len as u64, stride: self.last_step.load(Relaxed).into() }
+    }
+
+    /// The next run must be longer.
+    pub fn refuse(&self) {
+        self.refusals.fetch_add(1, Relaxed);
+    }
+
+    pub fn refuse_for_good(&self) {
+        self.refusals.fetch_or(NEVER, Relaxed);
+    }
+
+    pub fn note_shunned(&self) {
+        self.refusals.fetch_or(SHUNNED, Release);
+    }
+
+    pub fn is_shunned(&self) -> bool {
+        self.refusals.load(Acquire) & SHUNNED != 0
+    }
+}

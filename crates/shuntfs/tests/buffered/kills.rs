@@ -1,0 +1,128 @@
+//! A killed program loses nothing that `write` accepted.
+
+use crate::harness::Scratch;
+use crate::{HELPERS, compile};
+
+/// Kills the job, and all of Shunt's processes with it, while its writes are pending.
+const KILL_ALL: &str = r#"
+kill_all() {
+    setsid -fw shunt run s --eager -- python3 pending.py 'os.killpg(0, 9)' 2>/dev/null || true
+    soon bash -c '! grep -q "$(stat -c :%i s/.shunt/*/buffers/board) " /proc/locks'
+}
+"#;
+
+pub fn kill_writers() -> String {
+    format!(
+        r#"{}for how in strided append; do for option in "" --eager; do
+            rm -f s/f counts
+            shunt run s $option -- ./records write $how s/f counts 3 150000 kill
+            ./records check $how s/f counts 3 150000
+        done; done"#,
+        compile("records")
+    )
+}
+
+#[test]
+fn writers_are_killed_at_random() {
+    Scratch::new().sh(&kill_writers());
+}
+
+#[test]
+fn the_whole_job_is_killed_at_random() {
+    Scratch::new().expect(
+        &format!(
+            r#"{}RANDOM=1
+            for round in {{1..15}}; do for how in strided append; do
+                rm -f s/f counts
+                setsid shunt run s -- ./records write $how s/f counts 4 500000 & disown
+                soon test -s s/f; sleep 0.0$((RANDOM % 2))$((RANDOM % 10)); kill -KILL -$! 2>/dev/null || true
+                soon bash -c "! pgrep -g $! -r R,S,D >/dev/null"
+                if ((round % 2)); then shunt run s -- true; else shunt check --repair s >/dev/null; fi
+                ./records check $how s/f counts 4 500000
+            done; done"#,
+            compile("records")
+        ),
+        &[],
+    );
+}
+
+#[test]
+fn a_writer_is_killed_at_each_of_its_calls() {
+    Scratch::new().sh(&format!(
+        r#"{}for how in strided append; do for call in pwritev pwritev2 pread64 fallocate munmap statx fcntl; do
+            for ((when = 1; when < 40; when++)); do
+                rm -f s/f counts
+                shunt run s --eager -- strace -f -o trace -e trace=$call -e inject=$call:signal=KILL:when=$when \
+                    ./records write $how s/f counts 2 6000 2>/dev/null || true
+                [[ ! -e counts ]] || ./records check $how s/f counts 2 6000
+                grep -q SIGKILL trace || break
+            done
+        done; done"#,
+        compile("records")
+    ));
+}
+
+#[test]
+fn a_signal_from_a_scheduler_leaves_the_file_complete() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}setsid -fw shunt run s --eager -- python3 pending.py 'os.killpg(0, 15); wait_for("ever")' || true
+        cmp s/f <(seq 1000)"#
+    ));
+}
+
+#[test]
+fn the_next_command_completes_the_file_wherever_it_has_moved_in_the_store() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}{KILL_ALL}
+            for command in 'run s -- true' 'check --repair s' 'flatten s'; do for APPEND in '' 1; do
+                export APPEND; kill_all
+                mkdir s/d; mv s/f s/d/g; shunt $command >/dev/null; cmp s/d/g <(seq 1000); rm -r s/d
+            done; done
+            ls s/.shunt/*/buffers"#
+        ),
+        &["board"],
+    );
+}
+
+#[test]
+fn but_never_over_what_has_been_changed_since() {
+    let message = "shunt: s/f: a killed job left writes to it, but it has been … since; they are in s/.shunt/…/aside-…";
+    for change in ["echo new >s/f", "echo new >>s/f", "rm s/f; echo new >s/f", "echo new >s/g; mv s/g s/f"] {
+        Scratch::new().expect(
+            &format!(
+                r#"{HELPERS}{KILL_ALL}kill_all; {change}
+                shunt run s -- cat s/f; cmp s/.shunt/*/buffers/aside-* <(seq 1000)"#
+            ),
+            &[message, "new"],
+        );
+    }
+}
+
+#[test]
+fn a_write_that_fails_its_check_is_not_landed() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}{KILL_ALL}kill_all; flip s/.shunt/*/buffers/ring.0 $((8448 * 32 + 18))
+            shunt run s -- true; cmp s/f <(seq 9)"#
+        ),
+        &["shunt: s/f: 991 writes that were never synced did not survive a crash"],
+    );
+}
+
+#[test]
+fn a_stopped_writer_holds_up_no_other() {
+    Scratch::new().sh(&format!(
+        r#"{}for round in {{1..3}}; do
+            rm -f s/f counts
+            shunt run s -- ./records write strided s/f counts 2 1000000 & front=$!
+            soon test -s s/f
+            writers=($(pgrep -P "$(pgrep -P "$(pgrep -P $front)")" || true))
+            kill -STOP "${{writers[@]:0:1}}" 2>/dev/null || true
+            soon bash -c 'od -An -tu8 -N 16 counts | grep -qw 1000000'
+            kill -CONT "${{writers[@]}}" 2>/dev/null || true
+            wait $front; ./records check strided s/f counts 2 1000000
+        done"#,
+        compile("records")
+    ));
+}

@@ -1,0 +1,87 @@
+//! Under Shunt a buffered file is POSIX: each call sees all that came before it, and the later write wins.
+
+use crate::harness::Scratch;
+use crate::{HELPERS, compile};
+
+/// `SHUNT_MODEL_SEEDS` lengthens the run.
+pub fn take_turns() -> String {
+    let seeds = std::env::var("SHUNT_MODEL_SEEDS").unwrap_or("2".into());
+    let script = r#"for option in "" --eager; do
+        shunt run s $option --stats -- ./turns s/f model $seed 2>stats || { cat stats; false; }
+        cmp model s/f; (($(saved) > 10000))
+    done"#;
+    format!("{HELPERS}{}for seed in $(seq {seeds}); do {script}; done", compile("turns"))
+}
+
+#[test]
+fn random_calls_of_several_processes_match_a_plain_file() {
+    Scratch::new().sh(&take_turns());
+}
+
+#[test]
+fn writers_that_work_at_once_lose_and_tear_nothing() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}{}
+        for case in {{strided,append}}' '{{'4 60000','70 3000'}} 'threads 4 40000' 'signals 2 300000' 'forks 4 5000'; do
+            for option in "" --eager; do
+                set -- $case; rm -f s/f counts; echo "$case $option"
+                shunt run s $option --stats -- ./records write $1 s/f counts $2 $3 2>stats || {{ cat stats; false; }}
+                ./records check $1 s/f counts $2 $3
+                [[ $1 == forks ]] || (($(saved) > 10000))
+            done
+        done"#,
+        compile("records")
+    ));
+}
+
+#[test]
+fn another_job_sees_a_write_as_soon_as_it_has_returned() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}mkfifo ask answer
+            pending 'ask, answer = open("ask"), open("answer", "w", 1)
+for n, _ in enumerate(ask, 1001): lines(n, n); print(n, file=answer)' &
+            shunt run s -- python3 -c '
+import mmap, os
+ask, answer, fd = open("ask", "w", 1), open("answer"), os.open("s/f", os.O_RDONLY)
+def copied():
+    with open("copy", "wb") as out: return os.sendfile(out.fileno(), fd, 0, 1 << 20)
+sizes = [lambda: os.stat("s/f").st_size, lambda: os.fstat(fd).st_size, lambda: os.lseek(fd, 0, os.SEEK_END), copied,
+    lambda: len(os.pread(fd, 1 << 20, 0)), lambda: len(open("s/f").read()),
+    lambda: len(mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ))]
+wrong = 0
+for size in sizes * 20:
+    print(file=ask)
+    wrong += (int(answer.readline()) - 1000) * 5 + 3893 != size()
+print(wrong)'
+            wait $!"#
+        ),
+        &["0"],
+    );
+}
+
+#[test]
+fn a_shared_mapping_shows_each_later_write() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}pending 'import mmap
+with open("s/f") as file: shown = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+print(int(shown[-5:]), all(os.pwrite(fd, b"%04d" % n, 0) and shown[:4] == b"%04d" % n for n in range(2000)))'"#
+        ),
+        &["1000 True"],
+    );
+}
+
+#[test]
+fn what_is_set_after_writing_stays_set() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}pending 'os.utime("s/f", (7, 7))'; stat -c '%s %Y' s/f; rm s/f
+            pending 'os.fchmod(fd, 0o4555); os.close(fd)'; stat -c '%s %a' s/f; rm -f s/f
+            pending 'os.truncate("s/f", 2)'; cat s/f; rm s/f
+            pending 'print("new", file=open("s/f", "w"), flush=True)'; cat s/f; rm s/f
+            pending 'os.rename("s/f", "g"); lines(1001, 2000)'; cmp g <(seq 2000)"#
+        ),
+        &["3893 7", "3893 4555", "1", "new"],
+    );
+}

@@ -1,0 +1,97 @@
+//! When a file is buffered, and what that costs.
+
+use crate::HELPERS;
+use crate::harness::Scratch;
+
+#[test]
+fn statistics_say_for_each_file_whether_it_was_buffered_and_why() {
+    Scratch::new().expect(
+        r#"mkdir s; head -c 1M /dev/zero >s/existing
+        shunt run s --stats --only '[a-r]*' -- python3 -c '
+import fcntl, os
+def write(name, size, count, flags=0, first=lambda fd: None):
+    fd = os.open("s/" + name, os.O_WRONLY | os.O_CREAT | flags)
+    first(fd)
+    for _ in range(count): os.write(fd, b"x" * size)
+    os.close(fd)
+write("existing", 100, 5000); write("log", 100, 5000, os.O_APPEND); write("few", 100, 100); write("large", 100000, 300)
+write("locked", 100, 5000, 0, lambda fd: fcntl.lockf(fd, fcntl.LOCK_EX)); write("duplicated", 100, 5000, 0, os.dup)
+write("unmatched", 100, 5000)' 2>&1 | sed -n '/buffered/,$p'"#,
+        &[
+            "  files buffered          2",
+            "    s/existing: a run of small writes",
+            "    s/log: a run of small writes",
+            "  files that stayed plain 5",
+            "    s/duplicated: its position is shared with other descriptors",
+            "    s/few: it had no long run of small writes",
+            "    s/large: it had no long run of small writes",
+            "    s/locked: it is mapped shared, locked, or used by the kernel",
+            "    s/unmatched: it does not match --only",
+        ],
+    );
+}
+
+#[test]
+fn larger_writes_are_buffered_only_in_strides_that_make_a_new_file() {
+    Scratch::new().expect(
+        r#"write='import os, sys
+path, ranks = sys.argv[1], int(sys.argv[2])
+fds = [os.open(path, os.O_WRONLY | os.O_CREAT) for _ in range(ranks)]
+for n in range(1000): os.pwrite(fds[n % ranks], bytes([n % 251]) * 47001, n * 47001)'
+        python3 -c "$write" expected 1
+        for job in 'strides 4' 'strides 4' 'row 1'; do
+            shunt run s --stats -- python3 -c "$write" s/$job 2>&1 | grep ' s/\|/s/'; cmp expected s/${job% *}
+        done"#,
+        &[
+            "    s/strides: a run of small writes",
+            "    s/strides: it is overwritten in large writes",
+            "    s/row: it had no long run of small writes",
+        ],
+    );
+}
+
+#[test]
+fn a_file_goes_back_to_plain_when_buffering_stops_paying() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}shunt run s --stats -- python3 pending.py '
+for n in range(20000): lines(n, n); os.fstat(fd)' 2>stats
+        (($(saved) > 100 && $(saved) < 1000))
+        shunt run s --stats -- python3 pending.py 'import random
+for n in range(60000): os.pwrite(fd, b"x", random.randrange(1 << 14) << 13)' 2>stats
+        (($(saved) < 5000))"#
+    ));
+}
+
+#[test]
+fn plain_files_and_finished_ones_leave_nothing_under_the_store() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}shunt run s -- true; find s/.shunt -printf '%p %b\n' >before
+        shunt run s -- bash -c 'for n in {{1..50}}; do echo $n >s/$n; done; find s/.shunt -printf "%p %b\n"' | diff before -
+        pending 'lines(1001, 300000)'; find s/.shunt -printf '%p %b\n' | diff before -"#
+    ));
+}
+
+#[test]
+fn a_sparse_file_stays_sparse() {
+    Scratch::new().sh(r#"write='import os, sys
+for stride in 1 << 13, 1 << 15, 1 << 20:
+    fd = os.open(f"{sys.argv[1]}/{stride}", os.O_WRONLY | os.O_CREAT)
+    for n in range(1540): os.pwrite(fd, b"x" * 100, n * stride)
+    os.fsync(fd)
+    print(os.fstat(fd).st_blocks // 1000)'
+        diff <(python3 -c "$write" .) <(shunt run s --eager -- python3 -c "$write" s)"#);
+}
+
+#[test]
+fn a_writer_needs_little_memory() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}pending 'import resource
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
+for n in range(50000): os.pwrite(fd, b"x" * 1000, n * 4000)
+print(peak() - before < 12 << 10)'"#
+        ),
+        &["True"],
+    );
+}

@@ -1,0 +1,59 @@
+//! Programs that the hooks cannot reach run as they do without Shunt, and get right bytes.
+
+use crate::HELPERS;
+use crate::harness::Scratch;
+
+const STATIC: &str = r#"
+cat >size.c <<'E'
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+int main(void) {
+    printf("%d\n", prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)), fflush(stdout);
+    for (struct stat file; getchar() == '\n' && !stat("s/f", &file);) printf("%ld\n", file.st_size), fflush(stdout);
+}
+E
+cc -static -o size size.c
+"#;
+
+#[test]
+fn a_static_program_sees_each_write_and_buffering_resumes_after_it() {
+    as_root!().expect(
+        &format!(
+            r#"{HELPERS}{STATIC}mkdir -m 777 s; export -f pending
+            as 2001 pending 'from subprocess import Popen, PIPE
+size = Popen("./size", stdin=PIPE, stdout=PIPE, bufsize=0)
+print("no_new_privs", int(size.stdout.readline()))
+fd = os.open("s/f", os.O_WRONLY | os.O_APPEND)
+def is_seen(n): lines(n, n); size.stdin.write(b"\n"); return int(size.stdout.readline()) == 3893 + 5 * (n - 1000)
+print(all(map(is_seen, range(1001, 2000))))
+size.communicate()
+fd = os.open("s/g", os.O_WRONLY | os.O_CREAT); lines(1, 1000)' --stats 2>stats
+            grep -c 's/[fg]: --eager' stats"#
+        ),
+        &["no_new_privs 0", "True", "2"],
+    );
+}
+
+#[test]
+fn a_set_id_program_keeps_its_privilege_below_a_static_one() {
+    as_root!().expect(
+        r#"echo '#include <unistd.h>
+        int main(int count, char **arguments) { execv(arguments[1], arguments + 1); }' | cc -static -o start -x c -
+        cp "$(command -v id)" id; chmod 4755 id; mkdir -m 777 s
+        as 2001 shunt run s -- ./start ./id -u"#,
+        &["0"],
+    );
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_is_refused_only_where_there_are_logs() {
+    Scratch::new().expect(
+        r#"echo '.globl _start; _start: mov $1, %eax; mov $7, %ebx; int $0x80' | command as --32 -o old.o
+        ld -m elf_i386 -o old old.o
+        diff <(status shunt run s -- ./old | tail -n 1) <(status ./old | tail -n 1)
+        job 'echo x >s/f'; status shunt run s -- ./old"#,
+        &["shunt: cannot run ./old: it would see placeholders, …", "shunt: cannot run ./old: …", "status 126"],
+    );
+}
