@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The experiments of the libplfs and SHC papers, with every way of writing interleaved in one run.
+"""The experiments of the libplfs and SHC papers on logged files, with every way of writing interleaved in one run.
 
 bench/checkpoint.py [--quick] [--peer DIRECTORY]... [--only SECTION,...] [--write]
 
@@ -20,13 +20,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from checkpoint_plot import draw_speedups
 from pages import rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHUNT = str(REPOSITORY / "target/release/shunt")
 KIB, MIB = 1 << 10, 1 << 20
-BARE, CACHED, DIRECT, PRELOAD = "bare", "mount, cached", "mount, direct", "`shunt run`"
+BARE, CACHED, DIRECT, PRELOAD = "bare", "mount, cached", "mount, direct", "`--keep-logs`"
 MOUNT_OPTIONS = {CACHED: "cache=exclusive", DIRECT: "direct_io"}
 # A mount takes a request for each write, so its files are cut to this many.
 MOUNT_WRITES = 1 << 16
@@ -63,7 +62,6 @@ class Settings:
     # Files are this many times smaller.
     shrink: int
     peers: list[Path]
-    plot: Path | None
 
 
 def output_of(*command: object) -> str:
@@ -74,7 +72,7 @@ def measure(job: Job, ways: dict[str, list[Path]], settings: Settings) -> Runs:
     runs: Runs = defaultdict(list)
     for repeat in range(settings.repeats):
         for way in list(ways)[:: -1 if repeat % 2 else 1]:
-            side = "shunt" if way == PRELOAD else "bare"
+            side = "logs" if way == PRELOAD else "bare"
             total = job.total if way in (BARE, PRELOAD) else min(job.total, MOUNT_WRITES * job.size)
             options = f"--json --repeats 1 --only {side} --sizes {job.size} -n {job.processes}".split()
             options += ["--bytes", str(total // settings.shrink), *job.options]
@@ -152,7 +150,7 @@ def paper_table(by_size: dict[str, Runs]) -> str:
 
 @contextmanager
 def all_ways(directory: Path) -> Iterator[dict[str, list[Path]]]:
-    """The bare directory, a `log` mount of each kind on it, and `shunt run`."""
+    """The bare directory, a `log` mount of each kind on it, and `shunt run --keep-logs`."""
     with ExitStack() as stack:
         ways = {BARE: [directory]}
         for way, options in MOUNT_OPTIONS.items():
@@ -177,7 +175,7 @@ def cephfs(clients: int) -> Iterator[list[Path]]:
 
 def sweeps(
     ways: dict[str, list[Path]], settings: Settings, sizes: dict[int, int], totals: list[int], counts: list[int]
-) -> tuple[str, dict[str, Runs]]:
+) -> str:
     """Vary the size of a write, of the file, and of the job. `sizes` gives each write size's file size."""
     by_size = {size_text(size): measure(Job(size, total), ways, settings) for size, total in sizes.items()}
     by_total = {size_text(total): measure(Job(64 * KIB, total), ways, settings) for total in totals}
@@ -189,30 +187,27 @@ def sweeps(
         speed_table("MiB/s, by processes", by_count),
         latency_table("a writer's ms, by processes", by_count),
     ]
-    return "\n\n".join(tables), by_size
+    return "\n\n".join(tables)
 
 
 def on_local(settings: Settings) -> str:
     with tempfile.TemporaryDirectory() as directory, all_ways(Path(directory)) as ways:
         sizes = {128: 64 * MIB, KIB: 256 * MIB, 4 * KIB: 256 * MIB, 47001: 256 * MIB, MIB: 256 * MIB}
         ways |= {str(peer): [peer] for peer in settings.peers}
-        tables, by_size = sweeps(ways, settings, sizes, [16 * MIB, 128 * MIB, 1024 * MIB], [1, 4, 16, 64])
-    if settings.plot:
-        settings.plot.write_text(draw_speedups({size: ratio(runs, "write") for size, runs in by_size.items()}))
-    return tables
+        return sweeps(ways, settings, sizes, [16 * MIB, 128 * MIB, 1024 * MIB], [1, 4, 16, 64])
 
 
 def on_cephfs(settings: Settings) -> str:
     with cephfs(1) as [mount], all_ways(mount) as ways:
         sizes = {KIB: 16 * MIB, 47001: 32 * MIB, MIB: 32 * MIB}
-        return sweeps(ways, settings, sizes, [4 * MIB, 16 * MIB, 64 * MIB], [1, 4, 16])[0]
+        return sweeps(ways, settings, sizes, [4 * MIB, 16 * MIB, 64 * MIB], [1, 4, 16])
 
 
 def system_calls(_: Settings) -> str:
     def count(way: str, size: int, writes: int) -> int:
         with tempfile.TemporaryDirectory() as directory:
             write = f"{SHUNT} bench worker write m/f 0 1 {size} {writes} strided false <<<$'\\n'"
-            script = {BARE: write, PRELOAD: f"{SHUNT} run m -- {write}"}.get(way)
+            script = {BARE: write, PRELOAD: f"{SHUNT} run m --keep-logs -- {write}"}.get(way)
             script = script or f"{SHUNT} mount log s m -o {MOUNT_OPTIONS[way]}; {write}; {SHUNT} unmount m"
             counts = Path(directory, "counts")
             output_of("strace", "-fco", counts, "bash", "-c", f"cd {directory}; mkdir s m; {script}")
@@ -298,7 +293,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, metavar="N", help="runs of each, in place of the usual 3 or 5")
     parser.add_argument("--peer", type=Path, action="append", default=[], help="one more column in `local`")
     parser.add_argument("--only", default=",".join(SECTIONS), help=f"some of {', '.join(SECTIONS)}")
-    parser.add_argument("--write", action="store_true", help="put the tables and the plot in docs/")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/")
     arguments = parser.parse_args()
     sections = arguments.only.split(",")
     if unknown := set(sections) - set(SECTIONS):
@@ -306,11 +301,10 @@ def main() -> None:
     if arguments.repeats is not None and arguments.repeats < 1 or not all(peer.is_dir() for peer in arguments.peer):
         parser.error("--repeats must be at least 1, and each --peer a directory")
     subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
-    plot = REPOSITORY / "docs/checkpoint.svg" if arguments.write else None
     for section in sections:
         experiment, page, usual = SECTIONS[section]
         repeats, shrink = (1, 8) if arguments.quick else (arguments.repeats or usual, 1)
-        tables = experiment(Settings(repeats, shrink, arguments.peer, plot))
+        tables = experiment(Settings(repeats, shrink, arguments.peer))
         print(f"## {section}\n\n{tables}\n", flush=True)
         if arguments.write:
             rewrite(page, section, tables)

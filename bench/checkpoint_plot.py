@@ -11,7 +11,7 @@ def draw_speedups(speedups: dict[str, float]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" {STYLE}>',
         '<rect width="100%" height="100%" fill="#fff"/>',
         '<text x="12" y="24" font-size="16" font-weight="bold">Write speed under shunt run, by write size</text>',
-        '<text x="12" y="44" fill="#555">Four processes, one file, strided, from open to close</text>',
+        '<text x="12" y="44" fill="#555">Four processes, one file, strided, the whole command</text>',
     ]
     for row, (size, speedup) in enumerate(speedups.items()):
         top, length = TOP + ROW * row, speedup * scale

@@ -63,7 +63,7 @@ def measure(case: str, rounds: int) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         store, plain, copy = (Path(scratch, name) for name in ("store", "plain", "copy"))
         for _ in range(rounds):
-            seconds(SHUNT, "run", store, "--", sys.executable, __file__, "--writer", store, case)
+            seconds(SHUNT, "run", store, "--keep-logs", "--", sys.executable, __file__, "--writer", store, case)
             seconds("sync", "-f", scratch)
             warm_memory(LARGE * 5 // 4)
             times["flatten"].append(seconds(SHUNT, "flatten", store))

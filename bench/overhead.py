@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `shunt run` costs a program's other work: files outside the store, small files in it, and exec.
+"""What `shunt run` costs single calls on files in the store, and an exec.
 
 bench/overhead.py [--quick] [--write]
 
@@ -17,7 +17,8 @@ from checkpoint import REPOSITORY, SHUNT, output_of, spread, table
 from memory import warm_memory
 from pages import rewrite
 
-BARE, OUTSIDE, LOGGED = "bare", "outside the store", "logged"
+BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
+WAYS = [BARE, DEFAULT, LOGGED]
 # Each has its name in overhead.c and its count. The small files are created, used and deleted in this order.
 WORKLOADS = {
     "write 128 B": ("write-small", 200_000),
@@ -44,10 +45,10 @@ def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list
         for repeat in range(repeats):
             for label in labels:
                 name, count = WORKLOADS[label]
-                for way in [BARE, OUTSIDE, LOGGED][:: -1 if repeat % 2 else 1]:
-                    directory = (store if way == LOGGED else work) / f"{way}{repeat}"
+                for way in WAYS[:: -1 if repeat % 2 else 1]:
+                    directory = store / f"{WAYS.index(way)}-{repeat}"
                     directory.mkdir(parents=True, exist_ok=True)
-                    wrap = [] if way == BARE else [SHUNT, "run", str(store), "--"]
+                    wrap = [] if way == BARE else [SHUNT, "run", str(store), *["--keep-logs"] * (way == LOGGED), "--"]
                     warm_memory(256 << 20)
                     times[label, way].append(float(output_of(*wrap, program, name, directory, count // shrink)))
     return times
@@ -60,14 +61,14 @@ def main() -> None:
     arguments = parser.parse_args()
     subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
     with tempfile.TemporaryDirectory() as work:
-        times = measure(Path(work), *((1, 5) if arguments.quick else (9, 1)))
+        times = measure(Path(work), *((1, 5) if arguments.quick else (5, 1)))
 
     def row(label: str) -> list[str]:
-        bare, outside, logged = (times[label, way] for way in [BARE, OUTSIDE, LOGGED])
-        ratios = (f"{statistics.median(each) / statistics.median(bare):.2f}" for each in [outside, logged])
-        return [label, spread(bare), spread(outside), spread(logged), *ratios]
+        bare, default, logged = (times[label, way] for way in WAYS)
+        ratios = (f"{statistics.median(each) / statistics.median(bare):.2f}" for each in [default, logged])
+        return [label, spread(bare), spread(default), spread(logged), *ratios]
 
-    text = table(["µs", BARE, OUTSIDE, LOGGED, "outside ÷ bare", "logged ÷ bare"], map(row, WORKLOADS))
+    text = table(["µs", *WAYS, f"{DEFAULT} ÷ bare", f"{LOGGED} ÷ bare"], map(row, WORKLOADS))
     print(text)
     if arguments.write:
         rewrite("performance.md", "overhead", text)

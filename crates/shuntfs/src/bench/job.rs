@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -27,12 +27,16 @@ pub enum Door {
     Bare,
     /// Under `shunt run`
     Shunt,
+    /// Under `shunt run --keep-logs`
+    Logs,
 }
 
 /// All processes writing, or all reading. Times are in seconds.
 pub struct Phase {
     /// From the first open to the last close.
     pub seconds: f64,
+    /// From starting the commands until all have ended. For readers, who check the file afterwards, the same as `seconds`.
+    pub command_seconds: f64,
     /// The median process's time to open, from there to its first record, and to close.
     pub open: f64,
     pub first: f64,
@@ -111,9 +115,12 @@ impl Bench {
         let sizes: Vec<_> = entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.blocks() * 512)).collect();
         let read = self.phase(&workspace, workload, door, Role::Read, None)?;
         let run = Run { door, write, read, backing_files: sizes.len(), backing_bytes: sizes.iter().sum() };
-        if door == Door::Shunt {
+        if door != Door::Bare {
             let is_logged = stores::open_placeholder(&workspace.0.path().join(FILE))?.is_some();
-            ensure!(is_logged, "the file was not logged, so the figures would not be Shunt's");
+            ensure!(
+                is_logged == (door == Door::Logs),
+                "the file was not left as it should be, so the figures would mislead"
+            );
             ensure!(run.wrong_records() == 0, "{} records came back wrong under Shunt", run.wrong_records());
         }
         Ok(run)
@@ -136,8 +143,9 @@ impl Bench {
             command.args(["bench", "worker", &name_of(&role)]).arg(workspace.1[host].join(FILE)).arg(rank.to_string());
             Worker::start(command.args(workload.as_arguments()).args(limit.map(|limit| limit.as_millis().to_string())))
         };
+        let started = Instant::now();
         let mut workers = (0..workload.processes).map(start).collect::<Result<Vec<_>>>()?;
-        let outcome = drive(&mut workers);
+        let outcome = drive(&mut workers, (role == Role::Write).then_some(started));
         ensure!(!self.is_interrupted.load(Ordering::Relaxed), "interrupted");
         outcome
     }
@@ -146,13 +154,13 @@ impl Bench {
 fn command_for(door: Door, store: &Path) -> Result<Command> {
     let program = std::env::current_exe()?;
     let mut command = Command::new(&program);
-    if door == Door::Shunt {
-        command.arg("run").arg(store).arg("--").arg(program);
+    if door != Door::Bare {
+        command.arg("run").arg(store).args((door == Door::Logs).then_some("--keep-logs")).arg("--").arg(program);
     }
     Ok(command)
 }
 
-fn drive(workers: &mut [Worker]) -> Result<Phase> {
+fn drive(workers: &mut [Worker], started: Option<Instant>) -> Result<Phase> {
     workers.iter_mut().try_for_each(|worker| worker.hear().map(drop))?;
     let mut step = || {
         workers.iter_mut().try_for_each(Worker::release)?;
@@ -166,8 +174,10 @@ fn drive(workers: &mut [Worker]) -> Result<Phase> {
         |reports: &[Value], key| reports.iter().map(|report| report[key].as_f64().unwrap_or(0.0)).collect::<Vec<_>>();
     let between = |from, to| median(each(&times, from).iter().zip(each(&times, to)).map(|(from, to)| to - from));
     let largest = |values: Vec<f64>| values.into_iter().fold(0.0, f64::max);
+    let seconds = largest(each(&times, "ended")) - each(&times, "started").into_iter().fold(f64::MAX, f64::min);
     Ok(Phase {
-        seconds: largest(each(&times, "ended")) - each(&times, "started").into_iter().fold(f64::MAX, f64::min),
+        seconds,
+        command_seconds: started.map_or(seconds, |started| started.elapsed().as_secs_f64()),
         open: between("started", "opened"),
         first: between("opened", "first"),
         close: between("closing", "ended"),

@@ -23,7 +23,7 @@ const TRIAL: Duration = Duration::from_secs(5);
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write one file from several processes and read it back, bare and under Shunt
+    /// Write one file from several processes and read it back, bare, under Shunt, and with --keep-logs
     #[command(after_help = "\
 Examples:
   shunt bench checkpoint /scratch
@@ -92,10 +92,10 @@ fn measure(bench: &Bench, options: &Checkpoint, size: u64) -> Result<Row> {
     let Checkpoint { processes, pattern, fsync, .. } = *options;
     let writes = (options.bytes.unwrap_or(DEFAULT_BYTES) / size / processes).max(1);
     let mut workload = Workload { processes, size, writes, pattern, fsync };
-    if options.bytes.is_none() && options.only != Some(Door::Shunt) {
+    if options.bytes.is_none() && options.only.is_none_or(|door| door == Door::Bare) {
         workload.writes = bench.writes_within(&workload, TRIAL)?;
     }
-    let mut doors = options.only.map_or(vec![Door::Bare, Door::Shunt], |door| vec![door]);
+    let mut doors = options.only.map_or(vec![Door::Bare, Door::Shunt, Door::Logs], |door| vec![door]);
     let mut runs = Vec::new();
     for _ in 0..options.repeats {
         for &door in &doors {

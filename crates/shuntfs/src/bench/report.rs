@@ -23,7 +23,7 @@ impl Row {
     }
 
     fn speed_of(&self, phase: &Phase) -> f64 {
-        self.workload.bytes() as f64 / MIB / phase.seconds
+        self.workload.bytes() as f64 / MIB / phase.command_seconds
     }
 
     /// The median in MiB/s, and half the range as a share of it.
@@ -33,8 +33,8 @@ impl Row {
         Some((median(speeds()), range / 2.0 / median(speeds())))
     }
 
-    fn ratio(&self, phase: fn(&Run) -> &Phase) -> Option<f64> {
-        Some(self.speed(Door::Shunt, phase)?.0 / self.speed(Door::Bare, phase)?.0)
+    fn ratio(&self, door: Door, phase: fn(&Run) -> &Phase) -> Option<f64> {
+        Some(self.speed(door, phase)?.0 / self.speed(Door::Bare, phase)?.0)
     }
 }
 
@@ -56,17 +56,24 @@ pub fn print_row(options: &Checkpoint, row: &Row, is_first: bool) -> Result<()> 
         let (pattern, hosts) = (name_of(&options.pattern), options.directories.len());
         let fsync = if options.fsync { ", with fsync" } else { "" };
         writeln!(out, "processes: {processes}, hosts: {hosts}, writes: {pattern}{fsync}, runs: {repeats}")?;
-        writeln!(out, "MiB/s from first open to last close: median ± half the range\n")?;
-        let columns = |phase| format!("{:>15}{:>15}{:>8}", format!("bare {phase}"), format!("Shunt {phase}"), "ratio");
+        writeln!(
+            out,
+            "MiB/s, of whole commands for writing and from open to close for reading: median ± half the range\n"
+        )?;
+        let columns = |phase| {
+            format!("{:>14}{:>14}{:>7}{:>14}{:>7}", format!("bare {phase}"), "Shunt", "ratio", "--keep-logs", "ratio")
+        };
         writeln!(out, "{:>9}{:>10}{}{}", "size", "file MiB", columns("write"), columns("read"))?;
     }
     write!(out, "{:>9}{:>10}", size_text(row.workload.size), number_text(row.workload.bytes() as f64 / MIB))?;
     for phase in PHASES {
-        for door in [Door::Bare, Door::Shunt] {
+        for door in [Door::Bare, Door::Shunt, Door::Logs] {
             let text = |(speed, spread): (f64, f64)| format!("{} ±{:>2.0}%", number_text(speed), spread * 100.0);
-            write!(out, "{:>15}", row.speed(door, phase).map_or("-".into(), text))?;
+            write!(out, "{:>14}", row.speed(door, phase).map_or("-".into(), text))?;
+            if door != Door::Bare {
+                write!(out, "{:>7}", row.ratio(door, phase).map_or("-".into(), number_text))?;
+            }
         }
-        write!(out, "{:>8}", row.ratio(phase).map_or("-".into(), number_text))?;
     }
     match row.runs(Door::Bare).map(Run::wrong_records).max() {
         Some(wrong @ 1..) => writeln!(out, "  bare lost up to {wrong} of {} records", row.workload.records())?,
@@ -89,7 +96,8 @@ pub fn print_json(options: &Checkpoint, rows: &[Row]) -> Result<()> {
 fn row_json(row: &Row) -> Value {
     let phase_json = |phase: &Phase| {
         json!({
-            "mib_per_second": row.speed_of(phase),
+            "mib_per_second": row.workload.bytes() as f64 / MIB / phase.seconds,
+            "command_seconds": phase.command_seconds,
             "open_seconds": phase.open,
             "close_seconds": phase.close,
             "memory_bytes": phase.memory as u64,
@@ -106,13 +114,14 @@ fn row_json(row: &Row) -> Value {
             "wrong_records": run.wrong_records(),
         })
     };
-    let [write_ratio, read_ratio] = PHASES.map(|phase| row.ratio(phase));
+    let [write_ratio, read_ratio] = PHASES.map(|phase| row.ratio(Door::Shunt, phase));
     json!({
         "size": row.workload.size,
         "bytes": row.workload.bytes(),
         "write_ratio": write_ratio,
         "read_ratio": read_ratio,
         "bare": row.runs(Door::Bare).map(run_json).collect::<Vec<_>>(),
+        "logs": row.runs(Door::Logs).map(run_json).collect::<Vec<_>>(),
         "shunt": row.runs(Door::Shunt).map(run_json).collect::<Vec<_>>(),
     })
 }

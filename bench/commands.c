@@ -1,0 +1,33 @@
+// commands HOW FILE SIZE MIB PROCESSES: the processes move so many MiB in all, SIZE bytes at a time.
+// HOW is strided, append, sequential, read or random-read.
+#define _GNU_SOURCE
+#include <err.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void work(const char *how, const char *path, long size, long count, long rank, long ranks) {
+    int is_strided = !strcmp(how, "strided"), is_random = !strcmp(how, "random-read"), reads = !!strstr(how, "read");
+    int fd = open(path, reads ? O_RDONLY : O_WRONLY | O_CREAT | (strcmp(how, "append") ? 0 : O_APPEND), 0644);
+    char *bytes = memset(malloc(size), 'a' + rank, size);
+    for (long n = 0; n < count; n++) {
+        long done = is_strided  ? pwrite(fd, bytes, size, (n * ranks + rank) * size)
+                    : is_random ? pread(fd, bytes, size, random() % count * size)
+                    : reads     ? read(fd, bytes, size)
+                                : write(fd, bytes, size);
+        if (done != size) err(1, "%s", path);
+    }
+    if (close(fd)) err(1, "%s", path);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 6) errx(2, "usage: commands HOW FILE SIZE MIB PROCESSES");
+    long size = atol(argv[3]), ranks = atol(argv[5]), count = (atol(argv[4]) << 20) / size / ranks;
+    for (long rank = 0; rank < ranks; rank++)
+        if (fork() == 0) work(argv[1], argv[2], size, count, rank, ranks), exit(0);
+    int status, has_failed = 0;
+    while (wait(&status) > 0) has_failed |= status;
+    return !!has_failed;
+}
