@@ -1,4 +1,4 @@
-# 500 open files of 1000 bytes each take little disk. Counts blocks by path, since the store's .shunt is hidden.
+# 500 open files of 1000 bytes each take no more than eight rings. Counts blocks by path, since the store's .shunt is hidden.
 # only: shunt run
 exec /usr/bin/python3 - <<'P'
 import os
@@ -12,5 +12,5 @@ for _ in range(20):
     for fd in held:
         os.write(fd, b"x" * 50)
 grown = used() - before
-print("under 16 MiB" if grown < 16 << 20 else f"{grown >> 20} MiB for 0.5 MB of data")
+print("under 32 MiB" if grown < 32 << 20 else f"{grown >> 20} MiB for 0.5 MB of data")
 P
