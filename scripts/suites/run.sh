@@ -60,6 +60,16 @@ check_fsx() {
 }
 
 (($#)) || set -- default eager logs fsx
+# Much of each check is waiting, so they run at once.
+checks=()
 for check; do
-    "check_$check"
+    "check_$check" >"$work/$check.log" 2>&1 &
+    checks+=($!)
 done
+status=0
+for check; do
+    wait "${checks[0]}" || status=1
+    checks=("${checks[@]:1}")
+    cat "$work/$check.log"
+done
+((status == 0))
