@@ -46,20 +46,25 @@ impl JavaFileSystem {
     }
 
     fn entry(&self, op: Op, frame: Frame) -> Result<Entry> {
-        Ok(self.call(op, frame)?.attributes().into())
+        Ok(self.aged(&mut self.call(op, frame)?))
+    }
+
+    /// Attributes that are already of some age have that much less time to live.
+    fn aged(&self, reply: &mut Frame) -> Entry {
+        let mut entry = Entry::from(reply.attributes());
+        let age = Duration::from_nanos(reply.number());
+        if !age.is_zero() {
+            entry.ttl = Some(self.policy.name_ttl.saturating_sub(age));
+            entry.attr.ttl = Some(self.policy.attr_ttl.saturating_sub(age));
+        }
+        entry
     }
 
     /// The entry at an offset of a listing, if its attributes were listed and still hold.
     fn listed_entry(&self, caller: &Caller, dir: &Directory, offset: u64) -> Option<Entry> {
         let frame = Frame::new(caller).put(dir.number).put(offset);
         let mut reply = self.call(Op::ListEntry, frame).ok()?;
-        reply.flag().then(|| {
-            let mut entry = Entry::from(reply.attributes());
-            let age = Duration::from_nanos(reply.number());
-            entry.ttl = Some(self.policy.name_ttl.saturating_sub(age));
-            entry.attr.ttl = Some(self.policy.attr_ttl.saturating_sub(age));
-            entry
-        })
+        reply.flag().then(|| self.aged(&mut reply))
     }
 }
 
@@ -95,7 +100,7 @@ impl FileSystem for JavaFileSystem {
 
     fn getattr(&self, caller: &Caller, ino: Ino, _: Option<&u64>) -> Result<Attr> {
         let frame = Frame::new(caller).put(ino);
-        Ok(self.call(Op::GetAttributes, frame)?.attributes())
+        Ok(self.entry(Op::GetAttributes, frame)?.attr)
     }
 
     fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&u64>, changes: &SetAttr) -> Result<Attr> {
@@ -109,7 +114,7 @@ impl FileSystem for JavaFileSystem {
             .put_time_change(changes.atime)
             .put_time_change(changes.mtime)
             .put(changes.clear_set_id || *changes == SetAttr::default());
-        Ok(self.call(Op::SetAttributes, frame)?.attributes())
+        Ok(self.entry(Op::SetAttributes, frame)?.attr)
     }
 
     fn read_link(&self, caller: &Caller, ino: Ino) -> Result<Vec<u8>> {
@@ -143,7 +148,7 @@ impl FileSystem for JavaFileSystem {
     ) -> Result<(Entry, Opened<u64>)> {
         let frame = Frame::new(caller).put(parent).put_name(name);
         let mut reply = self.call(Op::Create, frame.put(perm).put(flags.bits()))?;
-        Ok((reply.attributes().into(), opened(&mut reply)))
+        Ok((self.aged(&mut reply), opened(&mut reply)))
     }
 
     fn link(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {

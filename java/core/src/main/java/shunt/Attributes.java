@@ -2,6 +2,7 @@ package shunt;
 
 import static java.util.Objects.requireNonNull;
 
+import java.time.Duration;
 import java.time.Instant;
 
 /**
@@ -16,6 +17,7 @@ import java.time.Instant;
  * @param device which device a device file stands for
  * @param fileId the inode number: equal for all hard links to one file, and different for all other
  *     files. With 0, a number is derived from the path
+ * @param age how long ago all this was known to be true. The kernel keeps it for that much less
  */
 public record Attributes(
     FileType type,
@@ -29,7 +31,8 @@ public record Attributes(
     Instant accessed,
     Instant modified,
     Instant changed,
-    long fileId) {
+    long fileId,
+    Duration age) {
 
   /** Stands for the user, or the group, of the process that serves the mount. */
   public static final int MOUNTER = -1;
@@ -43,9 +46,39 @@ public record Attributes(
     if ((permissions & ~07777) != 0) {
       throw new IllegalArgumentException("permissions 0" + Integer.toOctalString(permissions));
     }
-    if (size < 0 || allocated < 0 || links < 0) {
-      throw new IllegalArgumentException("negative size, allocation or link count");
+    if (size < 0 || allocated < 0 || links < 0 || age.isNegative()) {
+      throw new IllegalArgumentException("negative size, allocation, link count or age");
     }
+  }
+
+  /** Attributes that are true now. */
+  public Attributes(
+      FileType type,
+      int permissions,
+      long size,
+      int uid,
+      int gid,
+      int links,
+      long allocated,
+      long device,
+      Instant accessed,
+      Instant modified,
+      Instant changed,
+      long fileId) {
+    this(
+        type,
+        permissions,
+        size,
+        uid,
+        gid,
+        links,
+        allocated,
+        device,
+        accessed,
+        modified,
+        changed,
+        fileId,
+        Duration.ZERO);
   }
 
   /** A regular file with mode 0644, owned by the mounter. */
@@ -85,7 +118,8 @@ public record Attributes(
         accessed,
         modified,
         changed,
-        fileId);
+        fileId,
+        age);
   }
 
   /** With another size, all of it allocated. */
@@ -102,7 +136,8 @@ public record Attributes(
         accessed,
         modified,
         changed,
-        fileId);
+        fileId,
+        age);
   }
 
   /** With another owner and group. */
@@ -119,7 +154,8 @@ public record Attributes(
         accessed,
         modified,
         changed,
-        fileId);
+        fileId,
+        age);
   }
 
   /** With all three times set to one. */
@@ -141,7 +177,8 @@ public record Attributes(
         accessed,
         modified,
         changed,
-        fileId);
+        fileId,
+        age);
   }
 
   /** With a link count, and the id by which the file's other names are recognised. */
@@ -158,6 +195,25 @@ public record Attributes(
         accessed,
         modified,
         changed,
-        fileId);
+        fileId,
+        age);
+  }
+
+  /** For attributes that come from a cache of the file system's own. */
+  public Attributes withAge(Duration age) {
+    return new Attributes(
+        type,
+        permissions,
+        size,
+        uid,
+        gid,
+        links,
+        allocated,
+        device,
+        accessed,
+        modified,
+        changed,
+        fileId,
+        age);
   }
 }

@@ -174,6 +174,7 @@ final class Call {
     put(attributes.accessed());
     put(attributes.modified());
     put(attributes.changed());
+    put(attributes.age().toNanos());
   }
 
   private void put(Instant time) {

@@ -2,6 +2,7 @@ package shunt;
 
 import java.io.IOException;
 import java.lang.System.Logger.Level;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import shunt.Nodes.Link;
@@ -134,9 +135,7 @@ final class DirectoryCalls {
     call.put(number);
   }
 
-  /**
-   * Answers with whether the entry at an offset has good attributes; then with them and their age.
-   */
+  /** Answers with whether the entry at an offset has good attributes; then with them. */
   void entry(Call call) throws IOException {
     Directory directory = directories.get(call.getLong());
     long offset = call.getLong();
@@ -153,8 +152,8 @@ final class DirectoryCalls {
     }
     call.reply().put(node != null);
     if (node != null) {
-      call.put(node, entry.attributes);
-      call.put(System.nanoTime() - snapshot.takenAt);
+      Duration age = entry.attributes.age().plusNanos(System.nanoTime() - snapshot.takenAt);
+      call.put(node, entry.attributes.withAge(age));
     }
   }
 

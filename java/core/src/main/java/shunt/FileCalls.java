@@ -82,11 +82,15 @@ final class FileCalls {
       OpenFile file;
       if (link != null) {
         call.subject = link.path();
-        file =
-            OpenFile.register(
-                node,
-                requireNonNull(fileSystem.open(call.subject, flags), "open() returned null"),
-                flags);
+        Handle handle =
+            requireNonNull(fileSystem.open(call.subject, flags), "open() returned null");
+        if (node.isDetached()) {
+          // The handle is of the file that has the name now. The kernel will look for that one.
+          try (handle) {
+            throw Errno.ESTALE.exception();
+          }
+        }
+        file = OpenFile.register(node, handle, flags);
       } else {
         // A deleted file can be opened again through /proc/self/fd.
         file =

@@ -93,7 +93,15 @@ public interface Handle extends Closeable {
     return Caching.DEFAULT;
   }
 
-  /** The attributes, if the handle has them. Asked of new files, and of deleted ones. */
+  /**
+   * Whether the file has lost its name behind the mount. The name then gets a new inode, so that
+   * the kernel does not mix two files' bytes. This must not block.
+   */
+  default boolean isDetached() {
+    return false;
+  }
+
+  /** The attributes, if the handle has them. Asked of new files, and of those without a name. */
   default Optional<Attributes> attributes() throws IOException {
     return Optional.empty();
   }

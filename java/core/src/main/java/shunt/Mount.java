@@ -21,11 +21,13 @@ public final class Mount implements Closeable {
         .addShutdownHook(new Thread(() -> LIVE.forEach(Mount::closeOrLog), "shunt-unmount"));
   }
 
+  private final PathFileSystem fileSystem;
   private final Bridge bridge;
   private final Path mountPoint;
   private final long id;
 
-  private Mount(Bridge bridge, Path mountPoint, long id) {
+  private Mount(PathFileSystem fileSystem, Bridge bridge, Path mountPoint, long id) {
+    this.fileSystem = fileSystem;
     this.bridge = bridge;
     this.mountPoint = mountPoint;
     this.id = id;
@@ -52,8 +54,15 @@ public final class Mount implements Closeable {
             Names.encode(Names.of(absolute)),
             Names.encode(options.toString()),
             !fileSystem.checksPermissions());
-    Mount mount = new Mount(bridge, absolute, id);
+    Mount mount = new Mount(fileSystem, bridge, absolute, id);
     LIVE.add(mount);
+    try {
+      fileSystem.mounted(options);
+    } catch (RuntimeException e) {
+      try (mount) {
+        throw e;
+      }
+    }
     return mount;
   }
 
@@ -74,6 +83,7 @@ public final class Mount implements Closeable {
       throw new IllegalArgumentException("\"" + Names.printable(path) + "\" does not start with /");
     }
     String normal = path.replaceAll("/+$", "");
+    fileSystem.invalidate(normal.isEmpty() ? "/" : normal);
     Node node = bridge.nodes.find(normal);
     if (node != null) {
       node.touch();

@@ -2,6 +2,7 @@ package shunt;
 
 import static java.util.Objects.requireNonNull;
 
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -88,6 +89,33 @@ public final class MountOptions {
   /** The cache mode. */
   public Cache cache() {
     return cache;
+  }
+
+  /**
+   * For how long a change behind the mount may go unnoticed: what the cache mode says, or the
+   * shorter of {@code attr_timeout=} and {@code entry_timeout=}.
+   *
+   * @throws NumberFormatException if one of those is not a number
+   */
+  public Duration lifetime() {
+    double seconds = Math.min(seconds("attr_timeout="), seconds("entry_timeout="));
+    return Duration.ofNanos((long) (seconds * 1e9));
+  }
+
+  private double seconds(String prefix) {
+    // As CacheMode::ttl in the native library.
+    double seconds =
+        switch (cache) {
+          case AUTO -> 0.9;
+          case EXCLUSIVE -> Double.POSITIVE_INFINITY;
+          case NONE -> 0;
+        };
+    for (String option : others) {
+      if (option.startsWith(prefix)) {
+        seconds = Double.parseDouble(option.substring(prefix.length()));
+      }
+    }
+    return seconds;
   }
 
   /** Whether these say, as {@link #IMMUTABLE} does, that nothing changes while it is mounted. */

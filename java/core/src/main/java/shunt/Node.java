@@ -22,7 +22,7 @@ final class Node {
   private volatile Attributes last;
   private volatile long touchedAt = UNTOUCHED;
   private long size;
-  private Instant cachedVersion;
+  private Attributes cachedVersion;
 
   Node(long number, Attributes attributes) {
     this.number = number;
@@ -63,7 +63,13 @@ final class Node {
 
   boolean isSameFile(Attributes other) {
     Attributes mine = last;
-    return number == Nodes.ROOT || (mine.type() == other.type() && mine.fileId() == other.fileId());
+    return number == Nodes.ROOT
+        || (mine.type() == other.type() && mine.fileId() == other.fileId() && !isDetached());
+  }
+
+  /** All of a node's handles mean one file, so any of them can tell. */
+  synchronized boolean isDetached() {
+    return latestFile != null && latestFile.handle.isDetached();
   }
 
   /** Records a change, which outdates the listings that are being read. */
@@ -83,17 +89,19 @@ final class Node {
   }
 
   /**
-   * Whether the pages cached under earlier opens are still good, going by the modification time. A
-   * time that is missing, or so recent that another change could leave it as it is, proves nothing.
+   * Whether the pages cached under earlier opens are still good, going by the file's times. A time
+   * that is missing, or so recent that another change could leave it as it is, proves nothing.
    */
   synchronized boolean revalidateCache() {
     Instant modified = last.modified();
-    if (modified.equals(cachedVersion)) {
+    if (cachedVersion != null
+        && modified.equals(cachedVersion.modified())
+        && last.changed().equals(cachedVersion.changed())) {
       return true;
     }
     boolean settled =
         modified.isAfter(Instant.EPOCH) && modified.isBefore(Instant.now().minus(CLOCK_TICK));
-    cachedVersion = settled ? modified : null;
+    cachedVersion = settled ? last : null;
     return false;
   }
 

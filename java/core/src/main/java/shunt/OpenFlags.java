@@ -9,6 +9,7 @@ public record OpenFlags(int bits) {
   private static final int ACCESS_MODE = 03;
   private static final int WRITE_ONLY = 01;
   private static final int EXCLUSIVE = 0200;
+  private static final int TRUNCATE = 01000;
   private static final int APPEND = 02000;
 
   /** For reading only. */
@@ -30,6 +31,11 @@ public record OpenFlags(int bits) {
   /** {@code O_APPEND}. */
   public boolean appends() {
     return (bits & APPEND) != 0;
+  }
+
+  /** {@code O_TRUNC}, which only {@link PathFileSystem#create} is told of. */
+  public boolean truncates() {
+    return (bits & TRUNCATE) != 0;
   }
 
   /** {@code O_EXCL}. */

@@ -153,4 +153,13 @@ public interface PathFileSystem {
   default Space space() throws IOException {
     return Space.of(0, 0);
   }
+
+  /**
+   * Called once mounted, possibly after the first calls. A file system with a cache of its own
+   * learns {@link MountOptions#lifetime} here, and answers {@link Attributes#withAge with the age}.
+   */
+  default void mounted(MountOptions options) {}
+
+  /** Called by {@link Mount#invalidate}, before the kernel is told. */
+  default void invalidate(String path) {}
 }
