@@ -40,13 +40,18 @@ public abstract sealed class NioFileSystem implements PathFileSystem
 
   /** The tree under {@code directory}. Closing its file system, after unmounting, is up to you. */
   public static NioFileSystem of(Path directory) throws IOException {
-    Path root = directory.toRealPath();
-    if (!Files.isDirectory(root)) {
-      throw new NotDirectoryException(directory.toString());
-    }
+    Path root = realDirectory(directory);
     return root.getFileSystem().equals(FileSystems.getDefault())
         ? new LocalFiles(root)
-        : new ProviderFiles(root);
+        : new ProviderFiles(root, ZipSaver.behind(root.getFileSystem()));
+  }
+
+  static Path realDirectory(Path directory) throws IOException {
+    Path real = directory.toRealPath();
+    if (!Files.isDirectory(real)) {
+      throw new NotDirectoryException(directory.toString());
+    }
+    return real;
   }
 
   abstract Path resolve(String path) throws IOException;

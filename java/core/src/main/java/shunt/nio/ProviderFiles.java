@@ -41,8 +41,11 @@ final class ProviderFiles extends NioFileSystem {
 
   private final boolean countsLinks;
 
-  ProviderFiles(Path root) {
+  private final Saver saver;
+
+  ProviderFiles(Path root, Saver saver) {
     super(root);
+    this.saver = saver;
     countsLinks = root.getFileSystem().supportedFileAttributeViews().contains("unix");
   }
 
@@ -120,7 +123,8 @@ final class ProviderFiles extends NioFileSystem {
   }
 
   private synchronized SharedFile share(Path file) {
-    SharedFile shared = open.computeIfAbsent(file, path -> new SharedFile(path, this::closed));
+    SharedFile shared =
+        open.computeIfAbsent(file, path -> new SharedFile(path, saver, this::closed));
     shared.opens++;
     return shared;
   }
@@ -139,6 +143,17 @@ final class ProviderFiles extends NioFileSystem {
   @Override
   public void createDirectory(String path, int permissions) throws IOException {
     withPermissions(Files.createDirectory(resolve(path)), permissions);
+  }
+
+  @Override
+  public void deleteDirectory(String path) throws IOException {
+    saver.whileNotSaving(() -> super.deleteDirectory(path));
+    saver.changed(resolve(path));
+  }
+
+  @Override
+  public void syncDirectory(String path) throws IOException {
+    saver.save();
   }
 
   @Override
@@ -161,7 +176,8 @@ final class ProviderFiles extends NioFileSystem {
   @Override
   public synchronized void delete(String path) throws IOException {
     Path file = resolve(path);
-    remove(file, () -> Files.delete(file));
+    remove(file, () -> saver.whileNotSaving(() -> Files.delete(file)));
+    saver.changed(file);
   }
 
   @Override
@@ -179,7 +195,7 @@ final class ProviderFiles extends NioFileSystem {
   /** Holds the lock of every open file that moves, so that no write reopens it in between. */
   private void moveLocked(List<SharedFile> moving, Path source, Path target) throws IOException {
     if (moving.isEmpty()) {
-      remove(target, () -> move(source, target));
+      remove(target, () -> saver.whileNotSaving(() -> move(source, target)));
       return;
     }
     SharedFile shared = moving.get(0);
@@ -193,7 +209,7 @@ final class ProviderFiles extends NioFileSystem {
     }
   }
 
-  private void remove(Path file, SharedFile.Removal removal) throws IOException {
+  private void remove(Path file, Change removal) throws IOException {
     SharedFile shared = open.get(file);
     if (shared == null) {
       removal.run();
@@ -206,11 +222,13 @@ final class ProviderFiles extends NioFileSystem {
     open.remove(file);
   }
 
-  private static void move(Path source, Path target) throws IOException {
+  private void move(Path source, Path target) throws IOException {
     if (Files.isDirectory(target, NOFOLLOW_LINKS)) {
       Files.delete(target);
     }
     Files.move(source, target, REPLACE_EXISTING);
+    saver.changed(source);
+    saver.changed(target);
     // zipfs "moves" a directory by creating an empty one.
     if (Files.isDirectory(source, NOFOLLOW_LINKS) && !Files.isSameFile(source, target)) {
       try (Stream<Path> children = Files.list(source)) {
@@ -244,8 +262,9 @@ final class ProviderFiles extends NioFileSystem {
   @Override
   public void setTimes(String path, Optional<Instant> accessed, Optional<Instant> modified)
       throws IOException {
-    committed(path);
+    Path file = committed(path);
     super.setTimes(path, accessed, modified);
+    saver.changed(file);
   }
 
   /** Commits first what would otherwise undo a change of attributes later. */
@@ -258,13 +277,14 @@ final class ProviderFiles extends NioFileSystem {
     return file;
   }
 
-  private static Path withPermissions(Path file, int bits) throws IOException {
+  private Path withPermissions(Path file, int bits) throws IOException {
     PosixFileAttributeView view = posixView(file);
     if (view != null) {
       Set<PosixFilePermission> permissions = EnumSet.allOf(PosixFilePermission.class);
       permissions.removeIf(permission -> (bits & bit(permission)) == 0);
       view.setPermissions(permissions);
     }
+    saver.changed(file);
     return file;
   }
 

@@ -24,6 +24,7 @@ import shunt.Handle;
  * So the channel is shared, is closed to commit, and is opened again when it is next needed.
  */
 final class SharedFile implements Handle {
+  private final Saver saver;
   private final Consumer<SharedFile> onClose;
   private Path path;
   private SeekableByteChannel channel;
@@ -34,7 +35,8 @@ final class SharedFile implements Handle {
   /** Guarded by the table of open files. */
   int opens;
 
-  SharedFile(Path path, Consumer<SharedFile> onClose) {
+  SharedFile(Path path, Saver saver, Consumer<SharedFile> onClose) {
+    this.saver = saver;
     this.path = path;
     this.onClose = onClose;
   }
@@ -91,6 +93,7 @@ final class SharedFile implements Handle {
       file.force(!dataOnly);
     }
     flush();
+    saver.save();
   }
 
   @Override
@@ -103,14 +106,14 @@ final class SharedFile implements Handle {
   }
 
   /** Runs what deletes or replaces the file, where an open channel outlives its file's name. */
-  synchronized void outlive(Removal removal) throws IOException {
+  synchronized void outlive(Change removal) throws IOException {
     writer();
     removal.run();
     deleted = true;
   }
 
   /** The same for other providers: the handles go on with a private copy. */
-  synchronized void outliveAsCopy(Removal removal) throws IOException {
+  synchronized void outliveAsCopy(Change removal) throws IOException {
     closeChannel();
     FileChannel copy =
         FileChannel.open(Files.createTempFile("shunt", null), READ, WRITE, DELETE_ON_CLOSE);
@@ -127,10 +130,6 @@ final class SharedFile implements Handle {
     deleted = true;
   }
 
-  interface Removal {
-    void run() throws IOException;
-  }
-
   synchronized void closeChannel() throws IOException {
     SeekableByteChannel closing = channel;
     boolean commits = writing && !deleted;
@@ -142,6 +141,9 @@ final class SharedFile implements Handle {
     // zipfs replaces the entry with one that has default permissions.
     if (commits && permissions != null) {
       Files.setPosixFilePermissions(path, permissions);
+    }
+    if (commits) {
+      saver.changed(path);
     }
   }
 

@@ -1,0 +1,153 @@
+package shunt.nio;
+
+import static java.nio.file.StandardCopyOption.ATOMIC_MOVE;
+import static java.nio.file.StandardCopyOption.COPY_ATTRIBUTES;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.channels.FileChannel;
+import java.nio.file.FileSystem;
+import java.nio.file.FileSystemException;
+import java.nio.file.FileSystems;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFileAttributeView;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import java.util.NavigableSet;
+import java.util.concurrent.ConcurrentSkipListSet;
+import java.util.stream.Stream;
+
+/**
+ * Writes a zip file system's changes into its archive, which zipfs does only when it is closed.
+ *
+ * <p>A second zipfs takes the changed entries and writes a new archive, which then replaces the old
+ * one in one step. The first goes on reading the old one, through the channel that it has open.
+ */
+final class ZipSaver implements Saver {
+  static final Map<String, Object> WITH_PERMISSIONS =
+      Map.of("enablePosixFileAttributes", true, "defaultPermissions", "rwxr-xr-x");
+
+  private final Path archive;
+
+  /** Sorted, so that a directory comes before its entries. */
+  private final NavigableSet<Path> changed = new ConcurrentSkipListSet<>();
+
+  ZipSaver(Path archive) {
+    this.archive = archive;
+  }
+
+  /** The saver that suits a file system which someone else has opened. */
+  static Saver behind(FileSystem files) throws IOException {
+    if (!files.provider().getScheme().equals("jar") || files.isReadOnly()) {
+      return NONE;
+    }
+    // An archive within another archive, or in memory, is not ours to make durable.
+    return files.getPath("/").toUri().toString().startsWith("jar:file:")
+        ? new ZipSaver(Path.of(files.toString()).toRealPath())
+        : NONE;
+  }
+
+  @Override
+  public void changed(Path path) {
+    changed.add(path);
+  }
+
+  @Override
+  public synchronized void whileNotSaving(Change change) throws IOException {
+    change.run();
+  }
+
+  @Override
+  public synchronized void save() throws IOException {
+    List<Path> saving = List.copyOf(changed);
+    if (saving.isEmpty()) {
+      return;
+    }
+    saving.forEach(changed::remove);
+    try {
+      rewrite(saving);
+    } catch (IOException | RuntimeException e) {
+      changed.addAll(saving);
+      throw e;
+    }
+  }
+
+  private void rewrite(List<Path> entries) throws IOException {
+    Path workshop = Files.createTempDirectory(archive.getParent(), ".shunt-");
+    try {
+      Path next = standIn(archive, workshop);
+      try (FileSystem zip = FileSystems.newFileSystem(next, WITH_PERMISSIONS)) {
+        for (Path entry : entries) {
+          copy(entry, zip.getPath(entry.toString()));
+        }
+      }
+      if (!Files.isSymbolicLink(next)) {
+        force(next);
+        Files.move(next, archive, ATOMIC_MOVE);
+        force(archive.getParent());
+      }
+    } finally {
+      deleteTree(workshop);
+    }
+  }
+
+  /** A name for the archive that zipfs may replace: it does that in two steps, and with no sync. */
+  static Path standIn(Path archive, Path directory) throws IOException {
+    Path name = directory.resolve("archive.zip");
+    try {
+      return Files.createSymbolicLink(name, archive);
+    } catch (FileSystemException noLinksHere) {
+      return Files.copy(archive, name, COPY_ATTRIBUTES);
+    }
+  }
+
+  private static void copy(Path entry, Path saved) throws IOException {
+    if (Files.isDirectory(entry)) {
+      if (!Files.isDirectory(saved)) {
+        deleteTree(saved);
+        Files.createDirectories(saved);
+      }
+      try {
+        copyAttributes(entry, saved);
+      } catch (NoSuchFileException implied) {
+        // A directory may exist only in its entries' names, and then has no attributes.
+      }
+      return;
+    }
+    deleteTree(saved);
+    if (Files.exists(entry)) {
+      Files.createDirectories(saved.getParent());
+      try (InputStream bytes = Files.newInputStream(entry)) {
+        Files.copy(bytes, saved);
+      }
+      copyAttributes(entry, saved);
+    }
+  }
+
+  private static void copyAttributes(Path entry, Path saved) throws IOException {
+    Files.setLastModifiedTime(saved, Files.getLastModifiedTime(entry));
+    PosixFileAttributeView view = ProviderFiles.posixView(entry);
+    if (view != null) {
+      Files.setPosixFilePermissions(saved, view.readAttributes().permissions());
+    }
+  }
+
+  static void deleteTree(Path top) throws IOException {
+    if (Files.exists(top)) {
+      try (Stream<Path> tree = Files.walk(top)) {
+        for (Path path : tree.sorted(Comparator.reverseOrder()).toList()) {
+          Files.delete(path);
+        }
+      }
+    }
+  }
+
+  private static void force(Path path) throws IOException {
+    try (FileChannel channel = FileChannel.open(path)) {
+      channel.force(true);
+    }
+  }
+}
