@@ -25,15 +25,16 @@
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <alluxio.version>2.9.6</alluxio.version>
+    <aws.version>2.35.4</aws.version>
     <grpc.version>1.54.1</grpc.version>
     <hadoop.version>3.4.3</hadoop.version>
     <jnr-fuse.version>0.5.8</jnr-fuse.version>
     <slf4j.version>1.7.36</slf4j.version>
   </properties>
 
-  <!-- gRPC names these by ranges, which Maven would look up in every repository that Alluxio lists. -->
   <dependencyManagement>
     <dependencies>
+      <!-- gRPC names these by ranges, which Maven would look up in every repository that Alluxio lists. -->
       <dependency>
         <groupId>io.grpc</groupId>
         <artifactId>grpc-api</artifactId>
@@ -43,6 +44,14 @@
         <groupId>io.grpc</groupId>
         <artifactId>grpc-core</artifactId>
         <version>${grpc.version}</version>
+      </dependency>
+      <!-- Alluxio imports this too. Fetched from here, it comes from Central and not from Alluxio's list. -->
+      <dependency>
+        <groupId>software.amazon.awssdk</groupId>
+        <artifactId>bom</artifactId>
+        <version>2.16.104</version>
+        <type>pom</type>
+        <scope>import</scope>
       </dependency>
     </dependencies>
   </dependencyManagement>

@@ -23,6 +23,18 @@
       <scope>test</scope>
     </dependency>
     <dependency>
+      <groupId>shunt</groupId>
+      <artifactId>shunt-hadoop</artifactId>
+      <version>${project.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-client-api</artifactId>
+      <version>${hadoop.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
       <groupId>com.google.jimfs</groupId>
       <artifactId>jimfs</artifactId>
       <version>1.3.2</version>
@@ -52,6 +64,10 @@
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
+          <!-- For the stores' clients. -->
+          <additionalClasspathElements>
+            <element>${project.basedir}/../cli/target/shunt.jar</element>
+          </additionalClasspathElements>
           <forkCount>2</forkCount>
           <argLine>-Xcheck:jni -XX:TieredStopAtLevel=1 -Xms256m -Xmx256m -XX:+AlwaysPreTouch --enable-native-access=ALL-UNNAMED</argLine>
         </configuration>

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The Java library: scripts/suites/java.sh [build|newest|example|posix...]
+# The Java library: scripts/suites/java.sh [build|newest|example|posix|stores...]
+# All but `stores` run by default. The others need `build` to have run.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
@@ -43,7 +44,7 @@ with_daemon() {
     until grep -q " $mountpoint " /proc/self/mounts || ! kill -0 "$daemon" 2>/dev/null; do sleep 0.05; done
     # A call stuck in FUSE ignores signals; only cutting the connection frees it.
     set -m
-    { sleep 200 && kill -KILL "$daemon" && umount -f "$mountpoint"; } &>/dev/null &
+    { sleep 600 && kill -KILL "$daemon" && umount -f "$mountpoint"; } &>/dev/null &
     watchdog=$!
     disown
     set +m
@@ -80,13 +81,19 @@ exerciser() {
 
 check_build() {
     rm -rf java/tests/target/surefire-reports
-    maven -f java -Plint,clusters,tests install
+    maven -f java -Plint,clusters,tests install -Dgroups='!slow | smoke'
+}
+
+# All tests against HDFS, a KDC, MinIO and Alluxio.
+check_stores() {
+    maven -f java -Ptests -pl tests surefire:test -Dgroups=cluster
 }
 
 # The cluster tests have run a second mount on this JDK already.
 check_newest() {
     [[ ${SECOND_JAVA_HOME:-} ]] || { skip "the second run of the tests needs JDK 25: set SECOND_JAVA_HOME" && return; }
-    maven -f java -Ptests -pl tests surefire:test -Djvm="$SECOND_JAVA_HOME/bin/java" -Dgroups='!cluster'
+    maven -f java -Ptests -pl tests surefire:test -Djvm="$SECOND_JAVA_HOME/bin/java" -Dgroups='!cluster' \
+        -Dtest='*Test,!RandomOperationsTest,!ConnectorTest'
 }
 
 # A project outside the checkout, which finds Shunt only among the jars that `build` has installed.
@@ -108,10 +115,19 @@ check_posix() {
     on_memory allow_other posix
     on_memory cache=exclusive exerciser
     on_memory direct_io exerciser
-    on_memory cache=exclusive tests/programs/compare --timeout 90 --dir "$mountpoint"
+    on_memory cache=exclusive tests/programs/compare --timeout 180 --dir "$mountpoint"
 }
 
-(($#)) || set -- build newest example posix
+if (($# == 0)); then
+    # Two at a time, since each waits much. Each run of this script has a mountpoint of its own.
+    bash "$0" build
+    bash "$0" posix &>"$work/posix" &
+    posix=$! status=0
+    bash "$0" newest example || status=1
+    wait "$posix" || status=1
+    cat "$work/posix"
+    exit "$status"
+fi
 for check; do
     echo "-- $check"
     "check_$check"

@@ -13,10 +13,8 @@ public class HelloHadoop {
     // At shutdown, the client must outlast the mount.
     configuration.setBoolean("fs.automatic.close", false);
     try (FileSystem store = FileSystem.newInstance(uri, configuration);
-        Mount mount =
-            Mount.mount(
-                HadoopFileSystem.of(store, new org.apache.hadoop.fs.Path(uri)),
-                Path.of(arguments[0]))) {
+        HadoopFileSystem files = HadoopFileSystem.of(store, new org.apache.hadoop.fs.Path(uri));
+        Mount mount = Mount.mount(files, Path.of(arguments[0]))) {
       mount.await();
     }
   }

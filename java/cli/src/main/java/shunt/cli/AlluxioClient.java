@@ -2,12 +2,10 @@ package shunt.cli;
 
 import alluxio.conf.AlluxioProperties;
 import alluxio.conf.InstancedConfiguration;
-import alluxio.conf.PropertyKey;
 import alluxio.conf.Source;
 import alluxio.hadoop.HadoopConfigurationUtils;
 import java.io.IOException;
 import java.net.URI;
-import java.util.List;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileSystem;
 
@@ -18,20 +16,8 @@ import org.apache.hadoop.fs.FileSystem;
 final class AlluxioClient extends alluxio.hadoop.FileSystem {
   private AlluxioClient() {}
 
-  static FileSystem connect(URI uri, Configuration configuration, boolean immutable)
-      throws IOException {
+  static FileSystem connect(URI uri, Configuration configuration) throws IOException {
     AlluxioProperties properties = alluxio.conf.Configuration.copyProperties();
-    if (immutable) {
-      // An open then costs no call to the master. Whatever the user has set wins.
-      for (PropertyKey key :
-          List.of(
-              PropertyKey.USER_METADATA_CACHE_ENABLED,
-              PropertyKey.USER_UPDATE_FILE_ACCESSTIME_DISABLED)) {
-        if (!properties.isSetByUser(key)) {
-          properties.put(key, true, Source.RUNTIME);
-        }
-      }
-    }
     properties.merge(
         HadoopConfigurationUtils.getConfigurationFromHadoop(configuration), Source.RUNTIME);
     properties.merge(

@@ -3,6 +3,7 @@ package shunt.cli;
 import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
+import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.NotDirectoryException;
 import java.nio.file.Path;
@@ -25,9 +26,11 @@ public final class Main {
         mem:                      an in-memory file system
         null:                     the same, but it keeps only lengths; for measuring
         file:/DIRECTORY           a local directory
-        jar:/FILE.zip[!/INSIDE]   a zip or jar file; changes are saved at unmount
+        jar:/FILE.zip[!/INSIDE]   a zip or jar file
         hdfs://HOST:PORT/PATH     HDFS; reads $HADOOP_CONF_DIR
+        s3a://BUCKET/PATH         S3
         alluxio://HOST:PORT/PATH  Alluxio
+        webhdfs:, viewfs:, ...    any other Hadoop connector on the class path
 
       OPTIONS, separated by commas:
         ro                        read-only
@@ -35,7 +38,15 @@ public final class Main {
         direct_io                 bypass the page cache
         cache=auto|exclusive|none notice changes behind the mount within a second, never, or at once
         size=BYTES                mem: only; takes K, M or G
-        NAME.WITH.DOTS=VALUE      hdfs: and alluxio: only; a setting of the client
+
+      More OPTIONS for HDFS, S3 and the other stores:
+        memory=BYTES              for prefetching; 512M by default
+        noprefetch                fetch only what is asked for
+        cache_dir=DIRECTORY       keep what is read on local disk
+        cache_size=BYTES          at most so much of it; 10G by default
+        stage_dir=DIRECTORY       where files wait while they are written
+        principal=NAME,keytab=FILE  log in to Kerberos
+        NAME.WITH.DOTS=VALUE      a setting of the client, such as fs.s3a.endpoint=URL
 
       Example, for a data set that does not change:
         java -jar shunt.jar mount hdfs://localhost:8020/images /mnt/images -o ro,cache=exclusive
@@ -145,6 +156,8 @@ public final class Main {
       return message + ": Not a directory";
     } else if (failure instanceof AccessDeniedException) {
       return message + ": Permission denied";
+    } else if (failure instanceof FileAlreadyExistsException) {
+      return message + ": File exists";
     }
     return failure.getClass() == IOException.class || failure instanceof FileNotFoundException
         ? message

@@ -5,19 +5,16 @@ import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import java.io.Closeable;
 import java.io.IOException;
 import java.net.URLDecoder;
-import java.nio.file.FileSystem;
-import java.nio.file.FileSystems;
+import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.ProviderNotFoundException;
-import java.util.Map;
 import java.util.OptionalLong;
-import java.util.zip.ZipException;
 import shunt.MountOptions;
 import shunt.MountOptions.Cache;
 import shunt.Names;
 import shunt.PathFileSystem;
 import shunt.memory.MemoryFileSystem;
 import shunt.nio.NioFileSystem;
+import shunt.nio.ZipArchive;
 
 /**
  * What a URI stands for.
@@ -30,13 +27,14 @@ record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend
     String scheme = uri.substring(0, uri.indexOf(':') + 1);
     String rest = uri.substring(scheme.length());
     MountOptions shared =
-        MountOptions.DEFAULT.with("fsname=" + Names.printable(uri).replaceAll("[,\\\\]", "_"));
+        MountOptions.DEFAULT.with(
+            "fsname=" + Names.printable(withoutPassword(uri)).replaceAll("[,\\\\]", "_"));
     // Nothing can change these behind the mount.
     MountOptions exclusive = shared.cache(Cache.EXCLUSIVE);
     return switch (scheme) {
       case "mem:" -> {
         requireEmpty(scheme, rest);
-        yield new Source(memory(options.takeSize()), options.over(exclusive), () -> {});
+        yield new Source(memory(options.takeSize("size")), options.over(exclusive), () -> {});
       }
       case "null:" -> {
         requireEmpty(scheme, rest);
@@ -48,12 +46,16 @@ record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend
               options.over(shared),
               () -> {});
       case "jar:" -> zip(rest, mountPoint, options.over(exclusive));
-      case "hdfs:", "alluxio:" ->
-          HadoopSource.open(uri, options.takeClientSettings(), options.over(shared));
-      default ->
+      case "", ":" ->
           throw new IllegalArgumentException(
-              uri + " is not a mem:, null:, file:, jar:, hdfs: or alluxio: URI");
+              uri + " is not a URI such as file:/data or hdfs://host/data");
+      default -> HadoopSource.open(uri, mountPoint, options, shared);
     };
+  }
+
+  /** Every user can read the mount table. */
+  static String withoutPassword(String uri) {
+    return uri.replaceFirst("^([^/]*//[^/:@]*):[^/]*@", "$1@");
   }
 
   private static void requireEmpty(String scheme, String rest) {
@@ -78,17 +80,29 @@ record Source(PathFileSystem fileSystem, MountOptions options, Closeable backend
       throws IOException {
     String[] parts = location.replaceFirst("^file:", "").split("!(?=/|$)", 2);
     Path file = outside(mountPoint, localPath(parts[0]));
-    FileSystem zip;
+    ZipArchive zip = ZipArchive.open(file);
     try {
-      zip =
-          FileSystems.newFileSystem(
-              file, Map.of("enablePosixFileAttributes", true, "defaultPermissions", "rwxr-xr-x"));
-    } catch (ProviderNotFoundException | ZipException e) {
-      throw new IOException(file + " is not a zip file", e);
+      return new Source(
+          zip.directory(parts.length == 2 && !parts[1].isEmpty() ? unescape(parts[1]) : "/"),
+          zip.isReadOnly() ? options.readOnly() : options,
+          zip);
+    } catch (IOException | RuntimeException e) {
+      try (zip) {
+        throw e;
+      }
     }
-    Path inside = zip.getPath(parts.length == 2 && !parts[1].isEmpty() ? unescape(parts[1]) : "/");
-    return new Source(
-        NioFileSystem.of(inside), zip.isReadOnly() ? options.readOnly() : options, zip);
+  }
+
+  /** A directory of our own, which need not exist yet, must not be reached through the mount. */
+  static Path notBelow(Path mountPoint, Path directory) throws IOException {
+    Path existing = directory.toAbsolutePath();
+    while (!Files.exists(existing)) {
+      existing = existing.getParent();
+    }
+    if (existing.toRealPath().startsWith(mountPoint.toRealPath())) {
+      throw new IllegalArgumentException(Names.of(directory) + " would be hidden by the mount");
+    }
+    return directory;
   }
 
   /** Java reaches files by path, so the mount must neither cover its source nor show up in it. */

@@ -3,69 +3,99 @@ package shunt.hadoop;
 import static shunt.hadoop.StoreErrors.ask;
 import static shunt.hadoop.StoreErrors.perform;
 
-import java.io.FileNotFoundException;
+import java.io.Closeable;
 import java.io.IOException;
-import java.net.URI;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.NotDirectoryException;
+import java.time.Duration;
 import java.time.Instant;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.NavigableMap;
 import java.util.Optional;
-import java.util.OptionalLong;
-import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.TreeMap;
 import java.util.stream.Stream;
-import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
-import org.apache.hadoop.fs.FileUtil;
 import org.apache.hadoop.fs.FsStatus;
-import org.apache.hadoop.fs.Options;
 import org.apache.hadoop.fs.Path;
-import org.apache.hadoop.fs.permission.FsPermission;
 import shunt.Attributes;
 import shunt.Caller;
 import shunt.Errno;
-import shunt.ErrnoException;
 import shunt.Handle;
 import shunt.Listing;
+import shunt.MountOptions;
 import shunt.Names;
 import shunt.OpenFlags;
 import shunt.PathFileSystem;
 import shunt.Space;
+import shunt.hadoop.Catalog.Known;
+import shunt.hadoop.StoreErrors.Action;
+import shunt.hadoop.StoreErrors.Query;
 
 /**
- * Serves a directory of any Hadoop {@link FileSystem}, such as HDFS or Alluxio.
+ * Serves a directory of any Hadoop {@link FileSystem}, such as HDFS, S3 or Alluxio.
  *
- * <p>Such stores only append. Writes that arrive out of order are put back in order, an overwrite
- * fails with {@code EOPNOTSUPP}, {@code close} reports what went wrong, and when it returns the
- * file is complete for all of the store's clients.
+ * <p>A file is written on local disk, and stored at {@code fsync} and {@code close}. They report
+ * what went wrong, and when they return the file is complete for all of the store's clients. Reads
+ * are prefetched, and may be cached on disk: see {@link StoreOptions}.
  *
  * <p>All files appear to be the mounter's. The store checks each call against the Hadoop user that
  * the {@code FileSystem} was made for.
  */
-public final class HadoopFileSystem implements PathFileSystem {
-  private static final int PERMISSION_BITS = 01777;
+public final class HadoopFileSystem implements PathFileSystem, Closeable {
+  /** S3A has it from the version on whose classes {@link S3Store} is built. */
+  private static final String RECENT_S3A = "fs.option.create.in.close";
 
-  private final FileSystem store;
-  private final URI root;
+  private final Backend backend;
+  private final Store store;
+  private final Catalog catalog;
+  private final OpenFiles open;
+  private final Path root;
   private final Caller mounter = Caller.mounter();
 
-  /**
-   * By path in the mount. Changed under its own lock, which is never held while the store is asked.
-   */
-  private final NavigableMap<String, StoredFile> open = new ConcurrentSkipListMap<>();
+  /** Whether nothing changes behind the mount. */
+  private volatile boolean exclusive;
 
-  private HadoopFileSystem(FileSystem store, Path root) {
-    this.store = store;
-    this.root = root.toUri();
+  private HadoopFileSystem(Backend backend, Path root) {
+    this.backend = backend;
+    this.root = root;
+    store = backend.store();
+    catalog = backend.catalog();
+    open = new OpenFiles(backend);
   }
 
-  /** The tree under {@code directory}. Closing {@code store}, after unmounting, is up to you. */
+  /** With {@link StoreOptions#DEFAULT}. */
   public static HadoopFileSystem of(FileSystem store, Path directory) throws IOException {
-    if (!store.getFileStatus(directory).isDirectory()) {
+    return of(store, directory, StoreOptions.DEFAULT);
+  }
+
+  /** The tree under {@code directory}. After unmounting, close it, and then {@code store}. */
+  public static HadoopFileSystem of(FileSystem store, Path directory, StoreOptions options)
+      throws IOException {
+    Path root = Store.child(store.makeQualified(directory), "");
+    Store kind = kindOf(store, root);
+    Version found = kind.find(root, true);
+    if (found == null) {
+      throw new NoSuchFileException(directory.toString());
+    }
+    if (!found.isDirectory()) {
       throw new NotDirectoryException(directory.toString());
     }
-    return new HadoopFileSystem(store, store.makeQualified(directory));
+    return new HadoopFileSystem(Backend.of(kind, options), root);
+  }
+
+  /** A store's classes are loaded only for that store, since its jars may be absent. */
+  private static Store kindOf(FileSystem files, Path root) throws IOException {
+    String scheme = files.getUri().getScheme();
+    if (HdfsStore.SCHEMES.contains(scheme)) {
+      return new HdfsStore(files);
+    } else if (scheme.equals("alluxio")) {
+      return AlluxioStore.of(files);
+    } else if (files.getClass().getName().endsWith(".S3AFileSystem")
+        && files.hasPathCapability(root, RECENT_S3A)) {
+      return S3Store.of(files, root);
+    }
+    return new Store(files);
   }
 
   private Path resolve(String path) throws IOException {
@@ -73,65 +103,143 @@ public final class HadoopFileSystem implements PathFileSystem {
       // Hadoop would turn each stray byte into '?'.
       throw Errno.EILSEQ.exception();
     }
-    String base = root.getPath();
-    return new Path(
-        root.getScheme(),
-        root.getAuthority(),
-        base.endsWith("/") ? base + path.substring(1) : base + path);
+    return Store.child(root, path.substring(1));
+  }
+
+  @Override
+  public void mounted(MountOptions options) {
+    catalog.setLifetime(options.lifetime().toNanos());
+    exclusive = options.cache() == MountOptions.Cache.EXCLUSIVE;
+  }
+
+  @Override
+  public void invalidate(String path) {
+    Path changed = Store.child(root, path.substring(1));
+    catalog.forgetTree(changed);
+    catalog.entryChanged(changed, null);
   }
 
   @Override
   public Attributes attributes(String path) throws IOException {
-    // Asked first: a completion in between must not leave us with the size from before it.
-    OptionalLong pending = pendingSize(path);
-    return convert(ask(() -> store.getFileStatus(resolve(path))), pending);
+    StoredFile file = open.get(path);
+    Attributes unstored = file == null ? null : file.unstored();
+    if (unstored != null) {
+      return unstored;
+    }
+    Path location = resolve(path);
+    Attributes found = shown(path, ask(() -> backend.directories().lookUp(location)));
+    if (found == null) {
+      throw Errno.ENOENT.exception();
+    }
+    return found;
+  }
+
+  /** What the kernel is told, given the store's answer; null if there is nothing. */
+  private Attributes shown(String path, Known known) throws IOException {
+    StoredFile file = open.get(path);
+    if (file != null && !file.observe(known)) {
+      return file.attributes();
+    }
+    if (known.version() == null) {
+      return null;
+    }
+    catalog.takeSurprise(known.version().path);
+    return known.version().attributes.withAge(Duration.ofNanos(known.age()));
   }
 
   @Override
   public void list(String path, Listing listing) throws IOException {
     String prefix = path.equals("/") ? path : path + "/";
-    for (FileStatus status : ask(() -> store.listStatus(resolve(path)))) {
-      String name = status.getPath().getName();
-      listing.add(name, convert(status, pendingSize(prefix + name)));
+    // Taken first: a file that is stored in between must not be missed by both.
+    List<StoredFile> unstored =
+        open.below(path).stream()
+            .filter(file -> !file.isInStore() && file.unstored() != null)
+            .toList();
+    // In the order in which lookups are expected.
+    Map<String, Known> entries = new TreeMap<>();
+    for (Known entry : ask(() -> backend.directories().list(resolve(path), Integer.MAX_VALUE))) {
+      entries.putIfAbsent(entry.version().path.getName(), entry);
     }
-  }
-
-  private OptionalLong pendingSize(String path) {
-    StoredFile file = open.get(path);
-    return file == null ? OptionalLong.empty() : file.pendingSize();
-  }
-
-  private static Attributes convert(FileStatus status, OptionalLong pendingSize) {
-    Attributes attributes =
-        status.isDirectory()
-            ? Attributes.directory()
-            : Attributes.file(pendingSize.orElse(status.getLen()));
-    Instant modified = Instant.ofEpochMilli(status.getModificationTime());
-    Instant accessed =
-        status.getAccessTime() > 0 ? Instant.ofEpochMilli(status.getAccessTime()) : modified;
-    return attributes
-        .withPermissions(status.getPermission().toShort() & PERMISSION_BITS)
-        .withTimes(accessed, modified, modified);
+    for (Map.Entry<String, Known> entry : entries.entrySet()) {
+      Known known = entry.getValue();
+      if (known.isListedOnly()) {
+        listing.add(entry.getKey(), known.version().attributes.type());
+      } else {
+        listing.add(entry.getKey(), shown(prefix + entry.getKey(), known));
+      }
+    }
+    for (StoredFile file : unstored) {
+      String name = file.name.startsWith(prefix) ? file.name.substring(prefix.length()) : "/";
+      if (!name.contains("/") && !entries.containsKey(name)) {
+        listing.add(name, file.attributes());
+      }
+    }
   }
 
   @Override
   public Handle open(String path, OpenFlags flags) throws IOException {
-    StoredFile file = share(path);
-    StreamHandle handle = new StreamHandle(file, flags.writes(), () -> release(file));
-    // A reader is bound to the file as it is now, whatever happens to the name.
-    return flags.writes() ? handle : prepared(handle, handle::refresh);
+    Path location = resolve(path);
+    StoreHandle handle = acquire(path, location, flags.writes());
+    return prepared(
+        handle,
+        () -> {
+          if (handle.file.unstored() != null) {
+            return;
+          }
+          Known known = flags.writes() ? catalog.fetch(location) : forReading(handle, location);
+          boolean gone =
+              handle.file.observe(known)
+                  && (known.version() == null
+                      || known.version().isDirectory()
+                      || handle.isDetached());
+          if (gone || (catalog.takeSurprise(location) && !exclusive && catalog.lifetime() > 0)) {
+            // The kernel has another file in mind, and on this looks the name up again.
+            throw Errno.ESTALE.exception();
+          }
+          if (flags.writes()) {
+            store.requireWritable(location);
+          }
+        });
+  }
+
+  /** A version that can be read: one that has been replaced would fail only at the first read. */
+  private Known forReading(StoreHandle handle, Path location) throws IOException {
+    Known known = catalog.peek(location);
+    if (known == null) {
+      return catalog.fetch(location);
+    }
+    Version version = known.version();
+    if (exclusive) {
+      return known;
+    }
+    boolean kernelMayHaveIt = catalog.lifetime() > 0 && catalog.wasRead(location);
+    if (Blocks.count(version) == 1 && !kernelMayHaveIt) {
+      handle.announce(version);
+      try {
+        backend.downloads().loadStart(version);
+        return known;
+      } catch (IOException e) {
+        if (!StoreErrors.isStale(e)) {
+          throw e;
+        }
+      }
+    }
+    return catalog.fetch(location);
   }
 
   @Override
   public Handle create(String path, int permissions, OpenFlags flags) throws IOException {
-    forget(path);
-    StoredFile file = share(path);
-    return prepared(
-        new StreamHandle(file, true, () -> release(file)),
-        () -> file.create(permission(permissions)));
+    StoreHandle handle = acquire(path, resolve(path), true);
+    return prepared(handle, () -> handle.file.create(permissions & Store.PERMISSION_BITS, flags));
   }
 
-  private static Handle prepared(Handle handle, StoreErrors.Action preparation) throws IOException {
+  private StoreHandle acquire(String path, Path location, boolean writes) throws IOException {
+    StoredFile file = open.acquire(path, location);
+    file.opened(writes);
+    return new StoreHandle(file, open, backend.directories(), writes);
+  }
+
+  private static Handle prepared(Handle handle, Action preparation) throws IOException {
     try {
       perform(preparation);
       return handle;
@@ -142,153 +250,127 @@ public final class HadoopFileSystem implements PathFileSystem {
     }
   }
 
-  private StoredFile share(String path) throws IOException {
-    Path resolved = resolve(path);
-    synchronized (open) {
-      StoredFile file = open.computeIfAbsent(path, key -> new StoredFile(store, resolved));
-      if (file.opens++ == 0) {
-        file.name = path;
-      }
-      return file;
-    }
-  }
-
-  private void release(StoredFile file) throws IOException {
-    synchronized (open) {
-      if (file.opens > 1) {
-        file.opens--;
-        return;
-      }
-    }
-    try {
-      // What a mapping or a killed writer has left. The file stays shared until that is stored.
-      file.settle();
-    } finally {
-      synchronized (open) {
-        if (--file.opens == 0) {
-          open.remove(file.name, file);
-        }
-      }
-    }
-  }
-
-  /** Cuts the handles of a file that has gone off from its name. */
-  private void forget(String path) {
-    StoredFile gone;
-    synchronized (open) {
-      gone = open.remove(path);
-    }
-    if (gone != null) {
-      gone.deleted();
+  /** {@code O_TRUNC} comes by name, and must not show other clients an empty file. */
+  @Override
+  public void truncate(String path, long size) throws IOException {
+    StoredFile file = open.get(path);
+    if (file == null || !file.truncateForOpener(size)) {
+      PathFileSystem.super.truncate(path, size);
     }
   }
 
   @Override
   public void createDirectory(String path, int permissions) throws IOException {
     Path directory = resolve(path);
-    perform(
-        () -> {
-          if (store.exists(directory) || !store.mkdirs(directory, permission(permissions))) {
-            throw Errno.EEXIST.exception();
-          }
-          undoUmask(store, directory, permission(permissions));
-        });
-  }
-
-  /** The kernel has applied the caller's umask, and Hadoop applies its own on top. */
-  static void undoUmask(FileSystem store, Path path, FsPermission wanted) throws IOException {
-    if (!wanted.applyUMask(FsPermission.getUMask(store.getConf())).equals(wanted)) {
-      store.setPermission(path, wanted);
-    }
+    changingName(
+        directory, () -> store.createDirectory(directory, permissions & Store.PERMISSION_BITS));
   }
 
   @Override
   public void delete(String path) throws IOException {
-    whileSettled(
-        filesAt(path),
+    Path location = resolve(path);
+    StoredFile file = open.get(path);
+    removing(
+        file,
         () -> {
-          remove(path);
-          forget(path);
+          if (file == null || file.isInStore()) {
+            changingName(location, () -> store.delete(location));
+          }
         });
   }
 
   @Override
   public void deleteDirectory(String path) throws IOException {
-    explainingNonEmpty(path, () -> remove(path));
+    Path directory = resolve(path);
+    requireNoNewFiles(path);
+    changingName(directory, () -> store.delete(directory));
   }
 
-  private void remove(String path) throws IOException {
-    if (!store.delete(resolve(path), false)) {
-      throw (store.exists(resolve(path)) ? Errno.EPERM : Errno.ENOENT).exception();
+  /** The store does not know of them yet. */
+  private void requireNoNewFiles(String directory) throws IOException {
+    if (open.below(directory).stream().anyMatch(file -> file.unstored() != null)) {
+      throw Errno.ENOTEMPTY.exception();
+    }
+  }
+
+  private void removing(StoredFile file, Action removal) throws IOException {
+    if (file == null) {
+      removal.run();
+    } else {
+      file.outlive(removal);
+      open.remove(file);
+    }
+  }
+
+  private void changingName(Path path, Action change) throws IOException {
+    try {
+      perform(change);
+    } finally {
+      catalog.entryChanged(path, null);
     }
   }
 
   @Override
   public void rename(String from, String to, boolean replace) throws IOException {
-    List<StoredFile> moving = filesAt(from);
-    List<StoredFile> involved = Stream.concat(moving.stream(), filesAt(to).stream()).toList();
-    Options.Rename mode = replace ? Options.Rename.OVERWRITE : Options.Rename.NONE;
+    Path source = resolve(from);
+    Path target = resolve(to);
+    StoredFile victim = open.get(to);
+    if (victim != null && !replace) {
+      throw Errno.EEXIST.exception();
+    }
+    requireNoNewFiles(to);
+    List<StoredFile> moving = new ArrayList<>(open.below(from));
+    Stream.ofNullable(open.get(from)).forEach(moving::add);
     whileSettled(
-        involved,
+        moving,
         () -> {
-          explainingNonEmpty(to, () -> FileUtil.rename(store, resolve(from), resolve(to), mode));
-          forget(to);
+          removing(victim, () -> move(source, target, replace));
           for (StoredFile file : moving) {
-            String name = to + file.name.substring(from.length());
-            file.movedTo(resolve(name));
-            synchronized (open) {
-              if (open.remove(file.name, file)) {
-                open.put(name, file);
-              }
-              file.name = name;
-            }
+            open.move(file, to + file.name.substring(from.length()));
+            file.movedTo(resolve(file.name));
+          }
+          for (StoredFile file : moving) {
+            file.became(catalog.fetch(resolve(file.name)).version());
           }
         });
   }
 
-  /** The open files at or below a path. */
-  private List<StoredFile> filesAt(String path) {
-    // '0' is the character after '/'.
-    Map<String, StoredFile> below = open.subMap(path + "/", path + "0");
-    return Stream.concat(Stream.ofNullable(open.get(path)), below.values().stream()).toList();
-  }
-
-  /** Runs {@code change} with the files complete, and their writers held off. */
-  private static void whileSettled(List<StoredFile> files, StoreErrors.Action change)
-      throws IOException {
-    if (files.isEmpty()) {
-      perform(change);
-      return;
+  private void move(Path source, Path target, boolean replace) throws IOException {
+    Version version = catalog.get(source).version();
+    if (version == null) {
+      throw Errno.ENOENT.exception();
     }
-    StoredFile first = files.get(0);
-    synchronized (first) {
-      first.settle();
-      whileSettled(files.subList(1, files.size()), change);
-    }
-  }
-
-  /** Most stores say that a directory has entries only in the text of a plain IOException. */
-  private void explainingNonEmpty(String path, StoreErrors.Action removal) throws IOException {
     try {
-      perform(removal);
-    } catch (IOException e) {
-      throw !(e instanceof ErrnoException) && hasEntries(resolve(path))
-          ? Errno.ENOTEMPTY.exception()
-          : e;
+      changingName(
+          source, () -> changingName(target, () -> store.rename(version, target, replace)));
+    } finally {
+      if (version.isDirectory()) {
+        catalog.forgetTree(source);
+        catalog.forgetTree(target);
+      }
     }
   }
 
-  private boolean hasEntries(Path path) throws IOException {
-    try {
-      return store.getFileStatus(path).isDirectory() && store.listStatusIterator(path).hasNext();
-    } catch (FileNotFoundException e) {
-      return false;
-    }
+  /** Runs {@code change} with the files stored, and their users held off. */
+  private static void whileSettled(List<StoredFile> files, Action change) throws IOException {
+    StoredFile.exclusively(
+        files,
+        () -> {
+          for (StoredFile file : files) {
+            file.settle();
+          }
+          change.run();
+        });
   }
 
   @Override
   public void setPermissions(String path, int permissions) throws IOException {
-    change(path, () -> store.setPermission(resolve(path), permission(permissions)));
+    int bits = permissions & Store.PERMISSION_BITS;
+    StoredFile file = open.get(path);
+    Attributes unstored = file == null ? null : file.unstored();
+    if (unstored == null || unstored.permissions() != bits) {
+      change(path, () -> store.setPermissions(resolve(path), bits));
+    }
   }
 
   @Override
@@ -301,25 +383,39 @@ public final class HadoopFileSystem implements PathFileSystem {
   @Override
   public void setTimes(String path, Optional<Instant> accessed, Optional<Instant> modified)
       throws IOException {
-    change(path, () -> store.setTimes(resolve(path), millis(modified), millis(accessed)));
+    change(path, () -> store.setTimes(resolve(path), accessed, modified));
   }
 
-  /** Completing a file later would undo the change. */
-  private void change(String path, StoreErrors.Action change) throws IOException {
-    whileSettled(Stream.ofNullable(open.get(path)).toList(), change);
+  /** Storing a draft later would undo the change. */
+  private void change(String path, Query<Version> change) throws IOException {
+    Path location = resolve(path);
+    List<StoredFile> files = Stream.ofNullable(open.get(path)).toList();
+    whileSettled(
+        files,
+        () -> {
+          Version changed = null;
+          try {
+            changed = change.run();
+          } finally {
+            catalog.changed(location, changed);
+          }
+          for (StoredFile file : files) {
+            file.became(changed);
+          }
+        });
   }
 
   @Override
   public Space space() throws IOException {
-    FsStatus status = ask(() -> store.getStatus(resolve("/")));
+    FsStatus status = ask(() -> store.files.getStatus(root));
     return Space.of(status.getCapacity(), status.getRemaining());
   }
 
-  private static long millis(Optional<Instant> time) {
-    return time.map(Instant::toEpochMilli).orElse(-1L);
-  }
-
-  private static FsPermission permission(int permissions) {
-    return new FsPermission((short) (permissions & PERMISSION_BITS));
+  /** Stops prefetching, and frees the disk cache for another mount. The store stays open. */
+  @Override
+  public void close() throws IOException {
+    try (Closeable last = store::close) {
+      backend.downloads().close();
+    }
   }
 }

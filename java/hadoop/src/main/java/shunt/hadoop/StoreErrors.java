@@ -1,15 +1,21 @@
 package shunt.hadoop;
 
 import java.io.IOException;
+import java.lang.System.Logger.Level;
 import java.util.Map;
+import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.ipc.RemoteException;
 import shunt.Errno;
+import shunt.ErrnoException;
+import shunt.Names;
 
 /**
  * Gives Hadoop's and Alluxio's exceptions their error numbers. It goes by name, since the classes
  * are in jars that may be absent, or on the server.
  */
 final class StoreErrors {
+  static final System.Logger LOG = System.getLogger("shunt.hadoop");
+
   private static final Map<String, Errno> BY_NAME =
       Map.ofEntries(
           Map.entry("AccessControlException", Errno.EACCES),
@@ -30,6 +36,7 @@ final class StoreErrors {
           Map.entry("PermissionDeniedException", Errno.EACCES),
           Map.entry("QuotaByStorageTypeExceededException", Errno.EDQUOT),
           Map.entry("RecoveryInProgressException", Errno.EBUSY),
+          Map.entry("RemoteFileChangedException", Errno.ESTALE),
           Map.entry("ResourceExhaustedException", Errno.ENOSPC),
           Map.entry("SafeModeException", Errno.EROFS),
           Map.entry("SnapshotAccessControlException", Errno.EROFS));
@@ -58,6 +65,28 @@ final class StoreErrors {
           action.run();
           return null;
         });
+  }
+
+  static ErrnoException changed(Path path) {
+    return Errno.ESTALE.exception(path + " has been replaced or deleted by another client");
+  }
+
+  static boolean isStale(Exception failure) {
+    return translate(failure) instanceof ErrnoException answer && answer.is(Errno.ESTALE);
+  }
+
+  /** A program learns only the number, so the reason goes to the log. */
+  static ErrnoException refusal(Path path, String reason) {
+    return refusal(Errno.EOPNOTSUPP, path, reason);
+  }
+
+  static ErrnoException refusal(Errno errno, Path path, String reason) {
+    warn(path, reason);
+    return errno.exception(reason);
+  }
+
+  static void warn(Path path, String text) {
+    LOG.log(Level.WARNING, Names.printable(path + ": " + text));
   }
 
   static IOException translate(Exception failure) {

@@ -1,56 +1,70 @@
 package shunt.hadoop;
 
 import java.io.IOException;
-import java.io.InputStream;
 import java.lang.System.Logger.Level;
-import java.nio.file.Files;
-import java.util.OptionalLong;
-import java.util.UUID;
-import org.apache.hadoop.fs.CommonPathCapabilities;
-import org.apache.hadoop.fs.FSDataInputStream;
-import org.apache.hadoop.fs.FSDataOutputStream;
-import org.apache.hadoop.fs.FileStatus;
-import org.apache.hadoop.fs.FileSystem;
-import org.apache.hadoop.fs.FileUtil;
-import org.apache.hadoop.fs.Options;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.ReentrantReadWriteLock;
 import org.apache.hadoop.fs.Path;
-import org.apache.hadoop.fs.StreamCapabilities;
-import org.apache.hadoop.fs.permission.FsPermission;
+import shunt.Attributes;
 import shunt.Buffer;
-import shunt.Caller;
 import shunt.Errno;
-import shunt.ErrnoException;
 import shunt.Names;
+import shunt.OpenFlags;
+import shunt.hadoop.Catalog.Known;
+import shunt.hadoop.StoreErrors.Action;
 
 /**
- * What all opens of one file share: above all its one output stream.
+ * What all opens of one file share: the version that they read, and the draft that they write.
  *
- * <p>A store shows a file only once its stream is closed. That cannot wait for the last handle's
- * release, which comes after {@code close} has returned. So the stream is closed at a descriptor's
- * close, and is taken up again if more is written: by appending, or where the store cannot, by
- * writing a longer copy that then replaces the file.
+ * <p>It follows a file that grows behind the mount, but never one that replaces it, so no reader
+ * gets parts of both. The draft is committed at a descriptor's close: the release of the last
+ * handle comes only after {@code close} has returned.
  */
 final class StoredFile {
-  private static final System.Logger LOG = System.getLogger("shunt.hadoop");
-  private static final int STREAM_BUFFER = 64 * 1024;
+  private enum State {
+    NAMED,
+    /** Through the mount. It lives on locally, as far as it has been downloaded. */
+    DELETED,
+    /** Its name means another file now, or none. */
+    DETACHED
+  }
 
-  private final FileSystem store;
-  private Path path;
-  private boolean deleted;
+  /** Up to this size, a file that is deleted while open is downloaded first. */
+  private static final long KEPT_WHEN_DELETED = 64 << 20;
 
-  /** Null when the store has all that was written. */
-  private Sequencer pending;
+  /** A program that has only just opened a file may finish reading it, although it is replaced. */
+  private static final long GRACE = TimeUnit.SECONDS.toNanos(1);
 
-  private FSDataOutputStream out;
+  /** The kernel asks for attributes before a cached read, so reads need not each ask again. */
+  private static final long BETWEEN_CHECKS = TimeUnit.MILLISECONDS.toNanos(100);
 
-  /** Where {@link #out} goes, if not to {@link #path}. */
-  private Path copy;
+  private static final int READ_ATTEMPTS = 4;
 
-  /** Set when accepted bytes were lost. Every later write, sync and close reports it. */
+  private final Backend backend;
+
+  /** Reads share it. Volatile fields are changed under it, and may be read without. */
+  private final ReentrantReadWriteLock lock = new ReentrantReadWriteLock();
+
+  private final Writers writers = new Writers();
+  private volatile Path path;
+  private volatile State state = State.NAMED;
+
+  /** Null until the store has been asked, or has the file. */
+  private volatile Version version;
+
+  /** The draft's attributes while the store lacks some of it; otherwise null. */
+  private volatile Attributes unstored;
+
+  private volatile long checkedAt = System.nanoTime();
+  private volatile long openedAt;
+  private long changedAt;
+  private Reader reader;
+  private Draft draft;
+  private int writingHandles;
+
+  /** Set when accepted bytes were lost. Every later call reports it. */
   private IOException failure;
-
-  private int lastWriter;
-  private long version;
 
   /** Guarded by the table of open files. */
   int opens;
@@ -58,219 +72,287 @@ final class StoredFile {
   /** Its key in that table. */
   volatile String name;
 
-  StoredFile(FileSystem store, Path path) {
-    this.store = store;
+  StoredFile(Backend backend, String name, Path path) {
+    this.backend = backend;
+    this.name = name;
     this.path = path;
   }
 
-  synchronized void movedTo(Path path) {
-    this.path = path;
+  boolean isDetached() {
+    return state == State.DETACHED;
   }
 
-  synchronized void deleted() {
-    deleted = true;
+  boolean isInStore() {
+    return version != null;
   }
 
-  /** The size, if the store does not know it yet. */
-  synchronized OptionalLong pendingSize() {
-    return pending == null ? OptionalLong.empty() : OptionalLong.of(pending.size());
-  }
-
-  /** Completes the file, and returns a number that changes whenever its content has. */
-  synchronized long settle() throws IOException {
-    if (pending != null) {
-      complete();
-    }
+  Version version() {
     return version;
   }
 
-  synchronized FSDataInputStream openInput() throws IOException {
-    checkExists();
-    return store.open(path, STREAM_BUFFER);
+  Attributes unstored() {
+    return unstored;
   }
 
-  synchronized long storedSize() throws IOException {
-    checkExists();
-    return store.getFileStatus(path).getLen();
+  Attributes attributes() throws IOException {
+    if (isDetached()) {
+      confirm(backend.catalog().lifetime());
+    }
+    Attributes own = unstored;
+    Attributes attributes = own != null ? own : version.attributes;
+    return state == State.DELETED ? attributes.withLinks(0, 0) : attributes;
   }
 
-  synchronized void create(FsPermission permission) throws IOException {
-    out = create(path, permission, false);
-    pending = new Sequencer(0);
+  /** Takes in an answer about the file's name. False if this file knows better. */
+  boolean observe(Known known) throws IOException {
+    Version seen = known.version();
+    Version mine = version;
+    if (unstored != null) {
+      return false;
+    }
+    if (seen != null
+        && mine != null
+        && seen.isSameAs(mine)
+        && (known.isListedOnly() || seen.isDescribedAs(mine))) {
+      checkedAt = known.askedAt();
+      return true;
+    }
+    lock.writeLock().lock();
+    try {
+      if (unstored != null || (version != null && known.askedAt() - changedAt < 0)) {
+        return false;
+      }
+      if (state != State.NAMED) {
+        return true;
+      }
+      if (seen != null && !seen.isDirectory() && (version == null || seen.continues(version))) {
+        closeDraft();
+        adopt(seen, known.askedAt());
+      } else if (version != null) {
+        state = State.DETACHED;
+      }
+      return true;
+    } finally {
+      lock.writeLock().unlock();
+    }
+  }
+
+  private void adopt(Version next, long trueAt) throws IOException {
+    Reader old = reader;
+    version = next;
+    reader = backend.reader(next);
+    changedAt = checkedAt = trueAt;
+    if (old != null) {
+      old.close();
+    }
+  }
+
+  /** Makes sure that the store had this file no longer ago than {@code nanos}. */
+  private void confirm(long nanos) throws IOException {
+    if (unstored != null || System.nanoTime() - checkedAt < nanos) {
+      return;
+    }
+    if (state == State.NAMED) {
+      observe(backend.catalog().get(path));
+    }
+    long now = System.nanoTime();
+    if (isDetached() && now - openedAt > GRACE) {
+      if (!backend.store().survives(version)) {
+        throw StoreErrors.changed(path);
+      }
+      checkedAt = now;
+    }
+  }
+
+  void opened(boolean writes) throws IOException {
+    openedAt = System.nanoTime();
+    if (writes) {
+      exclusively(
+          () -> {
+            writingHandles++;
+            writers.callerOpens();
+          });
+    }
+  }
+
+  void create(int permissions, OpenFlags flags) throws IOException {
+    Store store = backend.store();
+    exclusively(
+        () -> {
+          if (version != null || draft != null) {
+            throw Errno.EEXIST.exception();
+          }
+          if (flags.exclusive() || !store.defersCreation()) {
+            stored(store.create(path, permissions));
+          } else if (!flags.truncates() && store.find(path) != null) {
+            backend.catalog().changed(path, null);
+            throw Errno.EEXIST.exception();
+          } else {
+            draft = Draft.ofNewFile(store, backend.stage(), path, permissions, flags.truncates());
+            edited();
+          }
+        });
+  }
+
+  void read(Buffer into, long offset) throws IOException {
+    long end = offset + into.remaining();
+    long lifetime = backend.catalog().lifetime();
+    Version before = version;
+    confirm(
+        before != null && offset < before.size() ? Math.max(lifetime, BETWEEN_CHECKS) : lifetime);
+    for (int attempt = 1; ; attempt++) {
+      before = version;
+      try {
+        while (!readFrom(into, end - into.remaining())) {
+          exclusively(this::settle);
+        }
+        return;
+      } catch (IOException e) {
+        if (!StoreErrors.isStale(e) || state != State.NAMED || attempt == READ_ATTEMPTS) {
+          throw e;
+        }
+        // Where the store cannot append, a longer copy takes the file's place.
+        observe(backend.catalog().fetch(path));
+        if (before == null || version.isSameAs(before)) {
+          throw e;
+        }
+      }
+    }
+  }
+
+  /** False if the draft must be committed first. */
+  private boolean readFrom(Buffer into, long offset) throws IOException {
+    lock.readLock().lock();
+    try {
+      if (state == State.NAMED && draft != null && draft.hasDropped()) {
+        return false;
+      }
+      checkIntact();
+      long end = offset + into.remaining();
+      long local = draft == null ? Long.MAX_VALUE : draft.localFrom();
+      if (offset < local) {
+        if (draft != null && draft.hasDropped()) {
+          throw Errno.ESTALE.exception(path + " has been deleted");
+        }
+        reader.read(into, offset, local);
+      }
+      if (draft != null && into.remaining() > 0) {
+        draft.read(into, end - into.remaining());
+      }
+      return true;
+    } finally {
+      lock.readLock().unlock();
+    }
   }
 
   /** A negative offset appends. */
-  synchronized void write(Buffer data, long offset) throws IOException {
-    Sequencer sequencer = sequencer();
-    long at = offset < 0 ? sequencer.size() : offset;
-    String objection = sequencer.objection(at, data.remaining());
-    if (objection != null) {
-      throw refuse(objection);
-    }
-    FSDataOutputStream stream = stream();
-    lastWriter = Caller.currentPid();
+  void write(Buffer data, long offset) throws IOException {
+    exclusively(
+        () -> {
+          try {
+            draft().write(data, offset);
+          } finally {
+            edited();
+          }
+          if (state == State.NAMED) {
+            storing(draft::sendAhead);
+          }
+        });
+  }
+
+  void truncate(long size) throws IOException {
+    exclusively(
+        () -> {
+          try {
+            draft().truncate(size);
+          } finally {
+            edited();
+          }
+        });
+  }
+
+  /** Truncates, if the caller has just opened the file and so is going to close it. */
+  boolean truncateForOpener(long size) throws IOException {
+    lock.writeLock().lock();
     try {
-      sequencer.write(data, at, stream);
-    } catch (IOException | RuntimeException e) {
-      throw fail(e);
+      boolean isOpener = writingHandles > 0 && writers.callerHasOpened();
+      if (isOpener) {
+        truncate(size);
+      }
+      return isOpener;
+    } finally {
+      lock.writeLock().unlock();
     }
   }
 
-  synchronized void truncate(long size) throws IOException {
-    if (sequencer().resize(size)) {
-      return;
+  private Draft draft() throws IOException {
+    checkIntact();
+    if (isDetached()) {
+      throw StoreErrors.changed(path);
     }
-    if (size > 0) {
-      throw refuse("the store cannot shorten a file, except to nothing");
+    if (draft == null) {
+      draft = Draft.over(backend.store(), backend.stage(), version);
     }
-    complete();
-    out = create(path, store.getFileStatus(path).getPermission(), true);
-    pending = new Sequencer(0);
+    return draft;
+  }
+
+  private void edited() {
+    if (draft != null && draft.isPending()) {
+      writers.addCaller();
+      unstored = draft.attributes();
+    } else if (draft != null) {
+      unstored = null;
+    }
   }
 
   /** At the close of a descriptor. */
-  synchronized void flush() throws IOException {
-    checkIntact();
-    if (pending != null && !writerWillFlush()) {
-      complete();
+  void flush() throws IOException {
+    exclusively(
+        () -> {
+          checkIntact();
+          writers.callerCloses();
+          if (unstored != null && !writers.willCloseLater()) {
+            commit(false);
+          }
+        });
+  }
+
+  void sync() throws IOException {
+    exclusively(
+        () -> {
+          checkIntact();
+          commit(true);
+        });
+  }
+
+  private void commit(boolean sync) throws IOException {
+    if (state == State.NAMED && draft != null && draft.isPending()) {
+      storing(() -> stored(draft.commit(sync)));
+      if (draft.isPending()) {
+        unstored = draft.attributes();
+      } else {
+        unstored = null;
+        writers.clear();
+      }
     }
   }
 
-  /**
-   * A child that has inherited the descriptor closes it too. Completing the file then would have
-   * its parent's next write copy it, and the parent's own close is still to come.
-   */
-  private boolean writerWillFlush() {
-    int closer = Caller.currentPid();
-    return lastWriter != 0
-        && closer != 0
-        && closer != lastWriter
-        && Files.exists(java.nio.file.Path.of("/proc/" + lastWriter))
-        && !Files.exists(java.nio.file.Path.of("/proc/" + closer + "/task/" + lastWriter));
+  private void stored(Version made) throws IOException {
+    backend.catalog().entryChanged(path, made);
+    adopt(made, System.nanoTime());
   }
 
-  synchronized void sync() throws IOException {
-    checkIntact();
-    if (out == null || copy != null || !out.hasCapability(StreamCapabilities.HSYNC)) {
-      settle();
-      return;
-    }
+  private void storing(Action step) throws IOException {
     try {
-      pending.drain(out);
-      out.hsync();
+      step.run();
     } catch (IOException | RuntimeException e) {
-      throw fail(e);
+      failure = StoreErrors.translate(e);
+      StoreErrors.LOG.log(Level.ERROR, Names.printable("writing " + path + " failed: " + e));
+      state = State.DETACHED;
+      closeDraft();
+      backend.catalog().changed(path, null);
+      throw failure;
     }
-  }
-
-  private void complete() throws IOException {
-    if (out == null && pending.size() == pending.streamed()) {
-      pending = null;
-      return;
-    }
-    try {
-      pending.drain(stream());
-      out.close();
-      if (copy != null) {
-        FileUtil.rename(store, copy, path, Options.Rename.OVERWRITE);
-      }
-    } catch (IOException | RuntimeException e) {
-      throw fail(e);
-    }
-    forgetStream();
-  }
-
-  private Sequencer sequencer() throws IOException {
-    checkIntact();
-    checkExists();
-    if (pending == null) {
-      pending = new Sequencer(storedSize());
-    }
-    return pending;
-  }
-
-  private FSDataOutputStream stream() throws IOException {
-    if (out != null) {
-      return out;
-    }
-    FileStatus status = store.getFileStatus(path);
-    if (status.getLen() != pending.streamed()) {
-      pending = null;
-      throw Errno.ESTALE.exception(path + " has been changed by another writer");
-    }
-    if (status.getLen() == 0) {
-      out = create(path, status.getPermission(), true);
-    } else if (store.hasPathCapability(path, CommonPathCapabilities.FS_APPEND)) {
-      out = store.append(path, STREAM_BUFFER);
-    } else {
-      Path temporary = new Path(path.getParent(), ".shunt-" + UUID.randomUUID());
-      out = create(temporary, status.getPermission(), false);
-      copy = temporary;
-      try (InputStream old = openInput()) {
-        old.transferTo(out);
-      } catch (IOException | RuntimeException e) {
-        throw fail(e);
-      }
-    }
-    return out;
-  }
-
-  private FSDataOutputStream create(Path file, FsPermission permission, boolean overwrite)
-      throws IOException {
-    FSDataOutputStream stream =
-        store.create(
-            file,
-            permission,
-            overwrite,
-            STREAM_BUFFER,
-            store.getDefaultReplication(file),
-            store.getDefaultBlockSize(file),
-            null);
-    try {
-      HadoopFileSystem.undoUmask(store, file, permission);
-      return stream;
-    } catch (IOException | RuntimeException e) {
-      try (stream) {
-        throw e;
-      }
-    }
-  }
-
-  private IOException fail(Exception cause) {
-    if (failure == null) {
-      failure = StoreErrors.translate(cause);
-      LOG.log(Level.ERROR, "writing " + Names.printable(path.toString()) + " failed", cause);
-    }
-    try {
-      if (out != null) {
-        out.close();
-      }
-    } catch (IOException | RuntimeException e) {
-      LOG.log(Level.DEBUG, "the broken stream does not close either", e);
-    }
-    try {
-      // If the store has deleted the file and then failed to rename the copy, that is all there is.
-      if (copy != null && store.exists(path)) {
-        store.delete(copy, false);
-      }
-    } catch (IOException e) {
-      LOG.log(Level.WARNING, "cannot remove " + Names.printable(copy.toString()), e);
-    }
-    forgetStream();
-    return failure;
-  }
-
-  private void forgetStream() {
-    pending = null;
-    out = null;
-    copy = null;
-    lastWriter = 0;
-    version++;
-  }
-
-  private ErrnoException refuse(String reason) {
-    LOG.log(Level.WARNING, Names.printable(path.toString()) + ": " + reason);
-    return Errno.EOPNOTSUPP.exception(reason);
   }
 
   private void checkIntact() throws IOException {
@@ -279,9 +361,88 @@ final class StoredFile {
     }
   }
 
-  private void checkExists() throws ErrnoException {
-    if (deleted) {
-      throw Errno.ESTALE.exception(path + " has been deleted");
+  /** Stores what is pending. The caller holds the lock. */
+  void settle() throws IOException {
+    commit(false);
+  }
+
+  /** The caller holds the lock. */
+  void movedTo(Path newPath) {
+    path = newPath;
+  }
+
+  /** Takes the outcome of a rename or a change of attributes. The caller holds the lock. */
+  void became(Version next) throws IOException {
+    if (next == null || (version != null && !next.continues(version))) {
+      state = version == null ? state : State.DETACHED;
+      return;
+    }
+    if (draft != null && next.hasBytesOf(version)) {
+      draft.rebase(next);
+    } else {
+      closeDraft();
+    }
+    adopt(next, System.nanoTime());
+  }
+
+  /** Runs what deletes or replaces the file, which its handles then outlive. */
+  void outlive(Action removal) throws IOException {
+    exclusively(
+        () -> {
+          try {
+            if ((draft != null || version != null)
+                && !draft().hasDropped()
+                && draft.localFrom() <= KEPT_WHEN_DELETED) {
+              draft.download();
+            }
+          } catch (IOException e) {
+            StoreErrors.LOG.log(Level.DEBUG, "its readers will get an error", e);
+          }
+          removal.run();
+          state = State.DELETED;
+          if (draft != null) {
+            draft.abortUpload();
+          }
+        });
+  }
+
+  /** What a mapping has left is stored when the last writer has gone. */
+  void writerClosed() throws IOException {
+    exclusively(
+        () -> {
+          if (--writingHandles == 0 && state == State.NAMED) {
+            commit(false);
+            closeDraft();
+          }
+        });
+  }
+
+  void close() throws IOException {
+    exclusively(
+        () -> {
+          try (Reader last = reader) {
+            closeDraft();
+          }
+        });
+  }
+
+  private void closeDraft() throws IOException {
+    try (Draft closing = draft) {
+      draft = null;
+    }
+  }
+
+  private void exclusively(Action action) throws IOException {
+    exclusively(List.of(this), action);
+  }
+
+  /** Runs an action with the files' readers and writers held off. */
+  static void exclusively(List<StoredFile> files, Action action) throws IOException {
+    files.forEach(file -> file.lock.writeLock().lock());
+    try {
+      StoreErrors.perform(action);
+    } finally {
+      files.forEach(file -> file.lock.writeLock().unlock());
     }
   }
 }

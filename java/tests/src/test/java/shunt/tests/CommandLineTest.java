@@ -7,8 +7,6 @@ import static shunt.tests.Workbench.isMounted;
 import static shunt.tests.Workbench.sh;
 
 import java.io.IOException;
-import java.nio.file.FileSystem;
-import java.nio.file.FileSystems;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import org.junit.jupiter.api.Test;
@@ -53,21 +51,6 @@ class CommandLineTest {
   }
 
   @Test
-  void aZipFileIsSavedOnSigterm() throws Exception {
-    Path home = bench.directory();
-    sh(
-        home,
-        "python3 -c 'import zipfile; zipfile.ZipFile(\"my files.zip\", \"w\").writestr(\"in/old\","
-            + " \"one\")'");
-    Daemon daemon = bench.cli("jar:file:" + home + "/my%20files.zip!/in", "");
-    sh(daemon.mountPoint(), "printf two >> old; mkdir d; mv old d; mv d e");
-    daemon.terminate();
-    try (FileSystem zip = FileSystems.newFileSystem(home.resolve("my files.zip"))) {
-      assertEquals("onetwo", Files.readString(zip.getPath("/in/e/old")));
-    }
-  }
-
-  @Test
   void itNeedsNoLibfuse() throws Exception {
     Daemon daemon = bench.cli("mem:", "ro");
     String maps = Files.readString(Path.of("/proc/" + daemon.process().pid() + "/maps"));
@@ -83,7 +66,10 @@ class CommandLineTest {
       textBlock =
           """
           mount mem:                      | 2 | expected `mount URI MOUNTPOINT`
-          mount ftp://host .              | 2 | ftp://host is not a mem:
+          mount /data .                   | 2 | /data is not a URI
+          mount nosuch://me:secret@host . | 2 | nosuch://me@host: no Hadoop connector for nosuch:
+          mount hdfs:/ . -o memory=1M     | 2 | memory= must be at least 16M
+          mount hdfs:/ . -o cache_dir=c   | 2 | c would be hidden by the mount
           mount mem: . -o size=lots       | 2 | size=lots is not a size
           mount mem: . -o cache=always    | 2 | cache=always is not one of
           mount mem: . -o sync            | 1 | `sync`
@@ -95,7 +81,14 @@ class CommandLineTest {
   void badInputIsNamedInOneLine(String arguments, int status, String message) throws IOException {
     Outcome outcome =
         Workbench.run(
-            bench.directory(), Workbench.JAVA + " -jar " + Workbench.SHUNT_JAR + " " + arguments);
+            bench.directory(),
+            Workbench.JAVA
+                + " "
+                + Workbench.QUICK_START
+                + " -jar "
+                + Workbench.SHUNT_JAR
+                + " "
+                + arguments);
     assertEquals(status, outcome.status(), outcome.output());
     assertTrue(outcome.output().matches("shunt: .*\\Q" + message + "\\E.*"), outcome.output());
   }

@@ -4,18 +4,27 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static shunt.tests.Workbench.python;
 import static shunt.tests.Workbench.sh;
 
-import java.util.List;
+import java.io.IOException;
+import java.net.URI;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.permission.AclEntry;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import shunt.tests.Workbench.Daemon;
 
+@Tag("slow")
 class HdfsTest extends StoreContract {
   @Override
-  String name() {
-    return "hdfs";
-  }
-
-  @Override
-  List<String> prefix(Process cluster) {
-    return List.of();
+  Cluster start(Path home) throws IOException {
+    return Cluster.start("hdfs", home);
   }
 
   @Override
@@ -24,6 +33,7 @@ class HdfsTest extends StoreContract {
   }
 
   @Test
+  @Tag("smoke")
   void anExceededQuotaIsEdquotAtClose() {
     assertEquals(
         "1\nEDQUOT",
@@ -33,10 +43,75 @@ class HdfsTest extends StoreContract {
                 + " attempt(os.close, f)"));
   }
 
+  /** The name node's length stays at zero all the while. */
   @Test
-  void aTimeSetBeforeCloseIsKept() {
-    sh(here, "echo x > f; touch -d @86400 f; cp -p f kept");
-    assertEquals("86400", sh(elsewhere, "stat -c %Y kept"));
+  @Tag("smoke")
+  void anOpenFileShowsWhatAnotherClientHasFlushedAndSurvivesItsRename() throws Exception {
+    var log = new org.apache.hadoop.fs.Path("/" + here.getFileName() + "/log");
+    try (FileSystem hdfs = FileSystem.newInstance(URI.create(uri()), new Configuration());
+        FSDataOutputStream out = hdfs.create(log, (short) 1);
+        FileChannel in = openOnceListed("log")) {
+      for (int i = 1; i <= 3; i++) {
+        out.write(i);
+        out.hflush();
+        ByteBuffer next = ByteBuffer.allocate(9);
+        bench.await(() -> in.read(next) > 0);
+        assertEquals(ByteBuffer.wrap(new byte[] {(byte) i}), next.flip());
+      }
+      assertEquals("log 3", sh(elsewhere, "stat -c '%n %s' *"));
+      hdfs.rename(log, log.suffix(".1"));
+      Thread.sleep(1100);
+      assertEquals(3, in.read(ByteBuffer.allocate(9), 0));
+    }
+  }
+
+  private FileChannel openOnceListed(String name) throws Exception {
+    bench.await(() -> Files.exists(here.resolve(name)));
+    return FileChannel.open(here.resolve(name));
+  }
+
+  @Test
+  void aRewrittenFileKeepsItsOwnersAclAndAttributes() throws Exception {
+    sh(here, "echo old > f");
+    var file = new org.apache.hadoop.fs.Path("/" + here.getFileName() + "/f");
+    try (FileSystem hdfs = FileSystem.newInstance(URI.create(uri()), new Configuration())) {
+      hdfs.setOwner(file, "owner", "team");
+      hdfs.modifyAclEntries(file, AclEntry.parseAclSpec("user:guest:r--,group::---", true));
+      hdfs.setXAttr(file, "user.kind", new byte[] {7});
+      String before = hdfs.getAclStatus(file) + " " + hdfs.getFileStatus(file).getPermission();
+      sh(here, "printf N 1<> f");
+      assertEquals(
+          before, hdfs.getAclStatus(file) + " " + hdfs.getFileStatus(file).getPermission());
+      assertEquals(7, hdfs.getXAttr(file, "user.kind")[0]);
+    }
+    assertEquals("Nld", sh(elsewhere, "cat f"));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"webhdfs", "viewfs"})
+  void theOtherWaysIntoHdfsWorkToo(String scheme) throws Exception {
+    String directory = here.getFileName().toString();
+    Daemon daemon =
+        scheme.equals("webhdfs")
+            ? bench.cli(cluster.addresses().get(1), settings())
+            : bench.cli(
+                "viewfs://all/",
+                settings()
+                    + ",fs.viewfs.mounttable.all.link./"
+                    + directory
+                    + "="
+                    + uri()
+                    + directory);
+    String script =
+        "seq 300000 > a; echo more >> a; printf X 1<> a; echo old > b; mv a b; mkdir d; touch -d"
+            + " @86400 b";
+    String look = "ls; stat -c %Y b; md5sum b";
+    Path plain = bench.directory();
+    assertEquals(
+        sh(plain, script + ";" + look),
+        sh(daemon.mountPoint().resolve(directory), script + ";" + look));
+    assertEquals(sh(plain, look), sh(elsewhere, look));
+    daemon.terminate();
   }
 
   @Test

@@ -3,7 +3,6 @@ package shunt.tests;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
-import static org.junit.jupiter.api.Assertions.assertTrue;
 import static shunt.tests.Workbench.python;
 import static shunt.tests.Workbench.sh;
 
@@ -27,8 +26,10 @@ import org.junit.jupiter.api.TestInstance;
 import shunt.tests.Workbench.Daemon;
 
 /**
- * What holds on an append-only store, tried on a real cluster. Files are written through one mount,
- * and checked through another that caches nothing and runs on $SECOND_JAVA_HOME, if that is set.
+ * What holds on every store, tried on a real server. Files are written through one mount, and
+ * checked through another that caches nothing and runs on $SECOND_JAVA_HOME, if that is set.
+ *
+ * <p>A test tagged "slow", itself or by its class, runs only by name, unless it is tagged "smoke".
  */
 @Tag("cluster")
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
@@ -36,43 +37,38 @@ abstract class StoreContract {
   final Workbench bench = new Workbench();
 
   private final AtomicInteger directories = new AtomicInteger();
-  private Process cluster;
-  private String uri;
+  Cluster cluster;
   Daemon writer;
   private Daemon checker;
   Path here;
   Path elsewhere;
 
-  abstract String name();
+  abstract Cluster start(Path home) throws IOException;
+
+  String uri() {
+    return cluster.address();
+  }
 
   /** What goes before {@code java} to reach the cluster. */
-  abstract List<String> prefix(Process cluster);
+  List<String> prefix() {
+    return List.of();
+  }
 
   abstract String settings();
 
   @BeforeAll
   void startCluster() throws Exception {
     bench.start();
-    Path home = bench.directory();
-    cluster =
-        new ProcessBuilder(
-                "../clusters/" + name() + "/start", home.toString(), Workbench.QUICK_START)
-            .redirectErrorStream(true)
-            .start();
-    uri = cluster.inputReader().readLine();
-    assertTrue(
-        uri != null && uri.startsWith(name() + "://"),
-        () -> uri + sh(home, "tail -40 cluster.log"));
+    cluster = start(bench.directory());
     bench.windWatchdog();
     writer = mount(Workbench.JAVA, "");
-    String second = System.getenv("SECOND_JAVA_HOME");
-    checker = mount(second == null ? Workbench.JAVA : Path.of(second, "bin/java"), "cache=none");
+    checker = mount(Workbench.NEWEST_JAVA, "cache=none");
   }
 
   Daemon mount(Path java, String options) throws Exception {
     return bench.cli(
-        Stream.concat(prefix(cluster).stream(), Stream.of(java.toString())).toList(),
-        uri,
+        Stream.concat(prefix().stream(), Stream.of(java.toString())).toList(),
+        uri(),
         settings() + "," + options);
   }
 
@@ -85,7 +81,7 @@ abstract class StoreContract {
       }
     } finally {
       if (cluster != null) {
-        cluster.destroyForcibly().waitFor();
+        cluster.close();
       }
       bench.finish();
     }
@@ -100,6 +96,7 @@ abstract class StoreContract {
   }
 
   @Test
+  @Tag("smoke")
   void aLargeFileComesBackWhole() throws IOException {
     byte[] bytes = new byte[20_000_000];
     new Random(1).nextBytes(bytes);
@@ -142,31 +139,178 @@ abstract class StoreContract {
   }
 
   @Test
-  void aGapIsZerosAndAWriteBeyondTheWindowIsRefused() {
+  void aGapIsZerosAndOneLargerThanTheDiskIsRefused() {
     assertEquals(
-        "EOPNOTSUPP\n1\nNone",
+        "ENOSPC\n1\nNone",
         python(
             here,
-            "f = os.open('f', os.O_CREAT | os.O_WRONLY); attempt(os.pwrite, f, b'x', 1 << 25);"
+            "f = os.open('f', os.O_CREAT | os.O_WRONLY); attempt(os.pwrite, f, b'x', 1 << 55);"
                 + " attempt(os.pwrite, f, b'x', 2); os.ftruncate(f, 4); attempt(os.close, f)"));
     assertEquals("b'\\x00\\x00x\\x00'", python(elsewhere, "print(open('f', 'rb').read())"));
   }
 
-  /** Alluxio's own daemon appends the bytes instead. */
   @Test
-  void anOverwriteIsRefusedAndChangesNothing() throws IOException {
+  void randomOperationsGiveWhatAPlainDirectoryGives() throws IOException {
+    String program =
+        """
+        import hashlib, random
+        r = random.Random(3); seen = hashlib.md5(); files = []
+        for step in range(150):
+            name, other = r.sample("abc", 2); offset = r.choice([0, 7, 5000, 1100000]) + r.randrange(3)
+            f = r.choice(files) if files else None
+            match r.randrange(12) if len(files) > 1 else 0:
+                case 0 | 1: files.append(os.open(name, os.O_CREAT | os.O_RDWR | r.choice([0, 0, os.O_APPEND, os.O_TRUNC])))
+                case 2 | 3 | 4: os.pwrite(f, r.randbytes(r.choice([1, 70000])), offset)
+                case 5: os.ftruncate(f, offset)
+                case 6: os.fsync(f)
+                case 7: files.remove(f); os.close(f)
+                case 8 if os.path.exists(name): r.choice([os.unlink, lambda name: os.rename(name, other)])(name)
+                case _:
+                    os.posix_fadvise(f, 0, 0, os.POSIX_FADV_DONTNEED)
+                    seen.update(os.pread(f, 200000, offset) + b"%d" % os.fstat(f).st_size)
+        print(seen.hexdigest())
+        """;
+    Path plain = bench.directory();
+    assertEquals(python(plain, program), python(here, program));
+    assertEquals(sh(plain, "md5sum *; ls -A"), sh(elsewhere, "md5sum *; ls -A"));
+  }
+
+  @Test
+  @Tag("smoke")
+  void programsThatSeekBackWork() {
+    Workbench.require(
+        Workbench.run(here, "/usr/bin/python3 -c 'import h5py'").status() == 0, "python3-h5py");
+    String python = "/usr/bin/python3 - <<'END'\nimport h5py, numpy, sqlite3, zipfile\n%s\nEND";
+    sh(
+        here,
+        python.formatted(
+            """
+            numpy.savez("a.npz", large=numpy.arange(1200000), small=numpy.ones(3))
+            with zipfile.ZipFile("a.npz", "a") as z: z.writestr("note", "added")
+            with h5py.File("b.h5", "w") as h: h["x"] = numpy.arange(1000)
+            with h5py.File("b.h5", "r+") as h: h["x"][0] = 500
+            for mode in "delete", "wal":
+                db = sqlite3.connect(mode + ".db"); db.execute("pragma journal_mode = " + mode)
+                db.executescript("create table t(x); insert into t values (1), (2); update t set x = x * 10")
+                db.close()
+            """));
     assertEquals(
-        "EOPNOTSUPP\n".repeat(4) + "b'hello..!'".replace(".", "\\x00"),
+        "719999400000 3.0 b'added' 500000 [(30,), (30,)]",
+        sh(
+            elsewhere,
+            python.formatted(
+                """
+                a = numpy.load("a.npz")
+                sums = [sqlite3.connect(f"file:{n}.db?immutable=1", uri=True).execute("select sum(x) from t").fetchone() for n in ("delete", "wal")]
+                print(a["large"].sum(), a["small"].sum(), a["note"], h5py.File("b.h5")["x"][:].sum(), sums)
+                """)));
+  }
+
+  @Test
+  @Tag("smoke")
+  void othersSeeTheOldFileUntilFsyncOrClose() {
+    assertEquals(
+        "b'old'\nb'old'\nb'New'\nb'New'\nb'NEw'",
         python(
             here,
             """
-            f = os.open("f", os.O_CREAT | os.O_WRONLY); os.write(f, b"hello"); os.pwrite(f, b"!", 7)
-            attempt(os.pwrite, f, b"J", 0); attempt(os.pwrite, f, b"??", 6); os.close(f)
-            f = os.open("f", os.O_RDWR); attempt(os.write, f, b"J"); attempt(os.ftruncate, f, 2)
-            print(os.pread(f, 99, 0))
-            """));
-    assertEquals("hello\0\0!", Files.readString(elsewhere.resolve("f")));
-    assertTrue(writer.log().contains("cannot overwrite the bytes at offset 0"), writer.log());
+            def look(): print(open("%s/f", "rb").read(3))
+            with open("f", "w") as f: f.write("old")
+            f = os.open("f", os.O_WRONLY | os.O_TRUNC); os.write(f, b"new" + bytes(9000000)); look()
+            os.pwrite(f, b"N", 0); os.system("true"); look(); os.fsync(f); look()
+            os.pwrite(f, b"E", 1); look(); os.close(f); look()
+            """
+                .formatted(elsewhere)));
+  }
+
+  @Test
+  void aReaderNeverGetsPartsOfTwoFiles() {
+    assertEquals(
+        "b'bb' 9\nTrue\nESTALE",
+        python(
+            elsewhere,
+            """
+            import time
+            def store(byte, size):
+                with open("%s/f", "wb") as f: f.write(byte * size)
+            store(b"a", 5000000); reader = os.open("f", os.O_RDONLY); os.read(reader, 10)
+            store(b"b", 9); print(open("f", "rb").read(2), os.stat("f").st_size)
+            try: print(os.pread(reader, 2, 4000000) == b"aa")
+            except OSError as error: print(error.errno == errno.ESTALE)
+            time.sleep(1.1)
+            while True:
+                try: assert os.pread(reader, 2, 0) == b"aa"
+                except OSError: break
+            attempt(os.pread, reader, 2, 0)
+            """
+                .formatted(here)));
+  }
+
+  @Test
+  void anOpenRightAfterAnotherClientsChangeGetsAWholeFile() {
+    assertEquals(
+        "True",
+        python(
+            here,
+            """
+            def store(text):
+                with open("%s/f", "w") as f: f.write(text)
+            store("first"); whole = True
+            for before, text in ("first", "x" * 2000000), ("x" * 2000000, "short"), ("short", "longer again"):
+                os.stat("f"); store(text); whole &= open("f").read() in (before, text)
+            print(whole)
+            """
+                .formatted(elsewhere)));
+  }
+
+  @Test
+  @Tag("smoke")
+  void tailFollowsWhatAnotherClientAppends() throws Exception {
+    sh(elsewhere, "echo one > log");
+    Path output = bench.directory().resolve("output");
+    Process tail =
+        new ProcessBuilder("tail", "-f", "-s0.1", here + "/log")
+            .redirectErrorStream(true)
+            .redirectOutput(output.toFile())
+            .start();
+    try {
+      bench.await(() -> Files.size(output) >= 4);
+      sh(elsewhere, "echo two >> log");
+      bench.await(() -> Files.size(output) >= 8);
+      assertEquals("one\ntwo\n", Files.readString(output));
+    } finally {
+      tail.destroyForcibly().waitFor();
+    }
+  }
+
+  @Test
+  @Tag("smoke")
+  void anotherClientsChangeIsNotLostToAnAppendOrAnEdit() {
+    assertEquals(
+        "123\nESTALE\nother",
+        python(
+            here,
+            """
+            def other(mode, text):
+                with open("%s/f", mode) as f: f.write(text)
+            with open("f", "w") as f: f.write("1")
+            f = os.open("f", os.O_WRONLY | os.O_APPEND); os.write(f, b"3"); other("a", "2"); os.close(f)
+            print(open("%<s/f").read())
+            f = os.open("f", os.O_WRONLY); os.write(f, b"X"); other("w", "other"); attempt(os.close, f)
+            print(open("%<s/f").read())
+            """
+                .formatted(elsewhere)));
+  }
+
+  @Test
+  @Tag("smoke")
+  void timesAreKeptSoRsyncCopiesOnlyOnce() throws IOException {
+    Path source = bench.directory();
+    sh(source, "mkdir d; echo x > d/f; chmod 640 d/f; touch -d @86400.5 d/f d");
+    sh(here, "rsync -a " + source + "/d .");
+    assertEquals("", sh(elsewhere, "rsync -ai " + source + "/d ."));
+    assertEquals("86400.500", sh(elsewhere, "chmod 600 d/f; mv d/f f; stat -c %.3Y f"));
+    assertEquals("newer", sh(elsewhere, "echo y >> f; [ f -nt " + source + "/d/f ] && echo newer"));
   }
 
   @Test
@@ -210,8 +354,8 @@ abstract class StoreContract {
 
   @Test
   void closeReportsThatTheFileCouldNotBeStored() throws IOException {
-    try (FileChannel file =
-        FileChannel.open(here.resolve("f"), StandardOpenOption.CREATE, StandardOpenOption.WRITE)) {
+    Files.createFile(here.resolve("f"));
+    try (FileChannel file = FileChannel.open(here.resolve("f"), StandardOpenOption.WRITE)) {
       file.write(ByteBuffer.allocate(10));
       Files.delete(elsewhere.resolve("f"));
       assertThrows(IOException.class, file::close);

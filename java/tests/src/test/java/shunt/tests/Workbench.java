@@ -31,6 +31,10 @@ import shunt.PathFileSystem;
 /** A test's directory, mounts and daemons. It cleans them up, and cuts mounts that hang. */
 final class Workbench implements BeforeEachCallback, AfterEachCallback {
   static final Path JAVA = Path.of(System.getProperty("java.home"), "bin", "java");
+  static final Path NEWEST_JAVA =
+      System.getenv("SECOND_JAVA_HOME") == null
+          ? JAVA
+          : Path.of(System.getenv("SECOND_JAVA_HOME"), "bin", "java");
   static final Path SHUNT_JAR = Path.of("../cli/target/shunt.jar").toAbsolutePath();
 
   /** A test's JVM does not live long enough to repay the optimising compiler. */
@@ -163,6 +167,7 @@ final class Workbench implements BeforeEachCallback, AfterEachCallback {
         List.of(
             "-Xcheck:jni",
             QUICK_START,
+            "-Djava.io.tmpdir=" + root,
             "-jar",
             SHUNT_JAR.toString(),
             "mount",

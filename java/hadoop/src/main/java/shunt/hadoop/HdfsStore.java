@@ -1,0 +1,235 @@
+package shunt.hadoop;
+
+import java.io.IOException;
+import java.lang.System.Logger.Level;
+import java.nio.channels.ClosedChannelException;
+import java.util.Map;
+import java.util.Set;
+import org.apache.hadoop.fs.CommonPathCapabilities;
+import org.apache.hadoop.fs.FSDataInputStream;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.FileUtil;
+import org.apache.hadoop.fs.LocatedFileStatus;
+import org.apache.hadoop.fs.Options;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.RemoteIterator;
+import org.apache.hadoop.fs.permission.FsAction;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.hdfs.client.HdfsDataInputStream;
+import org.apache.hadoop.hdfs.protocol.HdfsFileStatus;
+import org.apache.hadoop.hdfs.protocol.HdfsLocatedFileStatus;
+import org.apache.hadoop.security.AccessControlException;
+import shunt.Attributes;
+import shunt.Errno;
+import shunt.hadoop.Version.Detail;
+
+/** HDFS: directly, through WebHDFS, or through ViewFs, whose other targets are treated as any. */
+final class HdfsStore extends Store {
+  static final Set<String> SCHEMES = Set.of("hdfs", "viewfs", "webhdfs", "swebhdfs");
+
+  private final boolean isWeb;
+
+  HdfsStore(FileSystem files) {
+    super(files);
+    isWeb = files.getUri().getScheme().endsWith("webhdfs");
+  }
+
+  /** Only with its blocks does a status say whether the file is being written. */
+  @Override
+  RemoteIterator<? extends FileStatus> entries(Path directory) throws IOException {
+    return isWeb ? super.entries(directory) : files.listLocatedStatus(directory);
+  }
+
+  @Override
+  Version describeListed(Path path, FileStatus status) throws IOException {
+    if (status instanceof HdfsFileStatus) {
+      return describe(path, status, null);
+    }
+    // Hadoop's general way of adding the blocks drops the file's id.
+    return status.getClass() == LocatedFileStatus.class ? find(path) : super.describe(path, status);
+  }
+
+  @Override
+  Version describe(Path path, FileStatus status) throws IOException {
+    if (!(status instanceof HdfsFileStatus plain)) {
+      return super.describe(path, status);
+    }
+    if (status.isFile() && !isWeb) {
+      RemoteIterator<LocatedFileStatus> located = files.listLocatedStatus(path);
+      if (located.hasNext()
+          && located.next() instanceof HdfsLocatedFileStatus blocks
+          && blocks.getFileId() == plain.getFileId()) {
+        return describe(path, blocks, status);
+      }
+    }
+    return describe(path, status, status);
+  }
+
+  private Version describe(Path path, FileStatus status, FileStatus kept) {
+    Attributes attributes = attributes(status);
+    boolean growing =
+        status instanceof HdfsLocatedFileStatus located
+            && located.getLocatedBlocks() != null
+            && located.getLocatedBlocks().isUnderConstruction();
+    if (growing) {
+      attributes = attributes.withSize(Math.max(status.getLen(), visibleLength(path)));
+    }
+    String id = Long.toString(((HdfsFileStatus) status).getFileId());
+    return new Version(
+        path,
+        attributes,
+        id,
+        id + " " + status.getModificationTime(),
+        growing ? Detail.UNSETTLED : Detail.FULL,
+        kept);
+  }
+
+  /** The name node counts a writer's last block only when it is full. The data nodes know more. */
+  private long visibleLength(Path path) {
+    try (FSDataInputStream in = files.open(path)) {
+      return in instanceof HdfsDataInputStream hdfs ? hdfs.getVisibleLength() : 0;
+    } catch (IOException e) {
+      StoreErrors.LOG.log(Level.DEBUG, "whoever reads the file gets this error", e);
+      return 0;
+    }
+  }
+
+  @Override
+  boolean survives(Version version) throws IOException {
+    return files instanceof DistributedFileSystem
+        && files.exists(new Path("/.reserved/.inodes/" + version.identity));
+  }
+
+  @Override
+  Source open(Version version) {
+    return isWeb ? super.open(version) : new BlockSource(version);
+  }
+
+  /** A stream that knows all of its blocks needs neither the name node nor the name again. */
+  private final class BlockSource implements Source {
+    private final Version version;
+    private Source delegate;
+    private FSDataInputStream stream;
+    private boolean closed;
+
+    BlockSource(Version version) {
+      this.version = version;
+    }
+
+    @Override
+    public Version read(long offset, byte[]... parts) throws IOException {
+      return connect().read(offset, parts);
+    }
+
+    private synchronized Source connect() throws IOException {
+      if (closed) {
+        throw new ClosedChannelException();
+      }
+      if (delegate == null) {
+        verified(version, this::openStream);
+        FSDataInputStream in = stream;
+        delegate =
+            in instanceof HdfsDataInputStream
+                ? (offset, parts) -> readBlocks(in, offset, parts)
+                : HdfsStore.super.open(version);
+      }
+      return delegate;
+    }
+
+    private void openStream() throws IOException {
+      closeStream();
+      stream = files.open(version.path, STREAM_BUFFER);
+      if (stream instanceof HdfsDataInputStream hdfs) {
+        hdfs.getAllBlocks();
+      }
+    }
+
+    private Version readBlocks(FSDataInputStream in, long offset, byte[]... parts)
+        throws IOException {
+      try {
+        for (byte[] part : parts) {
+          in.readFully(offset, part);
+          offset += part.length;
+        }
+        return version;
+      } catch (IOException e) {
+        requireCurrent(version);
+        throw e;
+      }
+    }
+
+    @Override
+    public synchronized void close() throws IOException {
+      closed = true;
+      closeStream();
+    }
+
+    private void closeStream() throws IOException {
+      if (stream != null) {
+        stream.close();
+      }
+    }
+  }
+
+  @Override
+  void requireWritable(Path path) throws IOException {
+    files.access(path, FsAction.WRITE);
+  }
+
+  @Override
+  boolean appends(Version current) throws IOException {
+    return super.appends(current) && !current.status.isErasureCoded();
+  }
+
+  @Override
+  Version appended(Version before) throws IOException {
+    return before.status instanceof HdfsFileStatus ? requireCurrent(before) : get(before.path);
+  }
+
+  @Override
+  void inherit(Path temporary, Upload.Target target) throws IOException {
+    if (target.current() == null || !(target.current().status instanceof HdfsFileStatus)) {
+      return;
+    }
+    FileStatus old = target.current().status;
+    if (old.hasAcl()) {
+      files.removeAcl(temporary);
+      files.modifyAclEntries(temporary, files.getAclStatus(target.path()).getEntries());
+      files.setPermission(temporary, old.getPermission());
+    }
+    if (old.getLen() > 0 && files.hasPathCapability(temporary, CommonPathCapabilities.FS_XATTRS)) {
+      for (Map.Entry<String, byte[]> xattr : files.getXAttrs(target.path()).entrySet()) {
+        files.setXAttr(temporary, xattr.getKey(), xattr.getValue());
+      }
+    }
+    FileStatus made = files.getFileStatus(temporary);
+    if (!made.getGroup().equals(old.getGroup())) {
+      // If this is refused, so is the write: the permissions would let another group in.
+      files.setOwner(temporary, null, old.getGroup());
+    }
+    if (!made.getOwner().equals(old.getOwner())) {
+      try {
+        files.setOwner(temporary, old.getOwner(), null);
+      } catch (AccessControlException notSuperuser) {
+        // The file becomes its writer's, as when an editor saves it.
+      }
+    }
+  }
+
+  /** ViewFs would delete the target first, so the store behind it is asked instead. */
+  @Override
+  void move(Path from, Path to, Options.Rename mode) throws IOException {
+    if (!files.getUri().getScheme().equals("viewfs")) {
+      super.move(from, to, mode);
+      return;
+    }
+    Path source = child(files.resolvePath(from.getParent()), from.getName());
+    Path target = child(files.resolvePath(to.getParent()), to.getName());
+    FileSystem behind = source.getFileSystem(files.getConf());
+    if (!behind.getUri().equals(target.getFileSystem(files.getConf()).getUri())) {
+      throw Errno.EXDEV.exception();
+    }
+    FileUtil.rename(behind, source, target, mode);
+  }
+}

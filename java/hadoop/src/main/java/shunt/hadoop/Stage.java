@@ -1,0 +1,48 @@
+package shunt.hadoop;
+
+import static java.nio.file.StandardOpenOption.DELETE_ON_CLOSE;
+import static java.nio.file.StandardOpenOption.READ;
+import static java.nio.file.StandardOpenOption.WRITE;
+
+import java.io.IOException;
+import java.nio.channels.FileChannel;
+import java.nio.file.FileStore;
+import java.nio.file.Files;
+import java.nio.file.NotDirectoryException;
+import java.nio.file.Path;
+import shunt.Names;
+
+/** The local directory for files that are being written. They have no name there. */
+final class Stage {
+  private final Path directory;
+  private volatile FileStore disk;
+
+  Stage(Path directory) throws IOException {
+    this.directory = directory.toRealPath();
+    if (!Files.isDirectory(this.directory)) {
+      throw new NotDirectoryException(Names.of(directory));
+    }
+  }
+
+  FileChannel newFile() throws IOException {
+    try {
+      return FileChannel.open(
+          Files.createTempFile(directory, "shunt", null), READ, WRITE, DELETE_ON_CLOSE);
+    } catch (IOException e) {
+      // Its error number would seem to be about the program's own file.
+      throw new IOException("cannot stage a file in " + this, e);
+    }
+  }
+
+  long room() throws IOException {
+    if (disk == null) {
+      disk = Files.getFileStore(directory);
+    }
+    return disk.getUsableSpace();
+  }
+
+  @Override
+  public String toString() {
+    return Names.of(directory);
+  }
+}

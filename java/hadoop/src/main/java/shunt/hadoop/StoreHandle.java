@@ -1,0 +1,91 @@
+package shunt.hadoop;
+
+import static shunt.hadoop.StoreErrors.ask;
+import static shunt.hadoop.StoreErrors.perform;
+
+import java.io.IOException;
+import java.util.Optional;
+import shunt.Attributes;
+import shunt.Buffer;
+import shunt.Handle;
+
+/** One open of a stored file. */
+final class StoreHandle implements Handle {
+  final StoredFile file;
+  private final OpenFiles table;
+  private final DirectoryPrefetch directories;
+  private final boolean writes;
+  private volatile boolean announced;
+
+  StoreHandle(StoredFile file, OpenFiles table, DirectoryPrefetch directories, boolean writes) {
+    this.file = file;
+    this.table = table;
+    this.directories = directories;
+    this.writes = writes;
+  }
+
+  /** Tells the prefetcher, once, that the file is being read. */
+  void announce(Version version) {
+    if (!announced && !writes && version != null) {
+      announced = true;
+      directories.reading(version);
+    }
+  }
+
+  @Override
+  public void read(Buffer into, long offset) throws IOException {
+    announce(file.version());
+    perform(() -> file.read(into, offset));
+  }
+
+  @Override
+  public void write(Buffer data, long offset) throws IOException {
+    file.write(data, offset);
+  }
+
+  @Override
+  public void append(Buffer data, long knownEnd) throws IOException {
+    file.write(data, -1);
+  }
+
+  @Override
+  public void truncate(long size) throws IOException {
+    file.truncate(size);
+  }
+
+  @Override
+  public boolean needsFlush() {
+    return writes;
+  }
+
+  @Override
+  public void flush() throws IOException {
+    file.flush();
+  }
+
+  @Override
+  public void sync(boolean dataOnly) throws IOException {
+    file.sync();
+  }
+
+  @Override
+  public boolean isDetached() {
+    return file.isDetached();
+  }
+
+  @Override
+  public Optional<Attributes> attributes() throws IOException {
+    return Optional.of(ask(file::attributes));
+  }
+
+  @Override
+  public void close() throws IOException {
+    try {
+      if (writes) {
+        file.writerClosed();
+      }
+    } finally {
+      table.release(file);
+    }
+  }
+}

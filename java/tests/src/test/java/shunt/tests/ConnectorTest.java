@@ -1,0 +1,105 @@
+package shunt.tests;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static shunt.tests.Workbench.python;
+import static shunt.tests.Workbench.sh;
+
+import java.io.ByteArrayOutputStream;
+import java.io.File;
+import java.io.FileNotFoundException;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.URI;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.RawLocalFileSystem;
+import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.util.Progressable;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import shunt.tests.Workbench.Daemon;
+
+/** A connector that Shunt has never heard of, added as the docs say. */
+class ConnectorTest {
+  @RegisterExtension final Workbench bench = new Workbench();
+
+  /** As most object stores: a file appears at close, cannot grow, and takes no time or mode. */
+  public static final class Objects extends RawLocalFileSystem {
+    @Override
+    public URI getUri() {
+      return URI.create("objects:///");
+    }
+
+    @Override
+    public FSDataOutputStream create(
+        org.apache.hadoop.fs.Path path,
+        FsPermission permission,
+        boolean overwrite,
+        int buffer,
+        short replication,
+        long block,
+        Progressable progress) {
+      OutputStream whole =
+          new ByteArrayOutputStream() {
+            @Override
+            public void close() throws IOException {
+              Files.write(pathToFile(path).toPath(), toByteArray());
+            }
+          };
+      return new FSDataOutputStream(whole, null);
+    }
+
+    @Override
+    public FileStatus getFileStatus(org.apache.hadoop.fs.Path path) throws IOException {
+      File file = pathToFile(path);
+      if (!file.exists()) {
+        throw new FileNotFoundException(path.toString());
+      }
+      return new FileStatus(
+          file.length(), file.isDirectory(), 1, 1 << 20, file.lastModified(), path);
+    }
+
+    @Override
+    public boolean hasPathCapability(org.apache.hadoop.fs.Path path, String capability) {
+      return false;
+    }
+
+    @Override
+    public void setTimes(org.apache.hadoop.fs.Path path, long modified, long accessed) {}
+
+    @Override
+    public void setPermission(org.apache.hadoop.fs.Path path, FsPermission permission) {}
+  }
+
+  @Test
+  void itIsWrittenAndReadAndWhatItIgnoresFails() throws Exception {
+    Path store = bench.directory();
+    Path mount = bench.directory();
+    Daemon daemon =
+        bench.daemon(
+            mount,
+            List.of(
+                Workbench.JAVA.toString(),
+                Workbench.QUICK_START,
+                "-cp",
+                Workbench.SHUNT_JAR + ":" + Path.of("target/test-classes").toAbsolutePath(),
+                "shunt.cli.Main",
+                "mount",
+                "objects://" + store,
+                mount.toString(),
+                "-o",
+                "cache=none,fs.objects.impl=" + Objects.class.getName()));
+    sh(mount, "mkdir d; echo one > d/f; echo two >> d/f; printf O 1<> d/f; mv d/f g");
+    assertEquals("One\ntwo\nd\ng", sh(store, "cat g; ls -A . d | grep -x ."));
+    assertEquals(
+        "EOPNOTSUPP\nEOPNOTSUPP",
+        python(mount, "attempt(os.utime, 'g', (1, 1)); attempt(os.chmod, 'g', 0o400)"));
+    assertTrue(daemon.log().contains("does not keep the time"), daemon.log());
+    sh(store, "printf X 1<> g");
+    assertEquals("Xne\ntwo", sh(mount, "cat g"));
+  }
+}

@@ -1,0 +1,66 @@
+package shunt.tests;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static shunt.tests.Workbench.sh;
+
+import java.io.IOException;
+import java.nio.file.Path;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+
+@Tag("slow")
+class S3Test extends StoreContract {
+  @Override
+  Cluster start(Path home) throws IOException {
+    return Cluster.s3(home);
+  }
+
+  @Override
+  String uri() {
+    return "s3a://bucket";
+  }
+
+  @Override
+  String settings() {
+    return Cluster.s3Settings(cluster.address());
+  }
+
+  @Test
+  @Tag("smoke")
+  void aFileIsAnOrdinaryObject() throws IOException {
+    Path local = bench.directory();
+    sh(here, "echo ours > 'a b+c:d'");
+    assertEquals("ours", cluster.curl(local, "", "/" + here.getFileName() + "/a%20b%2Bc%3Ad"));
+    sh(local, "echo theirs > f");
+    cluster.curl(local, "-T f", "/" + here.getFileName() + "/f");
+    assertEquals("theirs\n644", sh(elsewhere, "cat f; stat -c %a f"));
+  }
+
+  @Test
+  void aFileCopiedInPartsKeepsItsBytesAndAttributes() throws IOException {
+    String script =
+        "seq 2000000 > f; chmod 600 f; touch -d @86400 f; mkdir -m 700 d; mv f d; mv d e";
+    String look = "stat -c '%n %a' e; stat -c '%a %Y' e/f; md5sum e/f";
+    Path plain = bench.directory();
+    sh(plain, script);
+    sh(here, script);
+    assertEquals(sh(plain, look), sh(elsewhere, look));
+  }
+
+  @Test
+  void aMissingBucketIsNamed() throws IOException {
+    String output =
+        Workbench.run(
+                bench.directory(),
+                Workbench.JAVA
+                    + " "
+                    + Workbench.QUICK_START
+                    + " -jar "
+                    + Workbench.SHUNT_JAR
+                    + " mount s3a://missing . -o "
+                    + settings())
+            .output();
+    assertTrue(output.matches("shunt: .*bucket does not exist.*"), output);
+  }
+}
