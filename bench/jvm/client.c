@@ -2,12 +2,10 @@
 //
 //   client write DIR THREADS FILES SIZE   creates FILES files, in a directory for each thread
 //   client read  DIR THREADS FILES SIZE   opens each, reads it to its end, and closes it
-//   client scan  DIR THREADS FILES SIZE   the same for all that a listing of DIR shows
 //
 // close() does not wait for its RELEASE request, and libfuse lets thousands of those queue up. So
 // if $WAITING names the mount's count of unanswered requests, the clock runs until that is zero.
 
-#include <dirent.h>
 #include <err.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -67,17 +65,6 @@ static void make_names(void) {
     }
 }
 
-static void list_names(void) {
-    DIR *directory = opendir(".");
-    long found = 0;
-    for (struct dirent *entry; directory && (entry = readdir(directory));)
-        if (entry->d_name[0] != '.' && found++ < files)
-            names[found - 1] = strdup(entry->d_name);
-    if (found != files)
-        errx(1, "listed %ld files, not %ld", found, files);
-    closedir(directory);
-}
-
 static void wait_for_releases(const char *counter) {
     for (long waiting = 1; counter && waiting;) {
         FILE *file = fopen(counter, "r");
@@ -91,14 +78,13 @@ static void wait_for_releases(const char *counter) {
 
 int main(int count, char **arguments) {
     if (count != 6)
-        errx(2, "usage: client write|read|scan DIR THREADS FILES SIZE");
+        errx(2, "usage: client write|read DIR THREADS FILES SIZE");
     mode = arguments[1];
     threads = atol(arguments[3]), files = atol(arguments[4]), size = atol(arguments[5]);
     if (chdir(arguments[2]))
         err(1, "%s", arguments[2]);
     names = calloc(files, sizeof *names);
-    if (strcmp(mode, "scan"))
-        make_names();
+    make_names();
 
     pthread_t *workers = calloc(threads, sizeof *workers);
     pthread_barrier_init(&ready, NULL, threads + 1);
@@ -108,8 +94,6 @@ int main(int count, char **arguments) {
             errx(1, "cannot start a thread");
     pthread_barrier_wait(&ready);
     double start = now();
-    if (!strcmp(mode, "scan"))
-        list_names();
     pthread_barrier_wait(&go);
     for (long i = 0; i < threads; i++)
         pthread_join(workers[i], NULL);

@@ -1,7 +1,8 @@
-"""For each directory named on standard input, prints the images a second of one PyTorch epoch."""
+"""For each directory named on standard input, prints the images a second of one shuffled PyTorch epoch."""
 
 import importlib
 import os
+import random
 import sys
 import time
 from collections.abc import Iterator
@@ -22,7 +23,9 @@ class Paths:
     directory = ""
 
     def __iter__(self) -> Iterator[str]:
-        return iter([entry.path for entry in os.scandir(self.directory)])
+        paths = sorted(entry.path for entry in os.scandir(self.directory))
+        random.Random(1).shuffle(paths)
+        return iter(paths)
 
 
 def main() -> None:

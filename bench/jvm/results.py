@@ -13,7 +13,7 @@ def in_turn(systems: Sequence[str], turn: int) -> list[str]:
 
 @dataclass
 class Table:
-    """Files a second, for each workload and system. The first system is compared with the others.
+    """A rate for each workload and system. The first system is compared with the others.
 
     Workloads whose names agree up to a comma form a group.
     """
@@ -22,6 +22,7 @@ class Table:
     systems: list[str]
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     notes: dict[str, dict[str, int]] = field(default_factory=dict)
+    unit: str = "files/s"
 
     def add(self, workload: str, system: str, rate: float) -> None:
         self.samples.setdefault(workload, {name: [] for name in self.systems})[system].append(rate)
@@ -34,12 +35,13 @@ class Table:
 
     def json(self) -> dict[str, object]:
         means = self.ratios(self.samples)
-        return {"title": self.title, "files/s": self.samples, "geometric mean ratio": means, **self.notes}
+        return {"title": self.title, self.unit: self.samples, "geometric mean ratio": means, **self.notes}
 
     def markdown(self) -> str:
         def cell(rates: list[float]) -> str:
             median = statistics.median(rates)
-            return f"{median:,.0f} ±{(max(rates) - min(rates)) / 2 / median:.0%}"
+            spread = f" ±{(max(rates) - min(rates)) / 2 / median:.0%}" if len(rates) > 1 else ""
+            return f"{median:,.0f}{spread}"
 
         def line(*cells: str) -> str:
             return f"| {' | '.join(cells)} |"
@@ -51,7 +53,7 @@ class Table:
         groups: dict[str, list[str]] = {}
         for workload in self.samples:
             groups.setdefault(workload.split(",")[0], []).append(workload)
-        lines = [f"**{self.title}**", "", line("files/s", *self.systems), line("---", *["--:"] * len(self.systems))]
+        lines = [f"**{self.title}**", "", line(self.unit, *self.systems), line("---", *["--:"] * len(self.systems))]
         lines += [line(row, *map(cell, self.samples[row].values())) for rows in groups.values() for row in rows]
         lines += [summary(group, rows) for group, rows in groups.items()]
         if 1 < len(groups) < len(self.samples):

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Measure Shunt for the JVM beside jfuse, JNI-FUSE, jnr-fuse and Alluxio's own FUSE daemon.
+"""Measure Shunt for the JVM beside jfuse, JNI-FUSE, jnr-fuse, Alluxio's own FUSE daemon, and mounts of S3.
 
 Systems take turns within each round. Prints Markdown tables of medians, ± half the range. It needs
-root, Maven, a C compiler, JDK 22 or newer, libfuse2 and libfuse3. For its DataLoader, `alluxio` needs a
-Python with torch, numpy and pillow: this one, /usr/bin/python3, or $TORCH_PYTHON.
+root, Maven, a C compiler, JDK 22 or newer, libfuse2 and libfuse3. `alluxio` and `s3` need a Python with
+torch, numpy and pillow: this one, /usr/bin/python3, or $TORCH_PYTHON. `s3` and `s3-large` need minio and
+curl, and measure those of rclone, s3fs and mount-s3 that are installed.
 """
 
 import argparse
@@ -18,9 +19,9 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-import alluxio_images
 import memfs
 import servers
+import stores
 from pages import rewrite
 from plot import draw_matrix
 from results import Table
@@ -34,7 +35,9 @@ EXPERIMENTS: dict[str, Callable[[Plan], Table]] = {
     "ablation": memfs.ablation,
     "jnr": memfs.jnr_classes,
     "warm": memfs.warm,
-    "alluxio": alluxio_images.epochs,
+    "alluxio": stores.alluxio,
+    "s3": stores.s3_images,
+    "s3-large": stores.s3_large_file,
 }
 
 
@@ -60,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
         if not (peer.is_dir() and os.access(peer, os.W_OK)):
             parser.error(f"--peer {peer} is not a writable directory")
     if os.geteuid() != 0:
-        parser.error("this needs root, for the kernel's count of waiting requests and for Alluxio's private network")
+        parser.error("this needs root, for the kernel's count of waiting requests and for the stores' private networks")
     return args
 
 

@@ -63,7 +63,8 @@ def build() -> None:
     run("mvn", "-B", "-q", "-f", "java", "-Pclusters", "-DskipTests", "package")
     run("mvn", "-B", "-q", "-f", HERE / "peers", "dependency:copy-dependencies", f"-DoutputDirectory={BUILD}/lib")
     run(jdk() / "bin/javac", "-proc:none", "-cp", f"{BUILD}/lib/*", "-d", BUILD, *HERE.glob("peers/*.java"))
-    run("cc", "-O2", "-pthread", "-o", BUILD / "client", HERE / "client.c")
+    for program in ("client", "delay"):
+        run("cc", "-O2", "-pthread", "-o", BUILD / program, HERE / f"{program}.c")
 
 
 def java(*arguments: str | Path) -> Command:
