@@ -7,11 +7,13 @@ use std::ptr::null_mut;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-/// An allocator that takes blocks of 16 MiB or more straight from the kernel, and the rest from `A`.
+use crate::serving::desk::BUFFER_SIZE;
+
+/// An allocator that takes the workers' buffers straight from the kernel, and the rest from `A`.
 ///
-/// `fuser` gives each worker a zeroed buffer of that size, of which at most 1 MiB is ever used.
-/// Once glibc has seen one such block freed it serves the next from its heaps and clears them by
-/// hand, which would make an idle mount hold hundreds of megabytes. A program opts in:
+/// Each worker has a zeroed buffer of 2 MiB, of which most requests use a page or two. Once glibc
+/// has seen one such block freed it serves the next from its heaps and clears them by hand, which
+/// would make an idle mount hold hundreds of megabytes. A program opts in:
 ///
 /// ```
 /// #[global_allocator]
@@ -20,7 +22,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 pub struct LazyBuffers<A>(pub A);
 
 fn is_mapped(size: usize, align: usize) -> bool {
-    size >= 16 << 20 && align <= 4096
+    size == BUFFER_SIZE && align <= 4096
 }
 
 fn map(size: usize) -> *mut u8 {
@@ -68,7 +70,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for LazyBuffers<A> {
         // SAFETY: the caller promises a live block of `layout` and a valid new size; the copy stays
         // within both blocks.
         unsafe {
-            if !is_mapped(layout.size().max(size), layout.align()) {
+            if !is_mapped(layout.size(), layout.align()) && !is_mapped(size, layout.align()) {
                 return self.0.realloc(block, layout, size);
             }
             let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));

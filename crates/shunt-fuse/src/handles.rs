@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use shunt_vfs::{FileSystem, Ino, Result};
 
-use crate::workers::outside_request;
+use crate::serving::desk::outside_request;
 
 /// An open file, released when the last user lets go.
 pub(crate) struct OpenFile<F: FileSystem> {
@@ -45,7 +45,7 @@ impl<F: FileSystem> Drop for OpenFile<F> {
 
 pub(crate) struct OpenDir<F: FileSystem> {
     pub(crate) handle: Mutex<F::Dir>,
-    /// It was opened to read the request counts, and so is left out of them.
+    /// It was opened to talk to the daemon, and so is left out of the counts.
     pub(crate) uncounted: AtomicBool,
 }
 

@@ -1,25 +1,33 @@
 //! Sends a file system's invalidations to the kernel.
 
 use std::ffi::OsStr;
-use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use fuser::{INodeNo, Notifier};
 use parking_lot::RwLock;
 use shunt_vfs::{Ino, Invalidator};
 
-use crate::workers::outside_request;
+use crate::kernel::device::Device;
+use crate::kernel::reply::{HEADER_SIZE, Reply};
+use crate::serving::desk::outside_request;
 
-#[derive(Default)]
+const FORGET_INODE: i32 = 2;
+const FORGET_NAME: i32 = 3;
+const FORGET_ALL_NAMES: i32 = 8;
+
 pub(crate) struct Kernel {
     /// Only while mounted, so that a file system which keeps this does not keep the device open.
-    notifier: RwLock<Option<Notifier>>,
+    device: RwLock<Option<Arc<Device>>>,
     contents_epoch: AtomicU64,
 }
 
 impl Kernel {
-    pub(crate) fn connect(&self, notifier: Option<Notifier>) {
-        *self.notifier.write() = notifier;
+    pub(crate) fn new(device: Arc<Device>) -> Self {
+        Self { device: RwLock::new(Some(device)), contents_epoch: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn disconnect(&self) {
+        *self.device.write() = None;
     }
 
     /// Changes whenever some contents are invalidated.
@@ -27,39 +35,50 @@ impl Kernel {
         self.contents_epoch.load(Ordering::Acquire)
     }
 
-    fn notifier(&self) -> Option<Notifier> {
-        self.notifier.read().clone()
+    fn device(&self) -> Option<Arc<Device>> {
+        self.device.read().clone()
     }
 }
 
-fn report(outcome: io::Result<()>) {
-    if let Err(error) = outcome {
-        tracing::debug!("an invalidation was not taken: {error}");
-    }
+/// False if the kernel does not take it, as when it holds no such inode.
+fn notify(device: &Device, code: i32, name_length: usize, fill: impl FnOnce(&mut Reply)) -> bool {
+    let mut buffer = vec![0; HEADER_SIZE + 24 + name_length];
+    let mut message = Reply::new(&mut buffer);
+    fill(&mut message);
+    device.send(message.into_notification(code)).is_ok()
+}
+
+/// Forgets the attributes, and the bytes from `offset` on unless it is negative.
+fn forget_inode(device: &Device, ino: Ino, offset: i64) {
+    notify(device, FORGET_INODE, 0, |message| _ = message.u64(ino).u64(offset as u64).u64(0));
 }
 
 impl Invalidator for Kernel {
     fn attributes(&self, ino: Ino) {
-        if let Some(notifier) = self.notifier() {
-            report(notifier.inval_inode(INodeNo(ino), -1, 0));
+        if let Some(device) = self.device() {
+            forget_inode(&device, ino, -1);
         }
     }
 
     fn contents(&self, ino: Ino) {
         self.contents_epoch.fetch_add(1, Ordering::Release);
-        if let Some(notifier) = self.notifier() {
-            outside_request(move || report(notifier.inval_inode(INodeNo(ino), 0, 0)));
+        if let Some(device) = self.device() {
+            outside_request(move || forget_inode(&device, ino, 0));
         }
     }
 
     fn name(&self, parent: Ino, name: &OsStr) {
-        if let Some(notifier) = self.notifier() {
-            let name = name.to_owned();
-            outside_request(move || report(notifier.inval_entry(INodeNo(parent), &name)));
+        if let Some(device) = self.device() {
+            let name = name.as_encoded_bytes().to_owned();
+            outside_request(move || {
+                notify(&device, FORGET_NAME, name.len(), |message| {
+                    message.u64(parent).u32(name.len() as u32).zeros(4).bytes(&name).zeros(1);
+                });
+            });
         }
     }
 
     fn all_names(&self) -> bool {
-        self.notifier().is_none_or(|notifier| notifier.inc_epoch().is_ok())
+        self.device().is_none_or(|device| notify(&device, FORGET_ALL_NAMES, 0, |_| {}))
     }
 }

@@ -14,24 +14,21 @@
 #![warn(missing_docs)]
 
 mod allocator;
-mod convert;
+mod control;
 mod door;
 mod handles;
 mod invalidator;
+mod kernel;
 mod listing;
 mod lock_waiters;
 mod mount;
 mod negotiate;
 mod options;
 mod passthrough;
-mod requests;
-mod status;
-mod unmount;
-mod watch;
-mod workers;
+mod serving;
 
 pub use allocator::LazyBuffers;
+pub use control::{Status, remount};
+pub use kernel::unmount::{Unmount, unmount};
 pub use mount::{Mount, mount};
 pub use options::{MountOptions, OptionError, RawOption};
-pub use status::Status;
-pub use unmount::{Unmount, unmount};

@@ -4,18 +4,10 @@ use std::ffi::OsStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use fuser::{Generation, INodeNo, ReplyDirectory, ReplyDirectoryPlus};
 use parking_lot::Mutex;
-use shunt_vfs::{Entry, FileKind, Ino, Listing, Policy, ROOT};
+use shunt_vfs::{Entry, FileKind, FileSystem, Ino, Listing, Policy};
 
-use crate::convert::{blank_attr, file_attr, file_type};
-
-const NAME_HEADER: usize = 24;
-const ENTRY_HEADER: usize = 128 + NAME_HEADER;
-
-fn record_size(header: usize, name: &OsStr) -> usize {
-    (header + name.len()).next_multiple_of(8)
-}
+use crate::kernel::reply::{ENTRY_SIZE, Reply, listed_size};
 
 /// Learns whether the programs that list directories go on to look at the files.
 ///
@@ -50,67 +42,49 @@ impl Habits {
     }
 }
 
-/// A reply with names alone.
-pub(crate) struct Names {
-    pub(crate) reply: ReplyDirectory,
-    pub(crate) is_empty: bool,
-}
-
-impl Listing for Names {
-    fn wants_entries(&self) -> bool {
-        false
-    }
-
-    fn has_room(&self, name: &OsStr) -> bool {
-        record_size(NAME_HEADER, name) <= self.reply.remaining_capacity()
-    }
-
-    fn add(&mut self, name: &OsStr, next: u64, ino: Ino, kind: FileKind) {
-        self.is_empty &= self.reply.add(INodeNo(ino), next, file_type(kind), name);
-    }
-
-    fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
-        self.add(name, next, entry.attr.ino, entry.attr.kind);
-    }
-}
-
-/// A reply with the answer to a lookup beside each name.
-pub(crate) struct Entries<'a> {
-    pub(crate) reply: ReplyDirectoryPlus,
+/// A reply with names, and perhaps the answer to a lookup beside each.
+pub(crate) struct Listed<'a, 'b, F> {
+    pub(crate) file_system: &'a F,
     pub(crate) policy: &'a Policy,
+    pub(crate) reply: &'a mut Reply<'b>,
+    pub(crate) room: usize,
+    pub(crate) with_entries: bool,
     /// How many more entries it may take, whatever the room.
     pub(crate) allowance: usize,
-    pub(crate) is_empty: bool,
 }
 
-impl Listing for Entries<'_> {
+impl<F> Listed<'_, '_, F> {
+    fn fits(&self, name: &OsStr) -> bool {
+        self.reply.size() + usize::from(self.with_entries) * ENTRY_SIZE + listed_size(name) <= self.room
+    }
+}
+
+impl<F: FileSystem> Listing for Listed<'_, '_, F> {
     fn wants_entries(&self) -> bool {
-        true
+        self.with_entries
     }
 
     fn has_room(&self, name: &OsStr) -> bool {
-        self.allowance > 0 && record_size(ENTRY_HEADER, name) <= self.reply.remaining_capacity()
+        self.allowance > 0 && self.fits(name)
     }
 
     fn add(&mut self, name: &OsStr, next: u64, ino: Ino, kind: FileKind) {
-        // The protocol says "no entry" with node zero, but fuser would copy that into d_ino, and
-        // libc skips such names. The kernel also lists, and refuses to link, a name for the root.
-        let ino = if name == "." || name == ".." { ino } else { ROOT };
-        let attr = blank_attr(ino, kind);
-        self.is_empty &= self.reply.add(attr.ino, next, name, &Duration::ZERO, &attr, Generation(0));
+        if self.fits(name) {
+            if self.with_entries {
+                self.reply.no_entry(Duration::ZERO);
+            }
+            self.reply.listed_name(name, next, ino, kind);
+        }
     }
 
     fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
-        self.allowance = self.allowance.saturating_sub(1);
-        let attr = file_attr(&entry.attr);
-        self.is_empty &= self.reply.add_with_ttls(
-            attr.ino,
-            next,
-            name,
-            &entry.attr.ttl.unwrap_or(self.policy.attr_ttl),
-            &entry.ttl.unwrap_or(self.policy.name_ttl),
-            &attr,
-            Generation(entry.generation),
-        );
+        if self.fits(name) {
+            let number = self.file_system.inode_number(entry.attr.ino);
+            if self.with_entries {
+                self.allowance = self.allowance.saturating_sub(1);
+                self.reply.entry(entry, number, self.policy);
+            }
+            self.reply.listed_name(name, next, number, entry.attr.kind);
+        }
     }
 }

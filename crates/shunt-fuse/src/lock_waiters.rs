@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use fuser::ReplyEmpty;
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
-use shunt_vfs::{Errno, FileSystem, Ino, Lock, LockKind, Result};
+use shunt_vfs::{Caller, Errno, FileSystem, Ino, Lock, LockKind, Result};
 
-use crate::convert::errno;
 use crate::handles::OpenFile;
+use crate::kernel::device::LateReply;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(32);
@@ -29,20 +28,16 @@ pub(crate) enum Wanted {
 }
 
 pub(crate) struct LockRequest<F: FileSystem> {
-    pub(crate) id: u64,
     pub(crate) file: Arc<OpenFile<F>>,
     pub(crate) wanted: Wanted,
     pub(crate) wait: bool,
-    pub(crate) reply: ReplyEmpty,
+    pub(crate) reply: LateReply,
 }
 
 impl<F: FileSystem> LockRequest<F> {
     fn answer(self, outcome: Result<()>) {
         drop(self.file);
-        match outcome {
-            Ok(()) => self.reply.ok(),
-            Err(error) => self.reply.error(errno(error)),
-        }
+        self.reply.send(outcome);
     }
 }
 
@@ -85,7 +80,7 @@ impl<F: FileSystem> LockWaiters<F> {
     }
 
     /// Answers `request`, now or when its turn comes.
-    pub(crate) fn submit(self: &Arc<Self>, request: LockRequest<F>) {
+    pub(crate) fn submit(self: &Arc<Self>, caller: &Caller, request: LockRequest<F>) {
         let outcome = self.attempt(&request);
         if outcome != Err(Errno::AGAIN) {
             request.answer(outcome);
@@ -99,6 +94,10 @@ impl<F: FileSystem> LockWaiters<F> {
             drop(state);
             let outcome = self.attempt(&request);
             return request.answer(outcome);
+        }
+        // A signal that comes from now on finds the request among those that wait.
+        if caller.is_interrupted() {
+            return request.answer(Err(Errno::INTR));
         }
         if request.wait && self.would_deadlock(&state, &request) {
             return request.answer(Err(Errno::DEADLK));
@@ -169,11 +168,12 @@ impl<F: FileSystem> LockWaiters<F> {
         self.changed.notify_one();
     }
 
-    /// Ends the wait of request `id` with EINTR; false if it is not waiting.
-    pub(crate) fn interrupt(&self, id: u64) -> bool {
+    /// Ends the wait of request `id` with EINTR, if it is waiting.
+    pub(crate) fn interrupt(&self, id: u64) {
         let mut state = self.state.lock();
-        let index = state.waiting.iter().position(|request| request.id == id);
-        index.map(|index| state.waiting.remove(index).answer(Err(Errno::INTR))).is_some()
+        if let Some(index) = state.waiting.iter().position(|request| request.reply.id == id) {
+            state.waiting.remove(index).answer(Err(Errno::INTR));
+        }
     }
 
     pub(crate) fn end(&self) {

@@ -5,19 +5,19 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
-use fuser::{Config, MountOption, Session, SessionACL};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::Resource;
-use shunt_vfs::{FileSystem, Invalidator, Policy};
+use shunt_vfs::{FileSystem, Invalidator};
 
 use crate::door::{Door, Shared};
-use crate::workers::Workers;
+use crate::kernel::attach::attach;
+use crate::negotiate::{is_withheld, negotiate};
+use crate::serving::workers::Workers;
 use crate::{MountOptions, Status, Unmount};
 
 /// How long a forced unmount waits for a connection that it could not cut.
@@ -51,25 +51,31 @@ pub fn mount<F: FileSystem>(
     if !mountpoint.metadata()?.is_dir() {
         return Err(Errno::NOTDIR.into());
     }
-    let door = Door::new(file_system.clone(), options);
-    let (shared, workers) = (door.shared.clone(), door.workers.clone());
-    let config = config(options, &door.policy);
-    let session = Session::new(door, &mountpoint, &config)?;
-    let device = device_at(&mountpoint)?;
-    grow_descriptor_table(&session);
-    workers.watch.set_device(session.as_fd().try_clone_to_owned().ok());
-    shared.kernel.connect(Some(session.notifier()));
+    let policy = file_system.policy();
+    let (connection, auto_unmount) = attach(&mountpoint, options, policy.check_permissions)?;
+    let connection = Arc::new(connection);
+    let undo = |_: &io::Error| _ = crate::unmount(&mountpoint, Unmount::Forcibly);
+    let granted = negotiate(&connection, &policy, options).inspect_err(undo)?;
+    let device = device_at(&mountpoint).inspect_err(undo)?;
+    grow_descriptor_table(&connection);
+
+    let door = Arc::new(Door::new(file_system.clone(), policy, options, granted, &connection));
+    let shared = door.shared.clone();
+    // Those who wait for a lock start a thread.
+    let wants_escorts = options.escorts && !policy.locks && !is_withheld("escorts");
+    let workers = Workers::new(connection, door.clone(), options.workers, wants_escorts);
+    shared.has_escorts.get_or_init(|| workers.has_escorts());
     file_system.mounted(shared.kernel.clone());
 
     let end = Arc::new(End::default());
     let serve = {
-        let (kernel, workers, end) = (shared.kernel.clone(), workers.clone(), end.clone());
+        let end = end.clone();
         move || {
             let serve = std::panic::AssertUnwindSafe(move || {
-                let outcome = session.run();
-                workers.watch.set_device(None);
-                kernel.connect(None);
+                let outcome = workers.serve();
+                door.close();
                 file_system.unmounted();
+                drop(auto_unmount);
                 outcome.map_err(|error| error.to_string())
             });
             let outcome = std::panic::catch_unwind(serve);
@@ -77,10 +83,8 @@ pub fn mount<F: FileSystem>(
             end.reached.notify_all();
         }
     };
-    thread::Builder::new().name("shunt-mount".into()).spawn(serve)?;
-    let mount = Mount { mountpoint, device, shared, end };
-    greet(&mount, &workers, options.workers)?;
-    Ok(mount)
+    thread::Builder::new().name("shunt-mount".into()).spawn(serve).inspect_err(undo)?;
+    Ok(Mount { mountpoint, device, shared, end })
 }
 
 /// Once there are threads, each doubling of the table stalls all opens for an RCU grace period.
@@ -88,38 +92,6 @@ fn grow_descriptor_table(any: impl AsFd) {
     const ROOM: u64 = 8192;
     let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(ROOM);
     let _ = rustix::io::fcntl_dupfd_cloexec(any, limit.min(ROOM) as i32 - 1);
-}
-
-/// Sends each worker a first request. That shows that the mount answers, and lets them park, or
-/// else the first callers would each meet a cold thread.
-fn greet(mount: &Mount, workers: &Workers, count: usize) -> io::Result<()> {
-    let greeter = &mount.shared.greeter;
-    greeter.store(rustix::thread::gettid().as_raw_pid() as u32, Ordering::Relaxed);
-    let mut calls = (0..count * 4).take_while(|_| workers.enlisted() < count);
-    let outcome = calls.try_for_each(|_| rustix::fs::statfs(&mount.mountpoint).map(drop));
-    greeter.store(0, Ordering::Relaxed);
-    Ok(outcome?)
-}
-
-fn config(options: &MountOptions, policy: &Policy) -> Config {
-    let mut config = Config::default();
-    config.n_threads = Some(options.workers.max(1));
-    config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
-    config.mount_options = vec![
-        MountOption::FSName(options.source.clone()),
-        // fuser passes `Subtype` to fusermount3 only; this spelling reaches the kernel too.
-        MountOption::CUSTOM("subtype=shunt".into()),
-    ];
-    let flags = [
-        (MountOption::DefaultPermissions, policy.check_permissions),
-        (MountOption::RO, options.read_only),
-        (MountOption::Suid, options.suid),
-        (MountOption::Dev, options.devices),
-        (MountOption::NoExec, !options.exec),
-        (MountOption::NoAtime, !options.atime),
-    ];
-    config.mount_options.extend(flags.into_iter().filter_map(|(flag, set)| set.then_some(flag)));
-    config
 }
 
 /// The device of whatever is mounted at `path`, without a request to it.
@@ -141,7 +113,7 @@ impl Mount {
 
     /// How many requests have reached user space, by opcode: `lookup`, `open` and so on.
     pub fn requests(&self) -> BTreeMap<&'static str, u64> {
-        self.shared.requests.snapshot()
+        self.shared.counts.snapshot()
     }
 
     /// The requests, and the features that the kernel has granted.

@@ -1,95 +1,158 @@
 //! Turns a policy into the features that this kernel has.
 
-use fuser::{InitFlags, KernelConfig};
+use std::io;
+
 use rustix::thread::CapabilitySet;
 use shunt_vfs::{ListingAttributes, Policy};
 
 use crate::MountOptions;
+use crate::kernel::device::Device;
+use crate::kernel::reply::Reply;
+use crate::kernel::request::Request;
+use crate::serving::desk::MAX_TRANSFER;
 
-pub(crate) const MAX_REQUEST: u32 = 1 << 20;
+const MAJOR_VERSION: u32 = 7;
+const MINOR_VERSION: u32 = 40;
+/// Linux 3.15's. Since then the messages used here have not changed.
+const OLDEST_MINOR_VERSION: u32 = 23;
+/// Read-ahead and releases are background requests, and wait for each other beyond this.
+const MAX_BACKGROUND: u16 = 1024;
 
-/// What the kernel has agreed to.
+/// Each is the number of its bit.
 #[derive(Clone, Copy)]
-pub(crate) struct Granted(InitFlags);
+pub(crate) enum Feature {
+    AsyncRead = 0,
+    PosixLocks = 1,
+    AtomicTruncate = 3,
+    Export = 4,
+    BigWrites = 5,
+    DontMask = 6,
+    FlockLocks = 10,
+    DirectoryIoctl = 11,
+    WatchMtime = 12,
+    ReadDirPlus = 13,
+    AdaptiveReadDirPlus = 14,
+    AsyncDirectIo = 15,
+    NoOpen = 17,
+    ParallelDirectories = 18,
+    PosixAcl = 20,
+    MaxPages = 22,
+    CacheSymlinks = 23,
+    NoOpenDir = 24,
+    KillPrivileges = 28,
+    MoreFeatures = 30,
+    MapDirectIo = 36,
+    Passthrough = 37,
+}
 
-const NAMES: &[(InitFlags, &str)] = &[
-    (InitFlags::FUSE_PASSTHROUGH, "passthrough"),
-    (InitFlags::FUSE_NO_OPEN_SUPPORT, "no_open"),
-    (InitFlags::FUSE_NO_OPENDIR_SUPPORT, "no_opendir"),
-    (InitFlags::FUSE_DO_READDIRPLUS, "readdirplus"),
-    (InitFlags::FUSE_CACHE_SYMLINKS, "cache_symlinks"),
-    (InitFlags::FUSE_HANDLE_KILLPRIV_V2, "handle_killpriv_v2"),
-    (InitFlags::FUSE_MAX_PAGES, "max_pages"),
-    (InitFlags::FUSE_PARALLEL_DIROPS, "parallel_dirops"),
-    (InitFlags::FUSE_ATOMIC_O_TRUNC, "atomic_o_trunc"),
-    (InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP, "direct_io_allow_mmap"),
-    (InitFlags::FUSE_POSIX_ACL, "posix_acl"),
-    (InitFlags::FUSE_POSIX_LOCKS, "posix_locks"),
-    (InitFlags::FUSE_FLOCK_LOCKS, "flock_locks"),
+const NAMES: &[(Feature, &str)] = &[
+    (Feature::Passthrough, "passthrough"),
+    (Feature::NoOpen, "no_open"),
+    (Feature::NoOpenDir, "no_opendir"),
+    (Feature::ReadDirPlus, "readdirplus"),
+    (Feature::CacheSymlinks, "cache_symlinks"),
+    (Feature::KillPrivileges, "handle_killpriv_v2"),
+    (Feature::MaxPages, "max_pages"),
+    (Feature::ParallelDirectories, "parallel_dirops"),
+    (Feature::AtomicTruncate, "atomic_o_trunc"),
+    (Feature::MapDirectIo, "direct_io_allow_mmap"),
+    (Feature::PosixAcl, "posix_acl"),
+    (Feature::PosixLocks, "posix_locks"),
+    (Feature::FlockLocks, "flock_locks"),
+    (Feature::Export, "export_support"),
 ];
 
-impl Granted {
-    pub(crate) fn has(self, feature: InitFlags) -> bool {
-        self.0.contains(feature)
+#[derive(Clone, Copy)]
+pub(crate) struct Features(u64);
+
+impl FromIterator<Feature> for Features {
+    fn from_iter<I: IntoIterator<Item = Feature>>(features: I) -> Self {
+        Self(features.into_iter().fold(0, |all, feature| all | 1 << feature as u32))
+    }
+}
+
+impl Features {
+    pub(crate) fn has(self, feature: Feature) -> bool {
+        self.0 & 1 << feature as u32 != 0
     }
 
     pub(crate) fn names(self) -> Vec<String> {
-        let granted = NAMES.iter().filter(|(feature, _)| self.has(*feature));
-        granted.map(|(_, name)| name.to_string()).collect()
+        NAMES.iter().filter(|(feature, _)| self.has(*feature)).map(|(_, name)| name.to_string()).collect()
     }
 }
 
 /// `SHUNT_FUSE_WITHOUT=NAME,…` (or `all`) hides features, which shows how an older kernel behaves.
-fn withheld() -> InitFlags {
+pub(crate) fn is_withheld(name: &str) -> bool {
     let list = std::env::var("SHUNT_FUSE_WITHOUT").unwrap_or_default();
-    let listed = |name: &str| list.split(',').any(|item| item == name || item == "all");
-    let features = NAMES.iter().filter(|(_, name)| listed(name));
-    features.map(|(feature, _)| *feature).collect()
+    list.split(',').any(|item| item == name || item == "all")
 }
 
 fn may_register_backing_files() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
-pub(crate) fn negotiate(policy: &Policy, options: &MountOptions, config: &mut KernelConfig) -> Granted {
-    let offered = config.capabilities() - withheld();
-    // An open that the kernel does not send can be neither direct nor truncating, and holds no lock.
-    let no_open =
-        policy.no_open && !options.direct_io && !policy.locks && offered.contains(InitFlags::FUSE_NO_OPEN_SUPPORT);
+fn choose(offered: Features, policy: &Policy, options: &MountOptions) -> Features {
+    // An open that the kernel does not send can be neither direct nor truncating, holds no lock, and
+    // cannot be refused to a stranger.
+    let needs_opens = options.direct_io || policy.locks || options.allow_root;
+    let no_open = policy.no_open && !needs_opens && offered.has(Feature::NoOpen);
     let passthrough = policy.backing_files && options.passthrough && !options.direct_io && !no_open;
     let listings = policy.listing_attributes;
     let wishes = [
-        (InitFlags::FUSE_MAX_PAGES | InitFlags::FUSE_PARALLEL_DIROPS, true),
-        (InitFlags::FUSE_ASYNC_DIO | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP, true),
-        (InitFlags::FUSE_HAS_IOCTL_DIR, true),
-        (InitFlags::FUSE_NO_OPEN_SUPPORT, no_open),
-        (InitFlags::FUSE_NO_OPENDIR_SUPPORT, policy.no_open_dir),
-        (InitFlags::FUSE_PASSTHROUGH, passthrough && may_register_backing_files()),
-        (InitFlags::FUSE_ATOMIC_O_TRUNC, policy.open_truncates && !no_open),
-        (InitFlags::FUSE_DO_READDIRPLUS, listings != ListingAttributes::Never),
-        (InitFlags::FUSE_READDIRPLUS_AUTO, listings == ListingAttributes::Adaptive),
-        (InitFlags::FUSE_CACHE_SYMLINKS, policy.cache_symlinks),
-        (InitFlags::FUSE_AUTO_INVAL_DATA, policy.watch_mtime),
-        (InitFlags::FUSE_HANDLE_KILLPRIV_V2, policy.clears_set_id),
-        (InitFlags::FUSE_POSIX_ACL, policy.acls && policy.check_permissions),
-        (InitFlags::FUSE_DONT_MASK, policy.applies_umask),
-        (InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS, policy.locks),
+        (Feature::AsyncRead, true),
+        (Feature::BigWrites, true),
+        (Feature::MaxPages, true),
+        (Feature::ParallelDirectories, true),
+        (Feature::AsyncDirectIo, true),
+        (Feature::MapDirectIo, true),
+        (Feature::DirectoryIoctl, true),
+        (Feature::MoreFeatures, true),
+        (Feature::NoOpen, no_open),
+        (Feature::NoOpenDir, policy.no_open_dir && !options.allow_root),
+        (Feature::Passthrough, passthrough && may_register_backing_files()),
+        (Feature::AtomicTruncate, policy.open_truncates && !no_open),
+        (Feature::ReadDirPlus, listings != ListingAttributes::Never),
+        (Feature::AdaptiveReadDirPlus, listings == ListingAttributes::Adaptive),
+        (Feature::CacheSymlinks, policy.cache_symlinks),
+        (Feature::WatchMtime, policy.watch_mtime),
+        (Feature::KillPrivileges, policy.clears_set_id),
+        (Feature::PosixAcl, policy.acls && policy.check_permissions),
+        (Feature::DontMask, policy.applies_umask),
+        (Feature::PosixLocks, policy.locks),
+        (Feature::FlockLocks, policy.locks),
+        (Feature::Export, policy.exports),
     ];
-    let mut granted = InitFlags::empty();
-    for (features, wanted) in wishes {
-        if wanted && config.add_capabilities(features & offered).is_ok() {
-            granted |= features & offered;
-        }
-    }
+    wishes
+        .into_iter()
+        .filter(|(feature, wanted)| *wanted && offered.has(*feature))
+        .map(|(feature, _)| feature)
+        .collect()
+}
 
-    let large = granted.contains(InitFlags::FUSE_MAX_PAGES);
-    // These fail only for values outside fuser's fixed limits.
-    let _ = config.set_max_write(if large { MAX_REQUEST } else { 128 << 10 });
-    // Read-ahead and releases are background requests, and wait for each other beyond this.
-    let _ = config.set_max_background(1024);
-    if granted.contains(InitFlags::FUSE_PASSTHROUGH) {
-        // One level leaves room for an overlay on top; files of a stacked source are served by us.
-        let _ = config.set_max_stack_depth(1);
+/// Answers the kernel's first request, and returns what it has agreed to.
+pub(crate) fn negotiate(device: &Device, policy: &Policy, options: &MountOptions) -> io::Result<Features> {
+    let mut buffer = vec![0; 64 << 10];
+    let length = device.receive(&mut buffer)?;
+    let Request { id, mut fields, .. } = Request::parse(&buffer[..length])?;
+    let (major, minor, read_ahead) = (fields.u32()?, fields.u32()?, fields.u32()?);
+    if major != MAJOR_VERSION || minor < OLDEST_MINOR_VERSION {
+        return Err(io::Error::other(format!("this kernel's FUSE protocol, {major}.{minor}, is not supported")));
     }
-    Granted(granted)
+    let mut offered = Features(fields.u32()?.into());
+    if offered.has(Feature::MoreFeatures) {
+        offered.0 |= u64::from(fields.u32()?) << 32;
+    }
+    let withheld: Features = NAMES.iter().filter(|(_, name)| is_withheld(name)).map(|(feature, _)| *feature).collect();
+    let granted = choose(Features(offered.0 & !withheld.0), policy, options);
+
+    let largest_write = if granted.has(Feature::MaxPages) { MAX_TRANSFER } else { 128 << 10 };
+    let mut reply = Reply::new(&mut buffer);
+    reply.u32(MAJOR_VERSION).u32(MINOR_VERSION).u32(read_ahead).u32(granted.0 as u32);
+    reply.u16(MAX_BACKGROUND).u16(MAX_BACKGROUND / 4 * 3).u32(largest_write as u32);
+    // Times are exact to the nanosecond.
+    reply.u32(1).u16((MAX_TRANSFER / rustix::param::page_size()) as u16).zeros(2).u32((granted.0 >> 32) as u32);
+    // One level of stacking leaves room for an overlay on top; files of a stacked source are served by us.
+    reply.u32(granted.has(Feature::Passthrough).into()).zeros(24);
+    device.send(reply.finish(id, Ok(())))?;
+    Ok(granted)
 }

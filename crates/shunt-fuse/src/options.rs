@@ -5,7 +5,38 @@ use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::str::FromStr;
 
+use rustix::mount::MountFlags;
 use shunt_vfs::CacheMode;
+
+/// The words that set and clear each of the kernel's flags.
+pub(crate) const KERNEL_FLAGS: &[(&str, &str, MountFlags)] = &[
+    ("ro", "rw", MountFlags::RDONLY),
+    ("nosuid", "suid", MountFlags::NOSUID),
+    ("nodev", "dev", MountFlags::NODEV),
+    ("noexec", "exec", MountFlags::NOEXEC),
+    ("noatime", "atime", MountFlags::NOATIME),
+    ("sync", "async", MountFlags::SYNCHRONOUS),
+    ("dirsync", "nodirsync", MountFlags::DIRSYNC),
+    ("nodiratime", "diratime", MountFlags::NODIRATIME),
+    ("strictatime", "nostrictatime", MountFlags::STRICTATIME),
+    ("lazytime", "nolazytime", MountFlags::LAZYTIME),
+    ("nosymfollow", "symfollow", MountFlags::NOSYMFOLLOW),
+];
+
+/// They name what is always so, or what the kernel no longer does for FUSE.
+const WITHOUT_EFFECT: &[&str] = &[
+    "defaults",
+    "default_permissions",
+    "nonempty",
+    "norelatime",
+    "iversion",
+    "noiversion",
+    "mand",
+    "nomand",
+    "silent",
+    "loud",
+    "seclabel",
+];
 
 /// How to mount.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +65,24 @@ pub struct MountOptions {
     pub workers: usize,
     /// `fsname=`: the source that the mount table shows.
     pub source: String,
+    /// `subtype=`: the mount table shows the type as `fuse.SUBTYPE`.
+    pub subtype: String,
+    /// `allow_root`: root may enter too.
+    pub allow_root: bool,
+    /// `auto_unmount`: `fusermount3` stays, and unmounts if this process dies.
+    pub auto_unmount: bool,
+    /// `sync`: a write is durable when it returns, and so is a change to a directory.
+    pub sync: bool,
+    /// `dirsync`: a change to a directory is durable when it returns.
+    pub dir_sync: bool,
+    /// Quick requests are answered on their caller's processor, by threads that are pinned there and
+    /// yield to every other. Needs `CAP_SYS_NICE`. Set it only for a file system whose operations
+    /// start no thread or process, which would inherit both.
+    pub escorts: bool,
+    /// The kernel's flags that have no field above.
+    other_flags: MountFlags,
+    /// SELinux's options, which go to the kernel as they are.
+    pub(crate) labels: Vec<String>,
 }
 
 impl Default for MountOptions {
@@ -51,6 +100,14 @@ impl Default for MountOptions {
             // 128 callers, and the releases and read-ahead that come with them.
             workers: 144,
             source: "shunt".into(),
+            subtype: "shunt".into(),
+            allow_root: false,
+            auto_unmount: false,
+            sync: false,
+            dir_sync: false,
+            escorts: false,
+            other_flags: MountFlags::empty(),
+            labels: Vec::new(),
         }
     }
 }
@@ -59,9 +116,14 @@ impl MountOptions {
     /// Reads a comma-separated list, in which a backslash protects the next character. Also
     /// returns the options that are not common to all mounts, for the caller to use or refuse.
     pub fn parse(list: impl AsRef<OsStr>) -> Result<(Self, Vec<RawOption>), OptionError> {
+        Self::from_list(RawOption::split(list.as_ref()))
+    }
+
+    /// The same for options that are apart already.
+    pub fn from_list(list: Vec<RawOption>) -> Result<(Self, Vec<RawOption>), OptionError> {
         let mut options = Self::default();
         let mut others = Vec::new();
-        for option in split(list.as_ref()) {
+        for option in list {
             if !options.apply(&option)? {
                 others.push(option);
             }
@@ -69,24 +131,52 @@ impl MountOptions {
         Ok((options, others))
     }
 
+    pub(crate) fn kernel_flags(&self) -> MountFlags {
+        let fields = [
+            (MountFlags::RDONLY, self.read_only),
+            (MountFlags::NOSUID, !self.suid),
+            (MountFlags::NODEV, !self.devices),
+            (MountFlags::NOEXEC, !self.exec),
+            (MountFlags::NOATIME, !self.atime),
+            (MountFlags::SYNCHRONOUS, self.sync),
+            (MountFlags::DIRSYNC, self.dir_sync),
+        ];
+        fields.into_iter().filter(|(_, set)| *set).fold(self.other_flags, |all, (flag, _)| all | flag)
+    }
+
+    fn set_kernel_flag(&mut self, flag: MountFlags, set: bool) {
+        match flag {
+            MountFlags::RDONLY => self.read_only = set,
+            MountFlags::NOSUID => self.suid = !set,
+            MountFlags::NODEV => self.devices = !set,
+            MountFlags::NOEXEC => self.exec = !set,
+            MountFlags::NOATIME => self.atime = !set,
+            MountFlags::SYNCHRONOUS => self.sync = set,
+            MountFlags::DIRSYNC => self.dir_sync = set,
+            _ => self.other_flags.set(flag, set),
+        }
+    }
+
     fn apply(&mut self, option: &RawOption) -> Result<bool, OptionError> {
-        match option.name.as_str() {
-            "ro" => self.read_only = option.flag()?,
-            "rw" => self.read_only = !option.flag()?,
+        let name = option.name.as_str();
+        if let Some((set, _, flag)) = KERNEL_FLAGS.iter().find(|(set, cleared, _)| [*set, *cleared].contains(&name)) {
+            self.set_kernel_flag(*flag, name == *set);
+            return option.flag();
+        }
+        match name {
             "allow_other" => self.allow_other = option.flag()?,
+            "allow_root" => self.allow_root = option.flag()?,
+            "auto_unmount" => self.auto_unmount = option.flag()?,
             "direct_io" => self.direct_io = option.flag()?,
             "nopassthrough" => self.passthrough = !option.flag()?,
-            "suid" => self.suid = option.flag()?,
-            "nosuid" => self.suid = !option.flag()?,
-            "dev" => self.devices = option.flag()?,
-            "nodev" => self.devices = !option.flag()?,
-            "exec" => self.exec = option.flag()?,
-            "noexec" => self.exec = !option.flag()?,
-            "atime" | "relatime" => self.atime = option.flag()?,
-            "noatime" => self.atime = !option.flag()?,
-            // These only name what is always so.
-            "defaults" | "default_permissions" | "async" => _ = option.flag()?,
+            "relatime" => self.atime = option.flag()?,
+            _ if WITHOUT_EFFECT.contains(&name) => _ = option.flag()?,
+            "context" | "fscontext" | "defcontext" | "rootcontext" => {
+                self.labels.push(format!("{name}=\"{}\"", option.text()?.replace('"', "")));
+            }
             "fsname" => self.source = option.text()?.into(),
+            "subtype" if option.text()?.contains([',', '\\']) => return Err(option.invalid("a word")),
+            "subtype" => self.subtype = option.text()?.into(),
             "workers" => {
                 let expected = "a number from 1 to 4096";
                 self.workers = option.parsed(expected)?;
@@ -108,28 +198,6 @@ impl MountOptions {
     }
 }
 
-fn split(list: &OsStr) -> Vec<RawOption> {
-    let mut items = vec![Vec::new()];
-    let mut bytes = list.as_encoded_bytes().iter().copied();
-    while let Some(byte) = bytes.next() {
-        let last = items.len() - 1;
-        match byte {
-            b',' => items.push(Vec::new()),
-            b'\\' => items[last].push(bytes.next().unwrap_or(byte)),
-            _ => items[last].push(byte),
-        }
-    }
-    items.retain(|item| !item.is_empty());
-    let option = |item: Vec<u8>| {
-        let mut parts = item.splitn(2, |&byte| byte == b'=');
-        RawOption {
-            name: String::from_utf8_lossy(parts.next().unwrap_or_default()).into(),
-            value: parts.next().map(|value| OsString::from_vec(value.into())),
-        }
-    };
-    items.into_iter().map(option).collect()
-}
-
 /// One `NAME` or `NAME=VALUE` of an option list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RawOption {
@@ -140,6 +208,34 @@ pub struct RawOption {
 }
 
 impl RawOption {
+    /// Reads `NAME` or `NAME=VALUE`.
+    pub fn new(item: impl AsRef<OsStr>) -> Self {
+        let mut parts = item.as_ref().as_encoded_bytes().splitn(2, |&byte| byte == b'=');
+        Self {
+            name: String::from_utf8_lossy(parts.next().unwrap_or_default()).into(),
+            value: parts.next().map(|value| OsString::from_vec(value.into())),
+        }
+    }
+
+    /// Reads a comma-separated list. A backslash protects the next character, and so do the quotes
+    /// around an SELinux context.
+    pub fn split(list: &OsStr) -> Vec<Self> {
+        let mut items = vec![Vec::new()];
+        let mut bytes = list.as_encoded_bytes().iter().copied();
+        while let Some(byte) = bytes.next() {
+            let last = items.len() - 1;
+            match byte {
+                b',' => items.push(Vec::new()),
+                b'\\' => items[last].push(bytes.next().unwrap_or(byte)),
+                b'"' if items[last].ends_with(b"context=") => {
+                    items[last].extend(bytes.by_ref().take_while(|byte| *byte != b'"'));
+                }
+                _ => items[last].push(byte),
+            }
+        }
+        items.into_iter().filter(|item| !item.is_empty()).map(|item| Self::new(OsString::from_vec(item))).collect()
+    }
+
     /// True, for an option that takes no value and has none.
     pub fn flag(&self) -> Result<bool, OptionError> {
         match self.value {

@@ -5,18 +5,19 @@
 //! here after the kernel has let go, so what is recorded here always outlasts the kernel's view.
 
 use std::collections::hash_map::Entry;
-use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fuser::BackingId;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use shunt_vfs::Ino;
+use shunt_vfs::{Errno, Ino, Result};
+
+use crate::kernel::device::{Backing, Device};
 
 pub(crate) struct Passthrough {
+    device: Arc<Device>,
     inodes: Mutex<FxHashMap<Ino, OpenInode>>,
     shared_with_others: bool,
     forbidden: AtomicBool,
@@ -24,28 +25,22 @@ pub(crate) struct Passthrough {
 
 struct OpenInode {
     opens: usize,
-    backing: Option<Arc<BackingId>>,
+    backing: Option<Backing>,
 }
 
 impl Passthrough {
-    pub(crate) fn new(shared_with_others: bool) -> Self {
-        Self { inodes: Mutex::default(), shared_with_others, forbidden: AtomicBool::new(false) }
+    pub(crate) fn new(device: Arc<Device>, shared_with_others: bool) -> Self {
+        Self { device, inodes: Mutex::default(), shared_with_others, forbidden: AtomicBool::new(false) }
     }
 
     /// Counts an open, and returns the backing id that its reply must carry.
-    pub(crate) fn open(
-        &self,
-        ino: Ino,
-        backing_file: Option<BorrowedFd>,
-        register: impl FnOnce(BorrowedFd) -> io::Result<BackingId>,
-    ) -> Option<Arc<BackingId>> {
+    pub(crate) fn open(&self, ino: Ino, backing_file: Option<BorrowedFd>) -> Option<u32> {
         let mut inodes = self.inodes.lock();
-        let inode = inodes.entry(ino).or_insert_with(|| OpenInode {
-            opens: 0,
-            backing: backing_file.and_then(|file| self.register(|| register(file))),
-        });
+        let inode = inodes
+            .entry(ino)
+            .or_insert_with(|| OpenInode { opens: 0, backing: backing_file.and_then(|file| self.register(file)) });
         inode.opens += 1;
-        inode.backing.clone()
+        inode.backing.as_ref().map(|backing| backing.id)
     }
 
     pub(crate) fn release(&self, ino: Ino) {
@@ -61,22 +56,23 @@ impl Passthrough {
         }
     }
 
-    fn register(&self, register: impl FnOnce() -> io::Result<BackingId>) -> Option<Arc<BackingId>> {
+    fn register(&self, file: BorrowedFd) -> Option<Backing> {
         if self.forbidden.load(Ordering::Relaxed) {
             return None;
         }
+        let register = || Backing::register(&self.device, file);
         let outcome = if self.shared_with_others { without_write_privileges(register) } else { register() };
-        if outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM)) {
+        if matches!(outcome, Err(Errno::PERM)) {
             tracing::info!("the kernel refuses backing files: reads and writes come to the daemon");
             self.forbidden.store(true, Ordering::Relaxed);
         }
-        outcome.ok().map(Arc::new)
+        outcome.ok()
     }
 }
 
 /// The kernel writes to a backing file with the credentials that registered it. Ours would let any
 /// user's write keep a set-id bit, or pass a quota.
-fn without_write_privileges<T>(action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+fn without_write_privileges<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
     let held = capabilities(None)?;
     let effective = held.effective - CapabilitySet::FSETID - CapabilitySet::SYS_RESOURCE;
     set_capabilities(None, CapabilitySets { effective, ..held })?;

@@ -86,6 +86,10 @@ pub struct Policy {
     /// `fcntl` and `flock` locks go to the file system. Otherwise the kernel keeps them itself,
     /// which is exact among this mount's users and costs no request.
     pub locks: bool,
+    /// File handles, as an NFS server keeps them, outlive the kernel's cache: `lookup` answers the name
+    /// `.` for any inode, even a forgotten one, and `..` for a directory. An inode number that goes to
+    /// another file must then always come with a new [`Entry::generation`](crate::Entry).
+    pub exports: bool,
 }
 
 impl Policy {
@@ -107,6 +111,7 @@ impl Policy {
             acls: false,
             applies_umask: false,
             locks: false,
+            exports: false,
         }
     }
 }

@@ -32,6 +32,11 @@ impl<'a> Caller<'a> {
         Self { interrupted: flag, ..self }
     }
 
+    /// The same caller for work that may outlast the operation, and so is never interrupted.
+    pub fn detached(&self) -> Caller<'static> {
+        Caller { umask: self.umask, vouched_for: self.vouched_for, ..Caller::new(self.uid, self.gid, self.pid) }
+    }
+
     /// Whether a signal has reached the caller since the operation began. An operation that takes
     /// long should look now and then, and give up with `EINTR`.
     pub fn is_interrupted(&self) -> bool {

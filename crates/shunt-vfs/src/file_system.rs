@@ -12,8 +12,8 @@ use crate::{
 /// A file system. Six methods make a read-only one; the others refuse, or do nothing.
 ///
 /// Methods are called from many long-lived threads at once and may block. The kernel has checked
-/// the caller's permission against [`Attr`] before it calls. A name is one component, never `.` or
-/// `..`. A panic is logged, and is `EIO` to the caller.
+/// the caller's permission against [`Attr`] before it calls. A name is one component, and `.` or
+/// `..` only under [`Policy::exports`]. A panic is logged, and is `EIO` to the caller.
 ///
 /// `ENOSYS` means "never ask again": the kernel then does without the operation, or emulates it.
 #[allow(unused_variables)]
@@ -43,6 +43,11 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// Reads attributes. `fstat` comes without a `file`, even for an unlinked one.
     fn getattr(&self, caller: &Caller, ino: Ino, file: Option<&Self::File>) -> Result<Attr>;
+
+    /// What programs see as `st_ino`, if not the inode's own number. [`Listing::add`] takes the same.
+    fn inode_number(&self, ino: Ino) -> u64 {
+        ino
+    }
 
     /// Changes attributes, and returns them all. `file` is there for `ftruncate`.
     fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&Self::File>, changes: &SetAttr) -> Result<Attr> {
@@ -176,6 +181,12 @@ pub trait FileSystem: Send + Sync + 'static {
         length: usize,
     ) -> Result<usize> {
         Err(Errno::NOSYS)
+    }
+
+    /// Answers an `ioctl` on a file or a directory. `data` comes with the caller's bytes, and what it
+    /// holds afterwards goes back; the number of `command` says how many there are of each.
+    fn ioctl(&self, caller: &Caller, ino: Ino, command: u32, data: &mut [u8]) -> Result<()> {
+        Err(Errno::NOTTY)
     }
 
     /// Returns a lock that stands in the way of `lock`, if there is one.

@@ -28,7 +28,7 @@ pub use listing::Listing;
 pub use rustix::fs::{Access, FallocateFlags, OFlags, RenameFlags, XattrFlags};
 pub use rustix::io::Errno;
 
-/// Names an inode, and is what programs see as `st_ino`. Never zero.
+/// Names an inode, and by default is what programs see as `st_ino`. Never zero.
 pub type Ino = u64;
 
 /// The root directory. It is never looked up and never forgotten.

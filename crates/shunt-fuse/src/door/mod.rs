@@ -1,54 +1,59 @@
-//! Answers the kernel's requests by calling a [`FileSystem`]. This module holds the state and the
-//! steps that several requests share; `dispatch` has one method for each request.
+//! Answers the kernel's requests by calling a [`FileSystem`]. This module holds the state, and sends
+//! each request to the module for its subject.
 
-mod dispatch;
+mod attributes;
+mod directories;
+mod files;
+mod names;
 
-use std::io;
-use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use fuser::{BackingId, FileHandle, FopenFlags, Generation, INodeNo, InitFlags, Request};
-use fuser::{ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyWrite, ReplyXattr};
-use shunt_vfs::{Attr, Caller, Entry, Errno, FileSystem, Ino, Listing, OFlags, Opened, Policy, ROOT, Result};
+use shunt_vfs::{Caller, Entry, Errno, FileSystem, Ino, Policy, ROOT, Result};
 
-use crate::convert::{errno, file_attr};
 use crate::handles::{Numbered, OpenDir, OpenFile, Purpose, Recent};
 use crate::invalidator::Kernel;
+use crate::kernel::device::{Device, LateReply};
+use crate::kernel::opcodes::{Counts, Opcode};
+use crate::kernel::reply::Reply;
+use crate::kernel::request::{Fields, Request};
 use crate::listing::Habits;
 use crate::lock_waiters::{LockRequest, LockWaiters, Wanted};
-use crate::negotiate::Granted;
+use crate::negotiate::{Feature, Features};
 use crate::passthrough::Passthrough;
-use crate::requests::{Opcode, Requests};
-use crate::workers::Workers;
+use crate::serving::desk::{Answer, Service};
+use crate::serving::interrupts::Interrupts;
 use crate::{MountOptions, Status};
 
 /// The part of a door that its [`Mount`](crate::Mount) sees too.
 pub(crate) struct Shared {
     pub(crate) kernel: Arc<Kernel>,
-    pub(crate) requests: Requests,
-    granted: OnceLock<Granted>,
-    /// The thread whose `statfs` calls only greet the workers, or zero.
-    pub(crate) greeter: AtomicU32,
+    pub(crate) counts: Counts,
+    granted: Features,
+    pub(crate) has_escorts: OnceLock<bool>,
 }
 
 impl Shared {
     pub(crate) fn status(&self) -> Status {
-        let counts = self.requests.snapshot().into_iter();
-        Status {
-            pid: std::process::id(),
-            features: self.granted.get().map(|granted| granted.names()).unwrap_or_default(),
-            requests: counts.map(|(name, count)| (name.into(), count)).collect(),
-        }
+        let mut features = self.granted.names();
+        features.extend((self.has_escorts.get() == Some(&true)).then(|| "escorts".into()));
+        let requests = self.counts.snapshot().into_iter().map(|(name, count)| (name.into(), count)).collect();
+        Status { pid: std::process::id(), features, requests }
     }
 }
 
 pub(crate) struct Door<F: FileSystem> {
     fs: Arc<F>,
-    pub(crate) policy: Policy,
-    options: MountOptions,
+    policy: Policy,
+    direct_io: bool,
+    /// Who has mounted it.
+    owner: u32,
+    /// `allow_root`: the kernel lets everybody in, and we keep out all but the owner and root.
+    refuses_strangers: bool,
+    sync: AtomicBool,
+    dir_sync: AtomicBool,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) workers: Arc<Workers>,
+    interrupts: Interrupts,
     files: Numbered<OpenFile<F>>,
     dirs: Numbered<OpenDir<F>>,
     unopened_files: Recent<OpenFile<F>>,
@@ -58,233 +63,186 @@ pub(crate) struct Door<F: FileSystem> {
     lock_waiters: Arc<LockWaiters<F>>,
 }
 
-/// What the reply to an open carries.
-struct OpenReply {
-    number: FileHandle,
-    flags: FopenFlags,
-    backing: Option<Arc<BackingId>>,
+/// A request that is being answered.
+struct Call<'a, 'b> {
+    caller: &'a Caller<'a>,
+    ino: Ino,
+    fields: Fields<'a>,
+    reply: &'a mut Reply<'b>,
 }
 
 impl<F: FileSystem> Door<F> {
-    pub(crate) fn new(fs: Arc<F>, options: &MountOptions) -> Self {
+    pub(crate) fn new(
+        fs: Arc<F>,
+        policy: Policy,
+        options: &MountOptions,
+        granted: Features,
+        device: &Arc<Device>,
+    ) -> Self {
+        let kernel = Arc::new(Kernel::new(device.clone()));
         Self {
-            policy: fs.policy(),
-            options: options.clone(),
-            shared: Arc::new(Shared {
-                kernel: Arc::default(),
-                requests: Requests::new(),
-                granted: OnceLock::new(),
-                greeter: AtomicU32::new(0),
-            }),
-            workers: Arc::default(),
+            policy,
+            direct_io: options.direct_io,
+            owner: rustix::process::geteuid().as_raw(),
+            refuses_strangers: options.allow_root && !options.allow_other,
+            sync: options.sync.into(),
+            dir_sync: options.dir_sync.into(),
+            shared: Arc::new(Shared { kernel, counts: Counts::new(), granted, has_escorts: OnceLock::new() }),
+            interrupts: Interrupts::default(),
             files: Numbered::new(),
             dirs: Numbered::new(),
             unopened_files: Recent::new(),
             unopened_dirs: Recent::new(),
             habits: Habits::default(),
-            passthrough: Passthrough::new(options.allow_other),
+            passthrough: Passthrough::new(device.clone(), options.allow_other),
             lock_waiters: LockWaiters::new(fs.clone()),
             fs,
         }
     }
 
-    fn has(&self, feature: InitFlags) -> bool {
-        self.shared.granted.get().is_some_and(|granted| granted.has(feature))
+    /// After the last request. An unmount discards the releases that were still on their way.
+    pub(crate) fn close(&self) {
+        self.lock_waiters.end();
+        self.files.clear();
+        self.dirs.clear();
+        self.unopened_files.close(|_| true);
+        self.unopened_dirs.close(|_| true);
+        self.shared.kernel.disconnect();
     }
 
-    /// Counts a request and has this worker answer it.
-    fn serve(&self, opcode: Opcode, request: &Request, answer: impl FnOnce(&Caller)) {
-        self.shared.requests.count(opcode);
-        self.serve_uncounted(request, answer);
+    fn has(&self, feature: Feature) -> bool {
+        self.shared.granted.has(feature)
     }
 
-    fn serve_uncounted(&self, request: &Request, answer: impl FnOnce(&Caller)) {
-        self.workers.serve(request, |worker| {
-            answer(&caller(request).interrupted_by(worker.interrupted()));
-        });
+    fn is_owner_or_root(&self, caller: &Caller) -> bool {
+        [0, self.owner].contains(&caller.uid)
     }
 
-    /// The same for a request that makes an inode.
-    fn serve_creation(&self, opcode: Opcode, request: &Request, umask: u32, answer: impl FnOnce(&Caller)) {
-        self.serve(opcode, request, |caller| {
-            let mut caller = *caller;
-            if self.has(InitFlags::FUSE_DONT_MASK) {
-                caller.umask = (umask & 0o777) as u16;
-            }
-            answer(&caller);
-        });
+    fn purpose(&self, ino: Ino, writing: bool) -> Purpose {
+        Purpose { ino, writing, epoch: self.shared.kernel.contents_epoch() }
     }
 
-    /// The handle with this number, or one opened now if the kernel has opened none.
-    fn file(&self, caller: &Caller, ino: INodeNo, number: FileHandle, writing: bool) -> Result<Arc<OpenFile<F>>> {
-        if number.0 != 0 {
-            return self.files.get(number.0).ok_or(Errno::BADF);
-        }
-        self.unopened_files.get_or_open(self.purpose(ino, writing), || {
-            let flags = if writing { OFlags::RDWR } else { OFlags::RDONLY };
-            let opened = self.fs.open(caller, ino.0, flags)?;
-            Ok(OpenFile::new(&self.fs, ino.0, opened.handle))
-        })
+    fn put_entry(&self, reply: &mut Reply, entry: &Entry) {
+        reply.entry(entry, self.fs.inode_number(entry.attr.ino), &self.policy);
     }
 
-    /// After a direct write with `O_SYNC` or `O_DSYNC` the kernel sends no `fsync`.
-    fn sync_direct_write(&self, caller: &Caller, file: &OpenFile<F>, flags: i32) -> Result<()> {
-        if !file.direct || flags & libc::O_DSYNC == 0 {
-            return Ok(());
-        }
-        match self.fs.sync(caller, file.ino, &file.handle, flags & libc::O_SYNC != libc::O_SYNC) {
-            Err(Errno::NOSYS) => Ok(()),
-            outcome => outcome,
-        }
-    }
-
-    fn purpose(&self, ino: INodeNo, writing: bool) -> Purpose {
-        Purpose { ino: ino.0, writing, epoch: self.shared.kernel.contents_epoch() }
-    }
-
-    fn list(
-        &self,
-        caller: &Caller,
-        ino: INodeNo,
-        number: FileHandle,
-        offset: u64,
-        listing: &mut dyn Listing,
-    ) -> Result<()> {
-        let dir = match number.0 {
-            0 => self
-                .unopened_dirs
-                .get_or_open(self.purpose(ino, false), || Ok(OpenDir::new(self.fs.open_dir(caller, ino.0)?.handle)))?,
-            number => self.dirs.get(number).ok_or(Errno::BADF)?,
-        };
-        let mut handle = dir.handle.lock();
-        self.fs.read_dir(caller, ino.0, &mut handle, offset, listing)
-    }
-
-    fn give_back(&self, ino: Ino, count: u64) {
+    fn forget(&self, ino: Ino, count: u64) {
         if ino == ROOT {
             return;
         }
-        if self.has(InitFlags::FUSE_NO_OPEN_SUPPORT) {
+        if self.has(Feature::NoOpen) {
             self.unopened_files.close(|open| open == ino);
         }
-        if self.has(InitFlags::FUSE_NO_OPENDIR_SUPPORT) {
+        if self.has(Feature::NoOpenDir) {
             self.unopened_dirs.close(|open| open == ino);
         }
         self.fs.forget(ino, count);
     }
 
-    /// Numbers a new handle and chooses how the kernel is to use it.
-    fn adopt(
-        &self,
-        ino: Ino,
-        opened: Opened<F::File>,
-        register: impl FnOnce(BorrowedFd) -> io::Result<BackingId>,
-    ) -> OpenReply {
-        let mut direct = opened.direct_io || self.options.direct_io;
-        let mut backing = None;
-        if self.has(InitFlags::FUSE_PASSTHROUGH) {
-            let backing_file = self.fs.backing_file(&opened.handle);
-            backing = self.passthrough.open(ino, backing_file, register);
-            if backing.is_some() {
-                // Direct I/O is how a handle that must name its inode's backing file avoids using it.
-                direct = backing_file.is_none();
+    /// The requests that get no reply.
+    fn take_note(&self, opcode: Opcode, Call { ino, mut fields, .. }: Call) -> Result<()> {
+        match opcode {
+            Opcode::Forget => self.forget(ino, fields.u64()?),
+            Opcode::BatchForget => {
+                let count = fields.u32()?;
+                fields.skip(4)?;
+                for _ in 0..count {
+                    self.forget(fields.u64()?, fields.u64()?);
+                }
+            }
+            _ => {
+                let target = fields.u64()?;
+                self.interrupts.interrupt(target);
+                self.lock_waiters.interrupt(target);
             }
         }
-        // A close is the only word that the kernel gives of an fcntl lock's end.
-        let flush = opened.flush || self.policy.locks;
-
-        let mut flags = FopenFlags::empty();
-        flags.set(FopenFlags::FOPEN_DIRECT_IO, direct);
-        flags.set(FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES, direct && opened.parallel_writes);
-        flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache && backing.is_none());
-        flags.set(FopenFlags::FOPEN_NOFLUSH, !flush);
-        let mut file = OpenFile::new(&self.fs, ino, opened.handle);
-        (file.flush, file.direct) = (flush, direct);
-        OpenReply { number: FileHandle(self.files.insert(file)), flags, backing }
+        Ok(())
     }
 
     fn lock(
         &self,
         opcode: Opcode,
-        request: &Request,
-        number: FileHandle,
-        wanted: Wanted,
-        wait: bool,
-        reply: ReplyEmpty,
-    ) {
-        self.serve(opcode, request, |_| {
-            let Some(file) = self.files.get(number.0) else {
-                return reply.error(errno(Errno::BADF));
-            };
-            file.has_locked.store(true, Ordering::Relaxed);
-            let id = request.request_id().0;
-            self.lock_waiters.submit(LockRequest { id, file, wanted, wait, reply });
-        });
-    }
-
-    fn reply_entry(&self, outcome: Result<Entry>, reply: ReplyEntry) {
-        match outcome {
-            Ok(entry) => reply.entry_with_ttls(
-                &entry.attr.ttl.unwrap_or(self.policy.attr_ttl),
-                &entry.ttl.unwrap_or(self.policy.name_ttl),
-                &file_attr(&entry.attr),
-                Generation(entry.generation),
-            ),
-            Err(error) => reply.error(errno(error)),
+        Call { caller, mut fields, .. }: Call,
+        reply: impl FnOnce() -> LateReply,
+    ) -> Result<()> {
+        let (handle, (lock, is_flock)) = (fields.u64()?, fields.lock()?);
+        if is_flock {
+            self.shared.counts.discount(opcode);
+            self.shared.counts.count(Opcode::Flock);
         }
+        let file = self.files.get(handle).ok_or(Errno::BADF)?;
+        file.has_locked.store(true, Relaxed);
+        let wanted = if is_flock { Wanted::Whole(lock.kind) } else { Wanted::Range(lock) };
+        self.lock_waiters
+            .submit(caller, LockRequest { file, wanted, wait: opcode == Opcode::SetLkWait, reply: reply() });
+        Ok(())
+    }
+}
+
+impl<F: FileSystem> Service for Door<F> {
+    fn interrupts(&self) -> &Interrupts {
+        &self.interrupts
     }
 
-    fn reply_attr(&self, outcome: Result<Attr>, reply: ReplyAttr) {
-        match outcome {
-            Ok(attr) => reply.attr(&attr.ttl.unwrap_or(self.policy.attr_ttl), &file_attr(&attr)),
-            Err(error) => reply.error(errno(error)),
+    fn answer(&self, device: &Arc<Device>, caller: &Caller, request: Request, reply: &mut Reply) -> Result<Answer> {
+        use Opcode::*;
+
+        let opcode = Opcode::from_number(request.opcode).ok_or(Errno::NOSYS)?;
+        // That one is counted once it is known to have been more than a word with the daemon.
+        if opcode != ReleaseDir {
+            self.shared.counts.count(opcode);
         }
-    }
-
-    fn reply_created(&self, outcome: Result<(Entry, Opened<F::File>)>, reply: ReplyCreate) {
-        let (entry, opened) = match outcome {
-            Ok(created) => created,
-            Err(error) => return reply.error(errno(error)),
-        };
-        let attr_ttl = entry.attr.ttl.unwrap_or(self.policy.attr_ttl);
-        let name_ttl = entry.ttl.unwrap_or(self.policy.name_ttl);
-        let (attr, generation) = (file_attr(&entry.attr), Generation(entry.generation));
-        let OpenReply { number, flags, backing } = self.adopt(entry.attr.ino, opened, |file| reply.open_backing(file));
-        match backing {
-            Some(backing) => {
-                reply.created_passthrough(&attr_ttl.min(name_ttl), &attr, generation, number, flags, &backing)
+        // A descriptor that was passed to a stranger works as anywhere else.
+        let has_handle = matches!(opcode, Read | Write | Flush | Fsync | Fallocate | Lseek | ReadDir | ReadDirPlus);
+        if self.refuses_strangers && !has_handle && !self.is_owner_or_root(caller) {
+            return Err(Errno::ACCESS);
+        }
+        let call = Call { caller, ino: request.ino, fields: request.fields, reply };
+        match opcode {
+            Forget | BatchForget | Interrupt => return self.take_note(opcode, call).map(|()| Answer::NotHere),
+            SetLk | SetLkWait | Flock => {
+                return self.lock(opcode, call, || LateReply::new(device, request.id)).map(|()| Answer::NotHere);
             }
-            None => reply.created_with_ttls(&attr_ttl, &name_ttl, &attr, generation, number, flags),
+            Lookup => self.lookup(call),
+            MkNod | MkDir | Symlink => self.make(opcode, call),
+            Create | TmpFile => self.create(opcode, call),
+            Link => self.link(call),
+            Unlink | RmDir => self.remove(opcode, call),
+            Rename | RenameWithFlags => self.rename(opcode, call),
+            GetAttr => self.getattr(call),
+            SetAttr => self.setattr(call),
+            Access => self.access(call),
+            ReadLink => self.read_link(call),
+            StatFs => self.statfs(call),
+            GetXattr | ListXattr => self.read_xattr(opcode, call),
+            SetXattr => self.set_xattr(call),
+            RemoveXattr => self.remove_xattr(call),
+            Ioctl => self.ioctl(call),
+            Open => self.open(call),
+            Read => self.read(call),
+            Write => self.write(call),
+            Flush => self.flush(call),
+            Release => self.release(call),
+            Fsync => self.fsync(call),
+            Fallocate => self.allocate(call),
+            Lseek => self.seek(call),
+            CopyFileRange => self.copy_range(call),
+            GetLk => self.test_lock(call),
+            OpenDir => self.open_dir(call),
+            ReadDir | ReadDirPlus => self.read_dir(opcode, call),
+            ReleaseDir => self.release_dir(call),
+            FsyncDir => self.fs.sync_dir(caller, call.ino),
         }
+        .map(|()| Answer::Now)
     }
 }
 
-fn caller(request: &Request) -> Caller<'static> {
-    // The ids are absent only on an idmapped mount, which is never negotiated.
-    const NOBODY: u32 = 65534;
-    Caller::new(request.uid().unwrap_or(NOBODY), request.gid().unwrap_or(NOBODY), request.pid())
+/// A file system that cannot make things durable has nothing to wait for.
+fn unless_unsupported(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error == Errno::NOSYS { Ok(()) } else { Err(error) })
 }
 
-fn reply_empty(outcome: Result<()>, reply: ReplyEmpty) {
-    match outcome {
-        Ok(()) => reply.ok(),
-        Err(error) => reply.error(errno(error)),
-    }
-}
-
-fn reply_written(outcome: Result<usize>, reply: ReplyWrite) {
-    match outcome {
-        Ok(length) => reply.written(length as u32),
-        Err(error) => reply.error(errno(error)),
-    }
-}
-
-/// A `room` of zero asks for the size.
-fn reply_xattr(outcome: Result<Vec<u8>>, room: u32, reply: ReplyXattr) {
-    match outcome {
-        Ok(bytes) if room == 0 => reply.size(bytes.len() as u32),
-        Ok(bytes) if bytes.len() <= room as usize => reply.data(&bytes),
-        Ok(_) => reply.error(errno(Errno::RANGE)),
-        Err(error) => reply.error(errno(error)),
-    }
+/// The kernel would take `ENOSYS` to mean that all opens succeed.
+fn refused_open(error: Errno) -> Errno {
+    if error == Errno::NOSYS { Errno::OPNOTSUPP } else { error }
 }

@@ -184,7 +184,7 @@ fn mounts_leave_no_descriptor_worker_or_memory_behind() {
     let workers = || {
         let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
         let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-        names.filter(|name| name.starts_with("fuser") || name.starts_with("shunt")).count()
+        names.filter(|name| name.starts_with("shunt")).count()
     };
     let before = descriptors();
     for _ in 0..30 {

@@ -166,7 +166,9 @@ impl Mounted {
             all_here: Condvar::new(),
         });
         let directory = tempfile::tempdir().unwrap();
-        let mount = shunt_fuse::mount(probe.clone(), directory.path(), &MountOptions::default()).unwrap();
+        let mut options = MountOptions::default();
+        options.escorts = true;
+        let mount = shunt_fuse::mount(probe.clone(), directory.path(), &options).unwrap();
         let (alive, watched) = mpsc::channel();
         let mountpoint = directory.path().to_owned();
         thread::spawn(move || {

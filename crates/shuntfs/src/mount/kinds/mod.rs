@@ -73,6 +73,8 @@ pub fn mount(arguments: &MountArguments, mountpoint: &Path) -> Result<Mount> {
         let kind = arguments.kind.to_possible_value().unwrap_or_default();
         common.source = format!("{}:{}", kind.get_name(), std::path::absolute(source)?.display());
     }
+    // A store's keepers are started by the operations that meet it.
+    common.escorts = arguments.kind != Kind::Log;
     let mut locks = None;
     for option in own.extract_if(.., |option| option.name == "locks") {
         locks = match option.text()? {

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
+
+use super::attach::start_helper;
 
 /// What to do about a mount that is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,18 +33,8 @@ pub fn unmount(mountpoint: &Path, how: Unmount) -> io::Result<()> {
 }
 
 fn fusermount(mountpoint: &Path, how: Unmount) -> io::Result<()> {
-    let run = |program| {
-        Command::new(program)
-            .arg(if how == Unmount::IfIdle { "-u" } else { "-uz" })
-            .arg("--")
-            .arg(mountpoint)
-            .env("LC_ALL", "C")
-            .stdin(Stdio::null())
-            .output()
-    };
-    let output = run("fusermount3")
-        .or_else(|_| run("fusermount"))
-        .map_err(|error| io::Error::new(error.kind(), format!("cannot run fusermount3: {error}")))?;
+    let flag = if how == Unmount::IfIdle { "-u" } else { "-uz" };
+    let output = start_helper(|command| command.args([flag, "--"]).arg(mountpoint))?.wait_with_output()?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     if output.status.success() {
         Ok(())

@@ -4,13 +4,13 @@
 //! uses no processor. Yielding to a program that computes for a whole time slice makes the daemon
 //! wait that slice out, so each time that happens watching is suspended for longer.
 
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::kernel::device::Device;
 
 const WATCH: Duration = Duration::from_micros(200);
 /// A watch that took longer than this for each request that others served meanwhile was starved.
@@ -20,45 +20,33 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// So many good watches repay a starved one.
 const FORGIVEN_AFTER: u32 = 256;
 
-#[derive(Default)]
-pub(crate) struct Watch {
+pub(super) struct Watch {
     /// Locked by the one worker that is watching.
     watcher: Mutex<Option<Watcher>>,
     served: AtomicU64,
 }
 
 struct Watcher {
-    device: OwnedFd,
     resume_at: Instant,
     pause: Duration,
     good_watches: u32,
 }
 
-impl Watcher {
-    fn is_idle(&self) -> bool {
-        poll(&mut [PollFd::new(&self.device, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
-    }
-}
-
 impl Watch {
-    /// Gives the device, or takes it away. On one processor, watching would only delay the caller.
-    pub(crate) fn set_device(&self, device: Option<OwnedFd>) {
+    /// On one processor, watching would only delay the caller.
+    pub(super) fn new() -> Self {
         let processors = thread::available_parallelism().map_or(1, usize::from);
-        *self.watcher.lock() = device.filter(|_| processors > 1).map(|device| Watcher {
-            device,
-            resume_at: Instant::now(),
-            pause: SHORTEST_PAUSE,
-            good_watches: 0,
-        });
+        let watcher = Watcher { resume_at: Instant::now(), pause: SHORTEST_PAUSE, good_watches: 0 };
+        Self { watcher: Mutex::new((processors > 1).then_some(watcher)), served: AtomicU64::new(0) }
     }
 
     /// Whether a request is waiting that nobody is watching for.
-    pub(crate) fn has_queue(&self) -> bool {
-        self.watcher.try_lock().is_some_and(|watcher| watcher.as_ref().is_some_and(|watcher| !watcher.is_idle()))
+    pub(super) fn has_queue(&self, device: &Device) -> bool {
+        self.watcher.try_lock().is_some_and(|watcher| watcher.is_some() && device.has_request())
     }
 
     /// Returns when a request is waiting, or watching is not worth it.
-    pub(crate) fn after_reply(&self) {
+    pub(super) fn before_read(&self, device: &Device) {
         let served = self.served.fetch_add(1, Relaxed);
         let Some(mut watcher) = self.watcher.try_lock() else {
             return;
@@ -68,7 +56,7 @@ impl Watch {
             return;
         };
 
-        while watcher.is_idle() && start.elapsed() < WATCH {
+        while !device.has_request() && start.elapsed() < WATCH {
             thread::yield_now();
         }
 

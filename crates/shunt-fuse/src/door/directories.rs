@@ -1,0 +1,53 @@
+//! Requests on open directories.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use shunt_vfs::{Errno, FileSystem, Result};
+
+use super::{Call, Door, refused_open};
+use crate::handles::OpenDir;
+use crate::kernel::opcodes::Opcode;
+use crate::listing::Listed;
+use crate::negotiate::Feature;
+use crate::serving::desk::MAX_TRANSFER;
+
+const KEEP_CACHE: u32 = 1 << 1;
+const CACHE_LISTING: u32 = 1 << 3;
+
+impl<F: FileSystem> Door<F> {
+    pub(super) fn open_dir(&self, Call { caller, ino, reply, .. }: Call) -> Result<()> {
+        if self.has(Feature::NoOpenDir) {
+            return Err(Errno::NOSYS);
+        }
+        let opened = self.fs.open_dir(caller, ino).map_err(refused_open)?;
+        let flag = |flag, wanted| if wanted || self.policy.no_open_dir { flag } else { 0 };
+        let flags = flag(CACHE_LISTING, opened.cache) | flag(KEEP_CACHE, opened.keep_cache);
+        reply.u64(self.dirs.insert(OpenDir::new(opened.handle))).u32(flags).zeros(4);
+        Ok(())
+    }
+
+    pub(super) fn read_dir(&self, opcode: Opcode, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
+        let (handle, offset, room) = (fields.u64()?, fields.u64()?, MAX_TRANSFER.min(fields.u32()? as usize));
+        let with_entries = opcode == Opcode::ReadDirPlus;
+        if !with_entries {
+            self.habits.listed_names(ino);
+        }
+        let is_sample = with_entries && offset == 0 && self.has(Feature::AdaptiveReadDirPlus);
+        let allowance = if is_sample { self.habits.first_allowance() } else { usize::MAX };
+        let open = || Ok(OpenDir::new(self.fs.open_dir(caller, ino)?.handle));
+        let dir = match handle {
+            0 => self.unopened_dirs.get_or_open(self.purpose(ino, false), open)?,
+            _ => self.dirs.get(handle).ok_or(Errno::BADF)?,
+        };
+        let mut listing = Listed { file_system: &*self.fs, policy: &self.policy, reply, room, with_entries, allowance };
+        let outcome = self.fs.read_dir(caller, ino, &mut dir.handle.lock(), offset, &mut listing);
+        if reply.size() == 0 { outcome } else { Ok(()) }
+    }
+
+    pub(super) fn release_dir(&self, Call { mut fields, .. }: Call) -> Result<()> {
+        if self.dirs.remove(fields.u64()?).is_some_and(|dir| !dir.uncounted.load(Relaxed)) {
+            self.shared.counts.count(Opcode::ReleaseDir);
+        }
+        Ok(())
+    }
+}
