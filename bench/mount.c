@@ -174,11 +174,10 @@ static void warm(struct worker *workers) {
         run(workers);
         return;
     }
+    /* Whole pages are written without being read, so a writer needs no cache of the mount's. */
+    if (chosen->flags != O_RDONLY) return;
     for (long t = 0; t < (strchr(chosen->file, '%') ? threads : 1); t++)
-        if (chosen->flags == O_RDONLY)
-            while (must(read(workers[t].file, workers[t].buffer, CHUNK), "read")) continue;
-        else
-            for (off_t offset = 0; offset < LARGE; offset += CHUNK) put(&workers[t], CHUNK, offset);
+        while (must(read(workers[t].file, workers[t].buffer, CHUNK), "read")) continue;
 }
 
 int main(int argc, char **argv) {

@@ -19,52 +19,18 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from memory import warm_memory
 from mount_report import BARE, PLOTTED, Samples, plot, tables
+from mount_targets import Target, known_targets, mounted
 from mount_workloads import GROUPS, LINUX, WORKLOADS, Workload
 from pages import rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs/performance-mount.md"
 PER_DIRECTORY = 200
-
-
-@dataclass(frozen=True)
-class Target:
-    name: str
-    # With {source}, {other} and {mountpoint}; empty for a directory that is there already.
-    command: tuple[str, ...] = ()
-    directory: Path | None = None
-    read_only: bool = False
-    # It is mounted over its source.
-    in_place: bool = False
-    # Unpacking and building Linux take minutes, so not every target does.
-    builds: bool = True
-
-
-def known_targets(shunt: Path) -> list[Target]:
-    def ours(kind: str, options: str, source: str = "{source}") -> tuple[str, ...]:
-        return (str(shunt), "mount", "-f", kind, source, "{mountpoint}", "-o", options)
-
-    view, pool = "perms=a+rD", "category.create=ff,minfreespace=1M"
-    private = () if os.geteuid() == 0 else ("--no-allow-other",)
-    shared = ",allow_other" if os.geteuid() == 0 else ""
-    return [
-        Target(BARE),
-        Target("mirror", ours("mirror", "cache=auto")),
-        Target("nopassthrough", ours("mirror", "nopassthrough"), builds=False),
-        Target("ro,exclusive", ours("mirror", "ro,cache=exclusive"), read_only=True),
-        Target("bind", ours("bind", view + shared), builds=False),
-        Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}")),
-        Target("union", ours("union", pool, "{source}:{other}"), builds=False),
-        # Without use_ino its directories change their inode numbers, and tar fails on the Linux source.
-        Target("mergerfs", ("mergerfs", "-f", "-o", f"{pool},use_ino", "{source}:{other}", "{mountpoint}")),
-        Target("audit", ours("audit", "complete"), builds=False),
-        Target("loggedfs", ("loggedfs", "-f", "{mountpoint}"), in_place=True, builds=False),
-    ]
 
 
 def run(*command: object) -> str:
@@ -110,29 +76,12 @@ class Bench:
                 archive.addfile(member, io.BytesIO(b"x" * member.size))
 
     @contextmanager
-    def mounted(self, target: Target) -> Iterator[Path]:
-        """A fresh mount each time, so that the kernel has nothing cached about it."""
+    def directory_of(self, target: Target) -> Iterator[Path]:
         if not target.command:
             yield target.directory or self.source
             return
-        mountpoint = self.source if target.in_place else self.work / "mountpoint"
-        command = [
-            w.format(source=self.source, other=self.work / "other", mountpoint=mountpoint) for w in target.command
-        ]
-        # In the foreground, every daemon has our priority and our scheduling group.
-        with (self.work / "output").open("w") as output:
-            daemon = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.work)
-        while not mountpoint.is_mount():
-            if daemon.poll() is not None:
-                sys.exit(f"{target.name} did not mount: {(self.work / 'output').read_text()}")
-            time.sleep(0.002)
-        try:
-            # Let the daemon finish starting its threads.
-            time.sleep(0.03)
+        with mounted(target, self.work) as (mountpoint, _):
             yield mountpoint
-        finally:
-            run("fusermount3", "-uz", mountpoint)
-            daemon.wait()
 
     def perform(self, workload: Workload, directory: Path) -> float:
         """Returns operations per second."""
@@ -158,7 +107,7 @@ class Bench:
             self.perform(WORKLOADS["create"], lower)
         if workload.step == "build":
             self.perform(WORKLOADS["unpack"], lower)
-        with self.mounted(target) as directory:
+        with self.directory_of(target) as directory:
             if workload.writes and not workload.warm:
                 warm_memory(192 << 20)
             rate = self.perform(workload, directory)
@@ -167,7 +116,7 @@ class Bench:
 
     def compare(self, workload: Workload, targets: list[Target], rounds: int) -> dict[str, list[float]]:
         able = [target for target in targets if not (workload.writes and target.read_only)]
-        able = [target for target in able if target.builds or workload.step not in LINUX]
+        able = [target for target in able if workload.step in target.linux_steps or workload.step not in LINUX]
         rates: dict[str, list[float]] = {target.name: [] for target in able}
         for turn in range(rounds):
             for target in able[turn % len(able) :] + able[: turn % len(able)]:
@@ -187,6 +136,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--linux", type=Path, metavar="FILE", help="an archive of Linux's source; default: Debian's linux-source")
     add("--directory", type=Path, metavar="DIR", help="where the source goes; default: the temporary directory")
     add("--shunt", type=Path, metavar="FILE", default=REPOSITORY / "target/release/shunt")
+    add("--mergerfs", metavar="FILE", default=shutil.which("mergerfs") or "mergerfs", help="another build of it")
     add("--json", type=Path, metavar="FILE", help="also write every sample here")
     arguments = parser.parse_args()
 
@@ -207,13 +157,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def choose_targets(shunt: Path, names: str | None) -> list[Target]:
-    targets = known_targets(shunt.resolve())
+def choose_targets(shunt: Path, mergerfs: str, names: str | None) -> list[Target]:
+    targets = known_targets(shunt.resolve(), mergerfs)
     if names is not None:
         wanted = {BARE, *filter(None, names.split(":"))}
         if unknown := wanted - {target.name for target in targets}:
             sys.exit(f"no such target: {', '.join(sorted(unknown))}")
-        targets = [replace(target, builds=True) for target in targets if target.name in wanted]
+        targets = [replace(target, linux_steps=tuple(LINUX)) for target in targets if target.name in wanted]
     for target in targets:
         if target.command and not shutil.which(target.command[0]):
             sys.exit(f"{target.command[0]} is missing; install or build it, or leave it out with --targets")
@@ -222,7 +172,7 @@ def choose_targets(shunt: Path, names: str | None) -> list[Target]:
 
 def main() -> None:
     arguments = parse_arguments()
-    targets = choose_targets(arguments.shunt, arguments.targets)
+    targets = choose_targets(arguments.shunt, arguments.mergerfs, arguments.targets)
     files, seconds, rounds = (800, 0.05, 1) if arguments.quick else (3200, 0.2, 3)
     samples: Samples = {}
     with ExitStack() as stack:
@@ -233,7 +183,7 @@ def main() -> None:
         bench = Bench(scratch(arguments.directory), files, seconds, arguments.linux)
         for peer in arguments.peer:
             bench.populate(directory := scratch(peer))
-            targets.append(Target(str(peer), directory=directory))
+            targets.append(Target(str(peer), directory=directory, linux_steps=tuple(LINUX)))
         for key in arguments.keys:
             print(f"measuring {WORKLOADS[key].title}", file=sys.stderr)
             usual = 1 if key in LINUX else rounds

@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
 
-need_packages fuse3 bindfs mergerfs acl attr libacl1-dev libcap2-bin util-linux python3
+need_packages fuse3 bindfs mergerfs loggedfs acl attr libacl1-dev libcap2-bin util-linux python3
 need_crate pjdfstest 0.2.2
 need_crate fsx 0.3.2
 # For the program cases.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# pjdfstest, fsx and the program cases on real mounts: scripts/suites/mount.sh [CHECK...]
+# pjdfstest, fsx and the program cases on real mounts: scripts/suites/mount.sh [posix|fsx|programs|nfs]...
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
@@ -105,6 +105,11 @@ check_fsx() {
 check_programs() {
     on mirror cache=auto programs
     on log cache=auto programs
+}
+
+# Only by name: it boots a virtual machine.
+check_nfs() {
+    SHUNT=$shunt scripts/nfs.sh -- bash tests/mount-over-nfs.sh || failed=1
 }
 
 failed=0

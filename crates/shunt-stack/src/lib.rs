@@ -11,16 +11,22 @@ mod bind;
 mod forward;
 mod listing;
 mod mirror;
+mod mount_table;
 mod sdcard;
+mod size;
+mod text;
 mod union;
 
 pub use accounts::{group_id, user_id};
-pub use audit::{Audit, AuditFile, AuditFilter, AuditOptions, OPERATIONS};
+pub use audit::{Audit, AuditFile, AuditFilter, AuditFormat, AuditLog, AuditOptions, LoggedFs, OPERATIONS, Transfers};
 pub use bind::{Bind, BindOptions, ChangePolicy, IdMap, Permissions, XattrPolicy};
 pub use glob::Pattern;
 pub use listing::Adjusted;
-pub use mirror::{Acting, Mirror, MirrorDir, MirrorFile, MirrorOptions};
+pub use mirror::{Acting, Lifetimes, LinkRemoval, Mirror, MirrorDir, MirrorFile, MirrorOptions};
+pub use mount_table::Mounted;
 pub use sdcard::{Sdcard, SdcardOptions};
 #[doc(hidden)]
 pub use shunt_vfs as vfs;
-pub use union::{Branch, BranchMode, CreatePolicy, Size, Union, UnionDir, UnionOptions};
+pub use size::Size;
+pub use text::read_lines;
+pub use union::{Branch, BranchMode, Refusal, Union, UnionDir, UnionFile, UnionOptions};

@@ -7,6 +7,7 @@ mod run;
 mod tools;
 
 use std::alloc::System;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -53,18 +54,24 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let arguments = mount::translate_helper_arguments(std::env::args_os().collect());
+    perform().unwrap_or_else(|error| {
+        eprintln!("shunt: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn perform() -> anyhow::Result<ExitCode> {
+    let is_subcommand = |word: &OsStr| {
+        word.to_str().is_some_and(|word| word == "help" || word == "umount" || Command::has_subcommand(word))
+    };
+    let arguments = mount::translate_arguments(std::env::args_os().collect(), is_subcommand)?;
     shunt_logfs::hide_passwords_in_arguments();
-    let outcome = match Cli::parse_from(arguments).command {
+    match Cli::parse_from(arguments).command {
         Command::Run(arguments) => run::run(arguments),
         Command::Sites { offset, cache, hooked } => decoder::run(offset, &hooked, &cache).map(|()| ExitCode::SUCCESS),
         Command::Mount(command) => mount::run(command),
         Command::Tools(command) => tools::run(command),
         Command::Bench(command) => bench::run(command),
         Command::Manual(command) => manual::run(command, Cli::command()),
-    };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("shunt: {error:#}");
-        ExitCode::FAILURE
-    })
+    }
 }

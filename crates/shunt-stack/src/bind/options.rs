@@ -32,20 +32,31 @@ pub struct IdMap {
     /// A lower id, and the id that it is shown as.
     pub pairs: Vec<(u32, u32)>,
     /// Added to the ids that are in no pair.
-    pub offset: u32,
+    pub offset: i64,
+}
+
+/// What the kernel shows for an id that it cannot represent.
+const NOBODY: u32 = 65534;
+
+/// The last number means "none", and would make the kernel refuse the inode.
+fn id(number: i64) -> Option<u32> {
+    u32::try_from(number).ok().filter(|id| *id != u32::MAX)
 }
 
 impl IdMap {
     pub(super) fn shown(&self, lower: u32) -> u32 {
         let paired = || self.pairs.iter().find(|pair| pair.0 == lower).map(|pair| pair.1);
-        // The last id means "none", and would make the kernel refuse the inode.
-        self.forced.or_else(paired).unwrap_or(lower.saturating_add(self.offset).min(u32::MAX - 1))
+        self.forced.or_else(paired).unwrap_or(i64::from(lower).checked_add(self.offset).and_then(id).unwrap_or(NOBODY))
     }
 
-    /// None for an id below the offset, which no lower id is shown as.
+    /// The lower id that a pair gives `shown`.
+    pub(super) fn paired(&self, shown: u32) -> Option<u32> {
+        self.pairs.iter().find(|pair| pair.1 == shown).map(|pair| pair.0)
+    }
+
+    /// None for an id that the offset leads no lower id to.
     pub(super) fn lower(&self, shown: u32) -> Option<u32> {
-        let paired = self.pairs.iter().find(|pair| pair.1 == shown).map(|pair| pair.0);
-        paired.or(shown.checked_sub(self.offset))
+        self.paired(shown).or_else(|| id(i64::from(shown).checked_sub(self.offset)?))
     }
 }
 
@@ -76,6 +87,15 @@ pub struct BindOptions {
     pub delete_deny: bool,
     pub rename_deny: bool,
     pub hide_hard_links: bool,
+    pub realistic_permissions: bool,
+    pub ctime_from_mtime: bool,
+    pub block_devices_as_files: bool,
+    pub enable_ioctl: bool,
+    /// In bytes per second.
+    pub read_rate: Option<u64>,
+    pub write_rate: Option<u64>,
+    /// The alignment that the source wants for `O_DIRECT`.
+    pub forward_odirect: Option<usize>,
 }
 
 impl BindOptions {

@@ -100,7 +100,7 @@ impl Mirror {
     }
 
     fn is_open_for_writing(&self, ino: Ino) -> bool {
-        let open: Vec<_> = self.nodes.lock().get(ino).into_iter().flat_map(|node| node.descriptors()).collect();
+        let open: Vec<_> = self.nodes.lock().descriptors(ino).collect();
         let writable = |flags: OFlags| flags.intersects(OFlags::WRONLY | OFlags::RDWR);
         open.iter().any(|file| rustix::fs::fcntl_getfl(file).is_ok_and(writable))
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
@@ -11,13 +11,12 @@ use rustix::fs::{FileType, Mode, OFlags, RawDir, SeekFrom};
 use shunt_vfs::{CacheMode, Caller, Errno, FileKind, FileSystem, Ino, Listing, OpenedDir, Result};
 
 use super::Mirror;
-use super::status::{Key, Status};
+use super::status::Status;
 use crate::listing::is_dot;
 
 /// An open lower directory.
 pub struct MirrorDir {
     descriptor: OwnedFd,
-    device: u64,
     /// The offset of the first of `unsent`; none before the first read.
     offset: Option<u64>,
     unsent: VecDeque<LowerName>,
@@ -80,10 +79,9 @@ impl Mirror {
             outcome => outcome,
         }?;
         drop(acting);
-        let device = self.nodes.lock().get(ino)?.device();
-        let handle = MirrorDir { descriptor, device, offset: None, unsent: VecDeque::new(), at_end: false };
+        let handle = MirrorDir { descriptor, offset: None, unsent: VecDeque::new(), at_end: false };
         let mut nodes = self.nodes.lock();
-        Ok(cached_listing(handle, self.options.cache, nodes.get(ino)?.listed_at()))
+        Ok(cached_listing(handle, self.options.cache, nodes.listed_at.entry(ino).or_default()))
     }
 
     pub(super) fn list(&self, ino: Ino, dir: &mut MirrorDir, offset: u64, listing: &mut dyn Listing) -> Result<()> {
@@ -96,24 +94,27 @@ impl Mirror {
                 match self.enter(ino, &dir.descriptor, &lower.name) {
                     Ok(entry) => listing.add_entry(&lower.name, lower.next, &entry),
                     Err(Errno::NOENT) => {}
-                    Err(_) => self.list_name(dir, &lower, listing),
+                    Err(_) => self.list_name(ino, dir, &lower, listing),
                 }
             } else {
-                self.list_name(dir, &lower, listing);
+                self.list_name(ino, dir, &lower, listing);
             }
         }
         Ok(())
     }
 
-    fn list_name(&self, dir: &MirrorDir, lower: &LowerName, listing: &mut dyn Listing) {
+    fn list_name(&self, parent: Ino, dir: &MirrorDir, lower: &LowerName, listing: &mut dyn Listing) {
         let kind = match lower.kind {
             FileType::Unknown if is_dot(&lower.name) => FileKind::Directory,
             FileType::Unknown => {
                 Status::at(&dir.descriptor, &lower.name).map_or(FileKind::File, |status| status.kind())
             }
+            FileType::Symlink if self.options.resolve_links.is_some() => {
+                self.child_status(dir.descriptor.as_fd(), &lower.name).map_or(FileKind::Symlink, |status| status.kind())
+            }
             known => FileKind::from_mode(known.as_raw_mode()),
         };
-        let ino = self.nodes.lock().number(Key { device: dir.device, ino: lower.ino });
+        let ino = self.nodes.lock().listed_number(parent, lower.ino);
         listing.add(&lower.name, lower.next, ino, kind);
     }
 }

@@ -47,9 +47,8 @@ impl Mirror {
         let descriptor = Arc::new(descriptor);
         let version = status.version();
         let mut nodes = self.nodes.lock();
-        let node = nodes.get(ino)?;
-        node.borrow(&descriptor);
-        let unchanged = std::mem::replace(&mut node.cached_version, version) == version && version.is_some();
+        nodes.borrow(ino, &descriptor);
+        let unchanged = std::mem::replace(&mut nodes.get(ino)?.cached_version, version) == version && version != 0;
         drop(nodes);
         let keep_cache = match self.options.cache {
             CacheMode::Auto => unchanged,
@@ -65,9 +64,9 @@ impl Mirror {
         if caller.uid != self.identity.uid || caller.vouched_for || flags.contains(OFlags::TRUNC) {
             return None;
         }
-        let (parent, name) = self.last_place(ino)?;
+        let (parent, place) = self.last_place(ino)?;
         let guards = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let descriptor = rustix::fs::openat(parent, &*name, flags & PASSED_ON | guards, Mode::empty()).ok()?;
+        let descriptor = rustix::fs::openat(parent, place.name(), flags & PASSED_ON | guards, Mode::empty()).ok()?;
         let status = Status::of(&descriptor).ok()?;
         let is_the_inode = self.nodes.lock().is(ino, &status);
         is_the_inode.then_some((descriptor, status))

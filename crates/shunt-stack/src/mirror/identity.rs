@@ -16,12 +16,15 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use rustix::thread::{capabilities, set_capabilities, set_thread_groups};
 use shunt_vfs::{Caller, Errno, Result};
 
+const KERNEL_THREADS_PARENT: u32 = 2;
+
 /// Who the daemon is.
 pub(crate) struct Identity {
     pub(crate) uid: u32,
     pub(crate) gid: u32,
     groups: Vec<Gid>,
     capabilities: CapabilitySets,
+    trusts_kernel_threads: bool,
 }
 
 /// While this lives, the thread is the caller to the lower file system.
@@ -34,12 +37,13 @@ pub struct Acting<'a> {
 }
 
 impl Identity {
-    pub(crate) fn current() -> Result<Self> {
+    pub(crate) fn current(trusts_kernel_threads: bool) -> Result<Self> {
         Ok(Self {
             uid: rustix::process::geteuid().as_raw(),
             gid: rustix::process::getegid().as_raw(),
             groups: rustix::process::getgroups()?,
             capabilities: capabilities(None)?,
+            trusts_kernel_threads,
         })
     }
 
@@ -49,10 +53,30 @@ impl Identity {
     }
 
     /// Becomes `caller`, with its groups.
+    ///
+    /// The kernel's NFS server has groups that /proc does not show, and lets an owner write to a
+    /// read-only file that it has just made. So for a kernel thread the kernel's check may stand.
     pub(crate) fn act_as(&self, caller: &Caller) -> Result<Acting<'_>> {
+        self.become_caller(caller, self.trusts_kernel_threads)
+    }
+
+    /// The same for a check that the kernel has not made.
+    pub(crate) fn act_strictly_as(&self, caller: &Caller) -> Result<Acting<'_>> {
+        self.become_caller(caller, false)
+    }
+
+    fn become_caller(&self, caller: &Caller, trusts_kernel_threads: bool) -> Result<Acting<'_>> {
         let mut acting = self.act_without_groups(caller)?;
         if acting.ids_changed && caller.uid != 0 && !caller.vouched_for {
-            let groups = supplementary_groups(caller);
+            let Thread { groups, is_kernels } = Thread::of(caller);
+            if is_kernels && trusts_kernel_threads {
+                let needed =
+                    CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN;
+                set_capabilities(
+                    None,
+                    CapabilitySets { effective: needed & self.capabilities.effective, ..self.capabilities },
+                )?;
+            }
             if groups != self.groups {
                 set_thread_groups(&groups)?;
                 acting.groups_changed = true;
@@ -112,24 +136,33 @@ fn set_ids(uid: u32, gid: u32) -> Result<()> {
     if took_effect { Ok(()) } else { Err(Errno::PERM) }
 }
 
-/// FUSE does not pass them. The caller is waiting for us, so its thread cannot change them now;
-/// a caller that cannot be seen in /proc has none.
-pub(crate) fn supplementary_groups(caller: &Caller) -> Vec<Gid> {
-    let mut status = Vec::with_capacity(4096);
-    let path = format!("/proc/{0}/task/{0}/status", caller.pid);
-    // `take` spares the two calls that `File` makes to guess a size.
-    let _ = File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut status));
-    let field = |name: &str| {
-        let mut lines = status.split(|&byte| byte == b'\n');
-        let line = lines.find_map(|line| line.strip_prefix(name.as_bytes()));
-        let words = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default();
-        words.split_ascii_whitespace().filter_map(|word| word.parse::<u32>().ok())
-    };
-    // In another pid namespace's /proc, the number is somebody else's.
-    if field("Uid:").nth(3) != Some(caller.uid) {
-        return Vec::new();
+/// What FUSE does not say about a caller.
+pub(crate) struct Thread {
+    /// Its supplementary groups; none if it cannot be seen in /proc.
+    pub(crate) groups: Vec<Gid>,
+    is_kernels: bool,
+}
+
+impl Thread {
+    /// The caller is waiting for us, so its thread cannot change now.
+    pub(crate) fn of(caller: &Caller) -> Self {
+        let mut status = Vec::with_capacity(4096);
+        let path = format!("/proc/{0}/task/{0}/status", caller.pid);
+        // `take` spares the two calls that `File` makes to guess a size.
+        let _ = File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut status));
+        let field = |name: &str| {
+            let mut lines = status.split(|&byte| byte == b'\n');
+            let line = lines.find_map(|line| line.strip_prefix(name.as_bytes()));
+            let words = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default();
+            words.split_ascii_whitespace().filter_map(|word| word.parse::<u32>().ok())
+        };
+        // In another pid namespace's /proc, the number is somebody else's.
+        let is_the_caller = field("Uid:").nth(3) == Some(caller.uid);
+        Self {
+            groups: field("Groups:").filter(|_| is_the_caller).map(Gid::from_raw).collect(),
+            is_kernels: field("PPid:").next() == Some(KERNEL_THREADS_PARENT) && field("VmSize:").next().is_none(),
+        }
     }
-    field("Groups:").map(Gid::from_raw).collect()
 }
 
 /// The mode to make an inode with. The umask is left to the lower file system, which ignores it

@@ -3,24 +3,27 @@
 mod attributes;
 mod directories;
 mod files;
+mod flags;
 mod identity;
+mod links;
 mod locks;
 mod names;
 mod nodes;
 mod recent;
 mod resolve;
+mod roots;
 mod status;
+mod volumes;
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
-use rustix::fs::{AtFlags, Mode, SeekFrom};
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, SeekFrom};
 use shunt_vfs::*;
 
 pub(crate) use attributes::is_acl;
@@ -28,12 +31,42 @@ pub use directories::MirrorDir;
 pub(crate) use directories::cached_listing;
 pub(crate) use files::FOR_EXEC;
 pub use files::MirrorFile;
+pub(crate) use flags::changes_flags;
 pub use identity::Acting;
 use identity::Identity;
-pub(crate) use identity::supplementary_groups;
+pub(crate) use identity::Thread;
+pub use links::LinkRemoval;
 use nodes::Nodes;
-use resolve::Covered;
-use status::Status;
+pub(crate) use nodes::Place;
+use recent::Recent;
+use resolve::{Covered, open_directory_path};
+pub(crate) use status::Status;
+pub(crate) use volumes::stable_hash;
+
+use crate::text::about;
+
+/// How long a descriptor that no operation uses is kept, at least; at most twice as long.
+const KEPT_OPEN: Duration = Duration::from_millis(250);
+
+/// How long the kernel may keep answers, where not as long as the [`CacheMode`] says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Lifetimes {
+    pub attributes: Option<Duration>,
+    pub names: Option<Duration>,
+    pub missing_names: Option<Duration>,
+}
+
+impl Lifetimes {
+    pub(crate) fn apply(&self, policy: &mut Policy) {
+        policy.attr_ttl = self.attributes.unwrap_or(policy.attr_ttl);
+        policy.name_ttl = self.names.unwrap_or(policy.name_ttl);
+        policy.missing_ttl = self.missing_names.unwrap_or(policy.missing_ttl);
+        if policy.attr_ttl.is_zero() || policy.name_ttl.is_zero() {
+            policy.listing_attributes = ListingAttributes::Never;
+        }
+    }
+}
 
 /// How a [`Mirror`] will be mounted.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +81,14 @@ pub struct MirrorOptions {
     pub forward_locks: bool,
     /// Needed if it may lie inside the source: the mirror then shows what the mount covers.
     pub mountpoint: Option<PathBuf>,
+    /// Exceptions to `cache`.
+    pub lifetimes: Lifetimes,
+    /// Remember every inode that has been seen, for its file handle, however many there are.
+    pub never_forget: bool,
+    /// The kernel checks permissions, and for its own threads, such as an NFS server's, that is enough.
+    pub trusts_kernel_threads: bool,
+    /// Show symbolic links as what they lead to, remove them by this rule, and make none.
+    pub resolve_links: Option<LinkRemoval>,
 }
 
 /// Serves a directory as it is, and is what the other file systems here are layers on.
@@ -58,67 +99,53 @@ pub struct Mirror {
     options: MirrorOptions,
     identity: Identity,
     nodes: Mutex<Nodes>,
-    /// Shared by operations from their change of a lower name until `nodes` has it too.
-    changing_names: RwLock<()>,
-    name_changes: AtomicU64,
-    recent: recent::Recent,
+    directories: Recent,
+    just_found: Recent,
     last_stale: Mutex<Option<Instant>>,
     locks: locks::Locks,
     covered: Option<Covered>,
-    on_nfs: bool,
     /// /proc/self/fd
     own_descriptors: OwnedFd,
     kernel: OnceLock<Arc<dyn Invalidator>>,
 }
 
-fn open_directory_path(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    rustix::fs::open(path, flags, Mode::empty()).map_err(|errno| {
-        let error = io::Error::from(errno);
-        io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-    })
-}
-
 impl Mirror {
     /// Opens `source`. Call it before mounting, which may cover the source.
     pub fn new(source: &Path, options: MirrorOptions) -> io::Result<Self> {
-        let root = Status::of(open_directory_path(source)?)?;
+        let directory = open_directory_path(source).map_err(|error| about(source, error))?;
+        let (status, file_system) = (Status::of(&directory)?, rustix::fs::fstatfs(&directory)?.f_type);
+        let mut mirror = Self::without_source(options, KEPT_OPEN)?;
+        let nodes = mirror.nodes.get_mut();
+        let root = nodes.add_root(0, None);
+        nodes.attach(root, &status, file_system, Some(directory))?;
+        Ok(mirror)
+    }
+
+    /// For a layer that adds roots of its own. Their directories are kept open for about `kept_open`.
+    pub(crate) fn without_source(options: MirrorOptions, kept_open: Duration) -> io::Result<Self> {
+        let open = |path: &Path| open_directory_path(path).map_err(|error| about(path, error));
         let mut covered = None;
         if let Some(mountpoint) = &options.mountpoint
             && let (Some(parent), Some(name)) = (mountpoint.parent(), mountpoint.file_name())
         {
             covered = Some(Covered {
-                parent: Status::of(open_directory_path(parent)?)?.key(),
+                parent: Status::of(open(parent)?)?.key(),
                 name: name.into(),
-                directory: open_directory_path(mountpoint)?,
+                directory: open(mountpoint)?,
             });
         }
-        let mut mirror = Self {
-            options,
-            identity: Identity::current()?,
-            nodes: Mutex::new(Nodes::new(root.key())),
-            changing_names: RwLock::default(),
-            name_changes: AtomicU64::new(0),
-            recent: recent::Recent::default(),
+        Ok(Self {
+            identity: Identity::current(options.trusts_kernel_threads)?,
+            nodes: Mutex::new(Nodes::new(options.never_forget)),
+            directories: Recent::new(kept_open)?,
+            just_found: Recent::new(KEPT_OPEN)?,
             last_stale: Mutex::default(),
             locks: locks::Locks::default(),
             covered,
-            on_nfs: false,
-            own_descriptors: open_directory_path(Path::new("/proc/self/fd"))?,
+            own_descriptors: open(Path::new("/proc/self/fd"))?,
             kernel: OnceLock::new(),
-        };
-        mirror.add_root(source)?;
-        Ok(mirror)
-    }
-
-    /// Serves a further directory beside the source, for a layer to reach by the number returned.
-    pub fn add_root(&mut self, path: &Path) -> io::Result<Ino> {
-        let directory = open_directory_path(path)?;
-        let file_system = rustix::fs::fstatfs(&directory)?.f_type;
-        self.on_nfs |= file_system == libc::NFS_SUPER_MAGIC;
-        let nodes = self.nodes.get_mut();
-        nodes.births_are_stable &= file_system != libc::OVERLAYFS_SUPER_MAGIC;
-        Ok(nodes.add_root(&Status::of(&directory)?, Arc::new(directory))?)
+            options,
+        })
     }
 
     /// What it was made with.
@@ -129,11 +156,6 @@ impl Mirror {
     /// The path below the source, with a leading slash, by which `ino` was last reached.
     pub fn path(&self, ino: Ino) -> PathBuf {
         self.nodes.lock().path(ino)
-    }
-
-    /// The root that `ino` lies under.
-    pub(crate) fn root_of(&self, ino: Ino) -> Result<Ino> {
-        Ok(self.nodes.lock().get(ino)?.root)
     }
 
     /// A caller for what a layer does on its own authority.
@@ -158,6 +180,13 @@ impl Mirror {
         self.identity.can_switch()
     }
 
+    /// The check that opening the lower directory would make, for a layer that does not open it yet.
+    pub(crate) fn may_list(&self, caller: &Caller, ino: Ino) -> Result<()> {
+        let descriptor = self.descriptor(ino)?;
+        let _acting = self.identity.act_as(caller)?;
+        self.check_access(&descriptor, Access::READ_OK)
+    }
+
     /// The kernel's caches, once mounted.
     pub fn kernel(&self) -> Option<&dyn Invalidator> {
         self.kernel.get().map(Arc::as_ref)
@@ -168,6 +197,18 @@ impl Mirror {
         if let Some(kernel) = self.kernel() {
             kernel.attributes(ino);
         }
+    }
+}
+
+pub(crate) fn space_of(space: &rustix::fs::StatVfs) -> StatFs {
+    StatFs {
+        block_size: space.f_frsize as u32,
+        blocks: space.f_blocks,
+        blocks_free: space.f_bfree,
+        blocks_available: space.f_bavail,
+        files: space.f_files,
+        files_free: space.f_ffree,
+        name_max: space.f_namemax as u32,
     }
 }
 
@@ -192,6 +233,8 @@ impl FileSystem for Mirror {
         policy.acls = allow_other || self.identity.uid != 0;
         policy.applies_umask = true;
         policy.locks = forward_locks;
+        policy.exports = true;
+        self.options.lifetimes.apply(&mut policy);
         policy
     }
 
@@ -200,7 +243,11 @@ impl FileSystem for Mirror {
     }
 
     fn lookup(&self, _: &Caller, parent: Ino, name: &OsStr) -> Result<Entry> {
-        self.enter_firmly(parent, &*self.descriptor(parent)?, name)
+        match name.as_encoded_bytes() {
+            b"." => self.recall(parent),
+            b".." => self.recall(self.parent_of(parent)?),
+            _ => self.enter_firmly(parent, &*self.descriptor(parent)?, name),
+        }
     }
 
     fn forget(&self, ino: Ino, count: u64) {
@@ -218,7 +265,7 @@ impl FileSystem for Mirror {
 
     fn access(&self, caller: &Caller, ino: Ino, wanted: Access) -> Result<()> {
         let descriptor = self.descriptor(ino)?;
-        let _acting = self.identity.act_as(caller)?;
+        let _acting = self.identity.act_strictly_as(caller)?;
         self.check_access(&descriptor, wanted)
     }
 
@@ -370,16 +417,7 @@ impl FileSystem for Mirror {
     }
 
     fn statfs(&self, _: &Caller, ino: Ino) -> Result<StatFs> {
-        let space = rustix::fs::fstatvfs(self.descriptor(ino)?)?;
-        Ok(StatFs {
-            block_size: space.f_frsize as u32,
-            blocks: space.f_blocks,
-            blocks_free: space.f_bfree,
-            blocks_available: space.f_bavail,
-            files: space.f_files,
-            files_free: space.f_ffree,
-            name_max: space.f_namemax as u32,
-        })
+        Ok(space_of(&rustix::fs::fstatvfs(self.descriptor(ino)?)?))
     }
 
     fn get_xattr(&self, caller: &Caller, ino: Ino, name: &OsStr) -> Result<Vec<u8>> {

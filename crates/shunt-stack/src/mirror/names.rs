@@ -1,18 +1,18 @@
 //! Making, removing and moving names.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use parking_lot::MutexGuard;
+use parking_lot::{MutexGuard, RwLock};
 use rustix::fs::{AtFlags, FileType};
 use rustix::path::DecInt;
-use shunt_vfs::{Caller, Entry, Ino, NewNode, RenameFlags, Result};
+use shunt_vfs::{Caller, Entry, Errno, Ino, NewNode, RenameFlags, Result};
 
 use super::Mirror;
 use super::identity::creation_mode;
 use super::nodes::{Nodes, Place};
+use super::status::Status;
 
 /// A removed file is held until the kernel forgets it, in case a program still refers to it. One
 /// that takes more than this is not, so that its space is free when `unlink` returns.
@@ -24,6 +24,8 @@ impl Mirror {
         let acting = self.identity.act_as(caller)?;
         match node {
             NewNode::Directory { perm } => rustix::fs::mkdirat(&directory, name, creation_mode(caller, perm)),
+            // It would lead wherever the daemon may go.
+            NewNode::Symlink { .. } if self.options.resolve_links.is_some() => Err(Errno::PERM),
             NewNode::Symlink { target } => rustix::fs::symlinkat(target, &directory, name),
             NewNode::Special { kind, perm, rdev } => {
                 let mode = creation_mode(caller, self.permitted(caller, perm));
@@ -47,13 +49,14 @@ impl Mirror {
     pub(super) fn remove(&self, caller: &Caller, parent: Ino, name: &OsStr, flags: AtFlags) -> Result<()> {
         let directory = self.descriptor(parent)?;
         let (descriptor, status) = self.open_child(&directory, name)?;
-        let held = self.hold(descriptor).filter(|_| status.space_used() <= LARGEST_HELD);
+        let (changing_names, may_hold) = self.rules_in(parent)?;
+        let held = (may_hold && status.space_used() <= LARGEST_HELD).then_some(descriptor);
 
-        let _changing = self.changing_names.read();
+        let _changing = changing_names.read();
         let acting = self.identity.act_as(caller)?;
-        rustix::fs::unlinkat(&directory, name, flags)?;
+        self.unlink_lower(&directory, name, &status, flags)?;
         drop(acting);
-        self.nodes_to_change().removed(&status, &Place::new(parent, name), held.as_ref());
+        self.nodes_to_change(parent).removed(&status, &Place::new(parent, name), held.as_ref());
         Ok(())
     }
 
@@ -67,15 +70,25 @@ impl Mirror {
         let (from_directory, to_directory) = (self.descriptor(from.0)?, self.descriptor(to.0)?);
         let moving = self.child_status(from_directory.as_fd(), from.1)?;
         let replaced = self.open_child(&to_directory, to.1).ok();
-        let replaced = replaced.map(|(descriptor, status)| (self.hold(descriptor), status));
+        let (changing_names, may_hold) = self.rules_in(to.0)?;
+        let replaced = replaced.map(|(descriptor, status)| (may_hold.then_some(descriptor), status));
+        // A resolved link stays, and what it leads to is replaced.
+        let target = match &replaced {
+            Some((_, status)) if status.link != 0 => {
+                self.follow(to_directory.as_fd(), to.1, &Status::at(&to_directory, to.1)?)?
+            }
+            _ => None,
+        };
+        let (lower_directory, lower_name) =
+            target.as_ref().map_or((&*to_directory, to.1), |it| (&it.directory, &it.name));
 
-        let _changing = self.changing_names.read();
+        let _changing = changing_names.read();
         let acting = self.identity.act_as(caller)?;
-        rustix::fs::renameat_with(&from_directory, from.1, &to_directory, to.1, flags)?;
+        rustix::fs::renameat_with(&from_directory, from.1, lower_directory, lower_name, flags)?;
         drop(acting);
 
         let (from, to) = (Place::new(from.0, from.1), Place::new(to.0, to.1));
-        let mut nodes = self.nodes_to_change();
+        let mut nodes = self.nodes_to_change(to.parent);
         match &replaced {
             Some((_, status)) if status.key() == moving.key() => return Ok(()),
             Some((_, status)) if flags.contains(RenameFlags::EXCHANGE) => nodes.moved(status, &to, &from),
@@ -86,14 +99,17 @@ impl Mirror {
         Ok(())
     }
 
-    fn nodes_to_change(&self) -> MutexGuard<'_, Nodes> {
-        let nodes = self.nodes.lock();
-        self.name_changes.fetch_add(1, Ordering::Release);
+    fn nodes_to_change(&self, directory: Ino) -> MutexGuard<'_, Nodes> {
+        let mut nodes = self.nodes.lock();
+        if let Ok(tree) = nodes.tree_of(directory) {
+            tree.name_changes += 1;
+        }
         nodes
     }
 
-    /// NFS would keep a held file under another name, and its directory could not be removed.
-    fn hold(&self, descriptor: Arc<OwnedFd>) -> Option<Arc<OwnedFd>> {
-        (!self.on_nfs).then_some(descriptor)
+    /// The lock for changing names in `directory`, and whether a removed file may be held. NFS would
+    /// keep it under another name, and its directory could not be removed.
+    fn rules_in(&self, directory: Ino) -> Result<(Arc<RwLock<()>>, bool)> {
+        self.nodes.lock().tree_of(directory).map(|tree| (tree.changing_names.clone(), !tree.on_nfs))
     }
 }

@@ -1,271 +1,406 @@
-//! The inodes that the kernel holds: which lower file each is, and where it was seen.
+//! The inodes that the kernel has been given: which lower file each is, and where it was seen.
 //!
-//! A node owns no descriptor, with two exceptions: a root, and an inode that has lost its last
+//! A node outlives the kernel's references, since an NFS client may come back with its handle. There
+//! may be millions, so what only a few have lies in tables of its own.
+//!
+//! A node owns no descriptor, with two exceptions: the source, and an inode that has lost its last
 //! known name and is about to be forgotten. Others only borrow what happens to be open.
 
-use std::collections::hash_map::Entry as Slot;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use parking_lot::RwLock;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustix::fs::FsWord;
 use shunt_vfs::{Entry, Errno, FileKind, Ino, ROOT, Result};
+use smallvec::SmallVec;
 
-use super::status::{Key, Status};
+use super::status::Status;
+use super::volumes::{VolumeId, Volumes};
 
 /// Only stale places, after directories were moved behind the mount, can form a longer chain.
 pub(super) const MAX_DEPTH: usize = 1 << 14;
+/// So many forgotten nodes are kept, unless all are.
+const KEPT: usize = 1 << 20;
 
 /// A name in a directory.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Place {
-    pub(super) parent: Ino,
-    pub(super) name: Box<OsStr>,
+pub(crate) struct Place {
+    pub(crate) parent: Ino,
+    name: SmallVec<[u8; 16]>,
 }
 
 impl Place {
     pub(super) fn new(parent: Ino, name: &OsStr) -> Self {
-        Self { parent, name: name.into() }
+        Self { parent, name: SmallVec::from_slice(name.as_bytes()) }
+    }
+
+    pub(crate) fn name(&self) -> &OsStr {
+        OsStr::from_bytes(&self.name)
     }
 }
 
+/// A lower inode, whose number is reused once it is gone.
+type Key = (VolumeId, u64);
+
 pub(super) struct Node {
-    key: Key,
-    kind: FileKind,
-    birth: u64,
-    generation: u32,
+    /// Where it was seen last. A root's parent is zero.
+    pub(super) place: Place,
+    lower: u64,
     references: u64,
-    /// The root that it was last seen under.
-    pub(super) root: Ino,
-    /// Where it was seen last. A root has none.
-    pub(super) place: Option<Place>,
+    volume: VolumeId,
+    birth: u32,
+    generation: u32,
+    /// The version of the file that the kernel's cached bytes belong to, or zero.
+    pub(super) cached_version: u32,
+    kind: FileKind,
     /// That name has been removed through the mount, and no other is known.
     pub(super) nameless: bool,
-    borrowed: Vec<Weak<OwnedFd>>,
-    rare: Option<Box<Rare>>,
-    /// The version of the file that the kernel's cached bytes belong to.
-    pub(super) cached_version: Option<u64>,
-}
-
-#[derive(Default)]
-struct Rare {
-    owned: Option<Arc<OwnedFd>>,
-    other_places: FxHashSet<Place>,
-    listed_at: Option<Instant>,
 }
 
 impl Node {
-    fn rare(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
+    pub(super) fn is_root(&self) -> bool {
+        self.place.parent == 0
     }
 
-    pub(super) fn device(&self) -> u64 {
-        self.key.device
-    }
-
-    pub(super) fn descriptors(&self) -> impl Iterator<Item = Arc<OwnedFd>> {
-        let owned = self.rare.as_ref().and_then(|rare| rare.owned.clone());
-        owned.into_iter().chain(self.borrowed.iter().rev().filter_map(Weak::upgrade))
-    }
-
-    fn is_open(&self) -> bool {
-        self.rare.as_ref().is_some_and(|rare| rare.owned.is_some())
-            || self.borrowed.iter().any(|file| file.strong_count() > 0)
-    }
-
-    pub(super) fn borrow(&mut self, descriptor: &Arc<OwnedFd>) {
-        if self.borrowed.len() == self.borrowed.capacity() {
-            self.borrowed.retain(|file| file.strong_count() > 0);
-        }
-        self.borrowed.push(Arc::downgrade(descriptor));
-    }
-
-    pub(super) fn other_places(&self) -> Vec<Place> {
-        self.rare.iter().flat_map(|rare| &rare.other_places).cloned().collect()
-    }
-
-    /// When the listing that the kernel has cached was begun.
-    pub(super) fn listed_at(&mut self) -> &mut Option<Instant> {
-        &mut self.rare().listed_at
-    }
-
-    fn seen_at(&mut self, parent: Ino, name: &OsStr, only_name: bool) {
-        let same = self.place.as_ref().is_some_and(|place| place.parent == parent && *place.name == *name);
-        if !same {
-            let place = Place::new(parent, name);
-            if let Some(rare) = &mut self.rare {
-                rare.other_places.remove(&place);
-            }
-            if let Some(previous) = self.place.replace(place)
-                && !only_name
-                && !self.nameless
-            {
-                self.rare().other_places.insert(previous);
-            }
-        }
-        if let Some(rare) = &mut self.rare {
-            if self.nameless {
-                rare.owned = None;
-            }
-            if only_name {
-                rare.other_places.clear();
-            }
-        }
-        self.nameless = false;
-    }
-
-    fn lost(&mut self, place: &Place) {
-        if self.place.as_ref() != Some(place) {
-            self.rare().other_places.remove(place);
-        } else if let Some(other) = self.rare.as_ref().and_then(|rare| rare.other_places.iter().next().cloned()) {
-            self.rare().other_places.remove(&other);
-            self.place = Some(other);
-        } else {
-            self.nameless = true;
-        }
+    fn key(&self) -> Key {
+        (self.volume, self.lower)
     }
 }
 
+/// What all under one root share. A root that hangs keeps no other waiting.
+#[derive(Default)]
+pub(super) struct Tree {
+    /// The way to a root that is not held open.
+    pub(super) path: Option<PathBuf>,
+    /// Shared by operations from their change of a lower name until the nodes have it too.
+    pub(super) changing_names: Arc<RwLock<()>>,
+    pub(super) name_changes: u64,
+    pub(super) on_nfs: bool,
+    /// On overlayfs, copying a file up gives it a new birth time.
+    births_change: bool,
+}
+
+#[derive(Default)]
 pub(super) struct Nodes {
-    nodes: FxHashMap<Ino, Node>,
-    root: Key,
-    /// The few whose natural number was taken by a file of another device.
+    nodes: IndexMap<Ino, Node, FxBuildHasher>,
+    volumes: Volumes,
+    trees: FxHashMap<Ino, Tree>,
+    /// The few whose natural number was taken, or that have kept an earlier one.
     renumbered: FxHashMap<Key, Ino>,
-    /// False on overlayfs, where copying a file up gives it a new birth time.
-    pub(super) births_are_stable: bool,
+    owned: FxHashMap<Ino, Arc<OwnedFd>>,
+    borrowed: FxHashMap<Ino, SmallVec<[Weak<OwnedFd>; 2]>>,
+    other_places: FxHashMap<Ino, FxHashSet<Place>>,
+    /// When the listing that the kernel has cached was begun.
+    pub(super) listed_at: FxHashMap<Ino, Option<Instant>>,
+    last_generation: u32,
+    forgotten: usize,
+    /// No forgotten node is ever dropped.
+    pub(super) keeps_all: bool,
 }
 
 impl Nodes {
-    pub(super) fn new(root: Key) -> Self {
-        Self { nodes: FxHashMap::default(), root, renumbered: FxHashMap::default(), births_are_stable: true }
-    }
-
-    /// The lower number, so that `st_ino` is the same whenever the file is seen.
-    pub(super) fn number(&self, key: Key) -> Ino {
-        if let Some(&number) = self.renumbered.get(&key) {
-            return number;
-        }
-        if key == self.root {
-            return ROOT;
-        }
-        let other_device = (key.device ^ self.root.device).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (key.ino ^ (other_device >> 1 & !0xFF_FFFF_FFFF)).max(ROOT + 1)
+    pub(super) fn new(keeps_all: bool) -> Self {
+        // A handle from an earlier daemon must not match another file of the same number.
+        Self { keeps_all, last_generation: fastrand::u32(..), ..Self::default() }
     }
 
     pub(super) fn get(&mut self, ino: Ino) -> Result<&mut Node> {
         self.nodes.get_mut(&ino).ok_or(Errno::STALE)
     }
 
+    pub(super) fn root_of(&self, ino: Ino) -> Result<Ino> {
+        Ok(self.volumes.get(self.nodes.get(&ino).ok_or(Errno::STALE)?.volume).root)
+    }
+
+    pub(super) fn tree_of(&mut self, ino: Ino) -> Result<&mut Tree> {
+        self.trees.get_mut(&self.root_of(ino)?).ok_or(Errno::STALE)
+    }
+
+    pub(super) fn lower_number(&self, ino: Ino) -> Option<u64> {
+        self.nodes.get(&ino).map(|node| node.lower)
+    }
+
+    fn number(&self, key: Key) -> Ino {
+        self.renumbered.get(&key).copied().unwrap_or_else(|| self.volumes.get(key.0).number(key.1))
+    }
+
+    /// The number for a name in the listing of `parent`.
+    pub(super) fn listed_number(&self, parent: Ino, lower: u64) -> Ino {
+        self.nodes.get(&parent).map_or(lower, |parent| self.number((parent.volume, lower)))
+    }
+
+    fn key_in(&mut self, parent: Ino, status: &Status) -> Result<Key> {
+        let volume = self.get(parent)?.volume;
+        Ok((self.volumes.reached(volume, status), status.ino()))
+    }
+
+    pub(super) fn descriptors(&self, ino: Ino) -> impl Iterator<Item = Arc<OwnedFd>> {
+        let borrowed = self.borrowed.get(&ino).into_iter().flat_map(|files| files.iter().rev());
+        self.owned.get(&ino).cloned().into_iter().chain(borrowed.filter_map(Weak::upgrade))
+    }
+
+    fn is_open(&self, ino: Ino) -> bool {
+        self.owned.contains_key(&ino) || self.borrowed.get(&ino).is_some_and(|files| files.iter().any(is_alive))
+    }
+
+    pub(super) fn borrow(&mut self, ino: Ino, descriptor: &Arc<OwnedFd>) {
+        if self.borrowed.len() == self.borrowed.capacity() {
+            self.borrowed.retain(|_, files| files.iter().any(is_alive));
+            self.borrowed.reserve(self.borrowed.len());
+        }
+        let files = self.borrowed.entry(ino).or_default();
+        if files.len() == files.capacity() {
+            files.retain(|file| is_alive(file));
+        }
+        files.push(Arc::downgrade(descriptor));
+    }
+
+    /// Every name that it is known to have, the one seen last first.
+    pub(super) fn places(&self, ino: Ino) -> Vec<Place> {
+        let last = self.nodes.get(&ino).filter(|node| !node.nameless && !node.is_root()).map(|node| &node.place);
+        last.into_iter().chain(self.other_places.get(&ino).into_iter().flatten()).cloned().collect()
+    }
+
     /// Whether `status` is of the file that `ino` names.
     pub(super) fn is(&self, ino: Ino, status: &Status) -> bool {
         self.nodes.get(&ino).is_some_and(|node| {
-            let same_birth = node.birth == status.birth() || !self.births_are_stable;
-            node.key == status.key() && node.kind == status.kind() && (same_birth || node.is_open())
+            let volume = self.volumes.get(node.volume);
+            let births_change = || self.trees.get(&volume.root).is_some_and(|tree| tree.births_change);
+            (volume.device, node.lower, node.kind) == (status.device(), status.ino(), status.kind())
+                && (node.birth == status.birth() || births_change() || self.is_open(ino))
         })
     }
 
     /// Counts a reference to the file of `status`, seen in `parent`, where it may have no name.
-    pub(super) fn remember(&mut self, status: &Status, parent: Ino, name: Option<&OsStr>) -> Entry {
-        let root = self.nodes.get(&parent).map_or(ROOT, |parent| parent.root);
-        let key = status.key();
+    pub(super) fn remember(&mut self, status: &Status, parent: Ino, name: Option<&OsStr>) -> Result<Entry> {
+        let key = self.key_in(parent, status)?;
         let mut ino = self.number(key);
-        while self.nodes.get(&ino).is_some_and(|node| node.key != key) {
-            ino = fastrand::u64(1 << 62..1 << 63);
+        while self.nodes.get(&ino).is_some_and(|node| node.key() != key) {
+            ino = fastrand::u64(1 << 32..1 << 62);
             self.renumbered.insert(key, ino);
         }
-        let fresh = |generation, references| Node {
-            key,
-            kind: status.kind(),
-            birth: 0,
-            generation,
-            references,
-            root: ino,
-            place: None,
-            nameless: true,
-            borrowed: Vec::new(),
-            rare: None,
-            cached_version: None,
-        };
-        let same = self.is(ino, status);
-        let node = match self.nodes.entry(ino) {
-            Slot::Vacant(slot) => slot.insert(fresh(0, 0)),
-            Slot::Occupied(slot) => {
-                let node = slot.into_mut();
-                let was_freed = node.nameless && !node.is_open();
-                if !same || was_freed {
-                    // The kernel's forgets for the old file will come under the same number.
-                    *node = fresh(node.generation.wrapping_add(1), node.references);
-                }
-                node
-            }
-        };
-        node.birth = status.birth();
+        let known =
+            self.nodes.get(&ino).map(|node| (node.references, node.nameless && !self.is_open(ino), node.is_root()));
+        if known.is_none_or(|(_, was_freed, is_root)| !is_root && (was_freed || !self.is(ino, status))) {
+            self.drop_extras(ino);
+            self.last_generation = self.last_generation.wrapping_add(1);
+            self.forgotten += usize::from(known.is_none());
+            let node = Node {
+                place: Place::new(parent, OsStr::new("")),
+                lower: key.1,
+                // The kernel's forgets for an earlier file will come under the same number.
+                references: known.map_or(0, |(references, ..)| references),
+                volume: key.0,
+                birth: 0,
+                generation: self.last_generation,
+                cached_version: 0,
+                kind: status.kind(),
+                nameless: true,
+            };
+            self.nodes.insert(ino, node);
+        }
+        if let Some(name) = name {
+            self.seen_at(ino, parent, name, status.has_one_name());
+        }
+        self.refer(ino, status)
+    }
+
+    /// Counts a reference to a node, whose file has `status`.
+    pub(super) fn refer(&mut self, ino: Ino, status: &Status) -> Result<Entry> {
+        let node = self.nodes.get_mut(&ino).ok_or(Errno::STALE)?;
+        self.forgotten -= usize::from(node.references == 0);
         node.references += 1;
-        let is_root = node.place.is_none() && !node.nameless;
-        if !is_root {
-            node.root = root;
-            match name {
-                Some(name) => node.seen_at(parent, name, status.has_one_name()),
-                None => node.place = Some(Place::new(parent, OsStr::new(""))),
+        node.birth = status.birth();
+        Ok(Entry { attr: status.attr(ino), generation: node.generation.into(), ttl: None })
+    }
+
+    fn seen_at(&mut self, ino: Ino, parent: Ino, name: &OsStr, only_name: bool) {
+        let Some(node) = self.nodes.get_mut(&ino).filter(|node| !node.is_root()) else {
+            return;
+        };
+        if node.place.parent != parent || node.place.name() != name {
+            let previous = std::mem::replace(&mut node.place, Place::new(parent, name));
+            if !only_name {
+                let others = self.other_places.entry(ino).or_default();
+                others.remove(&node.place);
+                others.extend((!node.nameless).then_some(previous));
             }
         }
-        Entry { attr: status.attr(ino), generation: node.generation.into(), ttl: None }
+        if std::mem::take(&mut node.nameless) {
+            self.owned.remove(&ino);
+        }
+        if only_name {
+            self.other_places.remove(&ino);
+        }
     }
 
-    /// Adds a directory that is always there. Its reference is never given back.
-    pub(super) fn add_root(&mut self, status: &Status, directory: Arc<OwnedFd>) -> Result<Ino> {
-        let ino = self.remember(status, ROOT, None).attr.ino;
-        let node = self.get(ino)?;
-        (node.root, node.place, node.nameless) = (ino, None, false);
-        node.rare().owned = Some(directory);
-        Ok(ino)
+    fn lost(&mut self, ino: Ino, place: &Place) {
+        let (Some(node), others) = (self.nodes.get_mut(&ino), self.other_places.get_mut(&ino)) else {
+            return;
+        };
+        if node.place != *place {
+            others.map(|others| others.remove(place));
+        } else if let Some(other) = others.and_then(|others| others.take(&others.iter().next()?.clone())) {
+            node.place = other;
+        } else {
+            node.nameless = true;
+        }
     }
 
-    /// Returns the node if that was its last reference, to be dropped outside the lock.
-    pub(super) fn forget(&mut self, ino: Ino, count: u64) -> Option<Node> {
-        let node = self.nodes.get_mut(&ino)?;
+    /// Adds a root, once for each salt. It leads nowhere until it is attached, and is never forgotten.
+    pub(super) fn add_root(&mut self, salt: u64, path: Option<PathBuf>) -> Ino {
+        let ino = ROOT ^ salt;
+        if !self.trees.contains_key(&ino) {
+            let node = Node {
+                place: Place::new(0, OsStr::new("")),
+                lower: 0,
+                references: 1,
+                volume: self.volumes.add_root(salt),
+                birth: 0,
+                generation: 0,
+                cached_version: 0,
+                kind: FileKind::Directory,
+                nameless: false,
+            };
+            self.nodes.insert(ino, node);
+            self.trees.insert(ino, Tree { path, ..Tree::default() });
+        }
+        ino
+    }
+
+    /// Makes the directory of `status` the one that `root` names. Nodes that are found again on it stay good.
+    pub(super) fn attach(
+        &mut self,
+        root: Ino,
+        status: &Status,
+        file_system: FsWord,
+        held: Option<OwnedFd>,
+    ) -> Result<()> {
+        let node = self.get(root)?;
+        let (id, was) = (node.volume, (node.lower, node.birth));
+        (node.lower, node.birth) = (status.ino(), status.birth());
+        let old = *self.volumes.get(id);
+        let is_another = (old.device, was) != (status.device(), (status.ino(), status.birth()));
+        let open: Vec<_> = self.borrowed.keys().chain(self.owned.keys()).copied().collect();
+        let mut retired = None;
+        for ino in open {
+            let is_open = self.is_open(ino);
+            let Some(node) = self.nodes.get_mut(&ino).filter(|node| self.volumes.get(node.volume).root == root) else {
+                continue;
+            };
+            if node.kind == FileKind::Directory {
+                self.borrowed.remove(&ino);
+            } else if is_another && is_open {
+                // Its users keep it, and a file of the same number on the new disk gets another.
+                node.volume = *retired.get_or_insert_with(|| self.volumes.add(old));
+                node.nameless = true;
+            }
+        }
+        let volume = &mut self.volumes.all[id as usize];
+        (volume.device, volume.top) = (status.device(), status.ino());
+        let tree = self.tree_of(root)?;
+        tree.on_nfs = file_system == libc::NFS_SUPER_MAGIC;
+        tree.births_change = file_system == libc::OVERLAYFS_SUPER_MAGIC;
+        self.owned.extend(held.map(|directory| (root, Arc::new(directory))));
+        Ok(())
+    }
+
+    /// Returns a descriptor that is no longer needed, to be closed outside the lock.
+    pub(super) fn forget(&mut self, ino: Ino, count: u64) -> Option<Arc<OwnedFd>> {
+        let node = self.nodes.get_mut(&ino).filter(|node| node.references > 0 && !node.is_root())?;
         node.references = node.references.saturating_sub(count);
         if node.references > 0 {
             return None;
         }
-        let node = self.nodes.remove(&ino)?;
-        self.renumbered.remove(&node.key);
+        self.forgotten += 1;
+        if node.nameless {
+            return self.remove(ino);
+        }
+        if self.forgotten > KEPT && !self.keeps_all {
+            self.drop_oldest();
+        }
+        None
+    }
+
+    fn drop_oldest(&mut self) {
+        let parents: FxHashSet<_> = self.nodes.values().map(|node| node.place.parent).collect();
+        let unused = self.nodes.iter().filter(|(ino, node)| node.references == 0 && !parents.contains(ino));
+        for ino in unused.map(|(ino, _)| *ino).take(KEPT / 4).collect::<Vec<_>>() {
+            self.remove(ino);
+        }
+    }
+
+    fn remove(&mut self, ino: Ino) -> Option<Arc<OwnedFd>> {
+        let node = self.nodes.swap_remove(&ino)?;
+        self.forgotten -= usize::from(node.references == 0);
+        self.renumbered.remove(&node.key());
         if self.nodes.capacity() > 4096.max(self.nodes.len() * 8) {
             self.nodes.shrink_to(self.nodes.len() * 2);
         }
-        Some(node)
+        self.drop_extras(ino)
     }
 
-    fn find(&mut self, status: &Status) -> Option<&mut Node> {
-        let ino = self.number(status.key());
-        self.is(ino, status).then(|| self.nodes.get_mut(&ino))?
+    fn drop_extras(&mut self, ino: Ino) -> Option<Arc<OwnedFd>> {
+        self.borrowed.remove(&ino);
+        self.other_places.remove(&ino);
+        self.listed_at.remove(&ino);
+        self.owned.remove(&ino)
+    }
+
+    fn find(&mut self, status: &Status, parent: Ino) -> Option<Ino> {
+        let key = self.key_in(parent, status).ok()?;
+        Some(self.number(key)).filter(|ino| self.is(*ino, status))
     }
 
     /// A name is gone. If it was the last one known, `descriptor` serves the inode from now on.
     pub(super) fn removed(&mut self, status: &Status, place: &Place, descriptor: Option<&Arc<OwnedFd>>) {
-        if let Some(node) = self.find(status) {
-            node.lost(place);
-            if node.nameless && descriptor.is_some() {
-                node.rare().owned = descriptor.cloned();
-            }
+        let Some(ino) = self.find(status, place.parent) else {
+            return;
+        };
+        self.lost(ino, place);
+        match self.nodes.get(&ino).filter(|node| node.nameless) {
+            Some(node) if node.references == 0 => _ = self.remove(ino),
+            Some(_) => self.owned.extend(descriptor.map(|descriptor| (ino, descriptor.clone()))),
+            None => {}
         }
     }
 
     pub(super) fn moved(&mut self, status: &Status, from: &Place, to: &Place) {
-        if let Some(node) = self.find(status).filter(|node| node.place.is_some()) {
-            node.lost(from);
-            node.seen_at(to.parent, &to.name, status.has_one_name());
+        if let Some(ino) = self.find(status, from.parent).filter(|ino| !self.trees.contains_key(ino)) {
+            self.lost(ino, from);
+            self.seen_at(ino, to.parent, to.name(), status.has_one_name());
         }
+    }
+
+    /// From now on `ino` names the file that `copy` did, and `copy` nothing.
+    pub(super) fn transplant(&mut self, ino: Ino, copy: Ino) -> Result<Option<Arc<OwnedFd>>> {
+        let old_key = self.get(ino)?.key();
+        let new = self.get(copy)?;
+        let (place, key, birth) = (new.place.clone(), new.key(), new.birth);
+        self.remove(copy);
+        let node = self.get(ino)?;
+        (node.place, (node.volume, node.lower), node.birth, node.nameless) = (place, key, birth, false);
+        self.renumbered.remove(&old_key);
+        self.renumbered.insert(key, ino);
+        Ok(self.owned.remove(&ino))
     }
 
     /// From the root, with a leading slash: the name by which the inode was last reached.
     pub(super) fn path(&self, ino: Ino) -> PathBuf {
-        let place = |ino: Ino| self.nodes.get(&ino)?.place.as_ref();
+        let place = |ino: Ino| self.nodes.get(&ino).filter(|node| !node.is_root()).map(|node| &node.place);
         let places = std::iter::successors(place(ino), |child| place(child.parent));
-        let mut names: Vec<&OsStr> = places.take(MAX_DEPTH).map(|place| &*place.name).collect();
+        let mut names: Vec<&OsStr> = places.take(MAX_DEPTH).map(Place::name).collect();
         names.push(OsStr::new("/"));
         names.into_iter().rev().collect()
     }
+}
+
+fn is_alive(file: &Weak<OwnedFd>) -> bool {
+    file.strong_count() > 0
 }

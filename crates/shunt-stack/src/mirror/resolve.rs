@@ -6,8 +6,8 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
@@ -31,6 +31,10 @@ pub(super) fn proc_path(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
+pub(super) fn open_directory_path(path: &Path) -> Result<OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+}
+
 fn means_stale(error: Errno) -> bool {
     matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::STALE)
 }
@@ -43,14 +47,17 @@ impl Mirror {
             outcome => return outcome,
         }
         // The name may be in the middle of a change through the mount, or one of several.
-        let _no_changes = self.changing_names.write();
-        let others = self.nodes.lock().get(ino)?.other_places();
+        let changing_names = self.nodes.lock().tree_of(ino)?.changing_names.clone();
+        let _no_changes = changing_names.write();
+        let places = self.places(ino);
         let by_other_name = |place: &Place| {
             let parent = self.resolve(place.parent).ok()?;
-            self.open_node(ino, &parent, &place.name).ok()
+            self.open_node(ino, &parent, place.name()).ok()
         };
         match self.resolve(ino) {
-            Err(error) if means_stale(error) => others.iter().find_map(by_other_name).ok_or_else(|| self.stale()),
+            Err(error) if means_stale(error) => {
+                places.iter().skip(1).find_map(by_other_name).ok_or_else(|| self.stale())
+            }
             outcome => outcome,
         }
     }
@@ -67,49 +74,64 @@ impl Mirror {
         let mut steps = Vec::new();
         let mut nodes = self.nodes.lock();
         let mut current = ino;
-        let mut descriptor = loop {
-            let node = nodes.get(current)?;
-            if let Some(descriptor) = node.descriptors().next() {
-                break descriptor;
+        let nearest = loop {
+            if let Some(descriptor) = nodes.descriptors(current).next() {
+                break Ok(descriptor);
             }
-            let place = node.place.clone().filter(|_| !node.nameless && steps.len() < MAX_DEPTH);
-            let Place { parent, name } = place.ok_or(Errno::STALE)?;
-            steps.push((current, name));
-            current = parent;
+            let node = nodes.get(current)?;
+            if node.is_root() {
+                break Err(nodes.tree_of(current)?.path.clone().ok_or(Errno::STALE)?);
+            }
+            if node.nameless || steps.len() >= MAX_DEPTH {
+                return Err(Errno::STALE);
+            }
+            steps.push((current, node.place.clone()));
+            current = node.place.parent;
         };
         drop(nodes);
-        for (ino, name) in steps.into_iter().rev() {
-            descriptor = self.open_node(ino, &descriptor, &name)?;
+        let mut descriptor = nearest.or_else(|path| {
+            let root = open_directory_path(&path)?;
+            let status = Status::of(&root)?;
+            self.recognise(current, Arc::new(root), &status)
+        })?;
+        for (ino, place) in steps.into_iter().rev() {
+            descriptor = self.open_node(ino, &descriptor, place.name())?;
         }
         Ok(descriptor)
     }
 
     fn open_node(&self, ino: Ino, parent: &OwnedFd, name: &OsStr) -> Result<Arc<OwnedFd>> {
         let (descriptor, status) = self.open_child(parent, name)?;
+        self.recognise(ino, descriptor, &status)
+    }
+
+    /// Hands `descriptor` back if it is on `ino`.
+    fn recognise(&self, ino: Ino, descriptor: Arc<OwnedFd>, status: &Status) -> Result<Arc<OwnedFd>> {
         let mut nodes = self.nodes.lock();
-        if !nodes.is(ino, &status) {
+        if !nodes.is(ino, status) {
             return Err(Errno::STALE);
         }
         if status.kind() == FileKind::Directory {
-            nodes.get(ino)?.borrow(&descriptor);
+            nodes.borrow(ino, &descriptor);
             drop(nodes);
-            self.recent.keep(descriptor.clone());
+            self.directories.keep(descriptor.clone());
         }
         Ok(descriptor)
     }
 
     /// The directory and name where `ino` was last seen; it may be there no longer.
-    pub(super) fn last_place(&self, ino: Ino) -> Option<(Arc<OwnedFd>, Box<OsStr>)> {
-        let place = self.nodes.lock().get(ino).ok()?.place.clone()?;
-        Some((self.resolve(place.parent).ok()?, place.name))
+    pub(super) fn last_place(&self, ino: Ino) -> Option<(Arc<OwnedFd>, Place)> {
+        let place = self.nodes.lock().get(ino).ok().filter(|node| !node.is_root())?.place.clone();
+        Some((self.resolve(place.parent).ok()?, place))
     }
 
     pub(super) fn status(&self, ino: Ino) -> Result<Status> {
-        let open = self.nodes.lock().get(ino)?.descriptors().next();
+        let open = self.nodes.lock().descriptors(ino).next();
         if let Some(descriptor) = open {
             return Status::of(descriptor);
         }
-        let by_name = self.last_place(ino).and_then(|(parent, name)| self.child_status(parent.as_fd(), &name).ok());
+        let by_name =
+            self.last_place(ino).and_then(|(parent, place)| self.child_status(parent.as_fd(), place.name()).ok());
         match by_name.filter(|status| self.nodes.lock().is(ino, status)) {
             Some(status) => Ok(status),
             None => Status::of(self.descriptor(ino)?),
@@ -122,10 +144,8 @@ impl Mirror {
     }
 
     pub(super) fn child_status(&self, parent: BorrowedFd, name: &OsStr) -> Result<Status> {
-        match self.covered(parent, name) {
-            Some(directory) => Status::of(directory),
-            None => Status::at(parent, name),
-        }
+        let status = self.covered(parent, name).map_or_else(|| Status::at(parent, name), Status::of)?;
+        Ok(self.follow(parent, name, &status)?.map_or(status, |target| target.status))
     }
 
     pub(super) fn open_child(&self, parent: &OwnedFd, name: &OsStr) -> Result<(Arc<OwnedFd>, Status)> {
@@ -135,7 +155,10 @@ impl Mirror {
             None => rustix::fs::openat(parent, name, flags, Mode::empty())?,
         };
         let status = Status::of(&descriptor)?;
-        Ok((Arc::new(descriptor), status))
+        Ok(match self.follow(parent.as_fd(), name, &status)? {
+            Some(target) => (Arc::new(target.file), target.status),
+            None => (Arc::new(descriptor), status),
+        })
     }
 
     /// Counts a reference to whatever `name` is in `parent`, whose descriptor is `directory`.
@@ -143,11 +166,11 @@ impl Mirror {
         loop {
             // The kernel revalidates names without a lock: what a rename has just recorded must not be
             // overwritten by what was seen before it.
-            let changes = self.name_changes.load(Ordering::Acquire);
+            let changes = self.nodes.lock().tree_of(parent)?.name_changes;
             let status = self.child_status(directory.as_fd(), name)?;
             let mut nodes = self.nodes.lock();
-            if self.name_changes.load(Ordering::Acquire) == changes {
-                return Ok(nodes.remember(&status, parent, Some(name)));
+            if nodes.tree_of(parent)?.name_changes == changes {
+                return nodes.remember(&status, parent, Some(name));
             }
         }
     }
@@ -164,8 +187,21 @@ impl Mirror {
             descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
         }
         let entry = self.enter_open(&status, parent, Some(name), &descriptor)?;
-        self.recent.keep(descriptor);
+        self.just_found.keep(descriptor);
         Ok(entry)
+    }
+
+    /// Counts a reference to an inode that a file handle names.
+    pub(super) fn recall(&self, ino: Ino) -> Result<Entry> {
+        self.keep_all();
+        let status = self.status(ino)?;
+        self.nodes.lock().refer(ino, &status)
+    }
+
+    pub(super) fn parent_of(&self, ino: Ino) -> Result<Ino> {
+        let mut nodes = self.nodes.lock();
+        let node = nodes.get(ino)?;
+        Ok(if node.is_root() { ino } else { node.place.parent })
     }
 
     pub(super) fn enter_open(
@@ -176,8 +212,8 @@ impl Mirror {
         descriptor: &Arc<OwnedFd>,
     ) -> Result<Entry> {
         let mut nodes = self.nodes.lock();
-        let entry = nodes.remember(status, parent, name);
-        nodes.get(entry.attr.ino)?.borrow(descriptor);
+        let entry = nodes.remember(status, parent, name)?;
+        nodes.borrow(entry.attr.ino, descriptor);
         Ok(entry)
     }
 

@@ -2,19 +2,23 @@
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, Statx, StatxFlags, StatxTimestamp, makedev};
 use shunt_vfs::{Attr, FileKind, Ino, Result};
 
-/// A lower inode's number, which is reused once the inode is gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
-    pub(crate) device: u64,
-    pub(crate) ino: u64,
+/// A lower file's device and number, which is reused once the file is gone.
+pub(crate) type Key = (u64, u64);
+
+pub(crate) struct Status {
+    statx: Statx,
+    /// The lower number of the symbolic link that was followed to it, or zero.
+    pub(super) link: u64,
 }
 
-pub(crate) struct Status(Statx);
+/// Tells one mount from the next that gets its id. Since Linux 6.8.
+const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 impl Status {
     pub(crate) fn of(file: impl AsFd) -> Result<Self> {
@@ -24,33 +28,52 @@ impl Status {
     pub(crate) fn at(directory: impl AsFd, name: &OsStr) -> Result<Self> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
-        rustix::fs::statx(directory, name, flags, wanted).map(Self)
+        rustix::fs::statx(directory, name, flags, wanted).map(|statx| Self { statx, link: 0 })
+    }
+
+    /// What the kernel knows of a file's identity without asking a server.
+    pub(crate) fn unasked(directory: impl AsFd, path: &Path) -> Result<Self> {
+        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::BTIME | StatxFlags::MNT_ID | UNIQUE_MOUNT_ID;
+        rustix::fs::statx(directory, path, AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)
+            .map(|statx| Self { statx, link: 0 })
+    }
+
+    pub(crate) fn device(&self) -> u64 {
+        makedev(self.statx.stx_dev_major, self.statx.stx_dev_minor)
+    }
+
+    pub(crate) fn ino(&self) -> u64 {
+        self.statx.stx_ino
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key { device: makedev(self.0.stx_dev_major, self.0.stx_dev_minor), ino: self.0.stx_ino }
+        (self.device(), self.ino())
+    }
+
+    pub(crate) fn mount_id(&self) -> u64 {
+        self.statx.stx_mnt_id
     }
 
     /// Tells apart the files that have had one key; zero where the file system keeps no such time.
-    pub(crate) fn birth(&self) -> u64 {
-        let known = self.0.stx_mask & StatxFlags::BTIME.bits() != 0;
-        if known { nanoseconds(self.0.stx_btime) } else { 0 }
+    pub(crate) fn birth(&self) -> u32 {
+        let known = self.statx.stx_mask & StatxFlags::BTIME.bits() != 0;
+        if known { folded(nanoseconds(self.statx.stx_btime)) } else { 0 }
     }
 
-    /// A number that changes with the contents; none if a change now might leave it the same.
-    pub(crate) fn version(&self) -> Option<u64> {
-        let changed = self.0.stx_ctime;
+    /// A number that changes with the contents; zero if a change now might leave it the same.
+    pub(crate) fn version(&self) -> u32 {
+        let changed = self.statx.stx_ctime;
         let tick = Duration::from_millis(if changed.tv_nsec == 0 { 2000 } else { 20 });
         let settled = time(changed).elapsed().is_ok_and(|age| age > tick);
-        settled.then(|| nanoseconds(changed) ^ self.0.stx_size.rotate_left(32))
+        if settled { folded(nanoseconds(changed) ^ self.statx.stx_size.rotate_left(32)) } else { 0 }
     }
 
     pub(crate) fn kind(&self) -> FileKind {
-        FileKind::from_mode(self.0.stx_mode.into())
+        FileKind::from_mode(self.statx.stx_mode.into())
     }
 
     pub(crate) fn perm(&self) -> u16 {
-        self.0.stx_mode & 0o7777
+        self.statx.stx_mode & 0o7777
     }
 
     pub(crate) fn has_set_id(&self) -> bool {
@@ -58,15 +81,15 @@ impl Status {
     }
 
     pub(crate) fn has_one_name(&self) -> bool {
-        self.0.stx_nlink <= 1 || self.kind() == FileKind::Directory
+        self.statx.stx_nlink <= 1 || self.kind() == FileKind::Directory
     }
 
     pub(crate) fn space_used(&self) -> u64 {
-        self.0.stx_blocks * 512
+        self.statx.stx_blocks * 512
     }
 
     pub(crate) fn attr(&self, ino: Ino) -> Attr {
-        let status = &self.0;
+        let status = &self.statx;
         Attr {
             ino,
             kind: self.kind(),
@@ -84,6 +107,10 @@ impl Status {
             ttl: None,
         }
     }
+}
+
+fn folded(number: u64) -> u32 {
+    (number.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
 }
 
 fn nanoseconds(stamp: StatxTimestamp) -> u64 {

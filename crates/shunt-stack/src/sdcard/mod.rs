@@ -15,6 +15,7 @@ use owners::Owners;
 pub use owners::SdcardOptions;
 use spellings::Spellings;
 
+use crate::listing::is_dot;
 use crate::{Adjusted, Mirror, MirrorDir, MirrorFile, forward};
 
 /// A [`Mirror`] under Android's model. The lower files all belong to the daemon; as on FAT, there
@@ -112,6 +113,9 @@ impl FileSystem for Sdcard {
     }
 
     fn lookup(&self, _: &Caller, parent: Ino, name: &OsStr) -> Result<Entry> {
+        if is_dot(name) {
+            return self.mirror.lookup(&self.mirror.daemon(), parent, name).map(|entry| self.show_entry(entry));
+        }
         self.check_allowed(parent, name)?;
         let (mut entry, spelling) = self.find(parent, name)?;
         if spelling != name {

@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use shunt_vfs::Attr;
 
+use crate::text::{about, read_lines};
+
 /// Android's `sdcard_rw` group, the same for every Android user.
 const SDCARD_RW: u32 = 1015;
 /// Each Android user has this many ids.
@@ -144,24 +146,21 @@ impl Owners {
 
 impl Packages {
     fn reload(&mut self, path: &Path) -> io::Result<()> {
-        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
         self.checked_at = Instant::now();
-        let metadata = path.metadata().map_err(named)?;
+        let metadata = path.metadata().map_err(|error| about(path, error))?;
         let version = Some((metadata.modified()?, metadata.len()));
         if std::mem::replace(&mut self.version, version) == version {
             return Ok(());
         }
-        let text = std::fs::read_to_string(path).map_err(named)?;
         let mut app_ids = FxHashMap::default();
-        for (number, line) in (1..).zip(text.lines()) {
+        read_lines(path, |line| {
             let mut words = line.split_whitespace();
-            let Some(package) = words.next().filter(|word| !word.starts_with('#')) else {
-                continue;
-            };
-            let app_id = words.next().and_then(|word| word.parse().ok());
-            let malformed = || named(io::Error::other(format!("line {number}: expected PACKAGE APP_ID")));
-            app_ids.insert(package.to_ascii_lowercase().into_bytes(), app_id.ok_or_else(malformed)?);
-        }
+            let is_name = |word: &&str| word.chars().all(|letter| letter.is_alphanumeric() || "._-".contains(letter));
+            let (package, app_id) = (words.next().filter(is_name), words.next().and_then(|word| word.parse().ok()));
+            let (package, app_id) = package.zip(app_id).ok_or(format!("expected PACKAGE APP_ID, not {line:?}"))?;
+            app_ids.insert(package.to_ascii_lowercase().into_bytes(), app_id);
+            Ok(())
+        })?;
         self.app_ids = app_ids;
         Ok(())
     }

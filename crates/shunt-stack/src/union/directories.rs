@@ -1,329 +1,262 @@
-//! A union's directories, each made of up to one directory of the mirror per branch: its parts.
-//! Everything else in a union is an inode of the mirror, under the mirror's number.
+//! Finding a directory's parts, and showing them as one.
 
-use std::ffi::{OsStr, OsString};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ffi::OsStr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use shunt_vfs::*;
 
-use super::{BranchMode, Union};
+use super::Union;
+use super::copies::{Found, Part, copies, first_is_visible, pick, visible};
+use super::disk::{Disk, FRESH};
+use super::options::UnionOptions;
+use super::policy::Function;
+use super::tree::{Clock, Parts};
+use crate::listing::{Name, all_names};
 
-/// By branch. Each holds one reference to the mirror's inode.
-pub(super) type Parts = Arc<[Option<Ino>]>;
+/// A part's disk, and its attributes.
+pub(super) type PartAttr = (Arc<Disk>, Attr);
 
-type Place = (Ino, OsString);
-
-/// With what the kernel caches, this keeps a change behind the mount within a second.
-const PARTS_TTL: Duration = Duration::from_millis(50);
-
-pub(super) struct Directory {
-    /// None for the root, and once removed.
-    pub(super) place: Option<Place>,
-    parts: Parts,
-    found_at: Instant,
-    references: u64,
-    /// Its parts do not let the same users in, so the kernel's check of one is not enough.
-    parts_disagree: bool,
-    pub(super) listed_at: Option<Instant>,
-}
-
-#[derive(Default)]
-pub(super) struct Directories {
-    pub(super) by_number: FxHashMap<Ino, Directory>,
-    by_place: FxHashMap<Place, Ino>,
-}
-
-impl Directories {
-    pub(super) fn insert(&mut self, ino: Ino, place: Option<Place>, parts: Parts) -> &mut Directory {
-        self.by_place.extend(place.clone().map(|place| (place, ino)));
-        self.by_number.entry(ino).or_insert(Directory {
-            place,
-            parts,
-            found_at: Instant::now(),
-            references: 0,
-            parts_disagree: false,
-            listed_at: None,
-        })
-    }
-
-    /// A hash of the path, so that it is the same each time and whichever branches have a part.
-    pub(super) fn number(&self, parent: Ino, name: &OsStr) -> Ino {
-        let place = (parent, name.to_owned());
-        self.by_place.get(&place).copied().unwrap_or_else(|| {
-            let mut number = BuildHasherDefault::<DefaultHasher>::new().hash_one(&place) >> 2 | 1 << 62;
-            while self.by_number.contains_key(&number) {
-                number += 1;
-            }
-            number
-        })
-    }
-
-    /// Takes the directory at a place, if the kernel holds one there, out of the tree.
-    pub(super) fn detach(&mut self, (parent, name): (Ino, &OsStr)) -> Option<Ino> {
-        let ino = self.by_place.remove(&(parent, name.to_owned()))?;
-        self.by_number.get_mut(&ino)?.place = None;
-        Some(ino)
-    }
-
-    pub(super) fn attach(&mut self, ino: Option<Ino>, (parent, name): (Ino, &OsStr)) {
-        if let Some(ino) = ino
-            && let Some(directory) = self.by_number.get_mut(&ino)
-        {
-            directory.place = Some((parent, name.to_owned()));
-            self.by_place.insert((parent, name.to_owned()), ino);
-        }
-    }
-}
-
-/// The branches that have a part, each with its part.
-pub(super) fn present(parts: &Parts) -> impl DoubleEndedIterator<Item = (usize, Ino)> + use<'_> {
-    parts.iter().enumerate().filter_map(|(branch, part)| Some((branch, (*part)?)))
-}
-
-/// A name's inodes by branch, in order. The first hides the others, unless both are directories.
-pub(super) struct Copies<'a> {
-    union: &'a Union,
-    pub(super) found: Vec<(usize, Entry)>,
-    /// Every part that was asked has been removed or replaced behind the mount.
-    pub(super) parent_is_stale: bool,
-}
-
-impl Copies<'_> {
-    pub(super) fn in_branch(&self, branch: usize) -> bool {
-        self.found.iter().any(|(index, _)| *index == branch)
-    }
-
-    /// Moves the directories out, with their references.
-    fn take_parts(&mut self) -> Parts {
-        let mut parts = vec![None; self.union.branches.len()];
-        for (branch, entry) in self.found.extract_if(.., |(_, entry)| entry.attr.kind == FileKind::Directory) {
-            parts[branch] = Some(entry.attr.ino);
-        }
-        parts.into()
-    }
-}
-
-impl Drop for Copies<'_> {
-    fn drop(&mut self) {
-        self.found.iter().for_each(|(_, entry)| self.union.mirror.forget(entry.attr.ino, 1));
-    }
+fn directories_among(found: Vec<Found>) -> Parts {
+    found.into_iter().filter(Found::is_directory).map(|copy| copy.part).collect()
 }
 
 impl Union {
     pub(super) fn is_directory(&self, ino: Ino) -> bool {
-        self.directories.lock().by_number.contains_key(&ino)
+        self.tree.lock().contains(ino)
     }
 
-    /// Looks for `name` in each of `parts`; no further than a first that is no directory, unless `all`.
-    pub(super) fn copies(&self, parts: &Parts, name: &OsStr, all: bool) -> Result<Copies<'_>> {
-        let mut copies = Copies { union: self, found: Vec::new(), parent_is_stale: true };
-        for (branch, part) in present(parts) {
-            let outcome = self.mirror.lookup(&self.mirror.daemon(), part, name);
-            copies.parent_is_stale &= matches!(outcome, Err(Errno::STALE));
-            match outcome {
-                Ok(entry) => copies.found.push((branch, entry)),
-                // A part may have been removed behind the mount.
-                Err(Errno::NOENT | Errno::STALE) => {}
-                Err(error) => return Err(error),
-            }
-            if !all && copies.found.first().is_some_and(|(_, entry)| entry.attr.kind != FileKind::Directory) {
-                break;
-            }
+    /// Looks at every disk, unless that was done within `age`. Returns the epoch of the branches.
+    fn survey(&self, age: Duration) -> u64 {
+        let is_due = self.surveyed.lock().0.is_none_or(|at| at.elapsed() >= age);
+        if is_due {
+            let start = Instant::now();
+            self.pool().disks.iter().for_each(|disk| _ = disk.look());
+            self.surveyed.lock().0 = Some(start);
         }
-        Ok(copies)
+        let epoch = self.rack.epoch.load(Relaxed);
+        let before = std::mem::replace(&mut self.surveyed.lock().1, epoch);
+        // Other caches run out within a second. Dropping all names would also detach what is mounted on them.
+        if before != epoch && self.mirror().options().cache == CacheMode::Exclusive {
+            self.mirror().kernel().map(|kernel| kernel.all_names());
+        }
+        epoch
     }
 
     /// A directory's parts, looked for again if they may have changed behind the mount.
     pub(super) fn parts(&self, ino: Ino) -> Result<Parts> {
-        let ttl = match self.mirror.options().cache {
-            CacheMode::Auto => PARTS_TTL,
-            other => other.ttl(),
-        };
-        let mut stale = Vec::new();
-        let directories = self.directories.lock();
-        let mut current = ino;
-        let mut parts = loop {
-            let directory = directories.by_number.get(&current).ok_or(Errno::STALE)?;
-            match &directory.place {
-                Some((parent, name))
-                    if directory.found_at.elapsed() >= ttl && directories.by_number.contains_key(parent) =>
-                {
-                    stale.push((current, name.clone(), directory.parts.clone()));
-                    current = *parent;
+        match self.mirror().options().cache {
+            CacheMode::Auto => self.parts_within(ino, FRESH),
+            other => self.parts_within(ino, other.ttl()),
+        }
+    }
+
+    pub(super) fn parts_within(&self, ino: Ino, age: Duration) -> Result<Parts> {
+        let epoch = self.survey(age.min(FRESH));
+        let (mut stale, mut known) = (Vec::new(), None);
+        for (ino, directory) in self.tree.lock().ancestors(ino) {
+            let is_fresh =
+                directory.found.is_some_and(|(at, then)| then == epoch && (ino == ROOT || at.elapsed() < age));
+            if is_fresh || (ino != ROOT && directory.place.is_none()) {
+                known = Some(directory.parts.clone());
+                break;
+            }
+            stale.push((ino, directory.place.clone(), directory.parts.clone()));
+        }
+        for (ino, place, old) in stale.into_iter().rev() {
+            let found: Parts = match (place, &known) {
+                (Some((_, name)), Some(above)) => directories_among(copies(above, &name, true).unwrap_or_default()),
+                (Some(_), None) => Parts::default(),
+                (None, _) => {
+                    let pool = self.pool();
+                    let up = pool.disks.iter().filter(|disk| disk.is_up());
+                    up.map(|disk| Part { disk: disk.clone(), ino: disk.root }).collect()
                 }
-                _ => break directory.parts.clone(),
-            }
-        };
-        drop(directories);
-        for (ino, name, old) in stale.into_iter().rev() {
-            parts = self.copies(&parts, &name, true)?.take_parts();
-            if present(&parts).next().is_some() {
-                self.set_parts(ino, parts.clone());
-            } else {
-                // Moved or removed behind the mount: whoever is inside stays with what they had.
-                parts = old;
-            }
+            };
+            // If it was moved or removed behind the mount, whoever is inside stays with what they had.
+            known = Some(if found.is_empty() && ino != ROOT { old } else { self.set_parts(ino, found, epoch) });
         }
-        Ok(parts)
+        known.filter(|parts| ino == ROOT || parts.iter().any(|part| part.disk.is_up())).ok_or(Errno::STALE)
     }
 
-    fn set_parts(&self, ino: Ino, mut parts: Parts) {
-        if let Some(directory) = self.directories.lock().by_number.get_mut(&ino) {
-            std::mem::swap(&mut directory.parts, &mut parts);
-            directory.found_at = Instant::now();
-        }
-        self.release_parts(&parts);
+    fn set_parts(&self, ino: Ino, parts: Parts, epoch: u64) -> Parts {
+        let old = self.tree.lock().set_parts(ino, parts.clone(), epoch);
+        drop(old);
+        parts
     }
 
-    fn release_parts(&self, parts: &Parts) {
-        present(parts).for_each(|(_, part)| self.mirror.forget(part, 1));
+    /// Looks for the parts of `ino` in those of its parent now.
+    pub(super) fn find_parts_again(&self, ino: Ino) -> Result<Parts> {
+        self.tree.lock().get(ino)?.found = None;
+        self.parts(ino)
     }
 
-    /// The union's entry for what `copies` found at `name` in `parent`.
-    pub(super) fn enter(&self, parent: Ino, name: &OsStr, mut copies: Copies) -> Result<Entry> {
-        let &(_, first) = copies.found.first().ok_or(Errno::NOENT)?;
-        if first.attr.kind != FileKind::Directory {
-            copies.found.remove(0);
-            return Ok(first);
-        }
-        let is_directory = |(_, attr): &(usize, Attr)| attr.kind == FileKind::Directory;
-        let attrs: Vec<_> =
-            copies.found.iter().map(|(branch, entry)| (*branch, entry.attr)).filter(is_directory).collect();
-
-        let mut directories = self.directories.lock();
-        let ino = directories.number(parent, name);
-        let directory = directories.insert(ino, Some((parent, name.to_owned())), Arc::default());
-        let old = std::mem::replace(&mut directory.parts, copies.take_parts());
-        directory.found_at = Instant::now();
-        directory.references += 1;
-        drop(directories);
-        self.release_parts(&old);
-        self.merged(ino, &attrs).map(Entry::from)
-    }
-
-    pub(super) fn enter_new(&self, parent: Ino, name: &OsStr, branch: usize, entry: Entry) -> Result<Entry> {
-        self.directories.lock().detach((parent, name));
-        self.enter(parent, name, Copies { union: self, found: vec![(branch, entry)], parent_is_stale: false })
-    }
-
-    /// False if `ino` is not one of the union's directories.
-    pub(super) fn forget_directory(&self, ino: Ino, count: u64) -> bool {
-        let mut directories = self.directories.lock();
-        let Some(directory) = directories.by_number.get_mut(&ino) else {
-            return false;
-        };
-        directory.references = directory.references.saturating_sub(count);
-        if directory.references == 0
-            && let Some(directory) = directories.by_number.remove(&ino)
+    pub(super) fn find(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<Entry> {
+        let pool = self.pool();
+        let (options, parts) = (&pool.options, self.parts(parent)?);
+        let epoch = self.rack.epoch.load(Relaxed);
+        let mut found = copies(&parts, name, !first_is_visible(options))?;
+        // Where the kernel remembers no missing name, neither does a missing part hide one.
+        if found.is_empty() && options.lifetimes.missing_names == Some(Duration::ZERO) && parts.len() < pool.disks.len()
         {
-            directory.place.and_then(|place| directories.by_place.remove(&place));
-            drop(directories);
-            self.release_parts(&directory.parts);
+            found = copies(&self.parts_within(parent, Duration::ZERO)?, name, !first_is_visible(options))?;
         }
-        true
+        let shown = visible(options, &found)?;
+        let guards = self.guards(options, parent);
+        // Any part lets the caller into a directory; its other parts are guarded inside it.
+        let is_a_way =
+            |(index, copy): &(usize, &Found)| *index == shown || (copy.is_directory() && found[shown].is_directory());
+        if !found.iter().enumerate().filter(is_a_way).any(|(_, copy)| pass(caller, &guards, &copy.part.disk).is_ok()) {
+            return Err(Errno::ACCESS);
+        }
+        let entry = match found[shown].is_directory() {
+            true => self.enter_directory(options, (parent, name), found, epoch)?,
+            false => found.swap_remove(shown).into_entry(),
+        };
+        Ok(Entry { ttl: (!guards.is_empty()).then_some(Duration::ZERO), ..entry })
+    }
+
+    /// Counts a reference to the directory that those among `found` make.
+    pub(super) fn enter_directory(
+        &self,
+        options: &UnionOptions,
+        place: (Ino, &OsStr),
+        found: Vec<Found>,
+        epoch: u64,
+    ) -> Result<Entry> {
+        let directories = found.iter().filter(|copy| copy.is_directory());
+        let attrs: Vec<_> = directories.map(|copy| (copy.part.disk.clone(), copy.entry.attr)).collect();
+        let mut tree = self.tree.lock();
+        let ino = tree.at(place.0, place.1);
+        let generation = tree.refer(ino)?;
+        drop(tree);
+        self.set_parts(ino, directories_among(found), epoch);
+        Ok(Entry { attr: self.merged(options, ino, &attrs)?, generation, ttl: None })
+    }
+
+    /// Counts a reference to a directory that a file handle names.
+    pub(super) fn recall_directory(&self, ino: Ino) -> Result<Entry> {
+        self.mirror().keep_all();
+        let attr = self.directory_attr(ino)?;
+        Ok(Entry { attr, generation: self.tree.lock().refer(ino)?, ttl: None })
+    }
+
+    /// Of the parts that answer. It is an error if there are some and none does.
+    pub(super) fn part_attrs(&self, parts: &[Part]) -> Result<Vec<PartAttr>> {
+        let (mut attrs, mut failure) = (Vec::new(), None);
+        for &Part { ref disk, ino } in parts.iter().filter(|part| part.disk.is_up()) {
+            match disk.run(move |mirror| mirror.getattr(&mirror.daemon(), ino, None)) {
+                Ok(attr) => attrs.push((disk.clone(), attr)),
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.filter(|_| attrs.is_empty()).map_or(Ok(attrs), Err)
     }
 
     pub(super) fn directory_attr(&self, ino: Ino) -> Result<Attr> {
-        let attr = |(branch, part)| Some((branch, self.mirror.getattr(&self.mirror.daemon(), part, None).ok()?));
-        let attrs: Vec<_> = present(&self.parts(ino)?).filter_map(attr).collect();
-        self.merged(ino, &attrs)
+        let attrs =
+            self.part_attrs(&self.parts(ino)?).or_else(|_| self.part_attrs(&self.parts_within(ino, Duration::ZERO)?));
+        match attrs.and_then(|attrs| self.merged(&self.pool().options, ino, &attrs)) {
+            // Without any branch the mount is empty, and its control file can still be reached.
+            Err(_) if ino == ROOT => Ok(Attr { nlink: 2, ..Attr::new(ROOT, FileKind::Directory, 0o755) }),
+            outcome => outcome,
+        }
     }
 
-    /// The owner and mode of the first part that can be changed, and the times of the one that was last.
-    fn merged(&self, ino: Ino, attrs: &[(usize, Attr)]) -> Result<Attr> {
-        let changeable = attrs.iter().find(|(branch, _)| self.branches[*branch].mode != BranchMode::ReadOnly);
-        let (_, main) = *changeable.or(attrs.first()).ok_or(Errno::STALE)?;
-        let all = || attrs.iter().map(|(_, attr)| attr);
-        let latest = all().rev().max_by_key(|attr| attr.ctime).unwrap_or(&main);
-        let subdirectories: u32 = all().map(|attr| attr.nlink.saturating_sub(2)).fold(0, u32::saturating_add);
-        if self.mirror.options().allow_other {
-            let access = |attr: &Attr| (attr.uid, attr.gid, attr.perm & 0o555);
-            let disagree = all().any(|attr| attr.perm & 0o555 != 0o555 && access(attr) != access(&main));
-            if let Some(directory) = self.directories.lock().by_number.get_mut(&ino) {
-                directory.parts_disagree = disagree;
+    /// The part that `function` finds. Where that is the first, it is the first that can be changed.
+    pub(super) fn main_part<'a>(
+        options: &UnionOptions,
+        function: Function,
+        attrs: &'a [PartAttr],
+    ) -> Result<&'a PartAttr> {
+        let policy = options.policy(function);
+        let chosen = match policy.finds_first() {
+            true => attrs.iter().position(|(disk, _)| attrs.len() == 1 || !disk.seemed_read_only()),
+            false => {
+                pick(options, policy, attrs.iter().enumerate().map(|(index, (disk, attr))| (index, disk, attr))).pop()
             }
-        }
-        Ok(Attr {
-            ino,
-            nlink: if main.nlink < 2 { main.nlink } else { subdirectories.saturating_add(2) },
-            atime: latest.atime,
-            mtime: latest.mtime,
-            ctime: latest.ctime,
-            ..main
-        })
+        };
+        attrs.get(chosen.unwrap_or(0)).ok_or(Errno::STALE)
+    }
+
+    /// The owner and mode of the main part, and the latest times of all.
+    fn merged(&self, options: &UnionOptions, ino: Ino, attrs: &[PartAttr]) -> Result<Attr> {
+        let &(_, main) = Self::main_part(options, Function::GetAttr, attrs)?;
+        let all = || attrs.iter().map(|(_, attr)| attr);
+        let subdirectories: u32 = all().map(|attr| attr.nlink.saturating_sub(2)).fold(0, u32::saturating_add);
+        let mut attr =
+            Attr { ino, nlink: if main.nlink < 2 { main.nlink } else { subdirectories.saturating_add(2) }, ..main };
+        let access = |attr: &Attr| (attr.uid, attr.gid, attr.perm & 0o555);
+        let mut tree = self.tree.lock();
+        let directory = tree.get(ino)?;
+        directory.parts_disagree = all().any(|attr| attr.perm & 0o555 != 0o555 && access(attr) != access(&main));
+        directory.clock.show(attrs, &mut attr);
+        Ok(attr)
     }
 
     /// The parts of those directories, from `ino` up, whose parts disagree on who may enter.
-    pub(super) fn guards(&self, ino: Ino) -> Vec<Parts> {
-        if !self.mirror.options().allow_other {
+    pub(super) fn guards(&self, options: &UnionOptions, ino: Ino) -> Vec<Parts> {
+        if !self.mirror().options().allow_other || options.changes_access() {
             return Vec::new();
         }
-        let directories = self.directories.lock();
-        let parent = |directory: &&Directory| directories.by_number.get(&directory.place.as_ref()?.0);
-        let ancestors = std::iter::successors(directories.by_number.get(&ino), parent);
-        ancestors.filter(|directory| directory.parts_disagree).map(|directory| directory.parts.clone()).collect()
+        let tree = self.tree.lock();
+        tree.ancestors(ino)
+            .filter(|(_, directory)| directory.parts_disagree)
+            .map(|(_, directory)| directory.parts.clone())
+            .collect()
     }
 
-    /// Whether `caller` could pass all `guards` in `branch` without the union.
-    pub(super) fn pass(&self, caller: &Caller, guards: &[Parts], branch: usize) -> Result<()> {
-        let mut parts = guards.iter().filter_map(|parts| parts[branch]);
-        parts.try_for_each(|part| self.mirror.access(caller, part, Access::EXEC_OK))
-    }
-
-    /// The part of `ino` in `branch`, made in the image of the others, with its ancestors, if need be.
-    pub(super) fn clone_path(&self, ino: Ino, branch: usize) -> Result<Ino> {
-        let mut missing = Vec::new();
-        let mut current = ino;
-        let mut part = loop {
-            if let Some(part) = self.parts(current)?[branch] {
-                break part;
+    /// Every name in the parts that answer.
+    pub(super) fn merged_names(&self, caller: Caller<'static>, ino: Ino) -> Result<Vec<Name>> {
+        let pool = self.pool();
+        let parts =
+            if pool.options.is_on("cache.readdir") { self.parts(ino) } else { self.parts_within(ino, Duration::ZERO) }?;
+        let guards = self.guards(&pool.options, ino);
+        let reader = if guards.is_empty() { self.mirror().daemon() } else { caller };
+        let dot = |name: &str, ino| Name { name: name.into(), ino, kind: FileKind::Directory };
+        let mut names = vec![dot(".", ino), dot("..", self.tree.lock().parent_of(ino))];
+        let (mut seen, mut answered, mut failure) = (FxHashSet::default(), false, None);
+        for &Part { ref disk, ino: part } in parts.iter().filter(|part| part.disk.is_up()) {
+            match pass(&caller, &guards, disk).and_then(|()| disk.run(move |mirror| all_names(mirror, &reader, part))) {
+                Ok(more) => {
+                    answered = true;
+                    names.extend(more.into_iter().filter(|name| parts.len() == 1 || seen.insert(name.name.clone())));
+                }
+                Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => return Err(error),
+                Err(Errno::ACCESS | Errno::NOENT | Errno::STALE) if parts.len() > 1 => {}
+                Err(error) => {
+                    tracing::warn!("cannot list {} in {}: {error}", self.path(ino).display(), disk.path.display());
+                    failure = Some(error);
+                }
             }
-            let place = self.directories.lock().by_number.get(&current).and_then(|directory| directory.place.clone());
-            let (parent, name) = place.ok_or(Errno::NOENT)?;
-            missing.push((current, parent, name));
-            current = parent;
-        };
-        for (ino, parent, name) in missing.into_iter().rev() {
-            let (parent_attr, model) = (self.directory_attr(parent)?, self.directory_attr(ino)?);
-            let (_, model_part) = present(&self.parts(ino)?).next().ok_or(Errno::STALE)?;
-            self.copy_directory(part, &name, &model, model_part)?;
-            // To the user, nothing has changed in the parent.
-            let _ = self.mirror.setattr(&self.mirror.daemon(), part, None, &times_of(&parent_attr));
-
-            let parts = self.copies(&self.parts(parent)?, &name, true)?.take_parts();
-            self.set_parts(ino, parts.clone());
-            part = parts[branch].ok_or(Errno::NOTDIR)?;
         }
-        Ok(part)
-    }
-
-    fn copy_directory(&self, parent: Ino, name: &OsStr, model: &Attr, model_part: Ino) -> Result<()> {
-        let (mirror, daemon) = (&self.mirror, &self.mirror.daemon());
-        let copy = match mirror.make(daemon, parent, name, NewNode::Directory { perm: 0o700 }) {
-            Err(Errno::EXIST) => return Ok(()),
-            outcome => outcome?.attr.ino,
-        };
-        // The branch may have no extended attributes, and the daemon may not give files away.
-        for inherited in ["system.posix_acl_access", "system.posix_acl_default"] {
-            let _ = mirror.remove_xattr(daemon, copy, inherited.as_ref());
-        }
-        let owner = SetAttr { uid: Some(model.uid), gid: Some(model.gid), ..SetAttr::default() };
-        let _ = mirror.setattr(daemon, copy, None, &owner);
-        let names = mirror.list_xattrs(daemon, model_part).unwrap_or_default();
-        for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-            let name = std::os::unix::ffi::OsStrExt::from_bytes(name);
-            let value = mirror.get_xattr(daemon, model_part, name);
-            let _ = value.and_then(|value| mirror.set_xattr(daemon, copy, name, &value, XattrFlags::empty()));
-        }
-        let outcome = mirror.setattr(daemon, copy, None, &SetAttr { perm: Some(model.perm), ..times_of(model) });
-        mirror.forget(copy, 1);
-        outcome.map(drop)
+        failure.filter(|_| !answered && ino != ROOT).map_or(Ok(names), Err)
     }
 }
 
-pub(super) fn times_of(attr: &Attr) -> SetAttr {
-    SetAttr { atime: Some(SetTime::At(attr.atime)), mtime: Some(SetTime::At(attr.mtime)), ..SetAttr::default() }
+/// Whether `caller` could pass all `guards` on `disk` without the union.
+pub(super) fn pass(caller: &Caller, guards: &[Parts], disk: &Arc<Disk>) -> Result<()> {
+    let (caller, mut parts) =
+        (caller.detached(), guards.iter().flat_map(|parts| parts.iter()).filter(|part| part.is_on(disk)));
+    parts.try_for_each(|&Part { ino, .. }| disk.run(move |mirror| mirror.access(&caller, ino, Access::EXEC_OK)))
+}
+
+impl Clock {
+    fn show(&mut self, parts: &[PartAttr], attr: &mut Attr) {
+        let branches = parts.iter().fold(0, |all, (disk, _)| all | 1 << (disk.rank() % 64));
+        if std::mem::replace(&mut self.branches, branches) & !branches != 0 {
+            self.floor = self.shown;
+        }
+        let all = || parts.iter().map(|(_, attr)| attr);
+        let with_a_say = || all().filter(|part| self.set_at.is_none_or(|set_at| part.ctime >= set_at));
+        attr.atime = with_a_say().map(|part| part.atime).max().unwrap_or(attr.atime);
+        attr.mtime = with_a_say().map(|part| part.mtime).max().unwrap_or(attr.mtime);
+        attr.ctime = all().map(|part| part.ctime).max().unwrap_or(attr.ctime);
+        if let Some((mtime, ctime)) = self.floor {
+            (attr.mtime, attr.ctime) = (attr.mtime.max(mtime), attr.ctime.max(ctime));
+        }
+        self.shown = Some((attr.mtime, attr.ctime));
+    }
 }

@@ -6,21 +6,27 @@ use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Resource, Rlimit};
-use shunt_fuse::{Mount, Status};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use shunt_fuse::{Mount, MountOptions, Status, Unmount};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::{MountArguments, kinds, table};
+use super::order::{Kind, Order};
+use super::{fstab, kinds, table};
 
-pub fn run(arguments: &MountArguments) -> Result<ExitCode> {
-    let mountpoint = table::resolve(&arguments.mountpoint)?;
-    check_vacant(&mountpoint)?;
-    let starter = if arguments.foreground {
+pub fn run(mut order: Order) -> Result<ExitCode> {
+    order.options.retain(|option| !fstab::is_for_mount(option));
+    let mountpoint = table::resolve(&order.mountpoint)?;
+    if order.has("remount") {
+        return remount(order, &mountpoint).map(|()| ExitCode::SUCCESS);
+    }
+    make_room(&order, &mountpoint)?;
+    let starter = if order.foreground {
         None
     } else {
         match detach()? {
@@ -33,8 +39,14 @@ pub fn run(arguments: &MountArguments) -> Result<ExitCode> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let mount = Arc::new(kinds::mount(arguments, &mountpoint)?);
+    // Scripts send the first two to mergerfs and bindfs. The third must fail one write, not the mount.
+    for harmless in [SIGUSR1, SIGUSR2, SIGXFSZ] {
+        signal_hook::flag::register(harmless, Arc::default())?;
+    }
+    let mount = Arc::<OnceLock<Mount>>::default();
+    unmount_on(Signals::new([SIGTERM, SIGINT, SIGHUP])?, mount.clone());
+    let mounted = kinds::mount(&order, &mountpoint)?;
+    let mount = mount.get_or_init(|| mounted);
     std::env::set_current_dir("/")?;
     notify_systemd();
     if let Some(mut starter) = starter {
@@ -42,27 +54,48 @@ pub fn run(arguments: &MountArguments) -> Result<ExitCode> {
         // The starter may have been killed; the mount is good all the same.
         let _ = starter.write_all(b"!");
     }
-    unmount_on(signals, mount.clone());
     mount.wait().with_context(|| format!("serving {}", mountpoint.display()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn check_vacant(mountpoint: &Path) -> Result<()> {
+fn remount(mut order: Order, mountpoint: &Path) -> Result<()> {
     let shown = mountpoint.display();
-    if table::type_at(mountpoint)?.as_deref() != Some(table::OUR_TYPE) {
-        return Ok(());
+    if !table::type_at(mountpoint)?.is_some_and(|kind| table::is_ours(mountpoint, &kind)) {
+        bail!("{shown} is not a Shunt mount");
     }
-    match Status::of(mountpoint) {
-        Err(error) if table::means_dead(&error) => {
-            bail!("{shown} is a dead mount; `shunt unmount` clears it")
-        }
-        _ => bail!("{shown} is mounted already"),
+    order.options.retain(|option| option.name != "remount");
+    let (options, others) = MountOptions::from_list(order.options)?;
+    // `mount` repeats those of /etc/fstab, so they cannot be refused.
+    let fixed: Vec<_> = others.iter().map(|option| &*option.name).filter(|name| *name != "branches").collect();
+    if !fixed.is_empty() && !order.is_drop_in {
+        eprintln!("shunt: a remount changes only the kernel's flags, and not {}", fixed.join(", "));
+    }
+    shunt_fuse::remount(mountpoint, &options).with_context(|| format!("cannot remount {shown}"))
+}
+
+fn make_room(order: &Order, mountpoint: &Path) -> Result<()> {
+    let (shown, Some(kind)) = (mountpoint.display(), table::type_at(mountpoint)?) else {
+        return Ok(());
+    };
+    if order.kind == Kind::Union && kinds::is_switched_on(&order.options, "lazy-umount-mountpoint") {
+        return shunt_fuse::unmount(mountpoint, Unmount::Lazily).with_context(|| format!("cannot unmount {shown}"));
+    }
+    match table::may_be_ours(&kind).then(|| Status::of(mountpoint)) {
+        Some(Err(error)) if table::means_dead(&error) => bail!("{shown} is a dead mount; `shunt unmount` clears it"),
+        // The other tools mount one on top of another.
+        Some(_) if !order.is_drop_in && table::is_ours(mountpoint, &kind) => bail!("{shown} is mounted already"),
+        _ => Ok(()),
     }
 }
 
-fn unmount_on(mut signals: Signals, mount: Arc<Mount>) {
+fn unmount_on(mut signals: Signals, mount: Arc<OnceLock<Mount>>) {
+    /// Mounting takes no longer than this, unless it waits for branches; then there is nothing to undo.
+    const PATIENCE: Duration = Duration::from_secs(5);
+    const STEPS: u32 = 500;
     thread::spawn(move || {
         signals.forever().next();
+        (0..STEPS).take_while(|_| mount.get().is_none()).for_each(|_| thread::sleep(PATIENCE / STEPS));
+        let Some(mount) = mount.get() else { std::process::exit(1) };
         if let Err(error) = mount.force_unmount() {
             // Our exit is what cuts off those who still use a detached mount.
             let detached = error.kind() == io::ErrorKind::ResourceBusy;

@@ -7,7 +7,6 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
-use rustix::io::Errno;
 use shunt_fuse::Status;
 
 use super::table;
@@ -35,7 +34,7 @@ fn read(mountpoint: &Path) -> Result<Status> {
         Err(error) if table::means_dead(&error) => {
             bail!("the daemon of {shown} is dead; `shunt unmount` clears the mount")
         }
-        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOTTY | Errno::NOSYS | Errno::INVAL)) => {
+        Err(error) if table::means_foreign(&error) => {
             bail!("{shown} is not a Shunt mount")
         }
         outcome => outcome.with_context(|| shown.to_string()),

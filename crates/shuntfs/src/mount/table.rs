@@ -1,14 +1,16 @@
 //! What the mount table says about a path, without a request to whatever is mounted there.
 
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
+use shunt_fuse::Status;
+use shunt_stack::Mounted;
 
-pub const OUR_TYPE: &str = "fuse.shunt";
+use super::drop_in;
+
+const OUR_TYPE: &str = "fuse.shunt";
 
 /// The absolute path without links, even of a mount that does not answer.
 pub fn resolve(mountpoint: &Path) -> Result<PathBuf> {
@@ -22,24 +24,22 @@ pub fn resolve(mountpoint: &Path) -> Result<PathBuf> {
 
 /// The type of the topmost mount at a resolved path.
 pub fn type_at(path: &Path) -> Result<Option<String>> {
-    let table = std::fs::read("/proc/self/mounts").context("/proc/self/mounts")?;
-    let file_system_type = |line: &[u8]| {
-        let mut fields = line.split(|&byte| byte == b' ').skip(1);
-        let (mountpoint, name) = (fields.next()?, fields.next()?);
-        (unescape(mountpoint) == path).then(|| String::from_utf8_lossy(name).into())
-    };
-    Ok(table.rsplit(|&byte| byte == b'\n').find_map(file_system_type))
+    Ok(Mounted::around(path)?.filter(|mount| mount.mountpoint == path).map(|mount| mount.kind))
 }
 
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut bytes = Vec::new();
-    while let [first, rest @ ..] = field {
-        let octal = |digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok();
-        let escaped = rest.get(..3).filter(|_| *first == b'\\').and_then(octal);
-        bytes.push(escaped.unwrap_or(*first));
-        field = if escaped.is_some() { &rest[3..] } else { rest };
-    }
-    OsString::from_vec(bytes).into()
+/// Whether a mount of this type may be Shunt's: a drop-in command's has that of the tool it stands in for.
+pub fn may_be_ours(kind: &str) -> bool {
+    kind == OUR_TYPE || kind.strip_prefix("fuse.").is_some_and(|name| drop_in::NAMES.contains(&name))
+}
+
+/// Whether the mount at `path`, of this type, is Shunt's or is dead. Only a drop-in's type needs a request.
+pub fn is_ours(path: &Path, kind: &str) -> bool {
+    kind == OUR_TYPE || (may_be_ours(kind) && !Status::of(path).is_err_and(|error| means_foreign(&error)))
+}
+
+/// Whether `error` is what another program's mount answers to [`Status::of`].
+pub fn means_foreign(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOTTY | Errno::NOSYS | Errno::INVAL))
 }
 
 /// Whether `error` is what a mount gives once its daemon is gone.

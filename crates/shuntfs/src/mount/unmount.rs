@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 use shunt_fuse::{Status, Unmount};
 
-use super::table;
+use super::{drop_in, table};
 
 /// Our daemon may have logs to drain. Another program may serve the mount and never exit.
 const OUR_DAEMON_SECONDS: i64 = 60;
@@ -21,7 +21,7 @@ pub fn run(mountpoint: &Path, force: bool) -> Result<()> {
     let shown = mountpoint.display();
     match table::type_at(mountpoint)? {
         None => bail!("{shown} is not mounted"),
-        Some(other) if other != table::OUR_TYPE => {
+        Some(other) if !(force && table::may_be_ours(&other) || table::is_ours(mountpoint, &other)) => {
             bail!("{shown} is not a Shunt mount, but {other}")
         }
         Some(_) => {}
@@ -71,7 +71,10 @@ impl Daemon {
     fn find(pid: u32) -> Option<Self> {
         let process = rustix::process::pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
         let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        Some(Self { process, is_ours: name == "shunt\n" || name.starts_with("mount.") })
+        Some(Self {
+            process,
+            is_ours: name == "shunt\n" || name.starts_with("mount.") || drop_in::NAMES.contains(&name.trim_end()),
+        })
     }
 
     /// False if it is still there.

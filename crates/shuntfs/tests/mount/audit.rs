@@ -58,7 +58,7 @@ fn it_says_what_is_hidden_and_can_see_all_of_it() {
     let (filter, script) =
         ("ops=read:write:open", "dd if=m/f count=1 status=none; echo more >> m/f; error ada cat m/private");
 
-    let fast = events(&t, filter, script);
+    let fast = events(&t, &format!("{filter},fast"), script);
     let hidden: Vec<_> = fast[0]["hidden"].as_array().unwrap().iter().map(|spot| &spot["turn_off_with"]).collect();
     assert_eq!(hidden, ["direct_io", "cache=none", "complete"]);
     assert!(!brief(&fast).iter().any(|event| event.contains("EACCES")));
@@ -89,4 +89,25 @@ fn any_name_stays_one_line_of_text() {
     let events = events(&t, "ops=mkdir", r#"mkdir m/$'a\n"b' m/$'\xff'"#);
     assert_eq!((&events[1]["path"], &events[1]["path_hex"]), (&json!("/a\n\"b"), &Value::Null));
     assert_eq!((&events[2]["path"], &events[2]["path_hex"]), (&json!("/\u{fffd}"), &json!("2fff")));
+}
+
+#[test]
+fn reads_and_writes_are_logged_unless_speed_is_chosen() {
+    let t = scratch!();
+    let script = "echo text > m/f; for _ in 1 2; do dd if=m/f count=1 status=none; done";
+    assert_eq!(brief(&events(&t, "ops=read:write", script)), ["write /f ok", "read /f ok", "read /f ok"]);
+}
+
+#[test]
+fn an_operation_that_cannot_be_logged_fails_unless_told_otherwise() {
+    let t = scratch!();
+    t.expect(
+        "mkdir small; mount -t tmpfs -o size=256k none small
+         fill() { cat /dev/zero > small/filler 2> /dev/null || true; for n in {1..3000}; do : > m/$1$n || break; done 2> /dev/null; }
+         shunt mount audit s m -o log=small/log; fill a; error mkdir m/refused; test ! -e s/refused
+         rm small/filler; soon mkdir m/later; shunt unmount m
+         [[ $(grep -c '\"op\":\"create\".*\"ok\"' small/log) == $(ls s | grep -c ^a) ]]
+         shunt mount audit s m -o log=small/log,on-log-error=continue; fill b; error mkdir m/allowed",
+        &["Input/output error", "succeeded"],
+    );
 }

@@ -52,3 +52,21 @@ fn links_special_files_and_reserved_names_are_refused() {
         &["Operation not permitted", "Permission denied"],
     );
 }
+
+#[test]
+fn the_package_list_may_be_saved_by_any_editor() {
+    let t = scratch!();
+    t.sh("mkdir -p s/Android/data/com.{ada,bob}");
+    for list in [
+        r"\xef\xbb\xbfcom.ada 2001\r\ncom.bob 2002\r\n",
+        r"com.ada 2001\rcom.bob\t2002",
+        r"\ncom.ada 2001 \n\ncom.bob 2002",
+    ] {
+        t.expect(
+            &format!(
+                "printf '{list}' > list; shunt mount sdcard s m -o packages=list; stat -c %u m/Android/data/*; umount m"
+            ),
+            &["2001", "2002"],
+        );
+    }
+}
