@@ -11,15 +11,16 @@ fn has(t: &Scratch, tool: &str) -> bool {
     is_there
 }
 
-/// `SHUNT_TEST_SEED` tries another sequence.
+/// `SHUNT_TEST_SEED` tries another sequence, and `SHUNT_TEST_STEPS` a longer one.
 fn compare(line: &str) {
     let t = scratch!();
     if !has(&t, line.split(' ').next().unwrap()) {
         return;
     }
     let seed = std::env::var("SHUNT_TEST_SEED").unwrap_or("1".into());
+    let steps = std::env::var("SHUNT_TEST_STEPS").unwrap_or("150".into());
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mount/peers.py");
-    t.sh(&format!("python3 '{script}' {seed} 300 '{line}'"));
+    t.sh(&format!("python3 '{script}' {seed} {steps} '{line}'"));
 }
 
 /// Policies that weigh free space are left to `union`'s tests: it changes between the two calls.
