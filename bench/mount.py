@@ -40,7 +40,7 @@ def run(*command: object) -> str:
 class Bench:
     def __init__(self, work: Path, files: int, seconds: float, linux: Path | None) -> None:
         self.work, self.files, self.seconds, self.linux = work, files, seconds, linux
-        self.program, self.source = work / "workload", work / "source"
+        self.program, self.source, self.unpacked = work / "workload", work / "source", work / "linux"
         run("cc", "-O2", "-pthread", "-o", self.program, REPOSITORY / "bench/mount.c")
         for name in ("source", "other", "mountpoint"):
             (work / name).mkdir()
@@ -99,6 +99,13 @@ class Bench:
             return float(run(self.program, workload.step, directory, steps, seconds, workload.threads))
         return 1 / (time.perf_counter() - start)
 
+    def copy_linux(self, directory: Path) -> None:
+        if not self.unpacked.exists():
+            self.unpacked.mkdir()
+            run("tar", "-xf", self.linux, "-C", self.unpacked, "--strip-components=1")
+        same_disk = directory.stat().st_dev == self.unpacked.stat().st_dev
+        run("cp", "-alT" if same_disk else "-aT", self.unpacked, directory)
+
     def measure(self, target: Target, workload: Workload) -> float:
         lower = target.directory or self.source
         for index in range(self.files // PER_DIRECTORY):
@@ -106,11 +113,13 @@ class Bench:
         if workload.after_create:
             self.perform(WORKLOADS["create"], lower)
         if workload.step == "build":
-            self.perform(WORKLOADS["unpack"], lower)
+            self.copy_linux(lower / "new")
         with self.directory_of(target) as directory:
             if workload.writes and not workload.warm:
                 warm_memory(192 << 20)
             rate = self.perform(workload, directory)
+        if workload.step == "unpack" and not target.directory and not self.unpacked.exists():
+            (lower / "new").rename(self.unpacked)
         run("rm", "-rf", lower / "new")
         return rate
 
@@ -173,7 +182,7 @@ def choose_targets(shunt: Path, mergerfs: str, names: str | None) -> list[Target
 def main() -> None:
     arguments = parse_arguments()
     targets = choose_targets(arguments.shunt, arguments.mergerfs, arguments.targets)
-    files, seconds, rounds = (800, 0.05, 1) if arguments.quick else (3200, 0.2, 3)
+    files, seconds, rounds = (400, 0.05, 1) if arguments.quick else (1600, 0.1, 3)
     samples: Samples = {}
     with ExitStack() as stack:
 

@@ -25,7 +25,7 @@ DATA = {
     "random-read": Workload("random read, 4 KiB", "random-read", warm=True),
     "random-read-32": Workload("random read, 4 KiB, 32 threads", "random-read", 32, warm=True),
     "write-small": Workload("sequential write, 4 KiB", "write-small", writes=True, scale=3),
-    "write-chunks": Workload("sequential write, 1 MiB", "write-chunks", writes=True, scale=0.015),
+    "write-chunks": Workload("sequential write, 1 MiB", "write-chunks", writes=True, scale=0.03),
     "write-parts-32": Workload(
         "sequential write, 4 KiB, 32 threads and files", "write-small", 32, writes=True, scale=3
     ),

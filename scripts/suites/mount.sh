@@ -109,7 +109,7 @@ check_programs() {
 
 # Only by name: it boots a virtual machine.
 check_nfs() {
-    SHUNT=$shunt scripts/nfs.sh -- bash tests/mount-over-nfs.sh || failed=1
+    scripts/nfs.sh -- env "SHUNT=$shunt" bash tests/mount-over-nfs.sh || failed=1
 }
 
 failed=0

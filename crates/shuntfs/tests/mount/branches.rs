@@ -24,12 +24,13 @@ fn a_stalled_branch_is_passed_over_until_it_answers() {
     t.expect(
         &format!(
             "{DISK} mkdir far net; touch far/remote; echo here > s/local; shunt mount mirror far net -o cache=none
-             shunt mount union net:s m -o category.create=ff,branch-timeout=1; ls m | xargs
+             shunt mount union net:s m -o category.create=ff,branch-timeout=1; soon lists 'local remote'
              server=$(daemon net); trap 'kill -CONT $server' EXIT; kill -STOP $server
+             soon grep -q '^State:.T' /proc/$server/status
              cat m/local; echo new > m/new; ls s | xargs; df m > /dev/null
              kill -CONT $server; soon lists 'local new remote'; ls far"
         ),
-        &["local remote", "here", "local new", "remote"],
+        &["here", "local new", "remote"],
     );
 }
 
