@@ -73,3 +73,14 @@ fn the_generic_options_are_taken_and_can_be_changed() {
         &["5", "Read-only file system", "1", "1"],
     );
 }
+
+#[test]
+fn bindfs_maps_by_a_file_and_forwards_direct_io() {
+    let t = scratch!();
+    t.expect(
+        "echo 'daemon:x:4321:4321::/:/bin/false' > passwd; touch s/f; chown 4321 s/f; head -c 8192 /dev/urandom > data
+         shunt bindfs --map-passwd=passwd --forward-odirect=4096 s m; stat -c %U m/f
+         dd if=data of=m/g bs=4096 oflag=direct status=none; dd if=m/g bs=4096 iflag=direct status=none | cmp - data",
+        &["daemon"],
+    );
+}

@@ -110,3 +110,51 @@ fn a_part_made_behind_the_mount_shows_to_those_inside() {
     let t = scratch!();
     t.expect("mkdir s/d b; shunt mount union s:b m; cd m/d; ls; test ! -e new; mkdir ../../b/d; touch ../../b/d/new; sleep 1; ls; test -e new", &["new"]);
 }
+
+#[test]
+fn policies_weigh_use_age_and_the_shared_path() {
+    let t = scratch!();
+    t.sh(&format!(
+        "{DISKS} mkdir -p disk{{1,2,3}}/d disk1/p disk3/p disk2/p/q; touch -d 2001-01-01 disk{{1,2}}/d
+         head -c 1M /dev/zero > disk1/used; head -c 2M /dev/zero > disk2/used; head -c 3M /dev/zero > disk3/used"
+    ));
+    for (policy, name, disks) in [
+        ("newest", "d/f", "disk3"),
+        ("lus", "d/f", "disk1"),
+        ("lup", "d/f", "disk2"),
+        ("all", "d/f", "disk1 disk2 disk3"),
+        ("eplus", "p/q/f", "disk2"),
+        ("mspmfs", "p/q/f", "disk2"),
+    ] {
+        t.expect(
+            &format!(
+                "shunt mount union 'disk*' m -o func.mkdir={policy}; mkdir m/{name}
+                 ls -d disk*/{name} | cut -d/ -f1 | xargs; rmdir m/{name}; shunt unmount m"
+            ),
+            &[disks],
+        );
+    }
+    t.expect(
+        "shunt mount union disk1:disk2=NC:disk3 m -o category.create=mspmfs; touch m/p/q/f; ls disk*/p/q/f",
+        &["disk3/p/q/f"],
+    );
+}
+
+#[test]
+fn the_options_for_searching_counting_and_waiting() {
+    let t = scratch!();
+    t.expect(
+        &format!(
+            "{DISKS} mkdir disk3/only; echo old > disk1/f; touch -d 2001-01-01 disk1/f; echo newer > disk2/f; ln disk2/f disk2/g
+             pool() {{ shunt mount union \"$1\" m -o \"$2\"; eval \"$3\"; shunt unmount m; }}
+             pool 'disk*' category.search=newest 'cat m/f'
+             pool 'disk*' func.chmod=ff 'chmod 600 m/f; stat -c %a disk[12]/f | xargs'
+             pool 'disk*' statfs=full 'df -BM --output=size m/only | tail -n 1 | xargs'
+             pool disk1:disk3=NC statfs_ignore=nc 'df -BM --output=avail m | tail -n 1 | xargs'
+             pool disk2 inodecalc=path-hash 'stat -c %i m/f m/g | uniq | wc -l'
+             pool disk2 inodecalc=passthrough 'stat -c %i m/f disk2/f | uniq | wc -l'
+             shunt mount union disk1:s m -o branches-mount-timeout=1,branches-mount-timeout-fail=true 2>&1 | grep -c 'not mounted' || true"
+        ),
+        &["newer", "600 644", "16M", "8M", "2", "1", "1"],
+    );
+}
