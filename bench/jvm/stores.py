@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -51,13 +50,13 @@ def announcing(command: Command, log: Path) -> Iterator[tuple[int, str]]:
 
 
 @contextmanager
-def store(command: Command, home: Path) -> Iterator[Store]:
+def store(command: Command, home: Path, *options: str) -> Iterator[Store]:
     def enter(pid: int) -> Command:
         return ["nsenter", f"--net=/proc/{pid}/ns/net"]
 
     log = home / "cluster.log"
     with (
-        announcing([*command, home], log) as (server, address),
+        announcing([*command, home, *options], log) as (server, address),
         announcing([*PRIVATE_NETWORK, servers.BUILD / "delay", str(server), str(DELAY_MS)], log) as (relay, _),
     ):
         yield Store(address, enter(server), enter(relay))
@@ -65,7 +64,8 @@ def store(command: Command, home: Path) -> Iterator[Store]:
 
 def alluxio(plan: Plan) -> Table:
     work, home = plan.work, CLUSTERS / "alluxio"
-    with store([home / "start"], work / "cluster") as cluster, ExitStack() as stack:
+    images.save(work / "images", plan)
+    with store([home / "start"], work / "cluster", f"-Dload={work}/images") as cluster, ExitStack() as stack:
         port = cluster.address.rstrip("/").rpartition(":")[2]
         settings = {**ALLUXIO_SETTINGS, "alluxio.master.hostname": "localhost", "alluxio.master.rpc.port": port}
         # Alluxio 2.9's daemon does not run on a newer JDK, so all get the system's.
@@ -84,17 +84,10 @@ def alluxio(plan: Plan) -> Table:
                 *("-o", f"ro,kernel_cache,{servers.PEER_CACHE}"),
             ],
         }
-        writing = "alluxio.user.metadata.cache.enabled=false,alluxio.user.file.writetype.default=MUST_CACHE"
-        # Its compiler should not take the time of those that are measured.
-        quiet = ["env", "JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1"]
-        command: Command = [*cluster.near, *quiet, *shunt, work / "writer", "-o", writing]
+        command: Command = [*cluster.near, *shunt, work / "writer", "-o", "alluxio.user.metadata.cache.enabled=false"]
         writer = stack.enter_context(mounted(work / "writer", command))
         roots = {name: stack.enter_context(mounted(work / name, it)).path for name, it in clients.items()}
         directory = writer.path / "images"
-        directory.mkdir()
-        images.save(work / "images", plan)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda file: shutil.copyfile(file, directory / file.name), (work / "images").iterdir()))
 
         def rename(name: str) -> None:
             nonlocal directory

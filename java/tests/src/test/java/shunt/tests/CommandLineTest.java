@@ -79,16 +79,7 @@ class CommandLineTest {
           mount file:. .                  | 2 | would serve itself
           """)
   void badInputIsNamedInOneLine(String arguments, int status, String message) throws IOException {
-    Outcome outcome =
-        Workbench.run(
-            bench.directory(),
-            Workbench.JAVA
-                + " "
-                + Workbench.QUICK_START
-                + " -jar "
-                + Workbench.SHUNT_JAR
-                + " "
-                + arguments);
+    Outcome outcome = bench.command("", arguments);
     assertEquals(status, outcome.status(), outcome.output());
     assertTrue(outcome.output().matches("shunt: .*\\Q" + message + "\\E.*"), outcome.output());
   }

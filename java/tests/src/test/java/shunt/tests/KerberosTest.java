@@ -85,17 +85,7 @@ class KerberosTest {
   void theTicketOfKinitServesUntilItExpiresAndTheNextIsTakenUp() throws Exception {
     Workbench.require(Workbench.run(cluster.home(), "command -v kinit").status() == 0, "kinit");
     Outcome refused =
-        Workbench.run(
-            bench.directory(),
-            environment
-                + " "
-                + Workbench.JAVA
-                + " -jar "
-                + Workbench.SHUNT_JAR
-                + " mount "
-                + cluster.address()
-                + " . -o "
-                + SETTINGS);
+        bench.command(environment, "mount " + cluster.address() + " . -o " + SETTINGS);
     assertTrue(refused.status() == 1 && refused.output().contains("kinit"), refused.output());
 
     String kinit = environment + " kinit -k -t user.keytab -l ";

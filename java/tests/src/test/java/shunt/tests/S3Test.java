@@ -5,9 +5,11 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import static shunt.tests.Workbench.sh;
 
 import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import shunt.tests.Workbench.Daemon;
 
 @Tag("slow")
 class S3Test extends StoreContract {
@@ -49,18 +51,33 @@ class S3Test extends StoreContract {
   }
 
   @Test
+  void theDiskCacheSurvivesSigkill() throws Exception {
+    Path cache = bench.directory();
+    String expected = sh(here, "seq 500000 > f; md5sum f");
+    try (S3Relay relay = new S3Relay(cluster.address())) {
+      for (int run = 0; run < 2; run++) {
+        relay.requests.clear();
+        Daemon daemon =
+            mount(
+                Workbench.JAVA,
+                "fs.s3a.endpoint="
+                    + relay.endpoint()
+                    + ",memory=64M,noprefetch,cache_size=1G,cache_dir="
+                    + cache);
+        assertEquals(expected, sh(daemon.mountPoint().resolve(here.getFileName()), "md5sum f"));
+        assertEquals(run == 0 ? 4 : 0, relay.count("GET .*/f .*"));
+        bench.await(
+            () ->
+                sh(cache, "cat */* | wc -c")
+                    .equals(Long.toString(Files.size(here.resolve("f")) + 4 * Integer.BYTES)));
+        daemon.process().destroyForcibly().waitFor();
+      }
+    }
+  }
+
+  @Test
   void aMissingBucketIsNamed() throws IOException {
-    String output =
-        Workbench.run(
-                bench.directory(),
-                Workbench.JAVA
-                    + " "
-                    + Workbench.QUICK_START
-                    + " -jar "
-                    + Workbench.SHUNT_JAR
-                    + " mount s3a://missing . -o "
-                    + settings())
-            .output();
+    String output = bench.command("", "mount s3a://missing . -o " + settings()).output();
     assertTrue(output.matches("shunt: .*bucket does not exist.*"), output);
   }
 }

@@ -178,6 +178,13 @@ final class Workbench implements BeforeEachCallback, AfterEachCallback {
     return daemon(mountPoint, Stream.concat(java.stream(), arguments.stream()).toList());
   }
 
+  /** Runs shunt.jar in an empty directory, where it is expected to end by itself. */
+  Outcome command(String environment, String arguments) throws IOException {
+    return run(
+        directory(),
+        environment + " " + JAVA + " " + QUICK_START + " -jar " + SHUNT_JAR + " " + arguments);
+  }
+
   Daemon daemon(Path mountPoint, List<String> command) throws Exception {
     Path log = Path.of(mountPoint + ".log");
     ProcessBuilder builder =

@@ -1,11 +1,24 @@
 package shunt.clusters;
 
+import alluxio.AlluxioURI;
+import alluxio.client.file.FileSystem;
 import alluxio.conf.Configuration;
 import alluxio.conf.PropertyKey;
+import alluxio.grpc.CreateFilePOptions;
+import alluxio.grpc.WritePType;
 import alluxio.master.LocalAlluxioCluster;
+import java.io.OutputStream;
 import java.io.PrintStream;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 
-/** A master and a worker under java.io.tmpdir. */
+/** A master and a worker under java.io.tmpdir. -Dload=DIRECTORY copies files into its memory. */
 public final class AlluxioCluster {
   private AlluxioCluster() {}
 
@@ -25,11 +38,37 @@ public final class AlluxioCluster {
       Configuration.set(PropertyKey.USER_STREAMING_READER_CHUNK_SIZE_BYTES, "1MB");
       Configuration.set(PropertyKey.WORKER_RAMDISK_SIZE, "2GB");
       cluster.start();
+      if (System.getProperty("load") != null) {
+        load(cluster.getClient(), Path.of(System.getProperty("load")));
+      }
       announcement.println("alluxio://localhost:" + cluster.getMasterRpcPort() + "/");
       System.in.readAllBytes();
     } catch (Exception | LinkageError e) {
       e.printStackTrace(System.err);
     }
     Runtime.getRuntime().halt(0);
+  }
+
+  private static void load(FileSystem client, Path directory) throws Exception {
+    CreateFilePOptions options =
+        CreateFilePOptions.newBuilder()
+            .setRecursive(true)
+            .setWriteType(WritePType.MUST_CACHE)
+            .build();
+    List<Callable<Long>> copies = new ArrayList<>();
+    try (DirectoryStream<Path> files = Files.newDirectoryStream(directory)) {
+      for (Path file : files) {
+        AlluxioURI target = new AlluxioURI("/" + directory.getParent().relativize(file));
+        copies.add(
+            () -> {
+              try (OutputStream out = client.createFile(target, options)) {
+                return Files.copy(file, out);
+              }
+            });
+      }
+    }
+    for (Future<Long> copy : Executors.newFixedThreadPool(8).invokeAll(copies)) {
+      copy.get();
+    }
   }
 }
