@@ -5,6 +5,15 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
 
+# A mount namespace that another suite makes would keep our mounts alive, and their servers with them. So ours
+# are in one of our own, which in turn lets go of theirs.
+if [[ ! ${SHUNT_OWN_MOUNTS:-} ]] && unshare --mount true 2>/dev/null; then
+    # shellcheck disable=SC2016
+    SHUNT_OWN_MOUNTS=1 exec unshare --mount bash -c '
+        grep -oP "^\S+ \K${TMPDIR:-/tmp}/\S+(?= fuse)" /proc/self/mounts | xargs -r umount -clq
+        exec bash "$@"' - "$0" "$@"
+fi
+
 repository=$PWD
 work=$(mktemp -d)
 chmod 755 "$work"

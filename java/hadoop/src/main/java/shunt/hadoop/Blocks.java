@@ -25,7 +25,7 @@ final class Blocks {
   /** A block's own objects and key. */
   private static final int OVERHEAD = 512;
 
-  private static final long IDLE = TimeUnit.SECONDS.toNanos(30);
+  private static final long IDLE = TimeUnit.MINUTES.toNanos(1);
   private static final long LONGEST_HOLD = TimeUnit.MINUTES.toNanos(30);
 
   static final class Block {

@@ -97,7 +97,9 @@ final class Catalog {
   /** Returns the answer, with what an earlier one adds to it. */
   synchronized Known put(Path path, Known answer) {
     Entry entry = entries.get(path);
-    if (answer.askedAt - floor < 0 || (entry != null && answer.askedAt - entry.known.askedAt < 0)) {
+    boolean overtaken =
+        entry != null && answer.askedAt - entry.known.askedAt < 0 && !adds(answer, entry.known);
+    if (overtaken || answer.askedAt - floor < 0) {
       return answer;
     }
     Version old = entry == null ? null : entry.known.version;
@@ -109,12 +111,7 @@ final class Catalog {
     boolean comparable = old != null && version != null && !old.isDirectory();
     entry.wasRead &= comparable && version.isSameAs(old);
     entry.surprising = comparable && (entry.surprising || !version.continues(old));
-    boolean addsNothing =
-        comparable
-            && answer.isListedOnly()
-            && old.detail == Detail.FULL
-            && version.isSameAs(old)
-            && version.attributes.changed().equals(old.attributes.changed());
+    boolean addsNothing = comparable && adds(entry.known, answer);
     // Attributes change only with the store's time, unless that happens within its tick.
     if (addsNothing && entry.describedAt.isAfter(old.attributes.changed().plus(Store.CLOCK_TICK))) {
       entry.known = new Known(old, answer.askedAt);
@@ -123,6 +120,15 @@ final class Catalog {
       entry.describedAt = Instant.now();
     }
     return entry.known;
+  }
+
+  /** Whether {@code full} has all that a listing has said of a file, and what it has left out. */
+  private static boolean adds(Known full, Known listed) {
+    return listed.isListedOnly()
+        && full.version != null
+        && full.version.detail == Detail.FULL
+        && full.version.isSameAs(listed.version)
+        && full.version.attributes.changed().equals(listed.version.attributes.changed());
   }
 
   private void evict() {

@@ -32,7 +32,7 @@ final class DirectoryPrefetch {
   private static final int EVIDENCE = 3;
   private static final int FILES_AT_ONCE = 48;
   private static final int LOOKUPS_AHEAD = 32;
-  private static final long IDLE = TimeUnit.SECONDS.toNanos(30);
+  private static final long IDLE = TimeUnit.MINUTES.toNanos(3);
   private static final long BETWEEN_SWEEPS = TimeUnit.SECONDS.toNanos(1);
 
   /** A listing costs about as much as so many lookups, and one more for each batch of names. */

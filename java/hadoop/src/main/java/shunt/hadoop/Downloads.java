@@ -20,7 +20,7 @@ import shunt.hadoop.Version.Detail;
 final class Downloads implements Closeable {
   private static final int THREADS = 64;
   private static final int IDLE_SECONDS = 30;
-  private static final int CLOSING_SECONDS = 5;
+  private static final int CLOSING_SECONDS = 15;
 
   final Blocks blocks;
   final boolean prefetches;

@@ -42,6 +42,9 @@ final class S3Store extends Store {
   private static final int PAGE = 1000;
   private static final int COPIES_AT_ONCE = 16;
 
+  /** Some servers answer for a directory without its slash too, and say so only by this. */
+  private static final String DIRECTORY_TYPES = "(application/x-directory|httpd/unix-directory).*";
+
   private final Bucket bucket;
 
   /** The time of a directory that has no object of its own. */
@@ -69,7 +72,11 @@ final class S3Store extends Store {
     }
     Version found = expectsDirectory ? findDirectory(path, key) : null;
     HeadObjectResponse object = found == null ? bucket.head(key) : null;
-    if (object != null) {
+    if (object != null
+        && object.contentLength() == 0
+        && String.valueOf(object.contentType()).matches(DIRECTORY_TYPES)) {
+      return directory(path, object);
+    } else if (object != null) {
       return file(
           path,
           object.contentLength(),

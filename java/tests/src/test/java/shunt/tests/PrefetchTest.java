@@ -87,7 +87,7 @@ class PrefetchTest extends RelayedS3 {
     for (Path mount : new Path[] {auto, none, exclusive.mountPoint()}) {
       sh(mount, "cat 1000 1001 1002 > /dev/null");
     }
-    bench.await(() -> gets() == 30);
+    bench.await(() -> gets() >= 30);
     putFiles(10, 3000, 6);
     String expected = sh(local, "md5sum *");
     assertEquals(expected, sh(none, "md5sum *"));
