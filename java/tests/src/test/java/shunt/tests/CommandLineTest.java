@@ -72,7 +72,7 @@ class CommandLineTest {
           mount hdfs:/ . -o cache_dir=c   | 2 | c would be hidden by the mount
           mount mem: . -o size=lots       | 2 | size=lots is not a size
           mount mem: . -o cache=always    | 2 | cache=always is not one of
-          mount mem: . -o sync            | 1 | `sync`
+          mount mem: . -o nonsense        | 1 | `nonsense`
           mount mem: missing              | 1 | missing: No such file or directory
           mount file:missing .            | 1 | missing: No such file or directory
           mount jar:/etc/passwd .         | 1 | /etc/passwd is not a zip file
