@@ -1,6 +1,8 @@
 """The mounts that bench/mount.py and bench/mount_memory.py compare."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,10 +30,9 @@ class Target:
 
 def mergerfs_options(program: str) -> str:
     """Its fastest: passthrough where it has that. An older one needs use_ino, or tar fails on the Linux source."""
-    try:
-        has_passthrough = b"passthrough.io" in Path(program).read_bytes()
-    except OSError:
-        has_passthrough = False
+    said = subprocess.run([program, "-V"], capture_output=True, check=False).stdout if shutil.which(program) else b""
+    version = re.search(rb"(\d+)\.(\d+)", said)
+    has_passthrough = version and (int(version[1]), int(version[2])) >= (2, 41)
     return "passthrough.io=rw,cache.files=auto-full" if has_passthrough else "use_ino"
 
 
@@ -77,4 +78,9 @@ def mounted(target: Target, work: Path) -> Iterator[tuple[Path, int]]:
             yield mountpoint, daemon.pid
         finally:
             subprocess.run(["fusermount3", "-uz", mountpoint], check=True)
-            daemon.wait()
+            try:
+                daemon.wait(1)
+            except subprocess.TimeoutExpired:
+                # mergerfs 2.42 sometimes hangs as it ends.
+                daemon.kill()
+                daemon.wait()
