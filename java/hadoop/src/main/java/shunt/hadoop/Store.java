@@ -14,6 +14,7 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
+import org.apache.hadoop.fs.ChecksumFileSystem;
 import org.apache.hadoop.fs.CommonPathCapabilities;
 import org.apache.hadoop.fs.EtagSource;
 import org.apache.hadoop.fs.FSDataInputStream;
@@ -260,7 +261,14 @@ class Store {
   }
 
   void move(Path from, Path to, Options.Rename mode) throws IOException {
-    FileUtil.rename(files, from, to, mode);
+    if (!(files instanceof ChecksumFileSystem) || files.getFileStatus(from).isDirectory()) {
+      FileUtil.rename(files, from, to, mode);
+    } else if (mode == Options.Rename.NONE && files.exists(to)) {
+      throw Errno.EEXIST.exception();
+    } else if (!files.rename(from, to)) {
+      // Only this call takes the file's checksums along.
+      throw new IOException("cannot rename " + from + " to " + to);
+    }
   }
 
   private FSDataOutputStream startFile(

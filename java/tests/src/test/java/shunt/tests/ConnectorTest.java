@@ -14,13 +14,17 @@ import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.RawLocalFileSystem;
 import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.util.Progressable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
+import shunt.Mount;
+import shunt.hadoop.HadoopFileSystem;
 import shunt.tests.Workbench.Daemon;
 
 /** A connector that Shunt has never heard of, added as the docs say. */
@@ -73,6 +77,17 @@ class ConnectorTest {
 
     @Override
     public void setPermission(org.apache.hadoop.fs.Path path, FsPermission permission) {}
+  }
+
+  @Test
+  void checksumsKeptBesideAFileFollowIt() throws Exception {
+    var root = new org.apache.hadoop.fs.Path(bench.directory().toUri());
+    try (FileSystem local = FileSystem.newInstanceLocal(new Configuration());
+        HadoopFileSystem files = HadoopFileSystem.of(local, root);
+        Mount mount = bench.mount(files, "cache=none")) {
+      String script = "echo x > f; echo y >> f; echo old > g; mv f g; cat g; ls -A";
+      assertEquals("x\ny\ng", sh(mount.mountPoint(), script));
+    }
   }
 
   @Test

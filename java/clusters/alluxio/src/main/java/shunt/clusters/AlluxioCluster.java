@@ -37,6 +37,9 @@ public final class AlluxioCluster {
       Configuration.set(PropertyKey.USER_BLOCK_SIZE_BYTES_DEFAULT, "8MB");
       Configuration.set(PropertyKey.USER_STREAMING_READER_CHUNK_SIZE_BYTES, "1MB");
       Configuration.set(PropertyKey.WORKER_RAMDISK_SIZE, "2GB");
+      // And they expect a machine with nothing else to do.
+      Configuration.set(PropertyKey.NETWORK_CONNECTION_AUTH_TIMEOUT, "2min");
+      Configuration.set(PropertyKey.USER_RPC_RETRY_MAX_DURATION, "2min");
       cluster.start();
       if (System.getProperty("load") != null) {
         load(cluster.getClient(), Path.of(System.getProperty("load")));
