@@ -8,8 +8,7 @@ BARE = "bare"
 # Operations per second, by workload and target.
 Samples = dict[str, dict[str, list[float]]]
 
-PLOTTED = ["random-read", "random-write", "write-small", "create", "first-stat", "read", "delete"]
-PLOTTED += ["file-server", "web-server", "tar"]
+PLOTTED = ["random-read", "random-write", "write-small", "create", "first-stat", "read", "rename", "delete"]
 COLOURS = {"mirror": "#2a6fb0", "bindfs": "#d9730d", "mergerfs": "#8a8a8a"}
 
 

@@ -63,6 +63,8 @@ def mounted(target: Target, work: Path) -> Iterator[tuple[Path, int]]:
     """Mounts work/source afresh, so that the kernel has nothing cached. Yields the mountpoint and the daemon's id."""
     mountpoint = work / ("source" if target.in_place else "mountpoint")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other_disk:
+        # Branches with different modes would keep a union from caching names.
+        shutil.copymode(work / "source", other_disk)
         places = {"source": work / "source", "other": work / "other", "mountpoint": mountpoint}
         command = [word.format(other_disk=other_disk, **places) for word in target.command]
         # In the foreground, every daemon has our priority and our scheduling group.
