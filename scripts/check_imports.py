@@ -29,7 +29,7 @@ CRATES = {
 }
 # The crates whose files form no circle. Each of the folders named uses only those after it.
 FOLDERS = {
-    "shunt-log": ["admin", "api", "buffer", "file", "order", "layout", "format", "sys"],
+    "shunt-log": ["admin", "api", "buffer", "file", "order", "layout", "rights", "format", "sys"],
     "shunt-preload": [
         *(f"library/{folder}" for folder in ("start", "patch", "hooks", "process", "runtime")),
         "decoder",

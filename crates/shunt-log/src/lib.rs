@@ -31,12 +31,13 @@ mod file;
 mod format;
 mod layout;
 mod order;
+pub mod rights;
 mod sys;
 
 pub use api::{At, Found, Handle, Locking, Store, Stores, by_name};
 pub use file::{Attributes, Placeholder, Progress};
 pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, may_be_placeholder};
 pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
-pub use layout::{HIDDEN_NAME, Options, Tuning, may_be_token};
+pub use layout::{HIDDEN_NAME, Options, Sharing, Tuning, may_be_token};
 pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, monotonic_nanos, set_environment};
 pub use sys::{below, path_of, proc_path, read_proc, reopen_as_owner, split};

@@ -4,9 +4,12 @@
 //! is the [`shunt_vfs::FileSystem`] in which its placeholders have their files' bytes. The format
 //! and the protocols are [`shunt_log`]'s; this crate knows nothing of FUSE or of hooks.
 
+mod hosts;
 mod keeper;
 mod log;
 pub mod stores;
+mod thread;
 
-pub use keeper::{Buffers, Keeper, SyncUrl, complete_files, hide_passwords_in_arguments};
+pub use hosts::{Hosts, Survey, SyncUrl, hide_passwords_in_arguments};
+pub use keeper::{Duties, Keeper, complete_files};
 pub use log::Log;

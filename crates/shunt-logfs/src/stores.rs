@@ -7,15 +7,17 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{AtFlags, CWD, FlockOperation};
+use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use shunt_log::admin::{self, Move, UserArea, open_base};
 use shunt_log::{Environment, FileId, HIDDEN_NAME, Identity, Options, Placeholder, Stat, Store, Stores};
+use walkdir::DirEntryExt;
 
 struct Terminal;
 
@@ -106,7 +108,7 @@ pub fn owner_of(store: &Store, uid: u32, id: FileId) -> shunt_log::Result<Identi
 /// Opens the store at `root`, and creates nothing. A copy is first told its new inodes.
 pub fn open(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
     shunt_log::set_environment(&Terminal);
-    let store = Store::open(root, options())?;
+    let store = Store::open(root, Options { is_exported: is_exported(root), ..options() })?;
     Move::claim_area(&store).or_else(|error| if is_read_only(&error) { Ok(()) } else { Err(error) })?;
     // A store that others may only pass through cannot be listed, and holds nothing of theirs.
     for uid in UserArea::users(&store).unwrap_or_default() {
@@ -205,4 +207,34 @@ pub fn candidates(top: &Path, mut on_store: impl FnMut(&Path)) -> impl Iterator<
 pub fn open_placeholder(path: &Path) -> shunt_log::Result<Option<(File, Placeholder)>> {
     let file = File::from(open_base(path)?);
     Ok(Placeholder::read(&file, &Stat::of(&file)?)?.map(|placeholder| (file, placeholder)))
+}
+
+/// Searches a store for a file that has been renamed.
+pub(crate) fn search(store: &Store, file: Identity) -> Option<OwnedFd> {
+    let mut entries = walk(path_of(store)).flatten().filter(|entry| entry.ino() == file.inode);
+    let is_it = |fd: &File| Stat::of(fd).is_ok_and(|stat| stat.identity.matches(file));
+    entries.find_map(|entry| open_regular(entry.path(), file.inode, OFlags::PATH).filter(is_it)).map(Into::into)
+}
+
+/// Opens what lies at `path` from the store's root, if that is still the file with this inode.
+pub(crate) fn open_file(store: &Store, path: &[u8], inode: u64, access: OFlags) -> Option<File> {
+    let path = Path::new(OsStr::from_bytes(path));
+    let is_inside = path.components().all(|step| matches!(step, Component::Normal(_)));
+    is_inside.then(|| open_regular(&path_of(store).join(path), inode, access)).flatten()
+}
+
+fn open_regular(path: &Path, inode: u64, access: OFlags) -> Option<File> {
+    let file = rustix::fs::open(path, access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let stat = Stat::at(&file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC).ok()?;
+    (stat.is_regular() && stat.identity.inode == inode).then(|| file.into())
+}
+
+/// Whether this machine serves `root` over NFS. The table is the one that `exportfs` keeps for the kernel.
+fn is_exported(root: &[u8]) -> bool {
+    let table = std::fs::read("/var/lib/nfs/etab").unwrap_or_default();
+    let mut exports = table.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b'\t').next());
+    // It has a space, and any other odd byte, as three octal digits.
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\\\"#".contains(&byte) || byte >= 0x80;
+    let escaped: Vec<_> = root.iter().flat_map(|&byte| if is_plain(byte) { vec![byte] } else { format!("\\{byte:03o}").into() }).collect();
+    exports.any(|export| export.starts_with(b"/") && shunt_log::below(export, &escaped).is_some())
 }

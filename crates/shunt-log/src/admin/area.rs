@@ -50,7 +50,8 @@ impl UserArea {
 
     /// Joins the jobs that buffer files here. The first one completes the files that killed jobs left.
     pub fn keep_buffers(&self, search: Search<'_>) -> Result<Keeping> {
-        Keeping::open(&self.0, search)
+        let keeping = Keeping::open(&self.0, self.0.root.is_shared().then_some(&self.0.root.host_name), true)?;
+        keeping.join(search).map(|()| keeping)
     }
 
     pub fn inventory(&self) -> Result<BTreeMap<FileId, Stored>> {
@@ -91,11 +92,6 @@ impl UserArea {
     /// Rebuilds a one-host file's control words from its logs, or publishes what dead hosts left.
     pub fn repair(&self, placeholder: &Placeholder) -> Result<()> {
         LoggedFile::repair(&self.0, placeholder.id, &placeholder.stat).tolerate(Errno::RESTART).map(drop)
-    }
-
-    /// Publishes what this host has written to a file, for a reader on another host.
-    pub fn publish(&self, id: FileId) -> Result<()> {
-        LoggedFile::attach(&self.0, id, None)?.pending().publisher.publish_if_need_be()
     }
 
     /// The logged files that processes with `job` among their [`Options::jobs`](crate::Options::jobs) have changed.

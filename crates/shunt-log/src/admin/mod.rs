@@ -3,6 +3,7 @@
 
 mod area;
 mod file;
+mod hosts;
 mod keep;
 mod moved;
 mod probe;
@@ -10,6 +11,7 @@ mod verify;
 
 pub use area::UserArea;
 pub use file::{File, Info, open_base, refuse_homeless};
+pub use hosts::machine_path;
 pub use keep::Visits;
 pub use moved::Move;
 pub use probe::{Abilities, Facts, inode_exists, locks_span_hosts};

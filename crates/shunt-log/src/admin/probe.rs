@@ -7,40 +7,37 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::UserArea;
-use crate::layout::NFS;
-use crate::layout::keeper_address;
-use crate::sys::{Identity, Stat, open_by_inode, random, take_lease};
+use crate::layout::Sharing;
+use crate::sys::{Identity, Stat, crc32c, open_by_inode, random, take_lease};
 use crate::{Result, Store};
-
-const LUSTRE: u32 = 0x0bd0_0bd0;
-const GPFS: u32 = 0x4750_4653;
 
 /// What is known of a store without touching it.
 pub struct Facts {
     /// The name under which this process takes part in files that several hosts use.
     pub host_name: String,
+    /// That name was given, so the host may be one of several on this machine.
+    pub is_host_named: bool,
     pub is_on_network: bool,
     /// It is on a network, or has been given a host's name.
     pub is_shared: bool,
-    /// The file system itself loses bytes when two hosts write one page, or append.
-    pub loses_shared_writes: bool,
-    pub loses_shared_appends: bool,
-    /// The abstract Unix sockets of this user's keeper on this host, and of the one that serves `--sync`.
-    pub keeper_address: String,
-    pub sync_address: String,
+    pub sharing: Sharing,
+    pub device: u64,
+    /// Tells this user's keepers of the store on this host from all others on the machine.
+    pub keeper_name: String,
 }
 
 impl Facts {
     pub fn of(Store { root, .. }: &Store) -> Self {
-        let (keeper_address, sync_address) = (keeper_address(root, false), keeper_address(root, true));
+        let (uid, host) = (rustix::process::geteuid().as_raw(), crc32c(root.host_name.as_bytes()));
+        let Stat { device, identity, .. } = root.stat;
         Self {
             host_name: root.host_name.clone(),
+            is_host_named: root.options.host.is_some(),
             is_on_network: root.is_network,
             is_shared: root.is_shared(),
-            loses_shared_writes: root.file_system == NFS,
-            loses_shared_appends: root.is_network && ![LUSTRE, GPFS].contains(&root.file_system),
-            keeper_address,
-            sync_address,
+            sharing: if root.options.is_exported { Sharing::Cached } else { root.volume.sharing() },
+            device,
+            keeper_name: format!("{uid}-{device:x}-{:x}-{host:x}", identity.inode),
         }
     }
 }
@@ -72,7 +69,7 @@ impl Abilities {
 
 /// Whether a lock that one host holds is seen by the others, so that a free lock proves a death.
 pub fn locks_span_hosts(store: &Store) -> bool {
-    store.root.locks_span_hosts()
+    store.root.volume.locks_span_hosts()
 }
 
 /// Whether a file still has a name anywhere on the store's file system. Only ext4 says, and only to root.

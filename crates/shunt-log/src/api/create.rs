@@ -15,9 +15,9 @@ use rustix::io::Errno;
 use super::{Handle, Store};
 use crate::file::{LoggedFile, Placeholder, stored};
 use crate::format::placeholder::{self, FileId};
-use crate::layout::{Area, INTENTS};
+use crate::layout::{Area, INTENTS, Sharing};
 use crate::order::Chain;
-use crate::sys::{Call, Stat, Tolerate, crc32c, environment, proc_path, reopen_as_owner, split, write_full};
+use crate::sys::{Call, Stat, Tolerate, crc32c, environment, proc_path, reopen_as_owner, split, sync_data, write_full};
 use crate::{Error, Result};
 
 /// A new file's base, open to read and write, with its attributes and the file.
@@ -56,11 +56,12 @@ impl Store {
 
     fn create_by_intent(&self, dir: BorrowedFd<'_>, name: &CStr, mode: Mode) -> Result<Draft> {
         let area = self.find_area(rustix::process::geteuid().as_raw(), true)?;
+        self.root.rights.get().map_or(Ok(()), |rights| rights.announce_intents())?;
         let (intents, intent) = (area.dir.child_or_create(INTENTS)?, intent_name(dir, name.to_bytes())?);
         intents.put(&intent, &format!("{}", FileId::generate(self.root.boot)))?;
         let draft = rustix::fs::openat(dir, name, OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC, mode);
         // The winner of a race still needs the intent; a file that is finished does not.
-        if draft.is_err() && Stat::at(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_or(true, |stat| stat.size > 0) {
+        if draft.is_err() && Stat::at(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC).map_or(true, |stat| stat.size > 0) {
             intents.remove(&intent)?;
         }
         let draft = draft?;
@@ -78,10 +79,11 @@ impl Store {
 
     /// If another process is just creating the empty file at `path`, which `base` is on, finishes its placeholder.
     pub(super) fn finish_creation(&self, base: BorrowedFd<'_>, path: &[u8]) -> Result<()> {
-        let Some(area) = self.own_area().ok().filter(|area| area.dir.stat(INTENTS).is_ok_and(|stat| stat.is_some()))
-        else {
-            return Ok(());
+        let has_intents = |area: &Arc<Area>| {
+            let is_there = || area.dir.stat(INTENTS).is_ok_and(|stat| stat.is_some());
+            is_there() || self.root.is_network && area.dir.reopen().is_ok() && is_there()
         };
+        let Some(area) = self.own_area().ok().filter(has_intents) else { return Ok(()) };
         let (parent, name) = split(path);
         let (from, parent) = self.root.way_to(parent);
         let dir = rustix::fs::openat(from, parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
@@ -94,14 +96,19 @@ impl Store {
         intents.reopen()?;
         let seed = intents.get(intent)?.as_deref().and_then(FileId::parse);
         // Read in this order, the intent of a file that is still empty is the one it was created under.
-        let stat = Stat::of(file)?;
+        let stat = Stat::fresh(file)?;
         let seed = seed.or_else(|| is_creator.then(|| FileId::generate(self.root.boot)));
         let Some(seed) = seed.filter(|_| stat.size == 0) else { return Ok(()) };
         // An intent that outlives its file must not give the next file the same id.
         let id = FileId(seed.0 ^ u128::from(stat.identity.inode));
         Chain::create(&*self.find_area(stat.uid, true)?, id, stat.identity)?;
         let reopened = (!is_creator).then(|| reopen_as_owner(file, OFlags::WRONLY)).transpose()?;
-        write_full(reopened.as_ref().map_or(file, AsFd::as_fd), &[placeholder::encode(id).as_bytes()], 0)?;
+        let out = reopened.as_ref().map_or(file, AsFd::as_fd);
+        write_full(out, &[placeholder::encode(id).as_bytes()], 0)?;
+        // Without the intent, a host that finds the file empty takes it for a plain one.
+        if self.root.volume.sharing() != Sharing::LosesAppends && self.root.is_network {
+            sync_data(out)?;
+        }
         drop(reopened);
         intents.remove(intent)
     }

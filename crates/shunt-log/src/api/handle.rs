@@ -76,6 +76,8 @@ impl Handle {
             self.recent.note(&self.file);
             match outcome {
                 Err(Error::OVERTAKEN) => is_in_doubt = true,
+                // On NFS, the logs of a file that another host has flattened are gone even for those who had them open.
+                Err(Error::Os(Errno::STALE)) if !is_in_doubt => is_in_doubt = true,
                 outcome => return outcome,
             }
         }
@@ -138,12 +140,12 @@ impl Handle {
     /// Fills `buffer` without a system call, a lock or an allocation, or returns false.
     #[inline]
     pub fn try_read(&self, offset: Option<u64>, buffer: &mut [u8]) -> bool {
-        let (reader, control) = (&self.file.reader, self.file.control());
+        let (file, control) = (&self.file, self.file.control());
         if self.file.base.is_duplicate {
             return false;
         }
         if let Some(offset) = offset {
-            return reader.try_read(offset, buffer);
+            return file.try_read(offset, buffer);
         }
         let Some((position, now)) = self.position.as_ref().and_then(|position| Some((position, position.snapshot()?)))
         else {
@@ -151,7 +153,7 @@ impl Handle {
         };
         // A writer's last move of the position is complete once its commit is.
         control.unfinished(control.head()).is_none()
-            && reader.try_read(now.offset, buffer)
+            && file.try_read(now.offset, buffer)
             && position.advance(now, now.offset + buffer.len() as u64)
     }
 
@@ -159,6 +161,7 @@ impl Handle {
     pub fn read(&self, base: BorrowedFd<'_>, offset: Option<u64>, parts: &mut [&mut [u8]]) -> Result<usize> {
         self.serve(base, |file| {
             let Some(file) = file else { return plain::read(base, offset, parts) };
+            file.look(true)?;
             let mut read = |at: u64| {
                 let mut done = 0;
                 for part in parts.iter_mut() {
@@ -192,7 +195,7 @@ impl Handle {
     /// Writes all of `parts` without a system call, a lock or an allocation, or returns false and does nothing.
     #[inline(always)]
     pub fn try_write(&self, at: At, parts: &[&[u8]]) -> bool {
-        self.target(at).is_some_and(|target| self.file.writer.try_write(target, parts))
+        self.target(at).is_some_and(|target| self.file.try_write(target, parts))
     }
 
     /// Writes `parts` as one. Like Linux, it writes less only at the largest size that the file may have.
@@ -251,9 +254,9 @@ impl Handle {
                 let offset = match to {
                     SeekFrom::Start(offset) => Some(offset),
                     SeekFrom::Current(step) => from.checked_add_signed(step),
-                    SeekFrom::End(step) => file.reader.size()?.checked_add_signed(step),
-                    SeekFrom::Data(offset) => Some(file.reader.next_data(offset)?),
-                    SeekFrom::Hole(offset) => Some(file.reader.next_hole(offset)?),
+                    SeekFrom::End(step) => file.size()?.checked_add_signed(step),
+                    SeekFrom::Data(offset) => Some(file.look(true).and_then(|()| file.reader.next_data(offset))?),
+                    SeekFrom::Hole(offset) => Some(file.look(true).and_then(|()| file.reader.next_hole(offset))?),
                 };
                 let offset =
                     offset.filter(|&offset| offset <= file.control().area.root.max_size).ok_or(Errno::INVAL)?;
@@ -269,7 +272,7 @@ impl Handle {
     }
 
     pub fn size(&self, base: BorrowedFd<'_>) -> Result<u64> {
-        self.serve(base, |file| file.map_or_else(|| Ok(crate::Stat::of(base)?.size), |file| file.reader.size()))
+        self.serve(base, |file| file.map_or_else(|| Ok(crate::Stat::of(base)?.size), LoggedFile::size))
     }
 
     pub fn resize(&self, base: BorrowedFd<'_>, size: u64) -> Result<()> {
@@ -294,7 +297,7 @@ impl Handle {
                 return Err(Errno::FBIG.into());
             }
             file.punch_hole(if zeroes { range.clone() } else { 0..0 })?;
-            if grows && range.end > file.reader.size()? {
+            if grows && range.end > file.size()? {
                 file.grow(range.end)?;
             }
             file.writer.touch();
@@ -305,7 +308,7 @@ impl Handle {
 
     /// Runs `map` on a descriptor that has the file's bytes, to make a mapping that never writes to the file.
     pub fn map<T>(&self, base: BorrowedFd<'_>, is_shared: bool, map: impl FnOnce(BorrowedFd<'_>) -> T) -> Result<T> {
-        let twin = self.while_logged(base, |file| mapping::open(&file.reader, is_shared))?;
+        let twin = self.while_logged(base, |file| file.look(true).and_then(|()| mapping::open(&file.reader, is_shared)))?;
         Ok(map(twin.as_ref().map_or(base, AsFd::as_fd)))
     }
 

@@ -1,5 +1,6 @@
 //! A store: an ordinary directory, with the logs of its files under `.shunt`.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -12,6 +13,7 @@ use super::recent::Recent;
 use crate::file::{LoggedFile, Placeholder};
 use crate::layout::{Area, Options, Root};
 use crate::order::Chain;
+use crate::rights::Rights;
 use crate::sys::{Dir, Stat, Tolerate, ancestors};
 use crate::{Error, Result};
 
@@ -38,6 +40,11 @@ impl Store {
     /// The paths of the stores that hold `path`, which is absolute and free of links, from the nearest outward.
     pub fn roots_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
         ancestors(path).filter(|root| Root::is_store(rustix::fs::CWD, root))
+    }
+
+    /// From now on this process sees what other hosts have written to logged files, closed or not.
+    pub fn use_rights(&self, rights: Arc<Rights>) {
+        let _ = self.root.rights.set(Box::new(rights));
     }
 
     pub fn path(&self) -> &[u8] {

@@ -169,7 +169,7 @@ impl Stores {
         if stat.is_regular() && stat.size == 0 && !self.named.is_empty() {
             let path = path_of(base)?;
             self.named_around(&path).map_or(Ok(()), |root| self.at(root)?.finish_creation(base, &path))?;
-            stat = Stat::of(base)?;
+            stat = Stat::fresh(base)?;
         }
         self.with_found(base, &stat, |found| {
             let handle = Handle::new(&found.store, found.store.attach(&found.placeholder)?);

@@ -8,15 +8,19 @@ use alloc::vec::Vec;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fd::BorrowedFd;
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix_futex_sync::{Mutex, MutexGuard};
 
 use super::glance::{BOARD, Glance};
+use super::outlet::{ABSENT, Hosts, Outlet, Reopened};
 use super::presence::Presence;
 use crate::format::board::{BALLAST_AT, Entry, LANES, RING, fill, lock};
-use crate::layout::Ring;
-use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, monotonic_millis, sleep_millis, truncate};
+use crate::layout::{BUFFERS, Ring};
+use crate::rights::Rights;
+use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
+use crate::sys::{sleep_millis, split, sync_data, truncate};
 use crate::{Error, Result};
 
 /// The most rings that one process has.
@@ -32,6 +36,11 @@ pub struct Board {
     pub(super) presence: Presence,
     /// Names this process's monotonic clock, if that is fit to order writes. Otherwise it is 0.
     pub(super) clock: u64,
+    /// Present if other hosts share the store, and this process lands by their leave.
+    pub(super) rights: Option<Arc<Rights>>,
+    /// Other hosts write the same files, so nothing is mapped.
+    pub(super) is_shared: bool,
+    pub(super) is_on_network: bool,
     /// The kernel's locks cannot keep this process's threads apart.
     turns: [Mutex<()>; 8],
     members: Mutex<()>,
@@ -73,11 +82,15 @@ pub(super) fn ring_name(lane: usize) -> String {
 
 impl Board {
     /// `path` is what [`Keeping::path`](super::Keeping::path) gives.
-    pub fn open(path: &[u8]) -> Result<Arc<Self>> {
+    pub fn open(path: &[u8], rights: Option<Arc<Rights>>) -> Result<Arc<Self>> {
         let dir = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let (dir, root) = (Dir::new(Fd::new(dir), None).keep(), ancestors(path).nth(3).ok_or(Errno::INVAL)?);
         let locks = dir.open(BOARD, OFlags::RDWR)?.keep();
-        let presence = Presence::open(root, Stat::of(&locks)?.identity.inode)?;
+        let is_shared = split(path).1 != BUFFERS.as_bytes();
+        let is_on_network = is_shared && !is_local_type(rustix::fs::fstatfs(&locks)?.f_type as u32);
+        // The boards of one user's hosts are no strangers to each other.
+        let named_by = if is_shared { Stat::at(&dir, "..", AtFlags::empty()) } else { Stat::of(&locks) }?;
+        let presence = Presence::open(root, named_by.identity.inode)?;
         let (clock, (turns, members, rings)) = (clock_name().map_or(0, |name| name + 1), Default::default());
         Ok(Arc::new(Self {
             glance: Glance::open(path)?,
@@ -86,10 +99,30 @@ impl Board {
             locks,
             presence,
             clock,
+            rights: rights.filter(|_| is_shared),
+            is_shared,
+            is_on_network,
             turns,
             members,
             rings,
         }))
+    }
+
+    /// Runs `land`, and again once the envoy has dealt with a time in which other hosts went on without this one.
+    pub(super) fn by_leave<T>(&self, mut land: impl FnMut() -> Result<T>) -> Result<T> {
+        match (land(), &self.rights) {
+            (Err(ABSENT), Some(rights)) => rights.attend().and_then(|_| land()),
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Before an `fsync`: a host that loses power must not be taken to have older writes pending than it has.
+    pub fn sync(&self) -> Result<()> {
+        if self.is_on_network { sync_data(&self.locks) } else { Ok(()) }
+    }
+
+    pub(super) fn outlet<'a>(&'a self, base: BorrowedFd<'a>, reopened: &'a Reopened) -> Result<Outlet<'a>> {
+        Outlet::new(base, reopened, self.is_shared.then_some(Hosts { root: &self.root, rights: self.rights.as_deref() }))
     }
 
     fn thread_turn(&self, inode: u64) -> &Mutex<()> {
@@ -166,7 +199,7 @@ impl Board {
             if file.try_lock(0, LockMode::Exclusive)? && is_free(lane) && Stat::of(&file)?.links > 0 {
                 self.slots[lane].owner.store(1, Release);
                 never_copy_on_write(&file);
-                let ring = Ring::map(&file, RING, 0)?;
+                let ring = Ring::map(file, RING, 0, self.is_on_network)?;
                 *count += 1;
                 return Ok(OwnedRing { lane, ring });
             }

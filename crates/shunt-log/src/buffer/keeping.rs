@@ -13,11 +13,11 @@ use rustix::io::Errno;
 use super::board::{Board, never_copy_on_write};
 use super::glance::BOARD;
 use super::orphans::Search;
-use super::outlet::{Outlet, Reopened};
+use super::outlet::{ABSENT, Reopened};
 use super::presence::wait_for_buffers;
 use crate::format::board::{MAGIC, Words, lock};
-use crate::layout::{Area, BUFFERS, HIDDEN_NAME};
-use crate::sys::{LockMode, Stat, warn};
+use crate::layout::{Area, BUFFERS};
+use crate::sys::{LockMode, Stat, Tolerate, warn};
 use crate::{Error, Result};
 
 /// A file that gets no write during so many visits is made plain.
@@ -27,6 +27,7 @@ const VISITS_A_SWEEP: u64 = 40;
 pub struct Keeping {
     board: Arc<Board>,
     path: Vec<u8>,
+    boot: u64,
     /// For each file, what the last visit saw.
     seen: BTreeMap<u64, Seen>,
     visits: u64,
@@ -40,23 +41,58 @@ struct Seen {
 }
 
 impl Keeping {
-    /// Joins the jobs of `area`. The first one completes the files that killed jobs left.
-    pub(crate) fn open(area: &Area, search: Search<'_>) -> Result<Self> {
-        let file = area.dir.child_or_create(BUFFERS)?.open_or_create(BOARD)?;
-        if Stat::of(&file)?.size < size_of::<Words>() as u64 {
-            never_copy_on_write(&file);
-            file.allocate(0, size_of::<Words>() as u64)?;
+    /// The board of one of the hosts that share the store, or else the store's only one.
+    /// One that `is_own` is made if need be, and lands by this process's rights.
+    pub(crate) fn open(area: &Area, host: Option<&str>, is_own: bool) -> Result<Self> {
+        let name = host.map_or(BUFFERS.into(), |host| alloc::format!("{BUFFERS}@{host}"));
+        if is_own {
+            let file = area.dir.child_or_create(&name)?.open_or_create(BOARD)?;
+            if Stat::of(&file)?.size < size_of::<Words>() as u64 {
+                never_copy_on_write(&file);
+                file.allocate(0, size_of::<Words>() as u64)?;
+            }
         }
-        let (root, name) = (&area.root.path, area.root.area_name(area.uid));
-        let parts =
-            [root.strip_suffix(b"/").unwrap_or(root), HIDDEN_NAME.as_bytes(), name.as_bytes(), BUFFERS.as_bytes()];
-        let path = parts.join(&b'/');
-        let keeping = Self { board: Board::open(&path)?, path, seen: BTreeMap::new(), visits: 0 };
-        let board = &keeping.board;
-        if board.locks.try_lock(lock::RUNS, LockMode::Exclusive)? {
-            keeping.recover(area.root.boot, search);
+        let (path, rights) = (area.path_of(&name), area.root.rights.get().filter(|_| is_own).cloned());
+        Ok(Self { board: Board::open(&path, rights)?, path, boot: area.root.boot, seen: BTreeMap::new(), visits: 0 })
+    }
+
+    /// Joins the board's jobs. The first one completes the files that killed jobs left.
+    pub(crate) fn join(&self, search: Search<'_>) -> Result<()> {
+        let board = &self.board;
+        if self.is_deserted()? {
+            self.complete(search, false, &|_| false);
+            self.begin_anew();
         }
-        board.locks.lock(lock::RUNS, LockMode::Shared).map(|()| keeping)
+        board.locks.lock(lock::RUNS, LockMode::Shared)
+    }
+
+    /// Whether no job has the board. Then none can join it while this lives.
+    pub fn is_deserted(&self) -> Result<bool> {
+        self.board.locks.try_lock(lock::RUNS, LockMode::Exclusive)
+    }
+
+    /// The inodes of the buffered files.
+    pub fn inodes(&self) -> Vec<u64> {
+        self.board.inodes()
+    }
+
+    /// Makes a file plain. It waits for whoever else is landing it.
+    pub fn end(&self, inode: u64, search: Search<'_>) -> core::result::Result<(), String> {
+        let land = || self.land(inode, true, true, search);
+        match self.board.has(inode).then(land) {
+            None | Some(Ok(()) | Err(ABSENT)) => Ok(()),
+            Some(Err(error)) => Err(self.explain(inode, &error)),
+        }
+    }
+
+    /// Those of the buffered files that nobody has changed since this board's last landing.
+    pub fn files_as_left(&self, search: Search<'_>) -> Vec<u64> {
+        let is_as_left = |inode: u64| {
+            let landing = self.board.landing(inode, false).ok()??;
+            let file = landing.entry.identity();
+            Some(landing.is_as_left(&Stat::fresh(self.board.reach(file).or_else(|| search(file))?).ok()?))
+        };
+        self.inodes().into_iter().filter(|&inode| is_as_left(inode) == Some(true)).collect()
     }
 
     /// The board's directory, for [`Glance::open`](super::Glance::open) and [`Board::open`].
@@ -70,15 +106,18 @@ impl Keeping {
         if self.board.presence.has_strangers()? { wait_for_buffers(&self.board.root) } else { Ok(()) }
     }
 
-    fn recover(&self, boot: u64, search: Search<'_>) {
+    /// Lands what dead writers left, and also what living ones have if it `takes_all`. Where
+    /// someone may have written over them, as in a file that is not known to be untouched, they are set aside.
+    pub fn complete(&self, search: Search<'_>, takes_all: bool, is_untouched: &dyn Fn(u64) -> bool) {
         let board = &self.board;
-        let is_stale = board.boot.load(Acquire) != boot;
+        let is_stale = board.boot.load(Acquire) != self.boot;
         for inode in board.inodes() {
             let recover = || {
                 let Some(landing) = board.landing(inode, false)? else { return self.forget(inode) };
-                if board.lanes_of(inode).any(|lane| board.is_owned(lane) != Ok(false)) {
+                if !takes_all && board.lanes_of(inode).any(|lane| board.is_owned(lane) != Ok(false)) {
                     return Ok(());
                 }
+                board.lanes_of(inode).for_each(|lane| board.close_lane(lane));
                 if let lost @ 1.. = landing.drop_torn_writes() {
                     warn(format_args!(
                         "{}: {lost} writes that were never synced did not survive a crash",
@@ -89,20 +128,28 @@ impl Keeping {
                 match board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) {
                     None => landing.end_with(|| Ok(())),
                     Some(None) => landing.set_aside("it has been removed or moved away"),
-                    Some(Some(base)) => landing.recover(&base, is_stale),
+                    Some(Some(base)) => landing.recover(&base, is_stale, is_untouched(inode)),
                 }
             };
-            recover().unwrap_or_else(|error| warn(format_args!("{}", self.explain(inode, &error))));
+            // A lander that has been stopped keeps its turn.
+            if let Err(error) = recover().tolerate(Errno::AGAIN) {
+                warn(format_args!("{}", self.explain(inode, &error)));
+            }
         }
+        let _ = board.sync();
+    }
+
+    fn begin_anew(&self) {
+        let board = &self.board;
         if board.inodes().is_empty() {
             // Stores would make the page dirty for nothing.
             let words = board.shunned.iter().chain(board.entries.iter().map(|entry| &entry.inode));
             let is_alone = LazyCell::new(|| board.used().all(|lane| board.is_owned(lane) == Ok(false)));
             words.filter(|word| word.load(Acquire) != 0 && *is_alone).for_each(|word| word.store(0, SeqCst));
         }
-        if is_stale {
+        if board.boot.load(Acquire) != self.boot {
             board.magic.store(MAGIC, Release);
-            board.boot.store(boot, Release);
+            board.boot.store(self.boot, Release);
         }
         if board.state() & 1 != 0 {
             board.announce();
@@ -145,9 +192,11 @@ impl Keeping {
             let is_deserted = || lanes.iter().all(|lane| board.is_owned(lane.0) == Ok(false));
             let ends = has_strangers || idle_visits >= IDLE_VISITS || (is_idle || is_last) && is_deserted();
             if ends || lanes.iter().any(is_late) {
-                match self.land(inode, ends, is_last, search) {
+                // A job that ends waits for nobody but its own dead.
+                let is_left = |lane: usize| board.is_owned(lane) == Ok(false) && !board.slots[lane].pending().is_empty();
+                match self.land(inode, ends, is_last && board.lanes_of(inode).any(is_left), search) {
                     // Another lander is slow, or has been stopped.
-                    Ok(()) | Err(Error::Os(Errno::AGAIN)) => {}
+                    Ok(()) | Err(Error::Os(Errno::AGAIN) | ABSENT) => {}
                     Err(error) => failures.push(self.explain(inode, &error)),
                 }
             }
@@ -161,19 +210,16 @@ impl Keeping {
         failures
     }
 
-    fn land(&self, inode: u64, ends: bool, is_last: bool, search: Search<'_>) -> Result<()> {
+    fn land(&self, inode: u64, ends: bool, waits: bool, search: Search<'_>) -> Result<()> {
         let (board, reopened) = (&self.board, Reopened::default());
         let is_deserted = |lane: usize| board.is_owned(lane) == Ok(false);
-        // A job that ends waits for nobody but its own dead.
-        let waits =
-            is_last && board.lanes_of(inode).any(|lane| is_deserted(lane) && !board.slots[lane].pending().is_empty());
         let Some(landing) = board.landing(inode, waits)? else { return Ok(()) };
         let file = landing.entry.identity();
         let land = || {
             let Some(base) = board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) else {
                 return Ok(());
             };
-            landing.land(&Outlet::new(base.ok_or(Errno::NOENT)?.as_fd(), &reopened)?).map(drop)
+            landing.land(&board.outlet(base.ok_or(Errno::NOENT)?.as_fd(), &reopened)?).map(drop)
         };
         match if ends { landing.end_with(land) } else { land() } {
             Err(Error::Os(Errno::NOENT)) if board.lanes_of(inode).all(is_deserted) => {

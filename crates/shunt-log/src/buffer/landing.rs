@@ -22,6 +22,8 @@ use crate::{Error, Result};
 
 /// Bounds a lander's memory.
 const BATCH_BYTES: usize = 1 << 20;
+/// Between hosts, a gap costs more than memory does.
+const SHARED_BATCH_BYTES: usize = 8 << 20;
 /// Buffering does not pay if so many landings in a row are forced after fewer writes than this.
 const POOR_LANDINGS: u64 = 8;
 const FEW_WRITES: usize = 32;
@@ -66,6 +68,10 @@ impl Board {
     /// Before a call on the file of `base`: lands all that is pending. If it `ends`, or if such
     /// calls come so often that buffering does not pay, the file is plain afterwards.
     pub fn land(&self, base: BorrowedFd<'_>, ends: bool) -> Result<()> {
+        self.by_leave(|| self.land_once(base, ends))
+    }
+
+    fn land_once(&self, base: BorrowedFd<'_>, ends: bool) -> Result<()> {
         let (stat, reopened) = (Stat::of(base)?, Reopened::default());
         let landing = (stat.device == self.device).then(|| self.landing(stat.identity.inode, true)).transpose()?;
         let Some(landing) = landing.flatten() else { return Ok(()) };
@@ -73,7 +79,7 @@ impl Board {
         if !landing.entry.identity().matches(stat.identity) {
             return landing.end_with(|| Ok(()));
         }
-        landing.on_demand(&Outlet::new(base, &reopened)?, ends)
+        landing.on_demand(&self.outlet(base, &reopened)?, ends)
     }
 }
 
@@ -120,7 +126,10 @@ impl Landing<'_> {
     fn try_to_land(&self, outlet: &Outlet<'_>) -> Result<usize> {
         self.finish_step(outlet)?;
         // A write that is later than one which this misses is later than this time too.
-        let now = if self.entry.clock.load(Acquire) == self.board.clock { monotonic_nanos() } else { self.pause() };
+        // Closed lanes take no more, and may be from another machine or boot.
+        let is_open = |lane: usize| self.board.slots[lane].fill() & fill::CLOSED == 0;
+        let has_clock = self.entry.clock.load(Acquire) == self.board.clock && self.board.lanes_of(self.inode).any(is_open);
+        let now = if has_clock { monotonic_nanos() } else { self.pause() };
         let mut queues = self.queues(|lane| self.board.slots[lane].fill())?;
         queues.iter_mut().for_each(|queue| queue.records.retain(|record| record.seq <= now));
         let count = queues.iter().map(|queue| queue.records.len()).sum();
@@ -230,7 +239,7 @@ impl Landing<'_> {
         let mut heads: BinaryHeap<_> = (0..queues.len()).filter_map(|index| rank(queues, index)).collect();
         while let Some(Reverse((_, index))) = heads.pop() {
             let record = queues[index].records[queues[index].done];
-            if len >= BATCH_BYTES || picked.first().is_some_and(|(_, first)| is_append(first) != is_append(&record)) {
+            if len >= if self.board.is_shared { SHARED_BATCH_BYTES } else { BATCH_BYTES } || picked.first().is_some_and(|(_, first)| is_append(first) != is_append(&record)) {
                 break;
             }
             picked.push((index, record));

@@ -14,6 +14,7 @@ use super::order;
 use super::outlet::Outlet;
 use crate::format::board::*;
 use crate::format::record::Record;
+use crate::rights::Need;
 use crate::sys::{HUGE_PAGE, Stat, Time, monotonic_nanos, write_full};
 use crate::{Error, Result};
 
@@ -37,12 +38,23 @@ pub struct Pattern {
 /// All file systems that are buffered take files of this size.
 const LARGEST_FILE: u64 = 1 << 40;
 const MOST_MISSES: u32 = 8;
+/// A ring holds one write more than either.
+const GATHERED_BYTES: usize = 1 << 20;
+const GATHERED_WRITES: usize = 8192;
 const CACHED_BYTES: usize = 256 << 10;
 
 /// With wider strides, a huge page has too few of a writer's bytes to be worth mapping.
 #[inline(always)]
 pub fn widest_stride(len: usize) -> u64 {
     (4 * len as u64).max(128 << 10)
+}
+
+/// Writers of one stride end their laps at the same offsets, so that their rings fill each other's gaps.
+#[inline]
+fn due_for_gathering(offset: u64, stride: u64, len: usize) -> Due {
+    let writes = (GATHERED_BYTES / len).min(GATHERED_WRITES) as u64;
+    let is_strided = (len as u64 + 1..LARGEST_FILE).contains(&stride);
+    if is_strided && (offset ^ (offset + stride)) >> (stride * writes).ilog2() != 0 { Due::Soon } else { Due::No }
 }
 
 pub struct Lane {
@@ -54,6 +66,8 @@ pub struct Lane {
     blocks: u64,
     due: Due,
     track: Track,
+    /// Hosts share the file, and join their rings' strides before those land.
+    is_gathered: bool,
 }
 
 /// What a lane knows of its track.
@@ -70,7 +84,7 @@ struct Track {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Due {
     No,
-    /// More would push the first writes out of the processor's cache.
+    /// More would push the first writes out of the processor's cache, or belong with other writers' next laps.
     Soon,
     /// The last write has taken a stride into the file's next huge page. The page cache gives the one before
     /// as a whole only if the file covers it, and no part of it has been written. So the file grows
@@ -82,7 +96,7 @@ impl Lane {
     /// Adds a lane to the file of `base`, which is at `path` from the store's root.
     pub fn join(board: &Board, base: BorrowedFd<'_>, stat: &Stat, path: &[u8], pattern: Pattern) -> Result<Self> {
         let mut lane =
-            Self { owned: board.take_ring()?, word: 0, last: (0, 0), blocks: 0, due: Due::No, track: Track::default() };
+            Self { owned: board.take_ring()?, word: 0, last: (pattern.offset.wrapping_sub(pattern.stride), 0), blocks: 0, due: Due::No, track: Track::default(), is_gathered: board.is_shared };
         // A second lane may come before this one's writes show their stride.
         let (slot, Pattern { offset, len, stride }) = (&board.slots[lane.owned.lane], pattern);
         for (word, value) in
@@ -102,7 +116,9 @@ impl Lane {
     fn add_to(&mut self, board: &Board, base: BorrowedFd<'_>, stat: &Stat, path: &[u8]) -> Result<()> {
         let (lane, inode) = (self.owned.lane, stat.identity.inode);
         let (file, slot) = (board.dir.open(&ring_name(lane), OFlags::RDWR)?, &board.slots[lane]);
-        file.allocate(PATH_AT, PATH_LEN as u64 + BALLAST_LEN)?;
+        if !board.is_on_network {
+            file.allocate(PATH_AT, PATH_LEN as u64 + BALLAST_LEN)?;
+        }
         write_full(&file, &[&path[..path.len().min(PATH_LEN - 1)], &[0]], PATH_AT)?;
         slot.owner
             .store(u64::from(rustix::process::getpid().as_raw_pid() as u32) << 32 | base.as_raw_fd() as u64, Release);
@@ -174,17 +190,29 @@ impl Lane {
         position <= LARGEST_FILE && self.swap(slot, position, self.word as u64)
     }
 
+    /// The right that a write needs. `None` if the kernel has the position.
+    #[inline(always)]
+    pub fn need(&self, place: Place, len: usize) -> Option<Need> {
+        let part = self.offset_of(place).map(|offset| Need::Part { offset, len: len as u64 });
+        if place == Place::End { Some(Need::Whole) } else { part }
+    }
+
+    #[inline(always)]
+    fn offset_of(&self, place: Place) -> Option<u64> {
+        match place {
+            Place::Offset(offset) => Some(offset),
+            Place::Position => self.position(),
+            Place::End => None,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.blocks == 0
     }
 
     /// Lets the lane write `len` bytes at `place`, on a track or else with the time.
     pub fn find_order(&mut self, board: &Board, inode: u64, place: Place, len: usize) -> Result<()> {
-        let offset = match place {
-            Place::Offset(offset) => Some(offset),
-            Place::Position => self.position(),
-            Place::End => None,
-        };
+        let offset = self.offset_of(place);
         if self.word as u64 & fill::TRACKED == 0 || offset.is_some_and(|offset| (offset, len) == self.track.next) {
             return Ok(());
         }
@@ -222,7 +250,7 @@ impl Lane {
         let end = offset + len as u64;
         let is_in_last_block = !self.is_empty() && offset / BLOCK == (self.last.1 - 1) / BLOCK;
         let blocks = self.blocks + (end - 1) / BLOCK - offset / BLOCK + u64::from(!is_in_last_block);
-        if blocks > BLOCKS_A_RING {
+        if blocks > BLOCKS_A_RING && !self.is_gathered {
             return false;
         }
         let ring = &mut self.owned.ring;
@@ -235,6 +263,7 @@ impl Lane {
         }
         self.owned.ring.advance(len);
         self.due = match offset.wrapping_sub(self.last.1) {
+            _ if self.is_gathered => due_for_gathering(offset, offset.wrapping_sub(self.last.0), len),
             gap @ 1..
                 if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE
                     && !self.is_empty()

@@ -23,27 +23,38 @@ const PROMPT: u64 = 10_000_000;
 const LATEST: u64 = 2_000_000_000;
 
 impl Landing<'_> {
+    /// When a landing that may have been under way began, or 0.
+    fn busy_since(&self) -> u64 {
+        let slots = || self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane]);
+        let all = slots().map(|slot| &slot.busy_since).chain([&self.entry.busy_since]);
+        all.map(|since| since.load(Acquire)).max().unwrap_or(0)
+    }
+
+    /// Whether the file has not shrunk, and was last changed by the last landing or at most `slack` after one began.
+    fn is_within(&self, stat: &Stat, slack: u64) -> bool {
+        let (size, modified) = (self.entry.seen_size.load(Acquire), self.entry.seen_modified.load(Acquire));
+        (modified..=modified.max(self.busy_since() + slack)).contains(&stat.modified.0) && stat.size >= size
+    }
+
+    pub(super) fn is_as_left(&self, stat: &Stat) -> bool {
+        self.is_within(stat, PROMPT) && (self.busy_since() != 0 || stat.size == self.entry.seen_size.load(Acquire))
+    }
+
     /// Makes the file of `base` plain, with its pending writes if that is safe. After a restart, `is_stale`,
     /// the board and the rings hold what happened to reach the disk.
-    pub(super) fn recover(&self, base: &OwnedFd, is_stale: bool) -> Result<()> {
+    pub(super) fn recover(&self, base: &OwnedFd, is_stale: bool, is_untouched: bool) -> Result<()> {
         let reopened = Reopened::default();
-        let (outlet, stat) = (Outlet::new(base.as_fd(), &reopened)?, Stat::of(base)?);
-        let slots = || self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane]);
-        let busy = slots()
-            .map(|slot| &slot.busy_since)
-            .chain([&self.entry.busy_since])
-            .map(|since| since.load(Acquire))
-            .max()
-            .unwrap_or(0);
-        let (size, modified) = (self.entry.seen_size.load(Acquire), self.entry.seen_modified.load(Acquire));
-        let is_within =
-            |slack: u64| (modified..=modified.max(busy + slack)).contains(&stat.modified.0) && stat.size >= size;
-        let is_as_left = if busy == 0 { (stat.size, stat.modified.0) == (size, modified) } else { is_within(PROMPT) };
+        let (outlet, stat) = (self.board.outlet(base.as_fd(), &reopened)?, Stat::fresh(base)?);
+        // Between hosts the time says little, since the others land in the file too.
+        let may_be_theirs = || match self.board.is_shared {
+            true => stat.size >= self.entry.seen_size.load(Acquire),
+            false => self.is_within(&stat, LATEST),
+        };
         match () {
-            _ if is_as_left && !is_stale || is_within(LATEST) && self.covers_nothing(&outlet)? => {
+            _ if is_untouched || self.is_as_left(&stat) && !is_stale || may_be_theirs() && self.covers_nothing(&outlet)? => {
                 self.end_with(|| self.land(&outlet).map(drop))
             }
-            _ if is_stale => self.set_aside("the machine has been restarted"),
+            _ if is_stale && !self.board.is_shared => self.set_aside("the machine has been restarted"),
             _ => self.set_aside("it has been changed"),
         }
     }
@@ -105,13 +116,13 @@ impl Landing<'_> {
             if is_appending {
                 self.entry.step.store(step::NONE, Release);
             }
-            self.land(&Outlet::new(aside.as_fd(), &reopened)?).and_then(|_| sync(&aside))
+            self.land(&self.board.outlet(aside.as_fd(), &reopened)?).and_then(|_| sync(&aside))
         };
         self.end_with(land)?;
         let path = crate::sys::path_of(&aside)?;
         let path = String::from_utf8_lossy(&path);
         warn(format_args!(
-            "{file_name}: a killed job left writes to it, but {why} since; they are in {}, at their offsets",
+            "{file_name}: a killed or silent job left writes to it, but {why} since; they are in {}, at their offsets",
             path.escape_debug()
         ));
         Ok(())

@@ -5,14 +5,15 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::{AtFlags, FallocateFlags, OFlags};
 use rustix::io::{Errno, IoSlice, ReadWriteFlags, retry_on_intr};
 use rustix_futex_sync::OnceLock;
 
-use crate::Result;
 use crate::format::board::BLOCK;
 use crate::format::record::Record;
-use crate::sys::{Call, Fd, Stat, Window, environment, read_full, reopen, reopen_as_owner, write_full};
+use crate::rights::{Parcel, Rights};
+use crate::sys::{Call, Fd, Stat, Window, below, environment, path_of, read_full, reopen, reopen_as_owner, write_full};
+use crate::{Error, Result};
 
 /// A mapping pays from this many writes on, and huge pages from this span on.
 const FEWEST_TO_MAP: usize = 8;
@@ -20,6 +21,8 @@ const SMALLEST_SPAN: u64 = 64 << 10;
 const HUGE_SPAN: u64 = 512 << 10;
 /// A mapping counts as the writer's memory.
 const LARGEST_SPAN: u64 = 4 << 20;
+const FEWEST_TO_GATHER: usize = 4;
+const LARGEST_TO_GATHER: usize = 256 << 10;
 /// How much others may have appended while a killed lander was about to.
 const SEARCH_LEN: usize = 1 << 20;
 
@@ -28,7 +31,20 @@ pub struct Outlet<'a> {
     pub base: BorrowedFd<'a>,
     flags: OFlags,
     reopened: &'a Reopened,
+    hosts: Option<Hosts<'a>>,
+    /// The writers that fill the gaps may still be at work.
+    pub is_patient: bool,
 }
+
+/// For a store that hosts share.
+#[derive(Clone, Copy)]
+pub struct Hosts<'a> {
+    pub root: &'a [u8],
+    pub rights: Option<&'a Rights>,
+}
+
+/// Other hosts have gone on without this one, so nothing lands until its envoy has seen what they did.
+pub const ABSENT: Error = Error::Os(Errno::HOSTDOWN);
 
 /// A descriptor to read and write, for when the base will not do.
 #[derive(Default)]
@@ -64,8 +80,17 @@ impl Run {
 }
 
 impl<'a> Outlet<'a> {
-    pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened) -> Result<Self> {
-        Ok(Self { base, flags: rustix::fs::fcntl_getfl(base)?, reopened })
+    pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened, hosts: Option<Hosts<'a>>) -> Result<Self> {
+        Ok(Self { base, flags: rustix::fs::fcntl_getfl(base)?, reopened, hosts, is_patient: false })
+    }
+
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
+    }
+
+    fn check_leave(&self) -> Result<()> {
+        let is_absent = self.hosts.and_then(|hosts| hosts.rights).map_or(Ok(false), Rights::is_absent)?;
+        if is_absent { Err(ABSENT) } else { Ok(()) }
     }
 
     /// The base, if it has none of the `unfit` flags and has one of the access modes; or else a new descriptor.
@@ -87,6 +112,7 @@ impl<'a> Outlet<'a> {
     pub fn append(&self, mut data: &[u8]) -> Result<()> {
         let file = self.to_write(OFlags::empty())?;
         while !data.is_empty() {
+            self.check_leave()?;
             environment().before(Call::Write, file)?;
             // With an offset, the descriptor's position stays.
             match retry_on_intr(|| rustix::io::pwritev2(file, &[IoSlice::new(data)], 0, ReadWriteFlags::APPEND))? {
@@ -115,6 +141,9 @@ impl<'a> Outlet<'a> {
     /// The file may grow to `size`, which a write that follows these has given it.
     pub fn put(&self, records: &[Record], data: &[u8], writers: u64, size: Option<u64>) -> Result<usize> {
         let (runs, data) = join(records, data);
+        if let Some(hosts) = self.hosts {
+            return self.put_exactly(hosts, &runs, &data);
+        }
         let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
         let is_near = |left: Run, right: Run| {
@@ -137,6 +166,32 @@ impl<'a> Outlet<'a> {
             calls += group.len();
         }
         Ok(calls)
+    }
+
+    /// Writes no byte but the runs' own. Small ones go to the hosts that join them with other writers'.
+    fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8]) -> Result<usize> {
+        let is_worth_gathering = runs.len() >= FEWEST_TO_GATHER
+            && data.len() / runs.len() <= LARGEST_TO_GATHER
+            && runs.windows(2).all(|pair| pair[0].end() < pair[1].offset);
+        if let Some(rights) = hosts.rights.filter(|_| is_worth_gathering) {
+            let (stat, path) = (Stat::at(self.base, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?, path_of(self.base)?);
+            let parcel = Parcel {
+                inode: stat.identity.inode,
+                path: below(hosts.root, &path).unwrap_or_default(),
+                stripe: stat.block_size.into(),
+                is_patient: self.is_patient,
+                runs: runs.iter().map(|run| (run.offset, run.len as u64)).collect(),
+                data,
+            };
+            if let Some(calls) = self.check_leave().and_then(|()| rights.gather(parcel))? {
+                return Ok(calls as usize);
+            }
+        }
+        for run in runs {
+            let (file, part) = (self.to_write(OFlags::APPEND)?, data.split_off(..run.len).expect("each run has its bytes"));
+            self.check_leave().and_then(|()| write_full(file, &[part], run.offset))?;
+        }
+        Ok(runs.len())
     }
 
     /// After a failure, ordinary writes do the work and tell the cause.

@@ -1,5 +1,5 @@
 //! Who is at work in a store. Buffering is right only among processes that share a board, so it stops
-//! while anyone else is there: another user's job, another host name, a mount, or a program without hooks.
+//! while anyone else is there: another user's job, a job that takes the store for one host's, a mount, or a program without hooks.
 //!
 //! Each holds a lock on the one file that all can open, `.shunt/format`.
 

@@ -13,8 +13,9 @@ use rustix_futex_sync::Mutex;
 
 use super::board::Board;
 use super::lane::{Lane, Pattern, Place};
-use super::outlet::{Outlet, Reopened};
+use super::outlet::Reopened;
 use crate::format::board::{NO_POSITION, Slot, fill};
+use crate::rights::Want;
 use crate::sys::{Stat, Taken, TryCell, below, proc_path, thread_hint};
 use crate::{Error, Result};
 
@@ -40,6 +41,8 @@ pub enum Taking {
     Declined,
     /// The same, and so are all later ones: the buffer is to be closed.
     Ended,
+    /// The host lacks the right to buffer it.
+    Forbidden,
 }
 
 pub struct Buffer {
@@ -116,9 +119,17 @@ impl Buffer {
         }
     }
 
+    /// Whoever takes a right back closes the lanes afterwards.
+    #[inline(always)]
+    fn lacks_right(&self, lane: &Lane, place: Place, len: usize) -> bool {
+        self.board.rights.as_ref().is_some_and(|rights| {
+            lane.need(place, len).is_none_or(|need| !rights.holds(self.inode(), Want { to_buffer: true, ..Want::only(need) }))
+        })
+    }
+
     #[inline(always)]
     fn accept(&self, lane: &mut Lane, place: Place, parts: &[&[u8]], len: usize) -> bool {
-        let is_accepted = lane.try_write(&self.board.slots[lane.owned.lane], place, parts, len);
+        let is_accepted = !self.lacks_right(lane, place, len) && lane.try_write(&self.board.slots[lane.owned.lane], place, parts, len);
         if is_accepted && place == Place::End {
             self.has_appended.store(true, Relaxed);
         }
@@ -181,6 +192,9 @@ impl Buffer {
             if self.accept(lane, place, parts, len) {
                 return Ok(Taking::Accepted);
             }
+            if self.lacks_right(lane, place, len) {
+                return Ok(Taking::Forbidden);
+            }
             if !is_last_try && !lane.is_empty() && !self.land_ring(lane, base)? {
                 return Ok(Taking::Ended);
             }
@@ -190,10 +204,27 @@ impl Buffer {
 
     /// Returns whether buffering is to go on.
     fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
-        let (writes, calls) = lane.land(&self.board, self.inode(), &Outlet::new(base, &self.reopened)?, false)?;
+        let (writes, calls) = self.land_lane(lane, base, false)?;
         let is_poor = calls > 1 && calls * WRITES_A_CALL > writes;
         self.poor_rings.store(if is_poor { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
         Ok(!self.has_not_paid() && has_room(base))
+    }
+
+    fn land_lane(&self, lane: &mut Lane, base: BorrowedFd<'_>, is_final: bool) -> Result<(usize, usize)> {
+        let outlet = self.board.outlet(base, &self.reopened)?.patient();
+        self.board.by_leave(|| lane.land(&self.board, self.inode(), &outlet, is_final))
+    }
+
+    /// Lands this descriptor's own writes. Between hosts, that gives other writers the time to fill their gaps.
+    pub fn land_own(&self, base: BorrowedFd<'_>) -> Result<()> {
+        self.lanes.iter().filter_map(TryCell::take).try_for_each(|mut lane| {
+            lane.iter_mut().filter(|lane| !lane.is_empty()).try_for_each(|lane| self.land_lane(lane, base, true).map(drop))
+        })
+    }
+
+    /// The position, if the buffer has it.
+    pub fn position(&self) -> Option<u64> {
+        self.slots().next().map(|first| (first.word.load(SeqCst) >> 64) as u64).filter(|&position| position != NO_POSITION)
     }
 
     /// `SEEK_SET` and `SEEK_CUR` without a system call, a lock or an allocation, if the buffer has the position.
@@ -219,8 +250,7 @@ impl Buffer {
 
     /// Whether [`catch_up`](Self::catch_up) has nothing to do. This makes no system call.
     pub fn is_caught_up(&self) -> bool {
-        let has_position = self.slots().any(|slot| (slot.word.load(SeqCst) >> 64) as u64 != NO_POSITION);
-        !has_position && !self.has_appended.load(Acquire) && !self.board.has_pending(self.inode())
+        self.position().is_none() && !self.has_appended.load(Acquire) && !self.board.has_pending(self.inode())
     }
 
     /// Whether the file has been made plain.
@@ -231,9 +261,10 @@ impl Buffer {
     /// Before the kernel gets a call through `base`: lands all of the file's writes, and gives it the position.
     pub fn catch_up(&self, base: BorrowedFd<'_>) -> Result<()> {
         let has_appended = self.has_appended.swap(false, AcqRel);
-        let landing = self.board.has_pending(self.inode()).then(|| self.board.landing(self.inode(), true)).transpose();
-        let landed = landing.and_then(|landing| {
-            landing.flatten().map_or(Ok(()), |landing| landing.on_demand(&Outlet::new(base, &self.reopened)?, false))
+        let (board, inode) = (&self.board, self.inode());
+        let landed = board.by_leave(|| {
+            let landing = board.has_pending(inode).then(|| board.landing(inode, true)).transpose()?.flatten();
+            landing.map_or(Ok(()), |landing| landing.on_demand(&board.outlet(base, &self.reopened)?, false))
         });
         self.has_appended.fetch_or(has_appended && landed.is_err(), Release);
         let _moving = self.is_closed.lock();
@@ -259,21 +290,16 @@ impl Buffer {
                 .any(|lane| board.files[lane].load(SeqCst) == inode && !board.slots[lane].pending().is_empty())
         };
         let land = || {
-            let outlet = Outlet::new(base, &self.reopened)?;
-            for mut lane in self.lanes.iter().filter_map(TryCell::take) {
-                lane.iter_mut()
-                    .filter(|lane| !lane.is_empty())
-                    .try_for_each(|lane| lane.land(board, inode, &outlet, true).map(drop))?;
-            }
+            self.land_own(base)?;
             // A thread may have been interrupted with a lane in its hands.
             let landing = is_pending().then(|| board.landing(inode, true)).transpose()?.flatten();
-            landing.map_or(Ok(0), |landing| landing.land(&outlet))?;
+            landing.map_or(Ok(0), |landing| landing.land(&board.outlet(base, &self.reopened)?))?;
             let Some(entry) = board.entry(inode) else { return Ok(()) };
             let (_turn, members) = (board.shared_turn(entry, inode)?, board.members(inode)?);
             board.remove_lanes(inode, &self.numbers().collect::<Vec<_>>(), &members);
             Ok(())
         };
-        let landed = land();
+        let landed = board.by_leave(land);
         self.give_position_back(base, self.has_appended.swap(false, AcqRel)).and(landed)
     }
 }

@@ -68,7 +68,7 @@ impl Placeholder {
 
     /// Whether the file of `fd` holds the placeholder of `id` now. Its size alone cannot tell.
     pub(crate) fn is_at(fd: BorrowedFd<'_>, id: FileId) -> Result<bool> {
-        if !may_be_placeholder(libc::S_IFREG, Stat::of(fd)?.size) {
+        if !may_be_placeholder(libc::S_IFREG, Stat::fresh(fd)?.size) {
             return Ok(false);
         }
         // Opening it anew also makes a network file system drop what it has cached.

@@ -139,7 +139,8 @@ pub fn discard_partial(fd: BorrowedFd<'_>, pending: &Pending) -> Result<()> {
 pub fn has_landed(base: &Base, fd: BorrowedFd<'_>, pending: &Pending) -> Result<bool> {
     let control = &pending.control;
     // A flattening that has removed the control file is over.
-    let _upkeep = (!control.is_private).then(|| pending.publisher.lock.take()).transpose().tolerate(Errno::RESTART)?;
+    let _upkeep = (!control.is_private).then(|| pending.publisher.lock.take()).transpose().tolerate(Errno::RESTART);
+    let _upkeep = _upkeep.tolerate(Errno::STALE)?;
     let has_lost_logs = control.has_notice(notice::PLAIN);
     if base.is_plain.load(Acquire) || has_lost_logs && !base.is_duplicate || !Placeholder::is_at(fd, control.id())? {
         base.is_plain.store(true, Release);

@@ -1,7 +1,9 @@
 //! A logged file, as one process has it attached. Its operations fail with
 //! [`Error::OVERTAKEN`] once it is being flattened, and have then done nothing that cannot be done again.
 
+use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -11,19 +13,26 @@ use rustix::io::Errno;
 use super::base::{Attributes, Base};
 use super::neighbours::recover_the_dead;
 use super::pending::{Pending, attach};
+use super::permission::{self, Permission};
 use super::reader::Reader;
-use super::write::{Writer, slots};
+use super::write::{Gate, Writer, slots};
 use super::{compact, mapping, stored};
 use crate::format::control::notice;
 use crate::format::item::Change;
 use crate::format::placeholder::FileId;
 use crate::layout::{Area, LOCAL_HOST, PROVISIONAL, Position, Snapshot};
 use crate::order::{Chain, Control, Effect, Target};
+use crate::rights::Need;
 use crate::sys::{ATTEMPTS, Stat, Time, Tolerate, gave_up};
 use crate::{Error, Result};
 
 /// Linux moves no more than this in one call.
 const MAX_WRITE: usize = 0x7fff_f000;
+
+#[inline(always)]
+fn need_for(target: Target<'_>, offset: u64, len: u64) -> Need {
+    if matches!(target, Target::End(_)) { Need::Whole } else { Need::Part { offset, len } }
+}
 
 pub struct LoggedFile {
     pub base: Base,
@@ -133,8 +142,31 @@ impl LoggedFile {
         &self.reader.pending.control
     }
 
+    /// Before a call that depends on what other hosts have written. Unless it `reads` bytes, it does without a silent one.
+    pub fn look(&self, reads: bool) -> Result<()> {
+        Permission::new(&self.reader).obtain(Need::Look, reads)
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.look(false).and_then(|()| self.reader.size())
+    }
+
+    /// Reads without a system call, a lock or an allocation, or returns false.
+    #[inline]
+    pub fn try_read(&self, offset: u64, buffer: &mut [u8]) -> bool {
+        permission::is_held(self.control(), Need::Look) && self.reader.try_read(offset, buffer)
+    }
+
+    /// The same for a write.
+    #[inline(always)]
+    pub fn try_write(&self, target: Target<'_>, parts: &[&[u8]]) -> bool {
+        let len = || parts.iter().map(|part| part.len() as u64).sum();
+        let allows = |offset| !self.control().host.is_shared || permission::is_held(self.control(), need_for(target, offset, len()));
+        self.writer.try_write(target, parts, allows)
+    }
+
     pub fn attributes(&self) -> Result<Attributes> {
-        let (size, control, words) = (self.reader.size()?, self.control(), self.control().words());
+        let (size, control, words) = (self.size()?, self.control(), self.control().words());
         let staged = control.rows().filter(|(_, row)| row.slot.has_staged_records()).count() as u64;
         let stored = words.logged.load(Acquire) + staged * u64::from(control.label.ring_bytes);
         Ok(Attributes::new(size, stored, words.modified.load(Acquire), words.notices.load(Acquire)))
@@ -148,7 +180,7 @@ impl LoggedFile {
             _ => return Err(Errno::INVAL.into()),
         };
         mapping::expect_update(self.control())?;
-        let offset = self.writer.write(target, parts, len, &|| self.ready_for(target))?;
+        let offset = self.change(target, |offset| need_for(target, offset, len.into()), |gate| self.writer.write(target, parts, len, gate))?;
         mapping::update(&self.reader, offset..offset + u64::from(len))
             .map_err(|error| error.during("updating its mappings"))?;
         compact::after_writing(&self.reader);
@@ -158,7 +190,7 @@ impl LoggedFile {
     pub fn truncate(&self, size: u64) -> Result<()> {
         let area = &self.control().area;
         // Ranks that all open with O_TRUNC have nothing to tell each other.
-        if size == 0 && self.reader.size()? == 0 && self.reader.refresh().and_then(|()| self.reader.size())? == 0 {
+        if size == 0 && self.size()? == 0 && self.reader.refresh().and_then(|()| self.reader.size())? == 0 {
             return area.note_written(self.control().id()).map(|()| self.writer.touch());
         }
         area.with_reserve(|| self.note(Effect::Truncate { size }, Change::Truncate { size }))?;
@@ -173,7 +205,7 @@ impl LoggedFile {
 
     /// Makes a range read as zeros, and leaves the size.
     pub fn punch_hole(&self, Range { start, end }: Range<u64>) -> Result<()> {
-        let end = end.min(self.reader.size()?);
+        let end = end.min(self.size()?);
         if start >= end {
             return Ok(());
         }
@@ -182,11 +214,24 @@ impl LoggedFile {
     }
 
     fn note(&self, effect: Effect, change: Change) -> Result<()> {
-        self.writer.note(effect, &change, &|| self.ready_for(Target::At(0)))
+        self.change(Target::At(0), |_| Need::Whole, |gate| self.writer.note(effect, &change, gate))
+    }
+
+    /// Runs `commit` for a change at `target`, which has this `need` at an offset.
+    fn change<T>(
+        &self,
+        target: Target<'_>,
+        need: impl Fn(u64) -> Need,
+        commit: impl FnOnce(&Gate<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let permission = Permission::new(&self.reader);
+        let ready = || self.ready_for(target, &|offset| permission.obtain(need(offset), false));
+        let outcome = commit(&Gate { ready: &ready, allows: &|offset| permission.allows(need(offset)) })?;
+        permission.settle().map(|()| outcome)
     }
 
     /// Waits or works until the head would take a change at `target`, and returns its flags.
-    fn ready_for(&self, target: Target<'_>) -> Result<u64> {
+    fn ready_for(&self, target: Target<'_>, obtain_right: &dyn Fn(u64) -> Result<()>) -> Result<u64> {
         if self.base.is_duplicate {
             return Err(Error::explained(
                 Errno::PERM,
@@ -194,6 +239,13 @@ impl LoggedFile {
             ));
         }
         self.pending().members.join()?;
+        if self.control().rights().is_some() {
+            obtain_right(match target {
+                Target::At(offset) => offset,
+                Target::Current(position) => self.tell(position)?.offset,
+                Target::End(_) => 0,
+            })?;
+        }
         // The end of the file lies beyond what dead hosts wrote.
         if matches!(target, Target::End(_)) {
             self.reader.call_roll_if_due()?;
@@ -233,6 +285,12 @@ impl LoggedFile {
     pub fn is_busy(&self) -> Result<bool> {
         recover_the_dead(self.pending(), true)?;
         Ok(self.pending().members.has_other_writers()? || super::twin::is_mapped_shared(self.control())?)
+    }
+
+    /// The hosts that may have writes to publish, once the dead ones have been dealt with.
+    pub fn other_writing_hosts(&self) -> Result<Vec<String>> {
+        recover_the_dead(self.pending(), true)?;
+        self.pending().chain().map_or(Ok(Vec::new()), |chain| chain.writers_but(&self.control().host.name))
     }
 
     /// The keeper's visit. `last_seq` is what the previous visit returned.

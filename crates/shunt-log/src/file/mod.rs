@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `logged` | puts the parts together, and says what each operation takes |
 //! | `landing`, `compact`, `mapping` | copy the file: into its base, into a new log, into its twin |
+//! | `permission` | gets the right to read or change it, among hosts |
 //! | `reader`, `refresh`, `neighbours` | lay the pending writes of all hosts over the base |
 //! | `pending` | attaches to the writes on this host, and recovers them |
 //! | `hosts` | publishes them |
@@ -19,6 +20,7 @@ mod logged;
 pub(crate) mod mapping;
 mod neighbours;
 mod pending;
+pub(crate) mod permission;
 mod reader;
 mod refresh;
 pub(crate) mod stored;

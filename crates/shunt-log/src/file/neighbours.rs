@@ -1,30 +1,24 @@
-//! Seeing writes that their host has not published: a dead host's, and with `--sync` a living one's.
+//! Seeing the writes that a dead host has not published.
 
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::io::Errno;
 
-use super::hosts::Members;
 use super::pending::{Pending, attach};
-use crate::layout::{HostDir, ask_to_publish};
+use crate::layout::HostDir;
 use crate::order::Chain;
-use crate::sys::{ATTEMPTS, Tolerate, gave_up, monotonic_millis, random, sleep_millis, warn};
+use crate::sys::{ATTEMPTS, Tolerate, gave_up, random, sleep_millis, warn};
 use crate::{Error, Result};
 
 /// How many other writers a reader checks for signs of life.
 const ROLL_CALL: usize = 4;
-/// After `--sync` has failed, reads go on without it for this long; longer if failing took long.
-const RETRY_MILLIS: u64 = 500;
-const MAX_RETRY_MILLIS: u64 = 5000;
 
 #[derive(Default)]
 pub struct Neighbours {
     /// There has been a synchronisation point since the last search for dead hosts.
     is_roll_call_due: AtomicBool,
-    /// Until this time on the monotonic clock, reads need not ask the other hosts.
-    quiet_until: AtomicU64,
 }
 
 impl Neighbours {
@@ -37,38 +31,13 @@ impl Neighbours {
     /// Whether read-ahead may be served without a look at the other hosts.
     #[inline]
     pub fn are_quiet(&self, pending: &Pending) -> bool {
-        pending.chain().is_none() || !self.is_roll_call_due.load(Acquire) && !self.must_ask(pending)
-    }
-
-    #[inline]
-    fn must_ask(&self, pending: &Pending) -> bool {
-        pending.control.area.root.options.is_synced && monotonic_millis() >= self.quiet_until.load(Acquire)
+        pending.chain().is_none() || !self.is_roll_call_due.load(Acquire)
     }
 
     pub fn call_roll_if_due(&self, pending: &Pending) -> Result<()> {
         if self.is_roll_call_due.load(Acquire) {
             call_roll(pending)?;
             self.is_roll_call_due.store(false, Release);
-        }
-        Ok(())
-    }
-
-    /// What a read or a stat does first.
-    pub fn hear(&self, pending: &Pending) -> Result<()> {
-        let (Some(chain), control) = (pending.chain(), &pending.control) else { return Ok(()) };
-        self.call_roll_if_due(pending)?;
-        if !self.must_ask(pending) {
-            return Ok(());
-        }
-        let (asked_at, hosts) = (monotonic_millis(), chain.writers_but(&control.host.name)?);
-        if !hosts.is_empty() && !ask_to_publish(&control.area.root, control.area.uid, control.id(), &hosts)? {
-            let now = monotonic_millis();
-            self.quiet_until.store(now + RETRY_MILLIS + (4 * (now - asked_at)).min(MAX_RETRY_MILLIS), Release);
-            return call_roll(pending);
-        }
-        pending.publisher.take_in_news()?;
-        if hosts.is_empty() {
-            self.quiet_until.store(asked_at + Members::QUIET_MILLIS, Release);
         }
         Ok(())
     }
@@ -98,7 +67,7 @@ pub fn recover_the_dead(pending: &Pending, is_thorough: bool) -> Result<()> {
     let mut marks = chain.writers()?;
     marks.extend(chain.alone().tolerate(Errno::NOENT)?.flatten().map(|host| (host, 0)));
     marks.retain(|(host, _)| **host != *control.host.name);
-    if marks.is_empty() || !control.area.root.locks_span_hosts() {
+    if marks.is_empty() || !control.area.root.volume.locks_span_hosts() {
         return Ok(());
     }
     // Ranks that all find a dead job share the work.

@@ -52,7 +52,7 @@ impl Reader {
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.neighbours.hear(&self.pending)?;
+        self.call_roll_if_due()?;
         Ok(self.pending.publisher.readable_head()?.size)
     }
 
@@ -71,7 +71,7 @@ impl Reader {
 
     /// Fills `buffer` from `offset`; less only at the end of the file.
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.neighbours.hear(&self.pending)?;
+        self.call_roll_if_due()?;
         match self.cursors[thread_hint() % CURSORS].take() {
             Some(mut cursor) => self.read_with(cursor.get_or_insert_with(Box::default), offset, buffer),
             None => self.read_with(&mut Cursor::default(), offset, buffer),

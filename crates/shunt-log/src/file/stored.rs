@@ -16,7 +16,7 @@ use super::base::Attributes;
 use crate::format::control::{INLINE_LOG, Words, lock, notice};
 use crate::format::head::Head;
 use crate::format::placeholder::FileId;
-use crate::layout::{Area, DOOMED, HostDir, INODES, LOCAL_HOST, NFS, id_in, log_name, rings_name, twin_name};
+use crate::layout::{Area, DOOMED, HostDir, INODES, LOCAL_HOST, Sharing, id_in, log_name, rings_name, twin_name};
 use crate::order::{Chain, Control, Peek, log_numbers};
 use crate::sys::{Fd, Identity, Stat, Time, Tolerate, take_lease};
 use crate::{Error, Result};
@@ -111,7 +111,7 @@ pub fn is_attached_anywhere(area: &Area, id: FileId) -> Result<bool> {
     for host in area.host_names()? {
         let dir = if host == LOCAL_HOST { area.files_of(&host) } else { area.live_of(&host) };
         if let Some(control) = dir.and_then(|dir| dir.open(&id.to_string(), OFlags::RDONLY)).tolerate(Errno::NOENT)?
-            && (control.is_locked(lock::USERS)? || host != LOCAL_HOST && !area.root.locks_span_hosts())
+            && (control.is_locked(lock::USERS)? || host != LOCAL_HOST && !area.root.volume.locks_span_hosts())
         {
             return Ok(true);
         }
@@ -143,7 +143,7 @@ pub fn reap(area: &Area, id: FileId) -> Result<bool> {
     let is_open_here = match take_lease(&placeholder) {
         Ok(()) => false,
         // NFS refuses leases that it has no delegation for.
-        Err(Errno::AGAIN) => area.root.file_system != NFS,
+        Err(Errno::AGAIN) => area.root.volume.sharing() != Sharing::Cached,
         Err(_) => !area.root.is_network,
     };
     if is_open_here || area.root.is_network && is_attached_anywhere(area, id)? {

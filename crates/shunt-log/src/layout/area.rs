@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use rustix::fs::{Access, AtFlags, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{DOOMED, LOCAL_HOST, Positions, Root, WRITTEN, id_in, log_name};
+use super::{DOOMED, HIDDEN_NAME, LOCAL_HOST, Positions, Root, WRITTEN, id_in, log_name};
 use crate::format::placeholder::FileId;
 use crate::sys::Tolerate;
 use crate::sys::{Dir, Fd, Stat, truncate, write_full};
@@ -153,20 +153,27 @@ impl Area {
 
     /// A directory of this machine, for words that the store cannot hold. Nothing there is the only copy.
     fn outside_dir(&self, host: &str) -> Result<Dir> {
-        let user = rustix::process::geteuid().as_raw();
-        let under = |base: &str| {
-            let base = rustix::fs::open(base, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-            let own = Dir::new(Fd::new(base), None).child_or_create(&format!("shunt-words-{user}"))?;
-            let Stat { device, identity, .. } = Stat::of(&self.dir)?;
-            match Stat::of(&own)? {
-                stat if stat.uid == user && stat.mode & 0o077 == 0 => {
-                    own.child_or_create(&format!("{device:x}-{:x}-{:x}-{host}", identity.inode, identity.birth))
-                }
-                _ => Err(Errno::ACCESS.into()),
-            }
-        };
-        under("/tmp").or_else(|_| under("/dev/shm")).map_err(|error: Error| error.during("cannot use /tmp or /dev/shm"))
+        let Stat { device, identity, .. } = Stat::of(&self.dir)?;
+        machine_dir()?.child_or_create(&format!("{device:x}-{:x}-{:x}-{host}", identity.inode, identity.birth))
     }
+
+    /// The path of `name` in the area.
+    pub fn path_of(&self, name: &str) -> Vec<u8> {
+        let (root, own) = (&self.root.path, self.root.area_name(self.uid));
+        [root.strip_suffix(b"/").unwrap_or(root), HIDDEN_NAME.as_bytes(), own.as_bytes(), name.as_bytes()].join(&b'/')
+    }
+}
+
+/// A directory of this machine that is this user's alone.
+pub fn machine_dir() -> Result<Dir> {
+    let user = rustix::process::geteuid().as_raw();
+    let under = |base: &str| {
+        let base = rustix::fs::open(base, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let own = Dir::new(Fd::new(base), None).child_or_create(&format!("shunt-words-{user}"))?;
+        let stat = Stat::of(&own)?;
+        if stat.uid == user && stat.mode & 0o077 == 0 { Ok(own) } else { Err(Errno::ACCESS.into()) }
+    };
+    under("/tmp").or_else(|_| under("/dev/shm")).map_err(|error: Error| error.during("cannot use /tmp or /dev/shm"))
 }
 
 pub struct HostDir {

@@ -14,6 +14,8 @@ pub const BUFFERS: &str = "buffers";
 pub const DOOMED: &str = "doomed";
 pub const INODES: &str = "inodes";
 pub const INTENTS: &str = "intents";
+pub const KEEPERS: &str = "keepers";
+pub const LAUNCH: &str = "launch";
 pub const WRITTEN: &str = "written";
 /// A log's number holds its session above this many bits.
 pub const LOG_BITS: u32 = 24;

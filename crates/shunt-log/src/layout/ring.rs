@@ -11,6 +11,8 @@ use crate::sys::{Fd, Map, crc32c, prefetch};
 
 pub struct Ring {
     map: Map,
+    /// On NFS, only closing a descriptor sends a killed writer's pages to the server before its locks go.
+    _file: Option<Fd>,
     data_at: usize,
     capacity: usize,
     max_records: usize,
@@ -22,12 +24,13 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn map(rings: &Fd, shape: RingShape, slot: usize) -> Result<Self> {
+    pub fn map(rings: Fd, shape: RingShape, slot: usize, is_on_network: bool) -> Result<Self> {
         let (span, capacity) = (shape.span(), shape.bytes);
         rings.allocate((slot * span) as u64, span as u64)?;
-        let map = Map::new(rings, (slot * span) as u64, span, false)?;
+        let map = Map::new(&rings, (slot * span) as u64, span, false)?;
         let (data_at, max_records) = (shape.data_at(), shape.records);
-        Ok(Self { map, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
+        let _file = is_on_network.then(|| rings.keep());
+        Ok(Self { map, _file, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
     }
 
     /// Starts the lap after that of `fill`, and returns the slot's new `fill`.

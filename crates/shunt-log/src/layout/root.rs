@@ -1,41 +1,35 @@
 //! What a process knows of a store's root, its file system and the machine.
 
-use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::AtomicUsize;
 
 use once_cell::race::OnceBox;
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::volume::{EXT4, OVERLAY, Volume};
 use super::{HIDDEN_NAME, LOCAL_HOST};
 use crate::format::claim::is_host_name;
 use crate::format::label::MAX_RING_BYTES;
 use crate::format::record::MAX_RECORDS;
 use crate::format::{MAX_SIZE, VERSION, check_version};
+use crate::rights::Rights;
 use crate::sys::Tolerate;
-use crate::sys::{Dir, Fd, Stat, below, crc32c, read_full, read_proc, sync, write_full};
+use crate::sys::{Dir, Fd, Stat, below, crc32c, is_local_type, read_full, read_proc, sync, write_full};
 use crate::{Error, Result};
 
 const FORMAT_FILE: &str = "format";
-
-const EXT4: u32 = 0xef53;
-pub const NFS: u32 = 0x6969;
-const OVERLAY: u32 = 0x794c_7630;
-const FUSE: u32 = 0x6573_5546;
-/// ext4, XFS, Btrfs, tmpfs, ramfs, F2FS, ZFS, overlayfs and bcachefs. All else may span hosts.
-const LOCAL: [u32; 9] =
-    [EXT4, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, OVERLAY, 0xca45_1a4e];
 
 #[derive(Clone, Default)]
 pub struct Options {
     /// Stands in for the machine's name, and makes new files fit for several hosts.
     pub host: Option<String>,
-    /// Lets reads see what other hosts have not closed yet, by asking a keeper that has `--sync`.
-    pub is_synced: bool,
+    /// This machine serves the store to others over NFS, so it is one of several hosts.
+    pub is_exported: bool,
     /// Names the jobs for which the files that this process changes are noted, to be flattened at their end.
     pub jobs: Vec<String>,
     pub tuning: Tuning,
@@ -70,19 +64,17 @@ pub struct Root {
     pub options: Options,
     pub host_name: String,
     pub boot: u64,
-    pub file_system: u32,
+    pub volume: Volume,
     pub is_network: bool,
     /// The largest file that the backing file system could take back.
     pub max_size: u64,
     /// ext2 and ext3 with small blocks cannot seek beyond 16 GiB.
     pub has_small_blocks: bool,
-    /// A digest of what last went wrong with `--sync`, so that it is said once.
-    pub last_trouble: AtomicU32,
+    /// Without them, this process sees other hosts' writes to logged files only once those are closed or synced.
+    pub rights: OnceBox<Arc<Rights>>,
     /// How many attached files have got a ring while they were small.
     pub early_rings: AtomicUsize,
     dir: Dir,
-    /// The store's line in the table of mounts, once it has been needed.
-    mount: OnceBox<String>,
 }
 
 impl Root {
@@ -96,19 +88,19 @@ impl Root {
         let root = Fd::new(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?);
         let volume = rustix::fs::fstatfs(&root)?;
         let file_system = volume.f_type as u32;
+        let stat = Stat::of(&root)?;
         let root = Self {
             path: path.into(),
-            stat: Stat::of(&root)?,
+            stat,
             host_name: host_name(options.host.as_deref()),
             boot: options.boot.map_or_else(boot_id, Ok)?,
-            file_system,
-            is_network: !LOCAL.contains(&file_system),
+            volume: Volume::new(file_system, stat.device),
+            is_network: !is_local_type(file_system),
             max_size: if file_system == EXT4 { u64::from(u32::MAX) * volume.f_bsize as u64 } else { MAX_SIZE },
             has_small_blocks: file_system == EXT4 && volume.f_bsize < 4096,
-            last_trouble: crc32c(b"").into(),
+            rights: OnceBox::new(),
             early_rings: 0.into(),
             dir: Dir::new(root.keep(), None),
-            mount: OnceBox::new(),
             options,
         };
         root.check_format()?;
@@ -117,7 +109,7 @@ impl Root {
 
     /// Whether a mapping keeps its description's locks alive. On overlayfs it holds the file underneath instead.
     pub fn maps_keep_locks(&self) -> bool {
-        !self.is_network && self.file_system != OVERLAY
+        !self.is_network && self.volume.kind != OVERLAY
     }
 
     /// Whether `path`, from `dir`, is a store's root.
@@ -133,11 +125,11 @@ impl Root {
     }
 
     pub fn is_ext4(&self) -> bool {
-        self.file_system == EXT4
+        self.volume.kind == EXT4
     }
 
     pub fn is_shared(&self) -> bool {
-        self.is_network || self.options.host.is_some()
+        self.is_network || self.options.host.is_some() || self.options.is_exported
     }
 
     pub fn hidden(&self) -> Result<Dir> {
@@ -196,32 +188,10 @@ impl Root {
         }
     }
 
-    pub fn locks_span_hosts(&self) -> bool {
-        let is_local =
-            |option| matches!(option, "localflock" | "noflock" | "nolock" | "local_lock=all" | "local_lock=posix");
-        match self.file_system {
-            _ if !self.is_network => true,
-            FUSE => self.is_ceph_fuse(),
-            _ => !self.mount().is_empty() && !self.mount().split([' ', ',']).any(is_local),
-        }
-    }
-
     /// How to open a log that another host may be extending. Through the page cache, ceph-fuse can
     /// show its synced end as zeros, or not at all.
     pub fn access_to_growing_log(&self) -> OFlags {
-        if self.is_ceph_fuse() { OFlags::RDONLY | OFlags::DIRECT } else { OFlags::RDONLY }
-    }
-
-    fn is_ceph_fuse(&self) -> bool {
-        self.file_system == FUSE && self.mount().contains(" fuse.ceph-fuse ")
-    }
-
-    fn mount(&self) -> &str {
-        self.mount.get_or_init(|| {
-            let device = format!("{}:{}", rustix::fs::major(self.stat.device), rustix::fs::minor(self.stat.device));
-            let mounts = read_proc("/proc/self/mountinfo").unwrap_or_default();
-            Box::new(mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device)).unwrap_or_default().into())
-        })
+        if self.volume.is_ceph_fuse() { OFlags::RDONLY | OFlags::DIRECT } else { OFlags::RDONLY }
     }
 }
 

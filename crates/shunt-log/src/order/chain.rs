@@ -112,7 +112,8 @@ impl Chain {
     /// It takes a number of looks that is logarithmic in the news.
     pub fn tip(&self, known: u64) -> Result<(u64, Claim)> {
         let exists = |number: u64| Ok::<_, Error>(self.dir.get(&number.to_string())?.is_some());
-        self.dir.reopen()?;
+        // NFS says so of a directory that another host has removed.
+        self.dir.reopen().tolerate(Errno::STALE)?.ok_or(Error::OVERTAKEN)?;
         let (mut count, mut step) = (known, 1);
         while exists(count + step - 1)? {
             count += step;
@@ -168,7 +169,9 @@ impl Chain {
 
     /// The hosts that may have unpublished writes, with their sessions.
     pub fn writers(&self) -> Result<Vec<(String, u64)>> {
-        let names = self.dir.child(WRITERS).and_then(|writers| writers.list()).tolerate(Errno::NOENT)?;
+        let list = || self.dir.child(WRITERS).and_then(|writers| writers.list());
+        let names = list().or_else(|_| self.dir.reopen().and_then(|_| list()));
+        let names = names.tolerate(Errno::NOENT).tolerate(Errno::STALE)?.flatten();
         let parse = |name: &String| {
             let (host, session) = name.rsplit_once('@').filter(|(host, _)| is_host_name(host))?;
             Some((host.into(), u64::from_str_radix(session, 16).ok()?))
@@ -206,8 +209,7 @@ impl Chain {
 
     /// The host that has asked to be left alone with the file.
     pub fn alone(&self) -> Result<Option<String>> {
-        self.dir.reopen()?;
-        self.dir.get(ALONE)
+        self.dir.reopen().and_then(|_| self.dir.get(ALONE)).tolerate(Errno::STALE).map(Option::flatten)
     }
 
     pub fn mark_alone(&self, host: &str) -> Result<bool> {

@@ -21,6 +21,7 @@ use crate::format::label::Label;
 use crate::format::placeholder::FileId;
 use crate::format::wire::digest;
 use crate::layout::{Area, HostDir, Tuning};
+use crate::rights::Rights;
 use crate::sys::{Fd, Identity, LockMode, Map, Stat, Tolerate};
 use crate::{Error, Result};
 
@@ -100,6 +101,12 @@ impl Control {
 
     pub fn id(&self) -> FileId {
         self.label.file
+    }
+
+    /// Present if other hosts may use the file, and this process can ask them.
+    #[inline(always)]
+    pub fn rights(&self) -> Option<&Rights> {
+        self.host.is_shared.then(|| self.area.root.rights.get().map(|rights| &**rights)).flatten()
     }
 
     pub fn tuning(&self) -> &Tuning {

@@ -41,6 +41,13 @@ pub(crate) fn monotonic_millis() -> u64 {
     monotonic_nanos() / 1_000_000
 }
 
+/// The same at a fraction of the cost, to within a tick. It is never 0.
+#[inline]
+pub(crate) fn coarse_millis() -> u64 {
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000 + 1
+}
+
 /// Processes for which this is equal can order their calls by [`monotonic_nanos`]. `None` if that is too coarse.
 pub(crate) fn clock_name() -> Option<u64> {
     let namespace = rustix::fs::stat(c"/proc/self/ns/time").map_or(0, |stat| stat.st_ino);

@@ -39,7 +39,9 @@ impl Dir {
         if let Some(child) = self.child(name).tolerate(Errno::NOENT)? {
             return Ok(child);
         }
-        self.make_dir(name, Mode::RWXU)?;
+        if !self.make_dir(name, Mode::RWXU)? {
+            self.reopen()?;
+        }
         self.child(name)
     }
 
@@ -92,6 +94,7 @@ impl Dir {
             if let Some((fd, _)) = self.create(name).tolerate(Errno::EXIST)? {
                 return Ok(fd);
             }
+            self.reopen()?;
         }
         Err(gave_up("opening"))
     }

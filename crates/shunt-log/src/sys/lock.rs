@@ -3,10 +3,21 @@
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
 use rustix::io::{Errno, retry_on_intr};
+use rustix::time::Timespec;
 use syscalls::{Sysno, syscall};
 
 use super::Fd;
 use crate::Result;
+
+/// In nanoseconds.
+const FIRST_PAUSE: i64 = 200_000;
+const LONGEST_PAUSE: i64 = 8_000_000;
+
+/// Whether a type of file system is ext4, XFS, Btrfs, tmpfs, ramfs, F2FS, ZFS, overlayfs or bcachefs. All else may span hosts.
+pub(crate) fn is_local_type(kind: u32) -> bool {
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e]
+        .contains(&kind)
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum LockMode {
@@ -37,7 +48,19 @@ impl Fd {
         Ok(range)
     }
 
+    /// On a network it polls. NFS 4 would do so itself, up to 30 s apart, and a server may grant
+    /// the lock to a waiter that has just been killed.
     pub fn lock(&self, byte: u64, hold: LockMode) -> Result<()> {
+        for pause in core::iter::successors(Some(FIRST_PAUSE), |pause| Some(LONGEST_PAUSE.min(pause * 2))) {
+            if self.try_lock(byte, hold)? {
+                return Ok(());
+            }
+            if pause == FIRST_PAUSE && is_local_type(rustix::fs::fstatfs(self)?.f_type as u32) {
+                break;
+            }
+            let tv_nsec = pause / 2 + (super::random() % pause as u128) as i64;
+            let _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec });
+        }
         self.lock_command(libc::F_OFD_SETLKW, (byte, 1), hold).map(drop).map_err(explain)
     }
 

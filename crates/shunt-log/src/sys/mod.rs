@@ -16,7 +16,7 @@ mod window;
 
 pub use checksum::crc32c;
 pub use clock::{Time, monotonic_nanos};
-pub(crate) use clock::{clock_name, monotonic_millis, random, sleep_millis};
+pub(crate) use clock::{clock_name, coarse_millis, monotonic_millis, random, sleep_millis};
 pub(crate) use dir::Dir;
 pub use environment::{Call, Environment, set_environment};
 pub(crate) use environment::{environment, warn};
@@ -25,7 +25,7 @@ pub use error::{Error, Result};
 pub(crate) use fd::{
     Fd, open_by_inode, punch, read_full, read_parts, reserve, start_writeback, sync, sync_data, truncate, write_full,
 };
-pub(crate) use lock::{LockMode, take_lease};
+pub(crate) use lock::{LockMode, is_local_type, take_lease};
 pub(crate) use map::{Map, Shared, SharedRegions, shared_struct};
 pub(crate) use proc::{ancestors, reopen};
 pub use proc::{below, path_of, proc_path, read_proc, reopen_as_owner, split};

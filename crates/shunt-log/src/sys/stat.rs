@@ -43,6 +43,8 @@ pub struct Stat {
     pub uid: u32,
     pub size: u64,
     pub blocks: u64,
+    /// What the file system would have a write be: a stripe, where it has those.
+    pub block_size: u32,
     pub changed: Time,
     pub modified: Time,
     /// It has `chattr +a`.
@@ -53,6 +55,11 @@ pub struct Stat {
 impl Stat {
     pub fn of(fd: impl AsFd) -> Result<Self, Errno> {
         Self::at(fd, c"", AtFlags::EMPTY_PATH)
+    }
+
+    /// What the server has, where a network file system may have cached something else.
+    pub fn fresh(fd: impl AsFd) -> Result<Self, Errno> {
+        Self::at(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC)
     }
 
     pub fn at(dir: impl AsFd, path: impl Arg, flags: AtFlags) -> Result<Self, Errno> {
@@ -72,6 +79,7 @@ impl Stat {
             uid: raw.stx_uid,
             size: raw.stx_size,
             blocks: raw.stx_blocks,
+            block_size: raw.stx_blksize,
             changed: time(raw.stx_ctime),
             modified: time(raw.stx_mtime),
             is_append_only: raw.stx_attributes.contains(StatxAttributes::APPEND),

@@ -5,13 +5,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags};
-use shunt_log::admin::{Facts, UserArea};
+use shunt_log::admin::{Facts, UserArea, locks_span_hosts};
 use shunt_log::buffer::{Keeping, enter_as_stranger, wait_for_buffers};
-use shunt_log::{Identity, Stat, Store};
-use walkdir::DirEntryExt;
+use shunt_log::{Sharing, Store};
 
-use crate::stores;
+use crate::hosts::complete_files_of_dead_hosts;
+use crate::stores::{self, search};
 
 pub struct Buffers {
     store: Arc<Store>,
@@ -22,33 +21,38 @@ pub struct Buffers {
     failures: BTreeSet<String>,
 }
 
-/// Searches a store for a file that has been renamed.
-fn search(store: &Store, file: Identity) -> Option<OwnedFd> {
-    let mut entries = stores::walk(stores::path_of(store)).flatten().filter(|entry| entry.ino() == file.inode);
-    let hold = |path| rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok();
-    let is_it = |fd: &OwnedFd| Stat::of(fd).is_ok_and(|stat| stat.is_regular() && stat.identity.matches(file));
-    entries.find_map(|entry| hold(entry.into_path()).filter(is_it))
+/// NFS has a cache of its own for that. Without locks that span hosts, nobody could complete a dead one's files.
+fn can_buffer(store: &Store) -> bool {
+    matches!(Facts::of(store).sharing, Sharing::Coherent | Sharing::LosesAppends) && locks_span_hosts(store)
 }
 
 /// Completes this user's files that killed jobs left. `None` if the store has no buffers.
 fn join(store: &Store) -> shunt_log::Result<Option<Keeping>> {
     let area = UserArea::open(store, rustix::process::geteuid().as_raw()).ok();
-    let area = area.filter(|area| area.is_writable() && !Facts::of(store).is_on_network);
+    let area = area.filter(|area| area.is_writable() && can_buffer(store));
     area.map(|area| area.keep_buffers(&|file| search(store, file))).transpose()
 }
 
 /// For the tools: lands all that is pending in this user's files. Returns what failed.
 pub fn complete_files(store: &Store) -> Vec<String> {
-    let visit = |mut keeping: Keeping| keeping.visit(true, &|file| search(store, file));
-    join(store).map_or_else(|error| vec![error.to_string()], |keeping| keeping.map(visit).unwrap_or_default())
+    let Some(area) = UserArea::open(store, rustix::process::geteuid().as_raw()).ok().filter(UserArea::is_writable) else {
+        return Vec::new();
+    };
+    let mut failures = Vec::from_iter(complete_files_of_dead_hosts(store, &area).err().map(|error| error.to_string()));
+    // Where hosts share the store, only a keeper that has their leave may land living writers' rings.
+    if !Facts::of(store).is_shared {
+        let visit = |mut keeping: Keeping| keeping.visit(true, &|file| search(store, file));
+        failures.extend(join(store).map_or_else(|error| vec![error.to_string()], |keeping| keeping.map(visit).unwrap_or_default()));
+    }
+    failures
 }
 
 impl Buffers {
-    /// For a job whose programs have the hooks, or, unless it `is_hooked`, for a mount.
-    pub fn open(store: Arc<Store>, is_hooked: bool) -> Self {
-        let (root, facts) = (stores::path_of(&store), Facts::of(&store));
+    /// Unless it `may_buffer`, as a mount may not, no other job buffers files in the store either.
+    pub fn open(store: Arc<Store>, may_buffer: bool) -> Self {
+        let root = stores::path_of(&store);
         let joined = join(&store).and_then(|keeping| {
-            let keeping = keeping.filter(|_| is_hooked && !facts.is_shared);
+            let keeping = keeping.filter(|_| may_buffer);
             keeping.iter().try_for_each(Keeping::enter).map(|()| keeping)
         });
         let is_full =
@@ -60,7 +64,7 @@ impl Buffers {
             None
         });
         // A job on a store around this one has another board.
-        let foreign = stores::roots_of(root).skip(keeping.is_some().into()).filter(|_| !facts.is_on_network);
+        let foreign = stores::roots_of(root).skip(keeping.is_some().into()).filter(|_| can_buffer(&store));
         let enter = |root: &[u8]| enter_as_stranger(root).and_then(|lock| wait_for_buffers(root).map(|()| lock)).ok();
         let _as_stranger = foreign.filter_map(|root| enter(root.as_os_str().as_bytes())).collect();
         Self { store, keeping, _as_stranger, failures: BTreeSet::new() }

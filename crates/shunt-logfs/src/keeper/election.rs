@@ -8,7 +8,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
-pub fn try_for_office(name: &str) -> io::Result<UnixListener> {
+fn try_for_office(name: &str) -> io::Result<UnixListener> {
     UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
 }
 
@@ -30,6 +30,6 @@ pub fn wait_for_office(name: &str) -> io::Result<UnixListener> {
 }
 
 /// Anyone can bind, and connect to, an abstract name.
-pub fn is_own_user(stream: &UnixStream) -> bool {
+fn is_own_user(stream: &UnixStream) -> bool {
     rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
 }

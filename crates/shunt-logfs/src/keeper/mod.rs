@@ -7,8 +7,6 @@
 mod buffers;
 mod chores;
 mod election;
-mod sync;
-mod thread;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::sleep;
@@ -18,10 +16,12 @@ use anyhow::Result;
 use shunt_log::Store;
 use shunt_log::admin::Facts;
 
-pub use self::buffers::{Buffers, complete_files};
+use self::buffers::Buffers;
+pub use self::buffers::complete_files;
 use self::chores::Chores;
-pub use self::sync::{SyncUrl, hide_passwords_in_arguments};
-use self::thread::spawn;
+use crate::hosts::{Hosts, SyncUrl};
+use crate::stores;
+use crate::thread::spawn;
 
 /// A writer that adds nothing between two visits counts as idle.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -31,21 +31,49 @@ const NETWORK_PAUSE: Duration = Duration::from_secs(5);
 /// A write lands at the second visit that finds it pending.
 const BUFFER_PAUSE: Duration = Duration::from_millis(250);
 
+/// What a keeper sets up before its job starts. That takes no thread.
+pub struct Duties {
+    store: Arc<Store>,
+    buffers: Buffers,
+    pub hosts: Option<Hosts>,
+}
+
+impl Duties {
+    /// Completes the files that killed jobs left. Unless it `may_buffer`, no file in the store is buffered while the keeper lives.
+    pub fn open(store: Arc<Store>, may_buffer: bool) -> Self {
+        let hosts = Hosts::open(&store).inspect_err(|error| {
+            stores::warn(format_args!("{}: files stay plain: {error:#}", stores::path_of(&store).display()));
+        });
+        let buffers = Buffers::open(store.clone(), may_buffer && hosts.is_ok());
+        Self { store, buffers, hosts: hosts.unwrap_or_default() }
+    }
+
+    /// What the job's processes open the board by.
+    pub fn board(&self) -> Option<Vec<u8>> {
+        self.buffers.board()
+    }
+}
+
 /// Looks after one store from a thread of its own.
 pub struct Keeper {
     /// `None` once the keeper has finished.
     chores: Arc<Mutex<Option<Chores>>>,
     buffers: Arc<Mutex<Buffers>>,
+    _hosts: Option<Hosts>,
 }
 
 impl Keeper {
     /// For a mount. No file in the store is buffered while it lives.
     pub fn for_mount(store: Arc<Store>) -> Result<Self> {
-        Self::start(store.clone(), Buffers::open(store, false), None)
+        Self::start(Duties::open(store, false), None, true)
     }
 
-    /// With `sync`, the processes that are to benefit open the store with `Options::is_synced`.
-    pub fn start(store: Arc<Store>, buffers: Buffers, sync: Option<SyncUrl>) -> Result<Self> {
+    /// It `may_be_envoy` unless its own calls need the envoy, as they do under another job's hooks.
+    pub fn start(Duties { store, buffers, hosts }: Duties, sync: Option<&SyncUrl>, may_be_envoy: bool) -> Result<Self> {
+        match hosts.as_ref().filter(|_| may_be_envoy) {
+            Some(hosts) => hosts.stand(sync)?,
+            None => sync.into_iter().try_for_each(|url| url.server().map(drop))?,
+        }
         let (has_board, buffers) = (buffers.board().is_some(), Arc::new(Mutex::new(buffers)));
         if has_board {
             let buffers = Arc::downgrade(&buffers);
@@ -56,19 +84,18 @@ impl Keeper {
                 }
             })?;
         }
-        sync.iter().try_for_each(|url| sync::start(store.clone(), url))?;
         let chores = Arc::new(Mutex::new(Some(Chores::new(store.clone()))));
         let (shared, facts) = (chores.clone(), Facts::of(&store));
         let pause = if facts.is_on_network { NETWORK_PAUSE } else { PAUSE };
         spawn("keeper", move || {
             sleep(pause);
             // Where there can be no election, everybody keeps.
-            let _office = election::wait_for_office(&facts.keeper_address);
+            let _office = election::wait_for_office(&format!("shunt/keep/{}", facts.keeper_name));
             while shared.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Chores::tidy).is_some() {
                 sleep(pause);
             }
         })?;
-        Ok(Self { chores, buffers })
+        Ok(Self { chores, buffers, _hosts: hosts })
     }
 
     /// Lands, drains and publishes what ended processes left. Returns false, having said why, if some of

@@ -3,19 +3,22 @@
 
 use alloc::ffi::CString;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::ffi::{CStr, c_char, c_int};
 use core::fmt;
+use core::sync::atomic::Ordering::Acquire;
 
 use shunt_log::buffer::Glance;
+use shunt_log::rights::Rights;
 use syscalls::{Sysno, syscall};
 
 use super::patch::divert;
-use super::process::job::{self, Job};
+use super::process::job::{self, Job, SharedStore};
 use super::process::state::Process;
-use super::process::{descriptors, environment, minder, section, usage};
+use super::process::{abroad, descriptors, environment, minder, section, usage};
 use super::runtime::unwinding;
 use crate::protocol::CANNOT_RUN;
-use crate::protocol::config::{Config, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of};
+use crate::protocol::config::{Config, HostsConfig, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of};
 
 #[link(name = "c")]
 unsafe extern "C" {}
@@ -25,17 +28,25 @@ unsafe extern "C" {}
 static START: unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char) = start;
 
 /// The loader runs this before any other library's initialiser.
-unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, environment: *const *const c_char) {
-    let entries = || {
-        // SAFETY: the loader passes an array of strings that ends with null.
-        (0..).map_while(|index| unsafe { environment.add(index).read().as_ref().map(|first| CStr::from_ptr(first)) })
+unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, environment: *const *const c_char) {
+    let strings = |array: *const *const c_char| {
+        // SAFETY: the loader passes arrays of strings that end with null.
+        (0..).map_while(move |index| unsafe { array.add(index).read().as_ref().map(|first| CStr::from_ptr(first)) })
     };
+    let entries = || strings(environment);
     let entry = |name: &str| entries().find_map(|entry| Some((entry, value_of(entry, name)?)));
     let Some((config_entry, text)) = entry(VARIABLE) else { return };
     let Some(config) = Config::decode(text) else { refuse(format_args!("{VARIABLE} was not set by `shunt run`")) };
     let host = entry("SHUNT_HOST").filter(|(_, name)| !name.is_empty());
     let open_board = |(index, store): (usize, &StoreConfig)| Some((index, Glance::open(store.board.as_ref()?).ok()?));
+    let open_rights = |(index, store): (usize, &StoreConfig)| {
+        let &HostsConfig { ref table, ref absence, device, guard, is_on_network } = store.hosts.as_ref()?;
+        Some(SharedStore { index, device, guard, is_on_network, rights: Rights::open(table, absence).ok()? })
+    };
+    let shared: Vec<_> = config.stores.iter().enumerate().filter_map(open_rights).collect();
     job::start(Job {
+        is_without_keeper: (shared.len() < config.stores.iter().filter(|store| store.hosts.is_some()).count()).into(),
+        shared,
         roots: config.stores.iter().map(|store| CString::new(store.path.clone()).unwrap_or_default()).collect(),
         library: CString::new(config.library.clone()).unwrap_or_default(),
         boards: config.stores.iter().enumerate().filter_map(open_board).collect(),
@@ -47,6 +58,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
         uses_uring: false.into(),
         bypasses_hooks: false.into(),
     });
+    abroad::start_again_if_need_be(strings(arguments), entries());
     environment::install();
     if let Err(errno) = descriptors::start().and_then(|()| usage::start()) {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
@@ -55,6 +67,12 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *const *const c_char, envi
         refuse(format_args!("{why}"));
     }
     unwinding::wrap_handler();
+    if job::job().is_without_keeper.load(Acquire) {
+        let _ = section::enter(|process| {
+            process.become_stranger();
+            Ok(())
+        });
+    }
     let is_this_process =
         |id: &[u8]| id == rustix::path::DecInt::new(rustix::process::getpid().as_raw_pid()).as_bytes();
     if entry(LOCKS_VARIABLE).is_some_and(|(_, id)| is_this_process(id)) {

@@ -29,6 +29,12 @@ pub struct Config {
     pub user: u32,
     /// The file that holds the job's [`Stats`](super::stats::Stats), if it keeps them.
     pub stats: Option<Vec<u8>>,
+    /// The minder's node name and `SHUNT_HOST`, and the launch of which it is a rank.
+    pub node: Vec<u8>,
+    pub host: String,
+    pub launch: String,
+    /// The command, up to its `--`, that puts a program on another host under the same settings.
+    pub again: Vec<Vec<u8>>,
     pub stores: Vec<StoreConfig>,
 }
 
@@ -42,49 +48,75 @@ pub struct StoreConfig {
     pub board: Option<Vec<u8>>,
     /// Buffer each file from its first write.
     pub is_eager: bool,
-    pub logs: Logs,
-    /// The keeper can ask other hosts to publish.
-    pub has_relay: bool,
+    /// New files are logged.
+    pub keeps_logs: bool,
+    pub hosts: Option<HostsConfig>,
     /// A name for each `shunt run --flatten` of this store that the process runs under.
     pub jobs: Vec<String>,
 }
 
-/// Which new files are logged.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Logs {
-    #[default]
-    None,
-    /// Those that are created with `O_APPEND`.
-    Appending,
-    All,
+/// For a store that other hosts may use.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HostsConfig {
+    /// What opens this host's rights.
+    pub table: Vec<u8>,
+    pub absence: Vec<u8>,
+    pub device: u64,
+    pub guard: Guard,
+    pub is_on_network: bool,
 }
 
-impl Logs {
-    const KINDS: [Self; 3] = [Self::None, Self::Appending, Self::All];
+/// Which calls on plain files need a right.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Guard {
+    #[default]
+    None,
+    /// Those on a file that some host may be buffering.
+    Watched,
+    /// Those, and every append.
+    Appends,
+    /// Those, and every write.
+    Writes,
+}
 
-    fn name(self) -> &'static [u8] {
-        ["none", "appending", "all"][self as usize].as_bytes()
+impl HostsConfig {
+    fn numbers(&self) -> String {
+        alloc::format!("{}.{}.{}", self.device, self.guard as u8, u8::from(self.is_on_network))
+    }
+
+    fn with_numbers(text: &[u8]) -> Option<Self> {
+        let mut numbers = str::from_utf8(text).ok()?.split('.').map(|number| number.parse::<u64>().ok());
+        let (device, guard, is_on_network) = (numbers.next()??, numbers.next()??, numbers.next()?? != 0);
+        let guard = *[Guard::None, Guard::Watched, Guard::Appends, Guard::Writes].get(guard as usize)?;
+        Some(Self { device, guard, is_on_network, ..Self::default() })
     }
 }
 
 impl Config {
     pub fn encode(&self) -> String {
         let user = alloc::format!("{}", self.user);
+        let numbers: Vec<_> = self.stores.iter().map(|store| store.hosts.as_ref().map(HostsConfig::numbers)).collect();
         let mut fields = Vec::from([
             ("program", self.program.as_slice()),
             ("library", &self.library),
             ("minder", &self.minder),
             ("user", user.as_bytes()),
+            ("node", &self.node),
+            ("host", self.host.as_bytes()),
+            ("launch", self.launch.as_bytes()),
         ]);
         fields.extend(self.stats.iter().map(|path| ("stats", path.as_slice())));
-        for store in &self.stores {
+        fields.extend(self.again.iter().map(|argument| ("again", argument.as_slice())));
+        for (store, numbers) in self.stores.iter().zip(&numbers) {
             fields.push(("store", &store.path));
             fields.extend(store.only.iter().map(|pattern| ("only", pattern.as_slice())));
             fields.extend(store.board.iter().map(|path| ("board", path.as_slice())));
             fields.extend(store.is_eager.then_some(("eager", &b"1"[..])));
-            fields.push(("logs", store.logs.name()));
+            fields.extend(store.keeps_logs.then_some(("logs", &b"1"[..])));
             fields.extend(store.jobs.iter().map(|job| ("job", job.as_bytes())));
-            fields.extend(store.has_relay.then_some(("relay", &b"1"[..])));
+            if let Some((hosts, numbers)) = store.hosts.as_ref().zip(numbers.as_ref()) {
+                fields.extend([("hosts", numbers.as_bytes()), ("table", &hosts.table), ("absence", &hosts.absence)]);
+            }
         }
         let field = |(key, value)| alloc::format!("{key}={}", percent_encode(value, ESCAPED));
         fields.into_iter().map(field).collect::<Vec<_>>().join(",")
@@ -100,14 +132,20 @@ impl Config {
                 b"library" => config.library = value,
                 b"minder" => config.minder = value,
                 b"user" => config.user = str::from_utf8(&value).ok()?.parse().ok()?,
+                b"node" => config.node = value,
+                b"host" => config.host = String::from_utf8(value).ok()?,
+                b"launch" => config.launch = String::from_utf8(value).ok()?,
+                b"again" => config.again.push(value),
                 b"stats" => config.stats = Some(value),
                 b"store" => config.stores.push(StoreConfig { path: value, ..StoreConfig::default() }),
                 b"only" => config.stores.last_mut()?.only.push(value),
                 b"board" => config.stores.last_mut()?.board = Some(value),
                 b"eager" => config.stores.last_mut()?.is_eager = true,
-                b"logs" => config.stores.last_mut()?.logs = *Logs::KINDS.iter().find(|kind| kind.name() == value)?,
+                b"logs" => config.stores.last_mut()?.keeps_logs = true,
                 b"job" => config.stores.last_mut()?.jobs.push(String::from_utf8(value).ok()?),
-                b"relay" => config.stores.last_mut()?.has_relay = true,
+                b"hosts" => config.stores.last_mut()?.hosts = Some(HostsConfig::with_numbers(&value)?),
+                b"table" => config.stores.last_mut()?.hosts.as_mut()?.table = value,
+                b"absence" => config.stores.last_mut()?.hosts.as_mut()?.absence = value,
                 _ => {}
             }
         }
@@ -115,7 +153,7 @@ impl Config {
     }
 
     pub fn logs_new_files(&self) -> bool {
-        self.stores.iter().any(|store| store.logs != Logs::None)
+        self.stores.iter().any(|store| store.keeps_logs)
     }
 
     /// The innermost store that holds `path`, which is absolute and free of links.
@@ -160,14 +198,14 @@ mod tests {
         let odd = StoreConfig {
             path: b"/a,b=c%2C\n\xff".into(),
             only: vec![b"*,[x]".into()],
-            has_relay: true,
+            hosts: Some(HostsConfig { table: b"/t".into(), device: 9, guard: Guard::Appends, ..HostsConfig::default() }),
             jobs: vec!["j".into()],
             board: Some(b"/b".into()),
             is_eager: true,
-            logs: Logs::Appending,
+            keeps_logs: true,
         };
         let config =
-            Config { user: 7, stats: Some(b"/s".into()), stores: vec![odd, store("/b", &[])], ..Config::default() };
+            Config { user: 7, again: vec![b"a,".into(), Vec::new()], stats: Some(b"/s".into()), stores: vec![odd, store("/b", &[])], ..Config::default() };
         let text = config.encode();
         assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text}");
         assert_eq!(Config::decode(text.as_bytes()), Some(config));

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod glob;
+pub mod launch;
 pub mod plan;
 pub mod stats;
 pub mod supervised;

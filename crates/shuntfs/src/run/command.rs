@@ -10,10 +10,12 @@ use std::{env, fmt, io};
 
 use anyhow::{Result, ensure};
 use rustix::process::Pid;
-use shunt_log::{Store, admin};
-use shunt_logfs::SyncUrl;
+use shunt_log::admin::{self, Facts};
+use shunt_log::{Sharing, Store};
+use shunt_logfs::{Duties, Hosts, SyncUrl};
 use shunt_logfs::stores::{self, warn};
-use shunt_preload::protocol::config::{Config, MAX_STORES, StoreConfig, VARIABLE};
+use shunt_preload::protocol::config::{Config, Guard, HostsConfig, MAX_STORES, StoreConfig, VARIABLE};
+use shunt_preload::protocol::launch::Launch;
 use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
 
 use super::report::Counters;
@@ -66,20 +68,22 @@ impl fmt::Display for NotStarted {
 
 impl std::error::Error for NotStarted {}
 
-pub struct Launch {
+pub struct Start {
     command: Command,
     /// `None` inside another `shunt run`, whose library is at work in this process already.
     library: Option<CString>,
+    /// That other `shunt run` keeps the same store for this host.
+    pub has_envoy: bool,
 }
 
 /// Sets the job's environment. The process must still have one thread.
 pub fn prepare(
     arguments: &Arguments,
     store: &Store,
-    board: Option<Vec<u8>>,
+    (duties, may_keep_writes): (&Duties, bool),
     minder: &str,
     counters: Option<&Counters>,
-) -> Result<Launch> {
+) -> Result<Start> {
     let library = library::install()?;
     let outer = env::var_os(VARIABLE).and_then(|text| Config::decode(text.as_bytes())).filter(|_| is_hooked());
     if outer.is_none() {
@@ -95,20 +99,26 @@ pub fn prepare(
     let same = outer.iter().flat_map(|outer| &outer.stores).filter(|each| each.path == store.path());
     let jobs = same
         .flat_map(|each| each.jobs.clone())
-        .chain(arguments.flattens(store).then(|| arguments.name.clone()))
+        .chain(arguments.flatten.then(|| arguments.name.clone()))
         .collect();
     stores.push(StoreConfig {
         path: store.path().into(),
         only,
-        has_relay: arguments.sync.is_some(),
+        hosts: duties.hosts.as_ref().map(|hosts| hosts_config(store, hosts)),
         jobs,
-        board,
+        board: duties.board(),
         is_eager: arguments.eager,
-        logs: arguments.logs(store),
+        keeps_logs: arguments.keep_logs && may_keep_writes,
     });
     ensure!(stores.len() <= MAX_STORES, "a job can have at most {MAX_STORES} stores");
+    let program = env::current_exe()?.into_os_string().into_vec();
+    let again = outer.iter().flat_map(|outer| outer.again.clone()).chain([program.clone()]).chain(again(arguments, store)).collect();
     let config = Config {
-        program: env::current_exe()?.into_os_string().into_vec(),
+        program,
+        node: rustix::system::uname().nodename().to_bytes().into(),
+        host: env::var_os("SHUNT_HOST").unwrap_or_default().to_string_lossy().into_owned(),
+        launch: launch().map(|launch| launch.name).unwrap_or_default(),
+        again,
         library: library.as_os_str().as_bytes().into(),
         minder: minder.into(),
         user: rustix::process::geteuid().as_raw(),
@@ -125,11 +135,49 @@ pub fn prepare(
         env::remove_var(SyncUrl::VARIABLE);
     }
     let mut command = Command::new(&arguments.command[0]);
-    command.args(&arguments.command[1..]);
-    Ok(Launch { command, library: outer.is_none().then(|| CString::new(config.library)).transpose()? })
+    command.args(&arguments.command[1..]).arg0(arguments.argv0.as_ref().unwrap_or(&arguments.command[0]));
+    let has_envoy = outer.iter().flat_map(|outer| &outer.stores).any(|each| each.path == store.path() && each.hosts.is_some());
+    Ok(Start { command, library: outer.is_none().then(|| CString::new(config.library)).transpose()?, has_envoy })
 }
 
-impl Launch {
+pub fn launch() -> Option<Launch> {
+    Launch::of(|name| env::var_os(name).map(OsString::into_vec))
+}
+
+fn hosts_config(store: &Store, hosts: &Hosts) -> HostsConfig {
+    let (facts, [table, absence]) = (Facts::of(store), hosts.paths());
+    let guard = match facts.sharing {
+        Sharing::Coherent if facts.is_shared => Guard::Watched,
+        Sharing::LosesAppends => Guard::Appends,
+        Sharing::Cached => Guard::Writes,
+        Sharing::Coherent | Sharing::Unknown => Guard::None,
+    };
+    HostsConfig { table, absence, device: facts.device, guard, is_on_network: facts.is_on_network }
+}
+
+/// The arguments that give a program on another host the same settings.
+fn again(arguments: &Arguments, store: &Store) -> Vec<Vec<u8>> {
+    let with = |option: &str, value: &[u8]| [option.as_bytes(), b"=", value].concat();
+    let flags = [
+        (arguments.keep_logs, "--keep-logs"),
+        (arguments.eager, "--eager"),
+        (arguments.flatten, "--flatten"),
+        (arguments.stats, "--stats"),
+    ];
+    let mut all = vec![b"run".into(), store.path().into()];
+    all.push(with("--below", arguments.below.as_ref().unwrap_or(&arguments.name).as_bytes()));
+    all.extend(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.as_bytes().into()));
+    all.extend(arguments.only.iter().map(|pattern| with("--only", pattern.as_bytes())));
+    // The job's environment is no place for a password.
+    if let Some((url, directory)) = arguments.sync.as_ref().zip(arguments.launch_directory(store)) {
+        let file = url.as_file(&directory).ok();
+        all.extend(file.map(|file| with("--sync", &[b"@", file.as_os_str().as_bytes()].concat())));
+    }
+    all.push(b"--".into());
+    all
+}
+
+impl Start {
     pub fn start(mut self, signals: Original) -> Result<Pid> {
         let library = self.library;
         // With the hooks in place, this exec is examined like any later one.
@@ -154,7 +202,7 @@ fn load(library: &CStr) {
     }
 }
 
-fn is_hooked() -> bool {
+pub fn is_hooked() -> bool {
     let name = CString::new(LIBRARY_NAME).unwrap_or_default();
     // SAFETY: this only looks the name up.
     !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD) }.is_null()

@@ -8,9 +8,9 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions};
-use shunt_logfs::{Buffers, Keeper, stores};
+use shunt_logfs::{Duties, Keeper, stores};
 
-use super::command::Inherited;
+use super::command::{self, Inherited};
 use super::service::Service;
 use super::signals::{self, Inbox, Original};
 use super::{Arguments, OWN_FAILURE, exit_status, minder, unless_failed};
@@ -94,7 +94,7 @@ fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, in
     wait_for(minder);
     let _service = Service::start(address);
     let keeper = stores::open_for_work(&arguments.store)
-        .and_then(|store| Keeper::start(store.clone(), Buffers::open(store, true), arguments.sync.clone()));
+        .and_then(|store| Keeper::start(Duties::open(store, true), arguments.sync.as_ref(), !command::is_hooked()));
     let status = 'running: loop {
         while let Some((ended, status)) = rustix::process::wait(WaitOptions::NOHANG).context("the command is lost")? {
             if ended == command {

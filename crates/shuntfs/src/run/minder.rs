@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Pid, WaitOptions};
 use shunt_logfs::stores::{self, warn};
-use shunt_logfs::{Buffers, Keeper};
+use shunt_logfs::{Duties, Keeper};
 
 use super::command::{self, Inherited};
 use super::front::Line;
@@ -28,16 +29,27 @@ pub fn run(arguments: &Arguments, address: &str, original: Original, inherited: 
     std::process::exit(code.into())
 }
 
+/// A directory that goes when this does, if it has been made.
+struct Removed(Option<PathBuf>);
+
+impl Drop for Removed {
+    fn drop(&mut self) {
+        let _ = self.0.as_ref().map(std::fs::remove_dir_all);
+    }
+}
+
 fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> Result<u8> {
     signals::rename("minder");
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let store = stores::open_for_work(&arguments.store)?;
     let counters = arguments.stats.then(Counters::new).transpose()?;
-    let buffers = Buffers::open(store.clone(), true);
-    let launch = command::prepare(arguments, &store, buffers.board(), address, counters.as_ref())?;
-    let (keeper, service, inbox) =
-        (Keeper::start(store, buffers, arguments.sync.clone())?, Service::start(address)?, Inbox::open()?);
-    let command = launch.start(original).inspect_err(|_| drop(service.catch_up()))?;
+    let may_keep_writes = arguments.may_keep_writes(&store)?;
+    let _launches = Removed(arguments.launch_directory(&store).filter(|_| arguments.below.is_none()));
+    let duties = Duties::open(store.clone(), may_keep_writes);
+    let start = command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters.as_ref())?;
+    let keeper = Keeper::start(duties, arguments.sync.as_ref(), !start.has_envoy)?;
+    let (service, inbox) = (Service::start(address)?, Inbox::open()?);
+    let command = start.start(original).inspect_err(|_| drop(service.catch_up()))?;
     front.send([command.as_raw_pid()]);
     inherited.close();
 

@@ -9,22 +9,24 @@ mod front;
 mod library;
 mod minder;
 mod report;
+mod roll_call;
 mod service;
 mod signals;
 mod supervisor;
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
-use anyhow::Result;
-use shunt_log::Store;
-use shunt_log::admin::Facts;
+use anyhow::{Context, Result};
+use shunt_log::admin::{Facts, UserArea};
+use shunt_log::{Sharing, Store};
 use shunt_logfs::SyncUrl;
 use shunt_logfs::stores::{self, warn};
-use shunt_preload::protocol::config::Logs;
+
+pub use self::command::launch;
 
 /// The status when Shunt itself fails, as with `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;
@@ -33,7 +35,7 @@ const OWN_FAILURE: u8 = 125;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   shunt run /scratch/job -- mpirun -n 64 ./simulate
-  srun shunt run /scratch/job --keep-logs --flatten --only '*.h5' -- ./simulate")]
+  srun shunt run /scratch/job -- ./simulate")]
 pub struct Arguments {
     /// Any directory; it is created if need be
     store: PathBuf,
@@ -49,7 +51,7 @@ pub struct Arguments {
     /// At the end, make the logged files plain that the command wrote; one that is busy is left to its last writer
     #[arg(long)]
     flatten: bool,
-    /// Let reads see what other hosts have not closed yet, through Redis or Valkey
+    /// Carry the hosts' messages through Valkey or Redis, where they cannot reach each other
     #[arg(long, value_name = "URL", env = SyncUrl::VARIABLE, hide_env_values = true)]
     sync: Option<SyncUrl>,
     /// At the end, show what was saved, and for each file whether it was buffered and why
@@ -58,33 +60,44 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    /// For a program that a launcher has started: the name of the run above that launcher.
+    #[arg(long, hide = true)]
+    below: Option<String>,
+    /// What that program was called.
+    #[arg(long, hide = true)]
+    argv0: Option<OsString>,
+    /// It is one of several nodes' ranks.
+    #[arg(long, hide = true)]
+    roll_call: bool,
     /// Tells this run from all others.
     #[arg(skip = format!("{:032x}", fastrand::u128(..)))]
     name: String,
 }
 
 impl Arguments {
-    /// Where the file system itself would lose what two hosts write, logs stand in until the job ends.
-    fn logs(&self, store: &Store) -> Logs {
-        match Facts::of(store) {
-            facts if self.keep_logs || facts.loses_shared_writes => Logs::All,
-            facts if facts.loses_shared_appends => Logs::Appending,
-            _ => Logs::None,
-        }
+    /// Where the ranks of a launcher under this command meet, and find the address of `--sync`.
+    fn launch_directory(&self, store: &Store) -> Option<PathBuf> {
+        let area = UserArea::open(store, rustix::process::geteuid().as_raw()).ok()?;
+        Some(OsString::from_vec(area.launch_path(self.below.as_ref().unwrap_or(&self.name))).into())
     }
 
-    fn flattens(&self, store: &Store) -> bool {
-        self.flatten || !self.keep_logs && self.logs(store) != Logs::None
+    /// Whether files may be buffered or logged: not while some ranks of the launch are outside Shunt.
+    fn may_keep_writes(&self, store: &Store) -> Result<bool> {
+        let (facts, launch) = (Facts::of(store), launch());
+        if facts.sharing == Sharing::Unknown && !self.keep_logs && launch.as_ref().is_none_or(|launch| launch.rank == 0) {
+            let why = "Shunt does not know how its file system treats several hosts, so files stay plain, with or without --sync";
+            warn(format_args!("{}: {why}; --keep-logs works there", stores::path_of(store).display()));
+        }
+        let call = launch.filter(|_| self.roll_call && facts.is_shared).zip(self.launch_directory(store));
+        let are_all_in = call.map(|(launch, directory)| roll_call::are_all_under_shunt(&directory, &launch, &facts.host_name));
+        are_all_in.unwrap_or(Ok(true)).context("cannot find the other ranks")
     }
 
     fn flatten_written(&self, is_last_time: bool) -> Result<()> {
         // The command may have removed the store.
-        let root = self.store.canonicalize().unwrap_or_default();
-        match Store::open(root.as_os_str().as_bytes(), Default::default()) {
-            Ok(store) if self.flattens(&store) => {
-                crate::tools::flatten_written(&*stores::open_for_work(&root)?, &self.name, is_last_time)
-            }
-            _ => Ok(()),
+        match self.flatten.then(|| self.store.canonicalize().ok()).flatten() {
+            Some(root) => crate::tools::flatten_written(&*stores::open_for_work(&root)?, &self.name, is_last_time),
+            None => Ok(()),
         }
     }
 }

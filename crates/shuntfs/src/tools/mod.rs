@@ -77,7 +77,7 @@ pub enum Command {
     },
 
     /// Show which fast paths this kernel, user and file system allow, and how to get the rest
-    #[command(after_help = "Example:\n  shunt doctor /scratch")]
+    #[command(after_help = "Examples:\n  shunt doctor /scratch\n  srun shunt doctor /scratch/job")]
     Doctor {
         /// A store, or a directory on the file system to test
         #[arg(default_value = ".")]

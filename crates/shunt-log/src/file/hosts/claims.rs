@@ -19,14 +19,19 @@ const CLAIMS_WORTH_A_PAUSE: u64 = 32;
 /// A merge starts over if another host's claim comes first.
 const MERGE_ATTEMPTS: usize = 3;
 
-/// The epoch of claim `number`. Even epochs lie between claims, for what dead hosts left.
+/// The epoch of claim `number`. Even epochs lie between claims.
 pub fn epoch_of(number: u64) -> u64 {
     2 * number + 1
 }
 
-/// `own`, completed with what follows from coming after `last`.
-pub fn after(last: &Claim, own: &Claim, epoch: u64, [writes, appends]: &[Group; 2], added: u64) -> Claim {
+/// `own`, completed with what follows from coming after `last`, as claim `number`.
+///
+/// Its writes rank just after the claims that were `known` when they were made. So a host that
+/// publishes late, having been paused or killed, covers nothing that others wrote meanwhile.
+pub fn after(last: &Claim, own: &Claim, (known, number): (u64, u64), groups: &[Group; 2], added: u64) -> Claim {
+    let [writes, appends] = groups;
     let truncates = writes.items.iter().any(|item| matches!(item.change, Change::Truncate { .. }));
+    let epoch = if truncates { epoch_of(number) } else { 2 * known };
     let end = if epoch >= last.cut { size_after(last.size, writes.items.iter()) } else { last.size };
     let start = appends.items.iter().filter_map(Item::start).min().unwrap_or(0);
     Claim {

@@ -40,9 +40,6 @@ impl Drop for Alone<'_> {
 }
 
 impl Members {
-    /// With `--sync`, a reader that finds no writers trusts that for this long, and a new writer waits as long.
-    pub const QUIET_MILLIS: u64 = 20;
-
     pub fn new(publisher: &Arc<Publisher>) -> Self {
         let (control, publisher) = (publisher.control.clone(), publisher.clone());
         Self { control, publisher, is_writer: false.into(), mark: Mutex::default() }
@@ -92,14 +89,11 @@ impl Members {
                 if chain.claim(control.words().claims.load(Acquire))?.is_some() {
                     self.publisher.publish(&upkeep, false)?;
                 }
-                if root.options.is_synced {
-                    sleep_millis(Self::QUIET_MILLIS + 2);
-                }
                 control.set_notice(notice::JOINED, true);
                 return Ok(());
             };
             chain.unmark_writer(host, session)?;
-            if other == host || root.locks_span_hosts() && !self.is_alive(&other)? {
+            if other == host || root.volume.locks_span_hosts() && !self.is_alive(&other)? {
                 chain.unmark_alone()?;
             }
             drop(upkeep);
@@ -194,7 +188,7 @@ impl Members {
     pub fn exclude_other_hosts(&self, _: &Upkeep<'_>) -> Result<Option<Alone<'_>>> {
         let (Some(chain), own) = (&self.publisher.chain, &self.control.host) else { return Ok(None) };
         let busy = |host: &str| {
-            let advice = match self.control.area.root.locks_span_hosts() && !own.is_unmappable {
+            let advice = match self.control.area.root.volume.locks_span_hosts() && !own.is_unmappable {
                 true => String::new(),
                 false => format!("; if it is dead, run `SHUNT_HOST={host} shunt check --repair`"),
             };

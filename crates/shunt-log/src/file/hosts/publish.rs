@@ -107,7 +107,7 @@ impl Publisher {
         self.publish(&self.upkeep()?, false)
     }
 
-    /// `is_late` is for what a host's dead processes left: it ranks as of when they last looked.
+    /// `is_late` is for what a host's dead processes left, which a crash may have torn.
     pub(super) fn publish(&self, upkeep: &Upkeep<'_>, is_late: bool) -> Result<()> {
         self.publish_in(&mut upkeep.pause()?, is_late)
     }
@@ -133,7 +133,7 @@ impl Publisher {
         }
         let known = words.claims.load(Acquire);
         let (count, last) = match self.has_unpublished()? {
-            true => self.claim_news(chain, pause, is_late.then_some(2 * known))?,
+            true => self.claim_news(chain, pause, known, is_late)?,
             false => chain.tip(known)?,
         };
         words.attempt.store(0, Release);
@@ -152,7 +152,7 @@ impl Publisher {
         Ok(())
     }
 
-    fn claim_news(&self, chain: &Chain, pause: &mut Pause<'_>, late_epoch: Option<u64>) -> Result<(u64, Claim)> {
+    fn claim_news(&self, chain: &Chain, pause: &mut Pause<'_>, known: u64, is_late: bool) -> Result<(u64, Claim)> {
         let (control, words) = (&self.control, self.control.words());
         let from_era = words.published_era.load(Acquire);
         let through_era = u64::from(pause.next_era(pause.flags & Head::APPENDING != 0)?);
@@ -164,14 +164,14 @@ impl Publisher {
             self.logs.items(log, log.published, |item| {
                 // A truncation is published before its call returns, so a late one was never promised.
                 let is_void = u64::from(item.era) < from_era
-                    || late_epoch.is_some() && matches!(item.change, Change::Truncate { .. });
+                    || is_late && matches!(item.change, Change::Truncate { .. });
                 if !is_void {
                     if item.era % 2 == 1 { &mut appends } else { &mut writes }.push(item);
                 }
                 Ok(())
             })?;
         }
-        if late_epoch.is_some() && !self.are_contiguous(&appends)? {
+        if is_late && !self.are_contiguous(&appends)? {
             warn(format_args!(
                 "appends to logged file {} that were never synced did not survive a crash",
                 control.id()
@@ -188,9 +188,7 @@ impl Publisher {
             // Many small claims are to bring on a compaction.
             let added = logs.iter().map(|(_, log)| log.length - log.published).sum::<u64>() + CLAIM_COST;
             let own = Claim { host, session, from_era, through_era, index, ..Claim::default() };
-            self.add_claim(chain, |number, last| {
-                claims::after(last, &own, late_epoch.unwrap_or(epoch_of(number)), &groups, added)
-            })?
+            self.add_claim(chain, |number, last| claims::after(last, &own, (known, number), &groups, added))?
         } else {
             chain.tip(words.claims.load(Acquire))?
         };

@@ -9,4 +9,4 @@ mod writer;
 pub(crate) use lanes::Lanes;
 pub(crate) use log_writer::{Contents, LogWriter};
 pub(crate) use logs::Logs;
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Gate, Writer};

@@ -15,8 +15,15 @@ use crate::layout::{Positions, Ring};
 use crate::order::{Blocked, Commit, Control, Effect, Target};
 use crate::sys::{ATTEMPTS, Time, gave_up};
 
-/// Waits or works until the head would take the change, and returns its flags.
-pub type Ready<'a> = &'a dyn Fn() -> Result<u64>;
+/// What a change must pass.
+pub struct Gate<'a> {
+    /// Waits or works until the head would take the change, and returns its flags.
+    pub ready: &'a dyn Fn() -> Result<u64>,
+    /// Whether the host has the right to make it at this offset. It is asked before each swap of the
+    /// head, and whoever takes a right back changes the head afterwards.
+    pub allows: &'a dyn Fn(u64) -> bool,
+}
+
 type Attempt = core::result::Result<u64, Blocked>;
 
 pub struct Writer {
@@ -37,7 +44,7 @@ impl Writer {
 
     /// Writes without a system call, a lock or an allocation, or returns false and does nothing.
     #[inline(always)]
-    pub fn try_write(&self, target: Target<'_>, parts: &[&[u8]]) -> bool {
+    pub fn try_write(&self, target: Target<'_>, parts: &[&[u8]], allows: impl Fn(u64) -> bool) -> bool {
         let len = parts.iter().map(|part| part.len()).sum();
         let Some((mut lane, positions)) = self.lanes.take().zip(self.control.host.positions_if_mapped()) else {
             return false;
@@ -45,38 +52,38 @@ impl Writer {
         let Some(Lane { slot: Some(slot), ring: Some(ring), .. }) = lane.as_deref_mut() else { return false };
         self.suits_ring(len)
             && ring.fits(len)
-            && self.write_to_ring(positions, (*slot, ring), target, parts, len, self.append_flag(target)).is_ok()
+            && self.write_to_ring(positions, (*slot, ring), target, (parts, len), self.append_flag(target), allows).is_ok()
     }
 
     /// Writes all `len` bytes of `parts`, or nothing. Returns the offset, which for an append to a
     /// file that several hosts use is provisional.
-    pub fn write(&self, target: Target<'_>, parts: &[&[u8]], len: u32, ready: Ready<'_>) -> Result<u64> {
+    pub fn write(&self, target: Target<'_>, parts: &[&[u8]], len: u32, gate: &Gate<'_>) -> Result<u64> {
         debug_assert!(len > 0 && parts.iter().map(|part| part.len()).sum::<usize>() == len as usize);
-        ready()?;
+        (gate.ready)()?;
         self.lanes.with(|lane| {
             let has_ring = self.suits_ring(len as usize) && self.make_room_in_ring(lane, len as usize)?;
             lane.writes = lane.writes.saturating_add(1);
             let slot = self.lanes.slot_of(lane)?;
             match &mut lane.ring {
-                Some(ring) if has_ring => self.until_committed(ready, |positions, flags| {
-                    Ok(self.write_to_ring(positions, (slot, ring), target, parts, len as usize, flags))
+                Some(ring) if has_ring => self.until_committed(gate, |positions, flags| {
+                    Ok(self.write_to_ring(positions, (slot, ring), target, (parts, len as usize), flags, gate.allows))
                 }),
-                _ => self.write_to_log(lane, target, parts, len, ready),
+                _ => self.write_to_log(lane, target, parts, len, gate),
             }
         })
     }
 
     /// Commits a change that brings no bytes.
-    pub fn note(&self, effect: Effect, change: &Change, ready: Ready<'_>) -> Result<()> {
-        ready()?;
+    pub fn note(&self, effect: Effect, change: &Change, gate: &Gate<'_>) -> Result<()> {
+        (gate.ready)()?;
         self.lanes.with(|lane| {
             let slot = self.lanes.slot_of(lane)?;
             self.lanes.drain_note(lane)?;
-            self.until_committed(ready, |positions, flags| {
+            self.until_committed(gate, |positions, flags| {
                 let commit = Commit { slot, target: Target::At(0), effect, fill: 0, flags, max_size: self.max_size };
                 Ok(self.control.commit(positions, &commit, |seq, era, _| {
                     self.control.row(slot).slot.put_note(&Item::single(era, seq, change.clone()));
-                    true
+                    (gate.allows)(0)
                 }))
             })?;
             self.finish_note(lane)
@@ -115,7 +122,7 @@ impl Writer {
             // Beyond the process's limit on sizes, allocating a ring would raise SIGXFSZ.
             let has_room = ((slot + 1) * control.label.ring().span()) as u64 <= self.max_size;
             let map =
-                || slots::rings_or_create(control).and_then(|rings| Ring::map(&rings, control.label.ring(), slot)).ok();
+                || slots::rings_or_create(control).and_then(|rings| Ring::map(rings, control.label.ring(), slot, control.area.root.is_network)).ok();
             // Without a ring the file still works, and a full disk is reported by the write itself.
             lane.ring = has_room.then(map).flatten();
         }
@@ -133,15 +140,15 @@ impl Writer {
         positions: &Positions,
         (slot, ring): (usize, &mut Ring),
         target: Target<'_>,
-        parts: &[&[u8]],
-        len: usize,
+        (parts, len): (&[&[u8]], usize),
         flags: u64,
+        allows: impl Fn(u64) -> bool,
     ) -> Attempt {
         let (data_sum, effect) = (ring.copy(parts), Effect::Write { len: len as u64 });
         let commit = Commit { slot, target, effect, fill: ring.next_fill(), flags, max_size: self.max_size };
         let offset = self.control.commit(positions, &commit, |seq, era, offset| {
             ring.stage(seq, era, offset, len, data_sum);
-            true
+            allows(offset)
         })?;
         ring.advance(len);
         self.touch();
@@ -155,11 +162,11 @@ impl Writer {
         target: Target<'_>,
         parts: &[&[u8]],
         len: u32,
-        ready: Ready<'_>,
+        gate: &Gate<'_>,
     ) -> Result<u64> {
         let (slot, effect) = (self.lanes.slot_of(lane)?, Effect::Write { len: len.into() });
         let mut stored: Option<Blob> = None;
-        let offset = self.until_committed(ready, |positions, flags| {
+        let offset = self.until_committed(gate, |positions, flags| {
             let blob = match stored {
                 Some(blob) => blob,
                 None => *stored.insert(self.lanes.append(lane, Contents::Bytes(parts))?),
@@ -169,7 +176,7 @@ impl Writer {
                 let change = Change::Runs { blob, runs: vec![Run::single(offset, len)] };
                 self.control.row(slot).slot.put_note(&Item::single(era, seq, change));
                 // A compaction seals the logs during its pause, and then deletes them.
-                lane.log.as_ref().is_some_and(|log| !log.is_sealed(&self.control))
+                lane.log.as_ref().is_some_and(|log| !log.is_sealed(&self.control)) && (gate.allows)(offset)
             });
             stored = stored.filter(|_| outcome != Err(Blocked::Withdrawn));
             Ok(outcome)
@@ -187,11 +194,11 @@ impl Writer {
 
     fn until_committed(
         &self,
-        ready: Ready<'_>,
+        gate: &Gate<'_>,
         mut attempt: impl FnMut(&Positions, u64) -> Result<Attempt>,
     ) -> Result<u64> {
         for _ in ATTEMPTS {
-            match attempt(self.control.host.positions()?, ready()?)? {
+            match attempt(self.control.host.positions()?, (gate.ready)()?)? {
                 Ok(offset) => return Ok(offset),
                 Err(Blocked::TooLarge) => return Err(Errno::FBIG.into()),
                 Err(Blocked::State | Blocked::Withdrawn) => {}
@@ -217,10 +224,10 @@ mod tests {
         let (control, other) = (&scratch.control, scratch.other_process());
         let writer = Writer::new(control, &lanes_of(control), Time(0));
         for _ in 0..=control.tuning().direct_writes {
-            assert!(!writer.try_write(Target::End(None), &[b"ab"]));
-            writer.write(Target::End(None), &[b"ab"], 2, &|| Ok(0)).unwrap();
+            assert!(!writer.try_write(Target::End(None), &[b"ab"], |_| true));
+            writer.write(Target::End(None), &[b"ab"], 2, &Gate { ready: &|| Ok(0), allows: &|_| true }).unwrap();
         }
-        assert_eq!([(); 4].map(|()| writer.try_write(Target::End(None), &[b"ab"])), [true, true, true, false]);
+        assert_eq!([(); 4].map(|()| writer.try_write(Target::End(None), &[b"ab"], |_| true)), [true, true, true, false]);
         assert_eq!((other.head().size, slots::undrained(&other).unwrap().len()), (24, 1));
         lanes_of(&other).drain_all().unwrap();
         assert!(slots::undrained(control).unwrap().is_empty());

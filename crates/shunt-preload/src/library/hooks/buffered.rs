@@ -4,12 +4,13 @@ use rustix::io::Errno;
 use shunt_log::Error;
 use shunt_log::buffer::{Buffer, MAX_BUFFERED_WRITE, Place, Taking};
 
-use super::landing::{self, Need, through_kernel};
+use super::hosts::Written;
+use super::landing::{self, Need, through_kernel, through_kernel_by};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::{self, job};
 use crate::library::process::state::explain;
 use crate::library::process::usage::{self, Usage};
-use crate::library::process::{buffering, section};
+use crate::library::process::{buffering, minder, section};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::protocol::stats::Counter;
 
@@ -30,21 +31,25 @@ pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
 #[inline(always)]
 pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply {
     let (fd, len) = (call.int(0), parts.map_or(0, |parts| parts.iter().map(|part| part.len()).sum()));
+    let shared = Written::of(fd);
+    let plainly = || match shared.filter(|file| !file.is_free()) {
+        Some(file) => {
+            let perform = || file.write(call, offset, parts.map(|_| len));
+            through_kernel_by(call, offset.is_none(), Some(Need::Change), Some(&perform))
+        }
+        None => through_kernel(call, offset.is_none(), Some(Need::Change)),
+    };
     let Some(parts) = parts.filter(|_| (1..=MAX_BUFFERED_WRITE).contains(&len)) else {
         usage::end_run(fd);
-        return through_kernel(call, offset.is_none(), Some(Need::Change));
+        return plainly();
     };
-    let is_due = |usage: &Usage| usage.count_write(offset, len, || is_urged(fd)) && may_begin(fd, usage);
-    if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due) {
-        return through_kernel(call, offset.is_none(), Some(Need::Change));
+    let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
+    let is_due = |usage: &Usage| usage.count_write(offset, len, is_on_network, || is_urged(fd)) && may_begin(fd, usage);
+    if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due) || !write_in_section(fd, shared, offset, parts)? {
+        return plainly();
     }
-    match write_in_section(fd, offset, parts)? {
-        true => {
-            job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
-            Ok(Some(len))
-        }
-        false => through_kernel(call, offset.is_none(), Some(Need::Change)),
-    }
+    job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
+    Ok(Some(len))
 }
 
 /// `None` for an append that names an offset, which must not move the position.
@@ -78,16 +83,26 @@ fn may_begin(fd: i32, usage: &Usage) -> bool {
 
 /// Returns false if the write is left to the kernel.
 #[cold]
-fn write_in_section(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Result<bool, Errno> {
+fn write_in_section(fd: i32, shared: Option<Written>, offset: Option<u64>, parts: &[&[u8]]) -> Result<bool, Errno> {
     let Some(usage) = usage::of(fd) else { return Ok(false) };
+    let len = parts.iter().map(|part| part.len()).sum();
     section::enter(|process| {
+        let place_in_file = || offset.or_else(|| descriptors::use_buffered(fd)?.position());
+        let _permit = match shared.filter(|_| landing::could_be_buffered(fd)).map(|file| file.right_to_buffer(place_in_file(), len)) {
+            Some(Ok(None)) => {
+                usage.refuse();
+                minder::note_plain(borrow(fd), "other hosts keep using the same bytes, or cannot be reached");
+                return buffering::close(fd).map(|()| false);
+            }
+            Some(Err(_)) => return Ok(false),
+            permit => permit,
+        };
         if descriptors::kind(fd) != Kind::Buffered {
             let why = match () {
                 _ if is_eager() => "--eager",
                 _ if landing::board_with(fd).is_some() => "several descriptors write it",
                 _ => "a run of small writes",
             };
-            let len = parts.iter().map(|part| part.len()).sum();
             process.begin_buffering(fd, usage, offset.map(|offset| usage.pattern(offset, len)), why);
         }
         let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(false) };
@@ -98,6 +113,7 @@ fn write_in_section(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Result<boo
         let may_keep_position = || quiet.is_some() && usage.quiet_since() == quiet && usage.has_own_position();
         match buffer.write(borrow(fd), place, parts, may_keep_position) {
             Ok(Taking::Accepted) => Ok(true),
+            Ok(Taking::Forbidden) => Ok(false),
             Ok(Taking::Declined) if place != Place::Position || usage.has_own_position() => Ok(false),
             Ok(_) | Err(Error::Os(Errno::MFILE)) => buffering::close(fd).map(|()| false),
             Err(error) => Err(explain(Name::of(borrow(fd)), &error)),

@@ -64,6 +64,8 @@ pub fn ioctl(call: &Call) -> Reply {
             // Terminals' and descriptors' requests; the block size, flags, versions, project ids,
             // labels, the file system's id, XFS's alignment and CephFS's layout.
             (b'T' | 0x15, _) | (0, 2) | (b'f' | b'v', 1..=4) | (b'X', 30..=32) | (0x94, 49) | (0x97, 1) => Ok(None),
+            // Setting and getting Lustre's layouts. MPI-IO divides by the stripe's size.
+            (b'f', 154 | 155 | 158 | 159) => Ok(None),
             // ext4's and fs-verity's, XFS's and Btrfs's.
             (b'f' | b'X' | 0x94, _) => refuse(fd),
             // An unknown request might reach the placeholder's bytes.

@@ -9,6 +9,7 @@ use rustix::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{DupFlags, Errno};
 use rustix::process::Resource;
+use shunt_log::rights::Standing;
 use shunt_log::{Error, HIDDEN_NAME, Handle, Stat, path_of, split};
 
 use super::request::Request;
@@ -17,7 +18,6 @@ use crate::library::process::job::{self, job};
 use crate::library::process::minder;
 use crate::library::process::state::{Process, describe, explain};
 use crate::library::runtime::call::{Name, Reply};
-use crate::protocol::config::{Logs, StoreConfig};
 use crate::protocol::stats::Counter;
 
 const MAX_LINKS: usize = 40;
@@ -86,15 +86,16 @@ fn create_logged(
     let parent = path_of(dir)?;
     let path = [parent.strip_suffix(b"/").unwrap_or(&parent), b"/", name.to_bytes()].concat();
     let is_hidden = || path.split(|&byte| byte == b'/').any(|each| each == HIDDEN_NAME.as_bytes());
-    let appends = request.flags.contains(OFlags::APPEND);
-    let logs_it = |store: &StoreConfig| store.logs == Logs::All || store.logs == Logs::Appending && appends;
     let Some(config) =
-        job().config.store_holding(&path).filter(|store| logs_it(store) && store.wants(&path) && !is_hidden())
+        job().config.store_holding(&path).filter(|store| store.keeps_logs && store.wants(&path) && !is_hidden())
     else {
         return Ok(None);
     };
     let store = process.stores.at(&config.path)?;
+    let rights = job().config.stores.iter().position(|each| each.path == config.path).and_then(|index| job().rights_of(index));
+    rights.iter().try_for_each(|rights| rights.settle())?;
     let why_plain = match () {
+        _ if rights.is_some_and(|rights| rights.standing() == Standing::Stranded) => "the hosts cannot reach each other",
         _ if job().is_supervised.load(Relaxed) => "its program, or one that it descends from, bypasses the hooks",
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ if !store.is_beside(&Stat::of(dir)?) => "another file system is mounted there",

@@ -8,6 +8,7 @@ use shunt_log::buffer::{Glance, SHUNNED};
 use syscalls::Sysno;
 
 use super::classify::on_names;
+use super::hosts::{self, Purpose, file_of};
 use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
@@ -19,30 +20,54 @@ pub type Step = fn(&Call) -> Result<(), Errno>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
-    /// The call looks at the file.
+    /// The call reads the file.
     Bytes,
-    /// It changes the bytes, too.
+    /// It depends on its size or times, or orders its users.
+    Attributes,
+    /// It syncs what this host has written.
+    Sync,
+    /// It changes the bytes. The caller sees to the other hosts.
     Change,
-    /// It changes what a later landing depends on: the size, the name, the times or the permissions.
+    /// It changes what a later landing depends on: the name, the times or the permissions.
     Plain,
+    /// The same for the size.
+    Size,
 }
 
-use Need::{Bytes, Plain};
+use Need::{Attributes, Bytes, Plain, Size};
+
+impl Need {
+    #[inline]
+    fn ends_buffering(self) -> bool {
+        matches!(self, Plain | Size)
+    }
+
+    /// Has the other hosts land theirs.
+    #[inline]
+    fn ask_hosts<'a>(self, name: impl FnOnce() -> Result<Name<'a>, Errno>) -> Result<(), Errno> {
+        match self {
+            Bytes => hosts::before(name, Purpose::Read),
+            Attributes | Plain => hosts::before(name, Purpose::Look),
+            Size => hosts::before(name, Purpose::Change),
+            Self::Sync | Self::Change => Ok(()),
+        }
+    }
+}
 
 /// Reads, writes and seeks are missing here: their hooks end in [`through_kernel`].
 pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::openat, |call| truncating(call.int(2), Name::at(call, 0, 0))),
     (Sysno::openat2, |call| truncating_somehow(call.load(call.word(2), 0).unwrap_or(0))),
     (Sysno::open_by_handle_at, |call| truncating_somehow(call.int(2))),
-    (Sysno::fstat, |call| descriptor(call.int(0), Bytes)),
-    (FSTATAT, |call| named(|| Name::at(call, 0, call.int(3)), Bytes)),
-    (Sysno::statx, |call| named(|| Name::at(call, 0, call.int(2)), Bytes)),
-    (Sysno::fsync, |call| descriptor(call.int(0), Bytes)),
-    (Sysno::fdatasync, |call| descriptor(call.int(0), Bytes)),
-    (Sysno::sync_file_range, |call| descriptor(call.int(0), Bytes)),
+    (Sysno::fstat, |call| descriptor(call.int(0), Attributes)),
+    (FSTATAT, |call| named(|| Name::at(call, 0, call.int(3)), Attributes)),
+    (Sysno::statx, |call| named(|| Name::at(call, 0, call.int(2)), Attributes)),
+    (Sysno::fsync, |call| syncing(call.int(0))),
+    (Sysno::fdatasync, |call| syncing(call.int(0))),
+    (Sysno::sync_file_range, |call| descriptor(call.int(0), Need::Sync)),
     (Sysno::sync, |_| everything(false)),
     (Sysno::syncfs, |_| everything(false)),
-    (Sysno::flock, |call| descriptor(call.int(0), Bytes)),
+    (Sysno::flock, |call| descriptor(call.int(0), Attributes)),
     (Sysno::fcntl, fcntl),
     (Sysno::ioctl, ioctl),
     (Sysno::mmap, mmap),
@@ -51,9 +76,9 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::copy_file_range, |call| transfer(call.int(0), call.int(2))),
     (Sysno::dup, |call| close_buffer(call.int(0))),
     (Sysno::dup3, |call| close_buffer(call.int(0))),
-    (Sysno::truncate, |call| named(|| Name::here(call, 0, true), Plain)),
-    (Sysno::ftruncate, |call| descriptor(call.int(0), Plain)),
-    (Sysno::fallocate, |call| descriptor(call.int(0), Plain)),
+    (Sysno::truncate, |call| named(|| Name::here(call, 0, true), Size)),
+    (Sysno::ftruncate, |call| descriptor(call.int(0), Size)),
+    (Sysno::fallocate, |call| descriptor(call.int(0), Size)),
     (Sysno::fchmod, |call| descriptor(call.int(0), Plain)),
     (Sysno::fchmodat, |call| named(|| Name::at(call, 0, 0), Plain)),
     (Sysno::fchmodat2, |call| named(|| Name::at(call, 0, call.int(3)), Plain)),
@@ -71,13 +96,13 @@ pub const ROWS: &[(Sysno, Step)] = &[
     #[cfg(target_arch = "x86_64")]
     (Sysno::open, |call| truncating(call.int(1), Name::here(call, 0, true))),
     #[cfg(target_arch = "x86_64")]
-    (Sysno::creat, |call| named(|| Name::here(call, 0, true), Plain)),
+    (Sysno::creat, |call| named(|| Name::here(call, 0, true), Size)),
     #[cfg(target_arch = "x86_64")]
     (Sysno::dup2, |call| close_buffer(call.int(0))),
     #[cfg(target_arch = "x86_64")]
-    (Sysno::stat, |call| named(|| Name::here(call, 0, true), Bytes)),
+    (Sysno::stat, |call| named(|| Name::here(call, 0, true), Attributes)),
     #[cfg(target_arch = "x86_64")]
-    (Sysno::lstat, |call| named(|| Name::here(call, 0, false), Bytes)),
+    (Sysno::lstat, |call| named(|| Name::here(call, 0, false), Attributes)),
     #[cfg(target_arch = "x86_64")]
     (Sysno::chmod, |call| named(|| Name::here(call, 0, true), Plain)),
     #[cfg(target_arch = "x86_64")]
@@ -101,13 +126,6 @@ fn is_any_buffered() -> bool {
     busy_boards().next().is_some()
 }
 
-/// The device and inode of a regular file.
-#[inline]
-fn file_of(fd: i32) -> Option<(u64, u64)> {
-    let look = || Stat::of(borrow(fd)).map(|stat| stat.is_regular().then_some((stat.device, stat.identity.inode)));
-    usage::of(fd).map_or_else(|| look().ok()?, |usage| usage.file(look))
-}
-
 /// The board on which any process is buffering the file of `fd`.
 #[inline]
 pub fn board_with(fd: i32) -> Option<(&'static Glance, u64)> {
@@ -124,8 +142,8 @@ pub fn could_be_buffered(fd: i32) -> bool {
 }
 
 fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<(), Errno> {
-    if need == Plain || board.has_pending(inode) {
-        on_names(&[name], |process| process.land(name, need == Plain))?;
+    if need.ends_buffering() || board.has_pending(inode) {
+        on_names(&[name], |process| process.land(name, need.ends_buffering()))?;
     }
     if need == Need::Change {
         board.expect_change(inode);
@@ -135,8 +153,11 @@ fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<()
 
 #[inline]
 pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
-    if need == Bytes {
+    if matches!(need, Bytes | Attributes | Need::Sync) {
         usage::end_run(fd);
+    }
+    if descriptors::kind(fd) != Kind::Logged {
+        need.ask_hosts(|| Ok(Name::of(borrow(fd))))?;
     }
     if descriptors::kind(fd) == Kind::Buffered {
         own_buffer(fd, need)?;
@@ -146,7 +167,7 @@ pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
 
 fn own_buffer(fd: i32, need: Need) -> Result<(), Errno> {
     match descriptors::use_buffered(fd).map(|buffer| buffer.is_caught_up() && !buffer.has_ended()) {
-        _ if need == Plain => close_buffer(fd),
+        _ if need.ends_buffering() => close_buffer(fd),
         Some(true) => Ok(()),
         _ => section::enter(|_| buffering::catch_up(fd)),
     }
@@ -169,7 +190,8 @@ pub fn close_buffers() {
 
 /// Whatever is wrong with the name is the kernel's to report.
 #[inline]
-fn named<'a>(name: impl FnOnce() -> Result<Name<'a>, Errno>, need: Need) -> Result<(), Errno> {
+fn named<'a>(name: impl Fn() -> Result<Name<'a>, Errno>, need: Need) -> Result<(), Errno> {
+    need.ask_hosts(&name)?;
     let Some(Ok(name)) = is_any_buffered().then(name) else { return Ok(()) };
     if name.path.is_empty() && name.dir.as_raw_fd() >= 0 {
         return descriptor(name.dir.as_raw_fd(), need);
@@ -192,6 +214,9 @@ pub fn shun(name: Name<'_>) -> Result<(), Errno> {
             .filter(|(_, board)| board.device == stat.device)
             .for_each(|(_, board)| board.shun(stat.identity));
     }
+    if !job().boards.is_empty() {
+        hosts::before(|| Ok(name), Purpose::Shun)?;
+    }
     if name.path.is_empty() { descriptor(name.dir.as_raw_fd(), Plain) } else { named(|| Ok(name), Plain) }
 }
 
@@ -209,6 +234,12 @@ pub fn shun_descriptor(fd: i32) -> Result<(), Errno> {
 /// Ends a read, a write or a seek that the library does not serve.
 #[inline]
 pub fn through_kernel(call: &Call, uses_position: bool, need: Option<Need>) -> Reply {
+    through_kernel_by(call, uses_position, need, None)
+}
+
+/// The same, where `perform` may have to make the call.
+#[inline]
+pub fn through_kernel_by(call: &Call, uses_position: bool, need: Option<Need>, perform: Option<&dyn Fn() -> Result<usize, Errno>>) -> Reply {
     let fd = call.int(0);
     let land = || match need {
         Some(need) => descriptor(fd, need),
@@ -219,15 +250,23 @@ pub fn through_kernel(call: &Call, uses_position: bool, need: Option<Need>) -> R
         // No buffer takes the position over while the call may be moving it.
         Some(usage) => {
             let _in_kernel = usage.enter_kernel();
-            land().and_then(|()| call.wait()).map(Some)
+            land().and_then(|()| perform.map_or_else(|| call.wait(), |perform| perform())).map(Some)
         }
-        None => land().map(|()| None),
+        None => land().and_then(|()| perform.map(|perform| perform()).transpose()),
     }
 }
 
 #[inline]
 fn truncating(flags: i32, name: Result<Name<'_>, Errno>) -> Result<(), Errno> {
-    if flags & libc::O_TRUNC == 0 { Ok(()) } else { named(|| name, Plain) }
+    if flags & libc::O_TRUNC == 0 { Ok(()) } else { named(|| name, Size) }
+}
+
+#[inline]
+fn syncing(fd: i32) -> Result<(), Errno> {
+    let Some(store) = hosts::store_that_may_buffer(fd) else { return descriptor(fd, Need::Sync) };
+    section::enter(|_| buffering::land_own(fd))?;
+    descriptor(fd, Need::Sync)?;
+    on_names(&[Name::of(borrow(fd))], |process| process.board(store)?.sync())
 }
 
 fn truncating_somehow(flags: i32) -> Result<(), Errno> {
@@ -235,7 +274,7 @@ fn truncating_somehow(flags: i32) -> Result<(), Errno> {
 }
 
 /// Writes that cannot land are no reason to keep a name.
-fn removing<'a>(name: impl FnOnce() -> Result<Name<'a>, Errno>) -> Result<(), Errno> {
+fn removing<'a>(name: impl Fn() -> Result<Name<'a>, Errno>) -> Result<(), Errno> {
     named(name, Plain).or(Ok(()))
 }
 
@@ -249,8 +288,12 @@ fn times(call: &Call, flags: i32) -> Result<(), Errno> {
 
 fn fcntl(call: &Call) -> Result<(), Errno> {
     match call.int(1) {
-        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC | libc::F_SETFL => close_buffer(call.int(0)),
-        libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => descriptor(call.int(0), Bytes),
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => close_buffer(call.int(0)),
+        libc::F_SETFL => {
+            usage::if_used(call.int(0)).inspect(|usage| usage.forget_role());
+            close_buffer(call.int(0))
+        }
+        libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => descriptor(call.int(0), Attributes),
         // Landing may open the file, which would break a lease; and closing it would drop the process's locks.
         libc::F_SETLK | libc::F_SETLKW | libc::F_SETLEASE => shun_descriptor(call.int(0)),
         _ => Ok(()),
@@ -258,6 +301,10 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
 }
 
 fn ioctl(call: &Call) -> Result<(), Errno> {
+    // Of the terminals' requests, only the one for the bytes left to read is for files.
+    if call.int(1).to_le_bytes()[1] != b'T' || call.int(1) == libc::FIONREAD as i32 {
+        Attributes.ask_hosts(|| Ok(Name::of(borrow(call.int(0)))))?;
+    }
     match call.int(1).to_le_bytes()[1] {
         // Those of ext4, XFS, Btrfs and F2FS may name a second file.
         b'f' | b'X' | 0x94 | 0xf5 => descriptor(call.int(0), Need::Change).and_then(|()| everything(false)),
@@ -268,7 +315,7 @@ fn ioctl(call: &Call) -> Result<(), Errno> {
 fn mmap(call: &Call) -> Result<(), Errno> {
     match call.int(3) {
         flags if flags & libc::MAP_ANONYMOUS != 0 => Ok(()),
-        flags if flags & libc::MAP_SHARED != 0 => shun_descriptor(call.int(4)),
+        flags if flags & libc::MAP_SHARED != 0 => shun_descriptor(call.int(4)).and_then(|()| descriptor(call.int(4), Bytes)),
         _ => descriptor(call.int(4), Bytes),
     }
 }
@@ -276,5 +323,6 @@ fn mmap(call: &Call) -> Result<(), Errno> {
 fn transfer(from: i32, to: i32) -> Result<(), Errno> {
     // The call may wait for a pipe, and move a position at any time.
     [from, to].into_iter().filter_map(usage::if_used).for_each(|usage| usage.set_shared());
-    descriptor(from, Bytes).and_then(|()| descriptor(to, Need::Change))
+    descriptor(from, Bytes)?;
+    Size.ask_hosts(|| Ok(Name::of(borrow(to)))).and_then(|()| descriptor(to, Need::Change))
 }

@@ -12,6 +12,7 @@ mod create;
 mod devices;
 mod duplicate;
 mod exec;
+mod hosts;
 mod landing;
 mod lifecycle;
 mod listing;

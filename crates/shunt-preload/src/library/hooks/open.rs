@@ -12,13 +12,13 @@ use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
 
 use super::request::Request;
-use super::{create, unknown};
+use super::{create, hosts, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::state::{Process, describe, explain};
 use crate::library::process::{locate, private, section, usage};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
-use crate::protocol::config::Logs;
+use crate::protocol::config::StoreConfig;
 
 /// No open gives this, and no program sees it.
 const NAME_HAS_CHANGED: Errno = Errno::RESTART;
@@ -68,9 +68,10 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         let stat = Name::at(call, 0, 0).and_then(|name| name.stat());
         stat.map_or_else(|errno| errno == Errno::NOENT, |stat| locate::is_on_a_store_device(&stat))
     };
-    for _ in 0..MAX_RETRIES {
+    for attempt in 0..MAX_RETRIES {
         match open_once(call, flags, mode, resolve) {
             Err(NAME_HAS_CHANGED) => {}
+            Err(Errno::NOENT) if attempt == 0 && Name::at(call, 0, 0).is_ok_and(hosts::forget_missing) => {}
             Err(Errno::AGAIN) if flags.contains(OFlags::NONBLOCK) && is_worth_waiting() => {
                 let _ = rustix::thread::nanosleep(&RETRY_PAUSE);
             }
@@ -162,7 +163,10 @@ fn may_be_unfinished(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
 
 #[inline]
 fn may_meet_intents() -> bool {
-    job().config.stores.iter().any(|store| store.logs != Logs::None || store.board.is_none())
+    let may_meet = |(index, store): (usize, &StoreConfig)| {
+        store.keeps_logs || job().rights_of(index).map_or(store.board.is_none(), |rights| rights.may_meet_intents())
+    };
+    job().config.stores.iter().enumerate().any(may_meet)
 }
 
 fn open_carefully(process: &Process, request: &Request<'_>) -> Reply {

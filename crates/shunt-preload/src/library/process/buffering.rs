@@ -5,7 +5,7 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::AcqRel;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use rustix::fd::{AsFd, IntoRawFd, OwnedFd};
 use rustix::fs::OFlags;
@@ -52,14 +52,16 @@ impl Process {
         };
         let open = || {
             let plain = |why: &str| Error::Explained(Errno::NOTSUP, why.into());
-            store.board.as_ref().ok_or_else(|| plain("its store is shared between hosts, or cannot be written"))?;
+            let board = store.board.as_ref().filter(|_| !job().is_without_keeper.load(Acquire));
+            board.ok_or_else(|| plain("no file is buffered in its store: `shunt doctor` says why"))?;
             let only_appends = rustix::fs::fcntl_getfl(base)?.contains(OFlags::APPEND | OFlags::WRONLY);
             if pattern.is_none() && !only_appends && !usage.has_own_position() {
                 return Err(plain("its position is shared with other descriptors"));
             }
             let (board, pattern) = (self.board(index)?, pattern.unwrap_or_default());
             let overwrites = stat.blocks * 512 >= stat.size && pattern.offset + 4 * pattern.stride < stat.size;
-            let is_urged = store.is_eager || board.has(stat.identity.inode);
+            let is_on_network = store.hosts.as_ref().is_some_and(|hosts| hosts.is_on_network);
+            let is_urged = store.is_eager || is_on_network || board.has(stat.identity.inode);
             if pattern.len > usage::LARGEST_IN_A_ROW as u64 && overwrites && !is_urged {
                 return Err(plain("it is overwritten in large writes"));
             }
@@ -136,6 +138,11 @@ pub fn catch_up(fd: i32) -> core::result::Result<(), Errno> {
     let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(()) };
     let caught_up = with_landing(fd, || buffer.catch_up(borrow(fd)));
     if buffer.has_ended() { close(fd).and(caught_up) } else { caught_up }
+}
+
+/// Before an `fsync` in a shared store.
+pub fn land_own(fd: i32) -> core::result::Result<(), Errno> {
+    descriptors::use_buffered(fd).map(|buffer| buffer.share()).map_or(Ok(()), |buffer| with_landing(fd, || buffer.land_own(borrow(fd))))
 }
 
 /// Lands what has been written through `fd`, and leaves the descriptor to the kernel.

@@ -4,6 +4,7 @@
 use alloc::boxed::Box;
 use alloc::ffi::CString;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -12,9 +13,10 @@ use core::sync::atomic::{AtomicBool, AtomicPtr};
 use once_cell::race::OnceBox;
 use rustix::fs::{Mode, OFlags};
 use shunt_log::buffer::Glance;
+use shunt_log::rights::Rights;
 
 use crate::library::runtime::heap::Pages;
-use crate::protocol::config::Config;
+use crate::protocol::config::{Config, Guard};
 use crate::protocol::stats::{Counter, Stats, Stripe};
 
 pub struct Job {
@@ -24,6 +26,9 @@ pub struct Job {
     pub library: CString,
     /// The board of each store that has one, with the store's place in the list.
     pub boards: Vec<(usize, Glance)>,
+    pub shared: Vec<SharedStore>,
+    /// The process cannot reach its host's rights, so it must not keep writes from other hosts.
+    pub is_without_keeper: AtomicBool,
     /// The environment's entries that keep a program under Shunt, as `NAME=value`.
     pub config_entry: CString,
     pub host_entry: Option<CString>,
@@ -34,6 +39,22 @@ pub struct Job {
     pub uses_uring: AtomicBool,
     /// The same holds because it has code that cannot be patched.
     pub bypasses_hooks: AtomicBool,
+}
+
+/// A store that other hosts may use.
+pub struct SharedStore {
+    /// Its place in the job's list.
+    pub index: usize,
+    pub device: u64,
+    pub guard: Guard,
+    pub is_on_network: bool,
+    pub rights: Arc<Rights>,
+}
+
+impl Job {
+    pub fn rights_of(&self, index: usize) -> Option<&Arc<Rights>> {
+        self.shared.iter().find(|store| store.index == index).map(|store| &store.rights)
+    }
 }
 
 static JOB: OnceBox<Job> = OnceBox::new();

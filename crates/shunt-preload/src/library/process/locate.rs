@@ -25,8 +25,17 @@ static DIRECTORY_CHANGES: AtomicU64 = AtomicU64::new(1);
 
 impl Name<'_> {
     pub fn stat(&self) -> Result<Stat, Errno> {
+        self.stat_with(AtFlags::empty())
+    }
+
+    /// For the type, the device and the inode, which need no word with a server.
+    pub fn cached_stat(&self) -> Result<Stat, Errno> {
+        self.stat_with(AtFlags::STATX_DONT_SYNC)
+    }
+
+    pub fn stat_with(&self, flags: AtFlags) -> Result<Stat, Errno> {
         let last = if self.follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
-        Stat::at(self.dir, self.path, last | AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT)
+        Stat::at(self.dir, self.path, flags | last | AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT)
     }
 
     /// Whether the directory that holds the name is certainly outside every store.

@@ -1,5 +1,6 @@
 //! What a process knows: its job, its stores, its descriptors and their positions.
 
+pub mod abroad;
 pub mod buffering;
 pub mod closing;
 pub mod description;

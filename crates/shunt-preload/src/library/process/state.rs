@@ -20,7 +20,7 @@ use super::minder;
 use super::per_process::PerProcess;
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
-use crate::protocol::config::StoreConfig;
+use crate::protocol::config::{Guard, StoreConfig};
 
 const MAX_WATCHED: usize = 64;
 
@@ -55,9 +55,13 @@ fn note_store() {
 
 fn open_store(root: &[u8]) -> Result<Arc<Store>> {
     note_store();
-    let named = job().config.stores.iter().find(|store| store.path == root);
-    let (is_synced, jobs) = named.map(|store| (store.has_relay, store.jobs.clone())).unwrap_or_default();
-    Store::open(root, Options { host: job().host.clone(), is_synced, jobs, ..Options::default() })
+    let (job, index) = (job(), job().config.stores.iter().position(|store| store.path == root));
+    let jobs = index.map(|index| job.config.stores[index].jobs.clone()).unwrap_or_default();
+    let shared = job.shared.iter().find(|store| Some(store.index) == index);
+    let is_exported = shared.is_some_and(|store| store.guard == Guard::Writes && !store.is_on_network);
+    let store = Store::open(root, Options { host: job.host.clone(), is_exported, jobs, ..Options::default() })?;
+    shared.inspect(|shared| store.use_rights(shared.rights.clone()));
+    Ok(store)
 }
 
 impl Process {
@@ -77,7 +81,7 @@ impl Process {
         let mut boards = self.boards.lock();
         if let Entry::Vacant(place) = boards.entry(index) {
             note_store();
-            place.insert(Board::open(job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?)?);
+            place.insert(Board::open(job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?, job().rights_of(index).cloned())?);
         }
         Ok(boards[&index].clone())
     }

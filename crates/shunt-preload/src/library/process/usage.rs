@@ -23,6 +23,10 @@ const RUN: u32 = 256;
 pub const LARGEST_IN_A_ROW: usize = 32 << 10;
 /// Writes that are further apart in time cost too little to matter.
 const SLOWEST_NANOS: u64 = 200_000;
+/// The same two on a network file system, and what setting a ring up costs there.
+const RUN_ON_NETWORK: u32 = 16;
+const SLOWEST_ON_NETWORK: u64 = 10_000_000;
+const RING_NANOS: u64 = 10_000_000;
 /// Writes that are further apart in the file must keep a stride.
 const NEAR: u64 = 4096;
 /// Values of `refusals`: this descriptor is never buffered, and its file is not through any other either.
@@ -46,6 +50,15 @@ pub struct Usage {
     refusals: AtomicU32,
     /// Not 0 for descriptors that `dup` has made of each other.
     family: AtomicU32,
+    /// Its [`Role`], as bits below a leading one, or 0.
+    role: AtomicU32,
+}
+
+/// What decides which rights a descriptor's writes need.
+#[derive(Clone, Copy)]
+pub struct Role {
+    pub is_inside: bool,
+    pub appends: bool,
 }
 
 #[repr(C)]
@@ -145,7 +158,7 @@ impl Usage {
     #[inline]
     fn clear(&self) {
         [&self.inode, &self.alone_since, &self.calls].iter().for_each(|word| word.store(0, Relaxed));
-        [&self.run, &self.refusals, &self.family].iter().for_each(|word| word.store(0, Relaxed));
+        [&self.run, &self.refusals, &self.family, &self.role].iter().for_each(|word| word.store(0, Relaxed));
     }
 
     /// The device and inode. `look` is asked once; its `None` is no regular file.
@@ -157,6 +170,21 @@ impl Usage {
             self.inode.store(inode, Release);
         }
         Some((self.device.load(Relaxed), self.inode.load(Relaxed))).filter(|&(_, inode)| inode != u64::MAX)
+    }
+
+    /// `examine` is asked once, and again after [`forget_role`](Self::forget_role).
+    #[inline]
+    pub fn role(&self, examine: impl FnOnce() -> Role) -> Role {
+        if self.role.load(Relaxed) == 0 {
+            let Role { is_inside, appends } = examine();
+            self.role.store(4 | u32::from(is_inside) << 1 | u32::from(appends), Relaxed);
+        }
+        let bits = self.role.load(Relaxed);
+        Role { is_inside: bits & 2 != 0, appends: bits & 1 != 0 }
+    }
+
+    pub fn forget_role(&self) {
+        self.role.store(0, Relaxed);
     }
 
     #[inline]
@@ -187,18 +215,19 @@ impl Usage {
 
     /// Counts a small write. Returns whether the run is now long and quick enough. With `is_urged`, any first run is.
     #[inline]
-    pub fn count_write(&self, offset: Option<u64>, len: usize, is_urged: impl FnOnce() -> bool) -> bool {
+    pub fn count_write(&self, offset: Option<u64>, len: usize, is_on_network: bool, is_urged: impl FnOnce() -> bool) -> bool {
         let (mut run, refusals) = (self.run.load(Relaxed), self.refusals.load(Relaxed));
         if refusals >= NEVER {
             return false;
         }
-        let mut weight = u32::from(len <= LARGEST_IN_A_ROW);
+        let (mut weight, mut is_strided) = (u32::from(len <= LARGEST_IN_A_ROW || is_on_network), false);
         if let Some(offset) = offset {
             let step = offset.wrapping_sub(self.last_offset.load(Relaxed));
             self.last_offset.store(offset, Relaxed);
-            if step as u32 == self.last_step.load(Relaxed) && step <= widest_stride(len) {
+            if step as u32 == self.last_step.load(Relaxed) && (step <= widest_stride(len) || is_on_network && step < 1 << 32) {
+ is_strided = step > len as u64;
                 // Plain writes in strides leave small pages in the cache, which slow every later landing there.
-                weight += if step > len as u64 { 3 + (step / NEAR) as u32 * 2 } else { 0 };
+                weight += if is_strided { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
             } else if step.wrapping_add(NEAR) > 2 * NEAR {
                 run = 0;
             }
@@ -209,9 +238,13 @@ impl Usage {
             self.run_began.store(monotonic_nanos(), Relaxed);
         }
         let needed = RUN << (3 * refusals.min(6));
-        self.run.store(if run < needed { run + weight } else { 0 }, Relaxed);
-        run >= needed && monotonic_nanos() - self.run_began.load(Relaxed) < u64::from(needed) * SLOWEST_NANOS
-            || refusals == 0 && is_urged()
+        let elapsed = || monotonic_nanos() - self.run_began.load(Relaxed);
+        // There a few writes can cost more than a ring, and strides that hosts share always do.
+        let is_costly = is_on_network
+            && run >= needed / (RUN / RUN_ON_NETWORK)
+            && (if is_strided { 0 } else { RING_NANOS }..u64::from(run) * SLOWEST_ON_NETWORK).contains(&elapsed());
+        self.run.store(if run < needed && !is_costly { run + weight } else { 0 }, Relaxed);
+        is_costly || run >= needed && elapsed() < u64::from(needed) * SLOWEST_NANOS || refusals == 0 && is_urged()
     }
 
     /// For the write that has just been counted.

@@ -1,5 +1,7 @@
 //! `shunt doctor`. It tries things wherever it can, since versions and names say little.
 
+mod hosts;
+
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -7,9 +9,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
-use shunt_log::Store;
 use shunt_log::admin::{Abilities, Facts, UserArea, locks_span_hosts};
-use shunt_logfs::stores;
+use shunt_log::{Sharing, Store};
+use shunt_logfs::{Survey, stores};
 
 use super::files::Finder;
 use super::job::Job;
@@ -47,6 +49,8 @@ pub fn run(job: &Job, path: &Path) -> Result<()> {
     let directory = path.ancestors().find(|ancestor| ancestor.is_dir()).context("no such directory")?.canonicalize()?;
     let report = Report(job);
     machine(&report);
+    // First, while the launcher's other doctors are at the same point.
+    other_hosts(&report, &path);
     file_system(&report, &directory)?;
     mounts(&report)
 }
@@ -74,6 +78,26 @@ fn machine(report: &Report<'_>) {
         "seccomp notifiers, for Go and static programs",
         "those programs are refused under `shunt run`; use Linux 5.5 or newer, or `shunt mount log`",
     );
+}
+
+fn other_hosts(report: &Report<'_>, path: &Path) {
+    let launch = crate::run::launch();
+    if launch.is_none() && std::env::var_os("SHUNT_HOST").is_none() {
+        return;
+    }
+    report.heading(format_args!("The hosts that share {}", path.display()));
+    let survey = hosts::survey(path).and_then(|survey| match &survey.trouble {
+        Some(trouble) => bail!("{trouble}; files stay plain. Use --sync, or SHUNT_SYNC here"),
+        None if survey.hosts == 1 && launch.is_some() => bail!("no other has come; is the store on a shared file system?"),
+        None => Ok(survey),
+    });
+    let Survey { arbiter, way, hosts, round_trip, microseconds_ahead, .. } = match survey {
+        Ok(survey) => survey,
+        Err(error) => return report.need(Err(error), "the hosts reach each other"),
+    };
+    let (ahead, error) = (microseconds_ahead as f64 / 1e3, round_trip.as_secs_f64() * 500.0);
+    report.row(true, &format!("the hosts reach each other: {hosts}, with {arbiter} as their arbiter, at {way}"), "");
+    report.row(true, &format!("this clock is {ahead:+.3} ±{error:.3} ms from the arbiter's; no order depends on that"), "");
 }
 
 fn file_system(report: &Report<'_>, directory: &Path) -> Result<()> {
@@ -126,11 +150,17 @@ fn abilities(report: &Report<'_>, store: &Store) -> Result<()> {
         "birth times, so a stale copy of a placeholder is refused",
         "such a copy reads as its original does now; copy logged files under `shunt run`",
     );
-    if Facts::of(store).is_on_network {
+    let facts = Facts::of(store);
+    if facts.is_on_network {
+        report.row(
+            matches!(facts.sharing, Sharing::Coherent | Sharing::LosesAppends),
+            "a file system on which hosts can buffer files",
+            if facts.sharing == Sharing::Cached { "NFS's own cache does that" } else { "Shunt does not know this type" },
+        );
         report.row(
             locks_span_hosts(store),
             "locks that span hosts, so a dead host's writes are recovered at the next open",
-            "they wait for that host; mount with `flock` on Lustre, or without `nolock` on NFS",
+            "they wait for that host, and no file is buffered; mount with `flock` on Lustre, or without `nolock` on NFS",
         );
     }
     Ok(())

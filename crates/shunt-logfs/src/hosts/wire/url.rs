@@ -1,6 +1,10 @@
 //! The value of `--sync`, and keeping its password out of sight.
 
 use std::ffi::{CStr, c_char};
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -14,8 +18,17 @@ impl SyncUrl {
     /// Stands in for the option.
     pub const VARIABLE: &str = "SHUNT_SYNC";
 
+    /// A file that holds the address: the user's own, or a new one in `directory`, which only the user can enter.
+    pub fn as_file(&self, directory: &Path) -> io::Result<PathBuf> {
+        if let Some(path) = self.0.strip_prefix('@') {
+            return std::path::absolute(path);
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        std::fs::write(directory.join("sync"), &self.0).map(|()| directory.join("sync"))
+    }
+
     /// `@FILE` stands for the address that FILE holds.
-    pub(super) fn server(&self) -> Result<Server> {
+    pub(crate) fn server(&self) -> Result<Server> {
         let url = match self.0.strip_prefix('@') {
             Some(path) => std::fs::read_to_string(path).with_context(|| format!("--sync: cannot read {path}"))?,
             None => self.0.clone(),

@@ -1,0 +1,305 @@
+//! A process's side of rights.
+
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Deref;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::fd::OwnedFd;
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::cache::{Cache, Known};
+use super::table::bucket_of;
+use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Standing, Table, Want};
+use crate::format::placeholder::FileId;
+use crate::sys::{Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, sleep_millis, split, warn};
+use crate::{Error, Result};
+
+/// Bytes of the table that stand for locks. Keepers share the first, and each bucket has one after it.
+const KEEPERS: u64 = 0;
+const CALLS: u64 = 1;
+/// Stands in for an inode.
+const INTENTS: u64 = u64::MAX;
+/// In milliseconds: how long a keeper may take to step in for an envoy that has ended,
+/// and how long a read waits for a silent host's writes.
+const TAKEOVER: u64 = 10_000;
+const DOUBT: u64 = 30_000;
+
+pub struct Rights {
+    map: Map,
+    table: Vec<u8>,
+    /// Other hosts go on without this one while this name is in the store.
+    absence: Vec<u8>,
+    cache: Cache,
+    /// When the process last found that the host has no keeper, or 0.
+    deserted_at: AtomicU64,
+}
+
+/// The envoy gives up no right to the file while this lives, for a second at most.
+pub struct Permit<'a> {
+    rights: &'a Rights,
+    inode: u64,
+    /// `None` where there are no rights to be had.
+    granted: Option<(Grant, Known, OwnedFd)>,
+}
+
+impl Deref for Rights {
+    type Target = Table;
+
+    #[inline]
+    fn deref(&self) -> &Table {
+        self.map.get(0)
+    }
+}
+
+fn open_table(path: &[u8], flags: OFlags) -> Result<Fd> {
+    let flags = flags | OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    Ok(Fd::new(rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR)?))
+}
+
+impl Rights {
+    /// The envoy listens at the table's path with this added.
+    pub const SOCKET_SUFFIX: &str = ".socket";
+
+    /// For a keeper: makes the table if need be. It counts as kept for as long as the result is open.
+    pub fn keep_table(path: &[u8]) -> Result<OwnedFd> {
+        for _ in crate::sys::ATTEMPTS {
+            let file = open_table(path, OFlags::CREATE)?;
+            file.lock(KEEPERS, LockMode::Shared)?;
+            // The last keeper to leave removes it.
+            if Stat::of(&file)?.links > 0 {
+                rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+                return file.allocate(0, size_of::<Table>() as u64).map(|()| file.into_owned());
+            }
+        }
+        Err(crate::sys::gave_up("joining the host's keepers"))
+    }
+
+    /// Lets go of what [`keep_table`](Self::keep_table) gave. The last keeper calls `remove`.
+    pub fn leave_table(kept: OwnedFd, remove: impl FnOnce()) {
+        let file = Fd::new(kept);
+        file.unlock(KEEPERS);
+        if file.try_lock(KEEPERS, LockMode::Exclusive) == Ok(true) && Stat::of(&file).is_ok_and(|it| it.links > 0) {
+            remove();
+        }
+        file.unlock(KEEPERS);
+    }
+
+    /// A forked child inherits the result.
+    pub fn open(table: &[u8], absence: &[u8]) -> Result<Arc<Self>> {
+        let file = open_table(table, OFlags::empty())?;
+        let stat = Stat::of(&file)?;
+        if stat.size < size_of::<Table>() as u64 || stat.uid != rustix::process::geteuid().as_raw() {
+            return Err(Errno::ACCESS.into());
+        }
+        let (map, cache) = (Map::inherited(&file, 0, size_of::<Table>(), false)?, Cache::new());
+        Ok(Arc::new(Self { map, table: table.into(), absence: absence.into(), cache, deserted_at: 0.into() }))
+    }
+
+    /// Whether no call on any plain file needs a right, unless the file system itself needs one. No system call is made.
+    #[inline]
+    pub fn are_all_free(&self) -> bool {
+        self.is_free_unless(self.is_any_watched())
+    }
+
+    /// The same for one file.
+    #[inline]
+    pub fn is_free(&self, inode: u64) -> bool {
+        self.is_free_unless(self.is_watched(inode))
+    }
+
+    #[inline]
+    fn is_free_unless(&self, is_watched: bool) -> bool {
+        match self.standing() {
+            Standing::In => !is_watched && self.is_leased(),
+            standing => standing == Standing::Stranded,
+        }
+    }
+
+    /// Whether the process knows that its host has what it wants. No system call is made.
+    #[inline]
+    pub fn holds(&self, inode: u64, want: Want) -> bool {
+        let holds = self.cache.get(inode).is_some_and(|known| known.serves(want) && known.recalls == self.recalls(inode))
+            && self.standing() == Standing::In
+            && self.is_leased();
+        if holds && want.need != Need::Look {
+            self.count_use(inode);
+        }
+        holds
+    }
+
+    /// Whether other hosts have gone on without this one.
+    pub fn is_absent(&self) -> Result<bool> {
+        if self.is_leased() {
+            return Ok(false);
+        }
+        let (now, (directory, name)) = (coarse_millis(), split(&self.absence));
+        // Opening the directory makes NFS forget which names it lacks.
+        let look = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+            .and_then(|directory| Stat::at(directory, name, AtFlags::SYMLINK_NOFOLLOW));
+        let is_absent = look.tolerate(Errno::NOENT).tolerate(Errno::STALE)?.flatten().is_some();
+        if !is_absent && self.has_keeper()? {
+            self.lease_from(now);
+        }
+        Ok(is_absent)
+    }
+
+    /// Makes the next [`is_absent`](Self::is_absent) look at the store.
+    pub fn end_lease(&self) {
+        self.lease_from(0);
+    }
+
+    fn has_keeper(&self) -> Result<bool> {
+        let table = open_table(&self.table, OFlags::empty()).tolerate(Errno::NOENT).tolerate(Errno::ACCESS)?;
+        table.flatten().map_or(Ok(false), |table| table.is_locked(KEEPERS))
+    }
+
+    /// Returns once the envoy knows of the other hosts, with its words on that. `None` if the host has no keeper.
+    pub fn attend(&self) -> Result<Option<String>> {
+        Ok(self.exchange(&Request::Attend)?.and_then(|(answer, _)| match answer {
+            Answer::State(state) => Some(state),
+            _ => None,
+        }))
+    }
+
+    /// Brings the table up to date: it waits for the envoy, or renews the lease, if need be.
+    pub fn settle(&self) -> Result<()> {
+        if self.standing() == Standing::Out || self.is_absent()? { self.attend().map(drop) } else { Ok(()) }
+    }
+
+    /// Whether an empty file may be a placeholder that another host is about to write. No system call is made.
+    #[inline]
+    pub fn may_meet_intents(&self) -> bool {
+        self.standing() != Standing::In || !self.is_free(INTENTS)
+    }
+
+    /// Makes that true on all hosts.
+    pub(crate) fn announce_intents(&self) -> Result<()> {
+        // Any right to write is announced, and this byte is nobody else's.
+        let want = Want::only(Need::Part { offset: u64::from(crc32c(&self.absence)) << 8, len: 1 });
+        if self.holds(INTENTS, want) { Ok(()) } else { self.acquire(INTENTS, want, None, b"").map(|permit| permit.remember()) }
+    }
+
+    /// Gets what the process wants, unless it [`holds`](Self::holds) that. The caller has the permit remembered.
+    pub fn acquire(&self, inode: u64, want: Want, logged: Option<(u32, FileId)>, path: &[u8]) -> Result<Permit<'_>> {
+        let mut known = self.cache.get(inode).unwrap_or(Known::NOTHING);
+        let (need, wish) = known.wish(want.need);
+        let ask = Request::Ask(Ask { inode, want: Want { need, ..want }, wish, logged, path: path.into() });
+        let granted = match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask)).transpose()?.flatten() {
+            Some((Answer::Granted(grant), socket)) => Some((grant.clone(), known.with(&grant), socket)),
+            _ => None,
+        };
+        Ok(Permit { rights: self, inode, granted })
+    }
+
+    /// The same for a read, which cannot do without a silent host's writes.
+    pub fn acquire_to_read(&self, inode: u64, logged: Option<(u32, FileId)>, path: &[u8]) -> Result<Permit<'_>> {
+        let deadline = coarse_millis() + DOUBT;
+        loop {
+            let permit = self.acquire(inode, Want::LOOK, logged, path)?;
+            let Some(host) = permit.doubt() else { return Ok(permit) };
+            if coarse_millis() >= deadline {
+                let advice = format_args!("if it is dead, run `SHUNT_HOST={host} shunt check --repair` on the store");
+                return Err(Error::explained(Errno::IO, format_args!("host {host} has writes to it, and is silent; {advice}")));
+            }
+            drop(permit);
+            sleep_millis(100);
+        }
+    }
+
+    /// Has the parcel joined with other writers' and landed. `None` leaves that to the caller.
+    pub(crate) fn gather(&self, parcel: Parcel<'_>) -> Result<Option<u64>> {
+        let is_fit = self.standing() == Standing::In && parcel.data.len() <= MAX_MESSAGE / 4 * 3;
+        Ok(match is_fit.then(|| self.exchange_once(&Request::Land(parcel))) {
+            Some(Ok((Answer::Landed(calls), _))) => Some(calls),
+            _ => None,
+        })
+    }
+
+    /// While the result is open, the envoy gives up no right to the file: a call that needs one is under way.
+    /// The envoy itself takes it `is_alone`, to wait for such calls.
+    pub fn hold_calls(&self, inode: u64, is_alone: bool) -> Result<OwnedFd> {
+        let (table, mode) = (open_table(&self.table, OFlags::empty())?, if is_alone { LockMode::Exclusive } else { LockMode::Shared });
+        table.lock(CALLS + bucket_of(inode) as u64, mode).map(|()| table.into_owned())
+    }
+
+    /// `None` if the host has no keeper.
+    fn exchange(&self, request: &Request<'_>) -> Result<Option<(Answer, OwnedFd)>> {
+        let deserted_at = self.deserted_at.load(Relaxed);
+        let mut waits = 0..if deserted_at == 0 { TAKEOVER / 2 } else { 0 };
+        loop {
+            match self.exchange_once(request) {
+                Err(Error::Os(Errno::MFILE)) => return Err(Errno::MFILE.into()),
+                Err(_) if waits.next().is_some() && self.has_keeper()? => sleep_millis(2),
+                Err(_) => break,
+                Ok(answered) => {
+                    self.deserted_at.store(0, Relaxed);
+                    return Ok(Some(answered));
+                }
+            }
+        }
+        if self.deserted_at.swap(coarse_millis(), Relaxed) == 0 {
+            warn(format_args!("this host has no keeper any more, so its files stay plain"));
+        }
+        Ok(None)
+    }
+
+    fn exchange_once(&self, request: &Request<'_>) -> Result<(Answer, OwnedFd)> {
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let address = SocketAddrUnix::new([&self.table[..], Self::SOCKET_SUFFIX.as_bytes()].concat())?;
+        retry_on_intr(|| rustix::net::connect(&socket, &address))?;
+        let (head, tail) = request.encode();
+        let head = [&((head.len() + tail.len()) as u32).to_le_bytes()[..], &head].concat();
+        for mut part in [&head[..], tail] {
+            while !part.is_empty() {
+                part = &part[retry_on_intr(|| rustix::net::send(&socket, part, SendFlags::NOSIGNAL))?..];
+            }
+        }
+        let receive = |len: usize| {
+            let (mut bytes, mut done) = (vec![0; len.min(MAX_MESSAGE)], 0);
+            while done < bytes.len() {
+                match retry_on_intr(|| rustix::net::recv(&socket, &mut bytes[done..], RecvFlags::empty()))? {
+                    (0, _) => return Err(Errno::CONNRESET),
+                    (count, _) => done += count,
+                }
+            }
+            Ok(bytes)
+        };
+        let len = receive(4)?.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte));
+        Ok((Answer::decode(&receive(len)?).ok_or(Errno::PROTO)?, socket))
+    }
+}
+
+impl Permit<'_> {
+    /// From now on the process [`holds`](Rights::holds) what was granted. A file in doubt must be asked for each time.
+    pub fn remember(&self) {
+        if let Some((_, known, _)) = self.granted.as_ref().filter(|_| self.doubt().is_none()) {
+            self.rights.cache.set(self.inode, *known);
+        }
+    }
+
+    /// Whether the call may go on. Where no write may be kept pending, any may.
+    pub fn allows(&self, want: Want) -> bool {
+        let is_current = |known: &Known| known.recalls == self.rights.recalls(self.inode);
+        self.granted.as_ref().map_or(!want.to_buffer, |(_, known, _)| known.serves(want) && is_current(known))
+    }
+
+    /// Whether writes may stay pending after the call.
+    pub fn is_lasting(&self) -> bool {
+        self.granted.is_some() && self.doubt().is_none()
+    }
+
+    pub fn has_absent(&self) -> bool {
+        self.granted.as_ref().is_none_or(|(grant, ..)| grant.has_absent)
+    }
+
+    /// A silent host that may have writes to the file.
+    pub fn doubt(&self) -> Option<&str> {
+        self.granted.as_ref().map(|(grant, ..)| &*grant.doubt).filter(|host| !host.is_empty())
+    }
+}

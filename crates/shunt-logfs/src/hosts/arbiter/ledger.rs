@@ -1,0 +1,307 @@
+//! Who has which rights, and who is next. This does no I/O: it says what is to be sent.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use shunt_log::rights::{Need, Region, Want, bucket_of};
+
+use crate::hosts::wire::Right;
+
+pub type Member = Arc<str>;
+
+/// A host with more regions of a file gets all of it.
+const MOST_REGIONS: usize = 4096;
+const MOST_LANDERS: usize = 64;
+/// After so many recalls of writers in quick succession, a file is not shared out in parts for a while.
+const MOST_STRAIN: u32 = 8;
+const QUICK: Duration = Duration::from_millis(200);
+const REST: Duration = Duration::from_secs(5);
+
+pub struct Bid {
+    pub member: Member,
+    pub ticket: u64,
+    pub want: Want,
+    pub wish: Region,
+    pub is_logged: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Order {
+    Grant { member: Member, ticket: u64, right: Right },
+    Recall { member: Member, inode: u64, is_total: bool },
+}
+
+#[derive(Default)]
+struct Holding {
+    looks: bool,
+    is_whole: bool,
+    regions: Vec<Region>,
+    /// A recall is under way, and whether it is total.
+    recall: Option<bool>,
+}
+
+impl Holding {
+    fn writes(&self) -> bool {
+        self.is_whole || !self.regions.is_empty()
+    }
+
+    fn may_write_in(&self, region: &Region) -> bool {
+        self.is_whole || self.regions.iter().any(|own| own.may_meet(region))
+    }
+
+    /// Whether it must be recalled for another host's `need`, and if so, whether totally.
+    fn is_in_the_way_of(&self, need: Need) -> Option<bool> {
+        match need {
+            Need::Look | Need::Shun => self.writes().then_some(true),
+            Need::Part { offset, len } if self.writes() && !self.may_write_in(&Region::range(offset, len)) => self.looks.then_some(false),
+            _ => Some(true),
+        }
+    }
+}
+
+#[derive(Default)]
+struct File {
+    holders: BTreeMap<Member, Holding>,
+    queue: VecDeque<Bid>,
+    is_shunned: bool,
+    strain: u32,
+    /// The bid in front has had writers recalled.
+    is_contested: bool,
+    last_contest: Option<Instant>,
+    resting_until: Option<Instant>,
+    /// For each stretch that has been asked for.
+    landers: HashMap<u32, Vec<Member>>,
+}
+
+impl File {
+    fn others<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a Holding> {
+        self.holders.iter().filter(move |(each, _)| *each != member).map(|(_, holding)| holding)
+    }
+
+    /// What the bid is to get.
+    fn need_of(&self, Bid { member, want, .. }: &Bid, now: Instant) -> Need {
+        let is_resting = self.resting_until > Some(now);
+        let stays_plain = || is_resting || self.is_shunned || !want.to_buffer && !self.others(member).any(Holding::writes);
+        let has_too_many = self.holders.get(member).is_some_and(|own| own.regions.len() >= MOST_REGIONS);
+        match want.need {
+            Need::Look | Need::Shun => Need::Look,
+            _ if want.can_be_plain && stays_plain() => Need::Look,
+            _ if is_resting || has_too_many => Need::Whole,
+            need => need,
+        }
+    }
+
+    fn note_contest(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.is_contested, true) {
+            self.strain = if self.last_contest.is_some_and(|last| now - last < QUICK) { self.strain + 1 } else { 1 };
+            if self.strain >= MOST_STRAIN {
+                self.resting_until = Some(now + REST);
+            }
+        }
+    }
+
+    fn grant(&mut self, bid: &Bid, need: Need, now: Instant) -> Right {
+        if std::mem::take(&mut self.is_contested) {
+            self.last_contest = Some(now);
+        }
+        let region = if let Need::Part { offset, len } = need {
+            let is_free = |wish: &Region| wish.covers(offset, len) && !self.others(&bid.member).any(|other| other.may_write_in(wish));
+            let mut wishes = std::iter::successors(Some(bid.wish), |wish| wish.halved(len));
+            Some(wishes.find(is_free).unwrap_or(Region::range(offset, len)))
+        } else {
+            self.landers.clear();
+            None
+        };
+        let own = self.holders.entry(bid.member.clone()).or_default();
+        own.looks |= need == Need::Look;
+        own.is_whole |= need == Need::Whole;
+        own.regions.extend(region);
+        let (may_buffer, region) = (need != Need::Look && !self.is_shunned, region.map(Region::words));
+        Right { may_look: need == Need::Look, is_whole: need == Need::Whole, may_buffer, region }
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    files: HashMap<u64, File>,
+    /// How many recalls each member has yet to answer.
+    debts: HashMap<Member, usize>,
+    /// The buckets that all hosts watch, and those that bids wait for, with their files.
+    watched: BTreeSet<u16>,
+    wanted: BTreeMap<u16, BTreeSet<u64>>,
+    orders: Vec<Order>,
+}
+
+impl Ledger {
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        std::mem::take(&mut self.orders)
+    }
+
+    pub fn is_in_debt(&self, member: &str) -> bool {
+        self.debts.get(member).is_some_and(|&debt| debt > 0)
+    }
+
+    /// The buckets that must be announced to all hosts.
+    pub fn wanted(&self) -> impl Iterator<Item = u16> {
+        self.wanted.keys().copied()
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = u16> {
+        self.watched.iter().copied()
+    }
+
+    pub fn note_watched(&mut self, buckets: &[u16], now: Instant) {
+        self.watched.extend(buckets);
+        let files: Vec<_> = buckets.iter().filter_map(|bucket| self.wanted.remove(bucket)).flatten().collect();
+        files.into_iter().for_each(|inode| self.advance(inode, now));
+    }
+
+    pub fn shun(&mut self, inode: u64) {
+        self.files.entry(inode).or_default().is_shunned = true;
+    }
+
+    pub fn ask(&mut self, inode: u64, bid: Bid, now: Instant) {
+        let file = self.files.entry(inode).or_default();
+        file.is_shunned |= bid.want.need == Need::Shun;
+        file.queue.push_back(bid);
+        self.advance(inode, now);
+    }
+
+    pub fn recall(&mut self, member: &Member, inode: u64, is_total: bool) {
+        let holding = self.files.get_mut(&inode).and_then(|file| file.holders.get_mut(member));
+        if let Some(holding) = holding.filter(|holding| holding.recall.is_none()) {
+            holding.recall = Some(is_total);
+            *self.debts.entry(member.clone()).or_default() += 1;
+            self.orders.push(Order::Recall { member: member.clone(), inode, is_total });
+        }
+    }
+
+    pub fn release(&mut self, member: &Member, inode: u64, was_busy: bool, now: Instant) {
+        let Some(file) = self.files.get_mut(&inode) else { return };
+        let Some(holding) = file.holders.get_mut(member) else { return };
+        let Some(is_total) = holding.recall.take() else { return };
+        holding.looks = false;
+        if is_total {
+            file.holders.remove(member);
+        }
+        // Hosts that each fill their time take turns as they should.
+        if was_busy {
+            file.strain = 0;
+        }
+        self.debts.entry(member.clone()).and_modify(|debt| *debt -= 1);
+        self.advance(inode, now);
+    }
+
+    /// Drops a member's bids, and its rights too if they `are_gone`.
+    pub fn forget(&mut self, member: &Member, are_gone: bool, now: Instant) {
+        let mut changed = Vec::new();
+        for (&inode, file) in &mut self.files {
+            let before = (file.queue.len(), file.holders.len());
+            file.queue.retain(|bid| bid.member != *member);
+            if are_gone {
+                file.holders.remove(member);
+            }
+            changed.extend((before != (file.queue.len(), file.holders.len())).then_some(inode));
+        }
+        if are_gone {
+            self.debts.remove(member);
+        }
+        changed.into_iter().for_each(|inode| self.advance(inode, now));
+    }
+
+    /// All who ask for a stretch get one answer, so that their pieces meet.
+    pub fn landers(&mut self, inode: u64, stretch: u32) -> Vec<Member> {
+        let Some(File { holders, landers, .. }) = self.files.get_mut(&inode) else { return Vec::new() };
+        let writers = holders.iter().filter(|(_, holding)| holding.writes()).map(|(member, _)| member.clone());
+        landers.entry(stretch).or_insert_with(|| writers.take(MOST_LANDERS).collect()).clone()
+    }
+
+    /// Grants the file's bids in their order, until one must wait.
+    fn advance(&mut self, inode: u64, now: Instant) {
+        let Some(file) = self.files.get_mut(&inode) else { return };
+        while let Some(bid) = file.queue.front() {
+            let (need, bucket) = (file.need_of(bid, now), bucket_of(inode) as u16);
+            // Hosts ask about a plain file only once they have been told to.
+            if need != Need::Look && !bid.is_logged && !self.watched.contains(&bucket) {
+                self.wanted.entry(bucket).or_default().insert(inode);
+                return;
+            }
+            let others = file.holders.iter().filter(|(member, _)| **member != bid.member);
+            let rivals = others.filter_map(|(member, it)| Some((member.clone(), it.is_in_the_way_of(need)?, it.writes())));
+            let rivals: Vec<_> = rivals.collect();
+            if !rivals.is_empty() || file.holders.get(&bid.member).is_some_and(|own| own.recall.is_some()) {
+                if rivals.iter().any(|&(_, is_total, writes)| is_total && writes) {
+                    file.note_contest(now);
+                }
+                return rivals.iter().for_each(|(member, is_total, _)| self.recall(member, inode, *is_total));
+            }
+            let bid = file.queue.pop_front().expect("it has just been looked at");
+            let right = file.grant(&bid, need, now);
+            self.orders.push(Order::Grant { member: bid.member, ticket: bid.ticket, right });
+        }
+        if file.holders.is_empty() && !file.is_shunned {
+            self.files.remove(&inode);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bid(member: &Member, need: Need, wish: Region) -> Bid {
+        Bid { member: member.clone(), ticket: 0, want: Want::only(need), wish, is_logged: true }
+    }
+
+    #[test]
+    fn a_thousand_hosts_in_strides_need_one_message_each_and_a_reader_recalls_each_once() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        for rank in 0..1000 {
+            let wish = Region { start: rank * 100, len: 100, stride: 100_000, count: 1 << 20 };
+            ledger.ask(1, bid(&rank.to_string().into(), Need::Part { offset: wish.start, len: 100 }, wish), now);
+            assert!(matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.region == Some(wish.words())));
+        }
+        ledger.ask(1, bid(&"reader".into(), Need::Look, Region::NONE), now);
+        assert_eq!(ledger.take_orders().len(), 1000);
+    }
+
+    /// Each byte has at most one host that may write it, and then no other may look.
+    #[test]
+    fn rights_never_conflict_and_every_bid_is_granted() {
+        const BYTES: u64 = 60;
+        let (mut random, members) = (fastrand::Rng::with_seed(1), ["a", "b", "c"].map(Member::from));
+        let (mut ledger, mut now, mut open) = (Ledger::default(), Instant::now(), 0);
+        let (mut held, mut recalls) = (BTreeMap::<Member, Vec<Right>>::new(), Vec::<(Member, bool)>::new());
+        for step in (0..).take_while(|&step| step < 10_000) {
+            now += Duration::from_millis(random.u64(..400));
+            if step < 9000 && open < 5 && random.bool() {
+                let (offset, len) = (random.u64(..BYTES), random.u64(1..4));
+                let wish = Region { start: offset, len, stride: random.u64(4..7), count: random.u64(1..9) };
+                let need = [Need::Look, Need::Whole].get(random.usize(..12)).copied().unwrap_or(Need::Part { offset, len });
+                ledger.ask(1, bid(&members[random.usize(..3)], need, wish), now);
+                open += 1;
+            } else if !recalls.is_empty() {
+                let (member, is_total) = recalls.swap_remove(random.usize(..recalls.len()));
+                held.entry(member.clone()).or_default().retain(|right| !is_total && !right.may_look);
+                ledger.release(&member, 1, false, now);
+            }
+            for order in ledger.take_orders() {
+                match order {
+                    Order::Recall { member, is_total, .. } => recalls.push((member, is_total)),
+                    Order::Grant { member, right, .. } => {
+                        assert!(recalls.iter().all(|(each, _)| *each != member), "a grant crosses a recall");
+                        held.entry(member).or_default().push(right);
+                        open -= 1;
+                    }
+                }
+            }
+            for byte in 0..BYTES {
+                let writes = |right: &Right| right.is_whole || right.region.is_some_and(|it| Region::from_words(it).covers(byte, 1));
+                let count = |is_so: &dyn Fn(&Right) -> bool| held.values().filter(|rights| rights.iter().any(is_so)).count();
+                assert!(count(&writes) == 0 || count(&|right| writes(right) || right.may_look) == 1, "step {step}");
+            }
+        }
+        assert_eq!(open, 0);
+    }
+}

@@ -1,0 +1,138 @@
+//! The first phase of landing between hosts: sending each range of a parcel to the host that lands it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use shunt_log::rights::Parcel;
+
+use super::lander::{Lander, milliseconds_now};
+use super::wire::{Card, Landers, Link, Network, Opening, Piece, Receipt, Shipment};
+use crate::thread::spawn;
+
+/// A range is the file's stripe, within these bounds.
+const SMALLEST_RANGE: u64 = 1 << 20;
+const LARGEST_RANGE: u64 = 16 << 20;
+/// A lander begins no write of a shipment later than this after its sending, and a sender waits twice as long.
+const WINDOW: Duration = Duration::from_secs(3);
+/// Waiting for other writers may cost about as much as landing without them: so much for each small write.
+const SLOW_WRITE: Duration = Duration::from_millis(4);
+const QUICK_WRITE: Duration = Duration::from_micros(200);
+const LEAST_PATIENCE: Duration = Duration::from_millis(50);
+const MOST_PATIENCE: Duration = Duration::from_secs(1);
+/// A lander's clock is read again after this, and one that has failed is left alone as long.
+const PEER_LIFE: Duration = Duration::from_secs(30);
+
+type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Option<u64>>>>>>;
+
+/// A link to a lander.
+struct Peer {
+    link: Arc<Link>,
+    /// Its clock when the link was new, or a little before.
+    clock: u64,
+    /// `None` once the link has broken.
+    waiting: Waiting,
+}
+
+impl Peer {
+    fn connect(network: &Network, card: &Card) -> Result<Self> {
+        let link = Arc::new(network.connect(card)?.0);
+        link.send(&Opening::Land);
+        let peer = Self { clock: link.expect()?, link: link.clone(), waiting: Arc::new(Some(HashMap::new()).into()) };
+        let waiting = peer.waiting.clone();
+        spawn("receipts", move || {
+            let error = link.listen(|Receipt { ticket, calls }| {
+                waiting.lock().as_mut().and_then(|all| all.remove(&ticket)).inspect(|sender| _ = sender.send(calls));
+            });
+            // A lander that has closed its end writes no more. After any other failure it still may.
+            let unanswered = waiting.lock().take().unwrap_or_default();
+            unanswered.values().filter(|_| error.kind() == io::ErrorKind::UnexpectedEof).for_each(|sender| _ = sender.send(None));
+        })?;
+        Ok(peer)
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}
+
+/// When a lander was called, and the link if that has worked.
+type Called = Arc<Mutex<Option<(Instant, Option<Arc<Peer>>)>>>;
+
+pub struct Courier {
+    lander: Arc<Lander>,
+    is_on_network: bool,
+    peers: Mutex<HashMap<u64, Called>>,
+}
+
+impl Courier {
+    pub fn new(lander: Arc<Lander>, is_on_network: bool) -> Self {
+        Self { lander, is_on_network, peers: Mutex::default() }
+    }
+
+    /// `None` leaves the range to this host.
+    fn peer(&self, network: &Network, card: &Card) -> Option<(Instant, Arc<Peer>)> {
+        let called = (card.id != network.id()).then(|| self.peers.lock().entry(card.id).or_default().clone())?;
+        let mut called = called.lock();
+        if called.as_ref().is_none_or(|(since, _)| since.elapsed() > PEER_LIFE) {
+            let peer = Peer::connect(network, card).ok().map(Arc::new);
+            *called = Some((Instant::now(), peer));
+        }
+        let (since, peer) = called.clone()?;
+        Some((since, peer.filter(|peer| peer.waiting.lock().is_some())?))
+    }
+
+    /// Returns the parcel's share in the calls that it took. After `None`, no lander will write any more of it.
+    pub fn deliver(&self, network: &Network, parcel: &Parcel<'_>, landers_of: impl Fn(u32) -> Option<Landers>) -> Option<u64> {
+        let ([(first, _), .., (last, _)], count) = (&parcel.runs[..], parcel.runs.len() as f64) else { return None };
+        let share = parcel.data.len() as f64 / ((last - first) as f64 / (count - 1.0) * count);
+        let (unit, mut data, mut has_peers) = (parcel.stripe.clamp(SMALLEST_RANGE, LARGEST_RANGE), parcel.data, false);
+        let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
+        // A write belongs to the range in which it starts, so that it never waits for two.
+        for runs in parcel.runs.chunk_by(|left, right| left.0 / unit == right.0 / unit) {
+            let (range, bytes) = (runs[0].0 / unit, data.split_off(..runs.iter().map(|run| run.1 as usize).sum())?);
+            let landers = landers_of((range + 1).ilog2()).filter(|landers| !landers.cards.is_empty())?;
+            let card = &landers.cards[(range % landers.cards.len() as u64) as usize];
+            let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into() };
+            loads.entry(card.id).or_insert_with(|| (card.clone(), Vec::new())).1.push(piece);
+            has_peers |= landers.has_peers;
+        }
+        let cost = if has_peers && self.is_on_network { SLOW_WRITE } else { QUICK_WRITE };
+        let patience = if parcel.is_patient { (cost * count as u32).clamp(LEAST_PATIENCE, MOST_PATIENCE) } else { LEAST_PATIENCE };
+        let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
+        let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());
+        for ((_, pieces), peer) in loads.into_values().zip(&peers) {
+            let now = peer.as_ref().map_or_else(milliseconds_now, |(since, peer)| peer.clock + (sent - *since).as_millis() as u64);
+            let shipment = Shipment {
+                ticket: fastrand::u64(..),
+                inode: parcel.inode,
+                path: parcel.path.to_vec().into(),
+                share,
+                patience: patience.as_millis() as u64,
+                is_patient: parcel.is_patient,
+                not_after: now + WINDOW.as_millis() as u64,
+                pieces,
+            };
+            let sender = sender.clone();
+            match peer {
+                None => self.lander.take(shipment, Arc::default(), move |calls| _ = sender.send(calls)),
+                Some((_, peer)) if peer.waiting.lock().as_mut().map(|all| all.insert(shipment.ticket, sender.clone())).is_some() => {
+                    peer.link.send(&shipment)
+                }
+                Some(_) => drop(sender.send(None)),
+            }
+        }
+        let receive = |_| receipts.recv_timeout((sent + 2 * WINDOW).saturating_duration_since(Instant::now()));
+        let Ok(calls) = (0..peers.len()).map(receive).collect::<Result<Vec<_>, _>>() else {
+            peers.iter().flatten().for_each(|(_, peer)| peer.link.close());
+            return None;
+        };
+        calls.into_iter().sum()
+    }
+}

@@ -1,0 +1,163 @@
+//! What an envoy does to a file before its host uses a right, and before it gives one up.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use rustix::fs::{Advice, OFlags};
+use shunt_log::admin::{Facts, UserArea};
+use shunt_log::buffer::Keeping;
+use shunt_log::rights::{Ask, Need, Rights, bucket_of};
+use shunt_log::{FileId, Sharing, Stat, Store};
+
+use crate::hosts::recovery::Recovery;
+use crate::hosts::roll::{Roll, host_of};
+use crate::stores::{self, warn};
+
+/// Where a host may have writes to one file.
+#[derive(Clone, Default)]
+pub struct Writes {
+    pub logged: Option<(u32, FileId)>,
+    /// The roll says that it may be buffered here.
+    pub is_marked: bool,
+    /// A plain file's path from the store's root.
+    pub path: Option<Vec<u8>>,
+}
+
+pub struct Files {
+    pub store: Arc<Store>,
+    pub facts: Facts,
+    pub area: UserArea,
+    pub roll: Arc<Roll>,
+    pub rights: Arc<Rights>,
+    /// This host's name on the roll.
+    pub member: String,
+    pub board: OnceLock<Option<Keeping>>,
+}
+
+impl Files {
+    pub fn recovery(&self) -> Recovery<'_> {
+        Recovery { store: &self.store, area: &self.area, roll: &self.roll }
+    }
+
+    /// Says what has failed, unless the job has removed the store.
+    pub fn report(&self, outcome: io::Result<()>) {
+        if let Some(error) = outcome.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            warn(format_args!("{}: {error}", stores::path_of(&self.store).display()));
+        }
+    }
+
+    fn board(&self) -> Option<&Keeping> {
+        self.board.get_or_init(|| self.area.keep_buffers(&|file| stores::search(&self.store, file)).ok()).as_ref()
+    }
+
+    /// Puts this host's writes where the others see them. Those of a host that is absent stay buffered.
+    pub fn flush(&self, inode: u64, writes: &Writes) {
+        if let Some((uid, id)) = writes.logged
+            && let Err(error) = UserArea::open(&self.store, uid).and_then(|area| area.publish(id))
+        {
+            warn(format_args!("logged file {id}: cannot show its writes to other hosts: {error}"));
+        }
+        if writes.path.is_some() {
+            drop(self.rights.hold_calls(inode, true));
+            self.write_back(inode, writes);
+        }
+        if let Some(board) = writes.is_marked.then(|| self.board()).flatten() {
+            board.end(inode, &|file| stores::search(&self.store, file)).unwrap_or_else(warn);
+            if !board.inodes().contains(&inode) {
+                self.report(self.roll.unmark_pending(&self.member, inode, false));
+            }
+        }
+    }
+
+    /// Sends NFS's cached writes to the server. The program hears of an error when it closes or syncs the file.
+    pub fn write_back(&self, inode: u64, writes: &Writes) {
+        let Some(path) = writes.path.as_ref().filter(|_| self.facts.sharing == Sharing::Cached && self.facts.is_on_network) else { return };
+        match stores::open_file(&self.store, path, inode, OFlags::RDONLY) {
+            Some(file) => drop(file.sync_data()),
+            None => self.write_all_back(),
+        }
+    }
+
+    fn write_all_back(&self) {
+        let _ = File::open(stores::path_of(&self.store)).map(rustix::fs::syncfs);
+    }
+
+    /// For the successor of an envoy that was killed, which cannot know what rights that had.
+    pub fn flush_everything(&self) {
+        self.report(self.area.publish_all().map_err(io::Error::other));
+        let marked = self.own_marks().into_iter();
+        marked.for_each(|inode| self.flush(inode, &Writes { is_marked: true, ..Writes::default() }));
+        if self.facts.sharing == Sharing::Cached && self.facts.is_on_network {
+            self.write_all_back();
+        }
+    }
+
+    fn own_marks(&self) -> Vec<u64> {
+        let marks = self.roll.pending().unwrap_or_default().into_iter();
+        marks.filter(|(member, _)| *member == self.member).map(|(_, inode)| inode).collect()
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.rights.end_lease();
+        self.rights.is_absent() == Ok(true)
+    }
+
+    /// Whether other hosts have gone on without this one while it had writes buffered.
+    pub fn must_recover(&self) -> bool {
+        self.is_absent() && !self.own_marks().is_empty()
+    }
+
+    /// Lands those writes, or sets them aside if they would cover newer ones.
+    pub fn end_absence(&self) {
+        if !self.own_marks().is_empty() {
+            self.report(self.recovery().in_place_of(&self.member));
+        }
+        self.report(self.roll.set_absent(&self.member, false));
+    }
+
+    /// Has this host ask about each file in which an absent one may have writes.
+    pub fn watch_files_of_absent(&self) {
+        self.report(self.recovery().at_once());
+        self.roll.pending().unwrap_or_default().iter().for_each(|&(_, inode)| self.rights.watch(bucket_of(inode)));
+    }
+
+    /// Gets what absent hosts have written to the file. Returns a host for which that cannot be done.
+    pub fn fetch_from_absent(&self, ask: &Ask) -> io::Result<Option<String>> {
+        let mut absent = self.roll.absent()?;
+        absent.retain(|member| host_of(member) != self.facts.host_name);
+        if absent.is_empty() {
+            return Ok(None);
+        }
+        if let Some((uid, id)) = ask.logged {
+            let hosts: Vec<_> = absent.iter().map(|member| host_of(member).into()).collect();
+            // The process meets the same failure, and tells it better.
+            return Ok(UserArea::open(&self.store, uid).and_then(|area| area.publish_for(id, &hosts)).unwrap_or_default());
+        }
+        let writers = || {
+            let marks = self.roll.pending()?.into_iter().filter(|(member, inode)| *inode == ask.inode && absent.contains(member));
+            Ok::<_, io::Error>(marks.map(|(member, _)| member).collect::<Vec<_>>())
+        };
+        if !writers()?.is_empty() {
+            self.recovery().at_once()?;
+        }
+        // On one machine, all hosts have one page cache.
+        if !self.facts.is_on_network && self.facts.sharing == Sharing::Coherent {
+            self.roll.alone(|| writers()?.iter().try_for_each(|member| self.recovery().in_place_of(member)))?;
+        }
+        let (left, is_change) = (writers()?, ask.want.need != Need::Look || ask.want.can_be_plain);
+        left.iter().filter(|_| is_change).try_for_each(|member| self.roll.overtake(member, ask.inode))?;
+        Ok(left.first().map(|member| host_of(member).into()))
+    }
+
+    /// Makes the kernel forget the size and the pages of a plain file that other hosts may have written.
+    pub fn refresh(&self, ask: &Ask, is_part: bool) {
+        let may_be_stale = self.facts.sharing == Sharing::Cached || self.facts.sharing == Sharing::LosesAppends && !is_part;
+        if may_be_stale && self.facts.is_on_network && ask.logged.is_none() {
+            let open = |access| stores::open_file(&self.store, &ask.path, ask.inode, access);
+            let Some(file) = open(OFlags::RDONLY).or_else(|| open(OFlags::PATH)) else { return };
+            let _ = Stat::fresh(&file);
+            let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! The rights that a host holds: getting them for its processes, and giving them up.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use shunt_log::rights::{Ask, Grant, Need, Region, Standing};
+
+use super::files::{Files, Writes};
+use crate::hosts::wire::{FromArbiter, Landers, Link, Right, ToArbiter};
+
+/// A host that keeps writing keeps a right this long, though another wants it.
+const TURN: Duration = Duration::from_millis(250);
+/// It counts as idle after a pause of so much for each of its writes, up to a limit.
+const PAUSE_A_WRITE: Duration = Duration::from_micros(20);
+const FEWEST_WRITES: u64 = 8;
+/// Rights that are older are given back unasked, so that nobody keeps track of all files for ever.
+const OLD: Duration = Duration::from_secs(60);
+/// A host that takes longer to give a right up has a stopped process in the way.
+const STUCK: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// No process has needed the envoy yet.
+    Dormant,
+    Active(Standing),
+    Left,
+}
+
+struct Held {
+    since: Instant,
+    looks: bool,
+    is_whole: bool,
+    may_buffer: bool,
+    has_absent: bool,
+    writes: Writes,
+    /// The calls that have been granted something and are under way, and the parcels that are.
+    users: usize,
+    parcels: usize,
+    /// Since when it is being given up, and whether that has gone too far for more calls.
+    recalled: Option<Instant>,
+    is_ending: bool,
+    landers: HashMap<u32, Landers>,
+}
+
+impl Held {
+    fn new() -> Self {
+        let (looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers) = Default::default();
+        Self { since: Instant::now(), looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers }
+    }
+
+    /// What can be granted without the arbiter.
+    fn right_for(&self, ask: &Ask) -> Option<Right> {
+        let is_look = ask.want.need == Need::Look || ask.want.can_be_plain && !ask.want.to_buffer;
+        let is_held = ask.want.need != Need::Shun && (self.is_whole || self.looks && is_look);
+        let may_buffer = self.is_whole && self.may_buffer;
+        is_held.then_some(Right { may_look: self.looks, is_whole: self.is_whole, may_buffer, region: None })
+    }
+
+    fn note_user(&mut self, ask: &Ask, right: &Right) {
+        self.users += 1;
+        match ask.logged {
+            _ if !right.is_whole && right.region.is_none() => {}
+            Some(_) => self.writes.logged = ask.logged,
+            None => self.writes.path = Some(ask.path.clone()).filter(|path| !path.is_empty()).or(self.writes.path.take()),
+        }
+    }
+}
+
+struct Waiter {
+    ask: Option<Ask>,
+    /// Gets the answer, and the table's count for the file at that moment.
+    reply: Sender<(FromArbiter, u64)>,
+}
+
+struct State {
+    stage: Stage,
+    link: Option<Arc<Link>>,
+    files: HashMap<u64, Held>,
+    waiters: HashMap<u64, Waiter>,
+    tickets: u64,
+    shunned: BTreeSet<u64>,
+}
+
+pub struct Holdings {
+    pub files: Files,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// The host gives up no right to the file while this lives.
+pub struct Use<'a>(&'a Holdings, u64);
+
+impl Drop for Use<'_> {
+    fn drop(&mut self) {
+        self.0.change(self.1, |held| held.users -= 1);
+    }
+}
+
+impl Holdings {
+    pub fn new(files: Files) -> Self {
+        let (link, held, waiters, tickets, shunned) = Default::default();
+        let state = State { stage: Stage::Dormant, link, files: held, waiters, tickets, shunned };
+        Self { files, state: state.into(), changed: Condvar::new() }
+    }
+
+    fn change<T>(&self, inode: u64, change: impl FnOnce(&mut Held) -> T) -> Option<T> {
+        let changed = self.state.lock().files.get_mut(&inode).map(change);
+        self.changed.notify_all();
+        changed
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.state.lock().stage
+    }
+
+    /// Takes all rights from the processes, and fails what waits for the arbiter. Nothing follows [`Stage::Left`].
+    pub fn set_stage(&self, stage: Stage, link: Option<Arc<Link>>) {
+        let mut state = self.state.lock();
+        if state.stage != Stage::Left {
+            self.files.rights.set_standing(if let Stage::Active(standing) = stage { standing } else { Standing::Out });
+            (state.stage, state.link) = (stage, link);
+            state.waiters.clear();
+            self.changed.notify_all();
+        }
+    }
+
+    /// Only the keeper that `is_in_office` may touch the table.
+    pub fn leave(&self, is_in_office: bool) {
+        if is_in_office { self.set_stage(Stage::Left, None) } else { self.state.lock().stage = Stage::Left }
+    }
+
+    /// Waits while the stage is `stage`, or for `patience`.
+    pub fn wait_out(&self, stage: Stage, patience: Duration) {
+        self.changed.wait_while_for(&mut self.state.lock(), |state| state.stage == stage, patience);
+    }
+
+    /// Waits until the host knows where it stands.
+    fn settled(&self) -> MutexGuard<'_, State> {
+        let is_absent = self.stage() == Stage::Active(Standing::In) && self.files.rights.is_absent() == Ok(true);
+        let mut state = self.state.lock();
+        if state.stage == Stage::Dormant || is_absent && state.stage == Stage::Active(Standing::In) {
+            state.stage = Stage::Active(Standing::Out);
+            state.link.take().inspect(|link| link.close());
+            self.changed.notify_all();
+        }
+        self.changed.wait_while(&mut state, |state| state.stage == Stage::Active(Standing::Out));
+        state
+    }
+
+    pub fn attend(&self) -> Stage {
+        self.settled().stage
+    }
+
+    /// Sends what `message` makes of a ticket, and waits for the answer. `None` if the link breaks first.
+    fn call(mut state: MutexGuard<'_, State>, ask: Option<Ask>, message: impl FnOnce(u64) -> ToArbiter) -> Option<(FromArbiter, u64)> {
+        let (link, (reply, answer)) = (state.link.clone()?, mpsc::channel());
+        state.tickets += 1;
+        let ticket = state.tickets;
+        state.waiters.insert(ticket, Waiter { ask, reply });
+        drop(state);
+        link.send(&message(ticket));
+        answer.recv().ok()
+    }
+
+    pub fn survey(&self) -> Option<FromArbiter> {
+        Self::call(self.state.lock(), None, |ticket| ToArbiter::Survey { ticket }).map(|(answer, _)| answer)
+    }
+
+    /// For the thread that reads the link: a grant is noted before the recall that may follow it.
+    pub fn deliver(&self, ticket: u64, answer: FromArbiter) {
+        let mut state = self.state.lock();
+        let Some(Waiter { ask, reply }) = state.waiters.remove(&ticket) else { return };
+        let mut recalls = 0;
+        if let (Some(ask), FromArbiter::Grant { right, .. }) = (&ask, &answer) {
+            let held = state.files.entry(ask.inode).or_insert_with(Held::new);
+            if right.region.is_none() {
+                held.landers.clear();
+            }
+            if held.writes.logged.is_none() && held.writes.path.is_none() {
+                held.since = Instant::now();
+            }
+            held.note_user(ask, right);
+            recalls = self.files.rights.recalls(ask.inode);
+        }
+        let _ = reply.send((answer, recalls));
+    }
+
+    /// Gets a right for a process. Otherwise it returns the stage in which there are none.
+    pub fn obtain(&self, ask: &Ask) -> Result<(Grant, Use<'_>), Stage> {
+        let Ask { inode, want, wish, .. } = *ask;
+        loop {
+            let mut state = self.settled();
+            if state.stage != Stage::Active(Standing::In) {
+                return Err(state.stage);
+            }
+            if want.need == Need::Shun {
+                state.shunned.insert(inode);
+            }
+            let held = state.files.get_mut(&inode).filter(|held| !held.is_ending);
+            let local = held.and_then(|held| {
+                let right = held.right_for(ask).inspect(|right| held.note_user(ask, right))?;
+                Some((right, held.has_absent, self.files.rights.recalls(inode)))
+            });
+            let (want, wish, is_logged) = (want.words(), wish.words(), ask.logged.is_some());
+            let (right, has_absent, recalls) = match local {
+                Some(local) => {
+                    drop(state);
+                    local
+                }
+                None => match Self::call(state, Some(ask.clone()), |ticket| ToArbiter::Ask { ticket, inode, want, wish, is_logged }) {
+                    Some((FromArbiter::Grant { right, has_absent, .. }, recalls)) => (right, has_absent, recalls),
+                    _ => continue,
+                },
+            };
+            let using = Use(self, inode);
+            let doubt = if local.is_some() { String::new() } else { self.prepare(ask, &right, has_absent) };
+            let may_buffer = right.may_buffer && ask.want.to_buffer && doubt.is_empty() && self.mark(inode);
+            let (Right { may_look, is_whole, .. }, region) = (right, right.region.map_or(Region::NONE, Region::from_words));
+            return Ok((Grant { recalls, may_look, is_whole, may_buffer, region, has_absent, doubt }, using));
+        }
+    }
+
+    /// Makes a new right fit for use. Returns a silent host that may have writes to the file, or nothing.
+    fn prepare(&self, ask: &Ask, right: &Right, has_absent: bool) -> String {
+        let fetched = if has_absent { self.files.fetch_from_absent(ask) } else { Ok(None) };
+        let doubt = fetched.unwrap_or_else(|error| {
+            self.files.report(Err(error));
+            None
+        });
+        self.files.refresh(ask, right.region.is_some());
+        self.change(ask.inode, |held| {
+            held.looks |= right.may_look && doubt.is_none();
+            held.is_whole |= right.is_whole && doubt.is_none();
+            (held.may_buffer, held.has_absent) = (held.may_buffer || right.may_buffer, has_absent);
+        });
+        doubt.unwrap_or_default()
+    }
+
+    /// Returns whether the roll says that this host may buffer the file.
+    fn mark(&self, inode: u64) -> bool {
+        self.change(inode, |held| held.writes.is_marked) == Some(true)
+            || self.files.roll.mark_pending(&self.files.member, inode).is_ok()
+                && self.change(inode, |held| held.writes.is_marked = true).is_some()
+    }
+
+    /// Runs `deliver`, which can ask who lands a stretch of the file. No right to it is given up meanwhile.
+    pub fn with_landers<T>(&self, inode: u64, deliver: impl FnOnce(&dyn Fn(u32) -> Option<Landers>) -> Option<T>) -> Option<T> {
+        let ask = |stretch| match Self::call(self.state.lock(), None, |ticket| ToArbiter::Landers { ticket, inode, stretch })? {
+            (FromArbiter::Landers { landers, .. }, _) => {
+                self.change(inode, |held| held.landers.insert(stretch, landers.clone())).map(|_| landers)
+            }
+            _ => None,
+        };
+        self.change(inode, |held| held.parcels += 1)?;
+        let outcome = deliver(&|stretch| self.change(inode, |held| held.landers.get(&stretch).cloned())?.or_else(|| ask(stretch)));
+        self.change(inode, |held| held.parcels -= 1);
+        outcome
+    }
+
+    fn wait_until(&self, state: &mut MutexGuard<'_, State>, inode: u64, is_so: impl Fn(&Held) -> bool) {
+        self.changed.wait_while(state, |state| state.files.get(&inode).is_some_and(|held| !is_so(held)));
+    }
+
+    /// Gives up the right to look at a file, and the others too if it `is_total`. If it `is_wanted` by another
+    /// host, writers here may first fill their turn. Returns whether they did.
+    pub fn give_up(&self, inode: u64, is_total: bool, is_wanted: bool) -> bool {
+        let mut state = self.state.lock();
+        self.wait_until(&mut state, inode, |held| held.recalled.is_none());
+        let Some(held) = state.files.get_mut(&inode) else { return false };
+        held.recalled = Some(Instant::now());
+        let turn_ends = held.since + TURN;
+        // Whoever has just been granted something gets to use it.
+        self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
+        let was_busy = is_total && is_wanted && state.files[&inode].is_whole && MutexGuard::unlocked(&mut state, || self.linger(inode, turn_ends));
+
+        state.files.entry(inode).and_modify(|held| held.is_ending = true);
+        self.wait_until(&mut state, inode, |held| held.users == 0);
+        self.files.rights.recall(inode);
+        if is_total {
+            let writes = state.files[&inode].writes.clone();
+            MutexGuard::unlocked(&mut state, || self.files.flush(inode, &writes));
+            self.wait_until(&mut state, inode, |held| held.parcels == 0);
+            self.files.rights.take_uses(inode);
+            state.files.remove(&inode);
+        }
+        state.files.entry(inode).and_modify(|held| (held.looks, held.recalled, held.is_ending) = (false, None, false));
+        self.changed.notify_all();
+        was_busy
+    }
+
+    /// Waits while the file is written. Returns whether that had been going on for long.
+    fn linger(&self, inode: u64, turn_ends: Instant) -> bool {
+        let (mut writes, mut pause) = (self.files.rights.take_uses(inode), Duration::ZERO);
+        let was_busy = writes >= FEWEST_WRITES;
+        while was_busy && writes > 0 && Instant::now() < turn_ends {
+            pause = pause.max(PAUSE_A_WRITE * writes as u32);
+            std::thread::sleep(pause);
+            writes = self.files.rights.take_uses(inode);
+        }
+        was_busy
+    }
+
+    pub fn inodes(&self) -> Vec<u64> {
+        self.state.lock().files.keys().copied().collect()
+    }
+
+    pub fn give_up_all(&self) {
+        self.inodes().into_iter().for_each(|inode| _ = self.give_up(inode, true, false));
+    }
+
+    pub fn shunned(&self) -> Vec<u64> {
+        self.state.lock().shunned.iter().copied().collect()
+    }
+
+    /// Whether this host waits for the arbiter, or the arbiter for it.
+    pub fn is_busy(&self) -> bool {
+        let state = self.state.lock();
+        !state.waiters.is_empty() || state.files.values().any(|held| held.recalled.is_some())
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.state.lock().files.values().any(|held| held.recalled.is_some_and(|since| since.elapsed() > STUCK))
+    }
+
+    /// Offers old rights back, and lets programs outside Shunt see what is written under the others.
+    pub fn tidy(&self, link: &Link) {
+        let all: Vec<_> = self.state.lock().files.iter().map(|(&inode, held)| (inode, held.since, held.writes.clone())).collect();
+        for (inode, since, writes) in all {
+            // Giving a part up would leave gaps in what the other hosts land.
+            if since.elapsed() > OLD && self.files.rights.take_uses(inode) == 0 {
+                link.send(&ToArbiter::Spare { inode });
+            } else {
+                self.files.write_back(inode, &writes);
+            }
+        }
+    }
+}

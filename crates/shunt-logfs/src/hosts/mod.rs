@@ -1,0 +1,26 @@
+//! The keepers of the hosts that share a store.
+//!
+//! One keeper on each host is its *envoy*, and one envoy is the *arbiter* too. A process asks its envoy for a
+//! right, the envoy asks the arbiter, and the arbiter first recalls the rights that are in the way. None of them
+//! holds anything that matters: when the arbiter changes, every host gives all rights up and starts again.
+//!
+//! | part | job |
+//! |---|---|
+//! | `envoy` | holds a host's rights, and lands or publishes before it gives one up |
+//! | `arbiter` | grants and recalls rights, and goes on without a silent host |
+//! | `courier`, `lander` | join the strides of several hosts into large writes |
+//! | `recovery` | completes the files of dead hosts |
+//! | `roll` | what the store says of its keepers |
+//! | `wire` | their messages, directly or through Valkey |
+
+mod arbiter;
+mod courier;
+mod envoy;
+mod lander;
+mod recovery;
+mod roll;
+mod wire;
+
+pub use envoy::{Hosts, Survey};
+pub(crate) use recovery::complete_files_of_dead_hosts;
+pub use wire::{SyncUrl, hide_passwords_in_arguments};

@@ -1,0 +1,294 @@
+//! The roll: what the store says of its keepers. docs/format.md lists the names.
+//!
+//! Each side makes its mark first and then looks for the other's, so at least one of them sees the other.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockType};
+
+use super::wire::{Card, Secret};
+
+const SECRET: &str = "secret";
+const RECOVERY: &str = "recovery";
+const MEMBERS: &str = "members";
+const TERMS: &str = "terms";
+const ABSENT: &str = "absent";
+const STRANDED: &str = "stranded";
+const PENDING: &str = "pending";
+const OVERTAKEN: &str = "overtaken";
+const SEEN: &str = "seen";
+
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+/// An empty record is being made, unless it is older than this.
+const NEW: Duration = Duration::from_secs(60);
+/// For a record that a dying keeper, or one that removes it, still has locked.
+const ENROLLING: u32 = 6000;
+
+pub struct Roll {
+    path: PathBuf,
+    locks_span_hosts: bool,
+    /// This host's name, its envoy's id and its record, while the envoy is this process.
+    /// Closing any other descriptor of the record would drop the lock.
+    own: Mutex<Option<(String, u64, File)>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Life {
+    /// It has left in good order.
+    Gone,
+    Dead,
+    /// Its envoy has this id, and may be paused or cut off.
+    Alive(u64),
+}
+
+/// A member's name is its host's, and then what tells this table of rights from another host's of the same name.
+pub fn host_of(member: &str) -> &str {
+    member.rsplit_once('@').map_or(member, |(host, _)| host)
+}
+
+fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn try_lock(file: &File) -> io::Result<bool> {
+    match rustix::fs::fcntl_lock(file, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
+        outcome => Ok(outcome.map(|()| true)?),
+    }
+}
+
+impl Roll {
+    pub fn new(path: PathBuf, locks_span_hosts: bool) -> Self {
+        Self { path, locks_span_hosts, own: Mutex::default() }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// Makes what is missing, and returns the secret.
+    pub fn create(&self) -> io::Result<Secret> {
+        if self.get("", SECRET)?.is_none() {
+            for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING] {
+                // The program's umask is for its own files.
+                match DirBuilder::new().mode(0o700).create(self.path.join(name)) {
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.forget_missing(&self.path.join(name).with_file_name("")),
+                    Ok(()) if self.path.join(name).metadata()?.mode() & 0o700 == 0o700 => {}
+                    made => made.and_then(|()| fs::set_permissions(self.path.join(name), PermissionsExt::from_mode(0o700)))?,
+                }
+            }
+            let mut secret = Secret::default();
+            rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
+            self.put("", SECRET, &serde_json::to_string(&secret)?)?;
+        }
+        Ok(serde_json::from_str(&self.get("", SECRET)?.ok_or(io::ErrorKind::NotFound)?)?)
+    }
+
+    /// Opening a directory makes NFS forget which names it lacks.
+    fn forget_missing(&self, directory: &std::path::Path) {
+        drop(File::open(directory));
+    }
+
+    fn list(&self, directory: &str) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(self.path.join(directory))?.map(|entry| entry.map(|entry| entry.file_name()));
+        Ok(names.collect::<io::Result<Vec<_>>>()?.into_iter().filter_map(|name| name.into_string().ok()).collect())
+    }
+
+    fn get(&self, directory: &str, name: &str) -> io::Result<Option<String>> {
+        let read = || if_there(fs::read_link(self.path.join(directory).join(name)));
+        let found = read()?.map_or_else(|| { self.forget_missing(&self.path.join(directory)); read() }, |text| Ok(Some(text)))?;
+        Ok(found.map(|text| text.to_string_lossy().into_owned()))
+    }
+
+    /// Returns false if the name is taken.
+    fn put(&self, directory: &str, name: &str, text: &str) -> io::Result<bool> {
+        match symlink(text, self.path.join(directory).join(name)) {
+            // NFS may repeat a request that has succeeded.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(self.get(directory, name)?.as_deref() == Some(text)),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    fn remove(&self, directory: &str, name: &str) -> io::Result<()> {
+        self.forget_missing(&self.path.join(directory));
+        if_there(fs::remove_file(self.path.join(directory).join(name))).map(drop)
+    }
+
+    fn open(&self, path: PathBuf, creates: bool) -> io::Result<File> {
+        File::options().read(true).write(true).create(creates).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+    }
+
+    fn record_of(&self, member: &str) -> PathBuf {
+        self.path.join(MEMBERS).join(member)
+    }
+
+    pub fn has_record(&self, member: &str) -> bool {
+        self.record_of(member).exists()
+    }
+
+    /// From now on every arbiter waits for this host. Where a write `is_cached`, it is synced.
+    pub fn enroll(&self, member: &str, id: u64, is_cached: bool) -> io::Result<()> {
+        let mut own = self.own.lock();
+        for _ in 0..ENROLLING {
+            let mut record = self.open(self.record_of(member), true)?;
+            if try_lock(&record)? && if_there(record.metadata())?.is_some_and(|stat| stat.nlink() > 0) {
+                record.write_all(&id.to_le_bytes())?;
+                if is_cached {
+                    record.sync_data()?;
+                }
+                *own = Some((member.into(), id, record));
+                return Ok(());
+            }
+            std::thread::sleep(LOCK_PAUSE);
+        }
+        Err(io::Error::other(format!("another keeper has this host's record, {member}")))
+    }
+
+    pub fn withdraw(&self) {
+        if let Some((member, _, record)) = self.own.lock().take() {
+            // NFS would keep an open file under another name.
+            drop(record);
+            for directory in [MEMBERS, STRANDED, ABSENT] {
+                let _ = fs::remove_file(self.path.join(directory).join(&member));
+            }
+        }
+    }
+
+    pub fn members(&self) -> io::Result<Vec<String>> {
+        Ok(self.list(MEMBERS)?.into_iter().filter(|name| !name.starts_with(".nfs")).collect())
+    }
+
+    pub fn life_of(&self, member: &str) -> io::Result<Life> {
+        let own = self.own.lock();
+        if let Some((_, id, _)) = own.as_ref().filter(|(name, ..)| name == member) {
+            return Ok(Life::Alive(*id));
+        }
+        self.forget_missing(&self.path.join(MEMBERS));
+        let Some(mut record) = if_there(File::open(self.record_of(member)))? else { return Ok(Life::Gone) };
+        // Its keeper locks it first, and writes it second.
+        let mut id = [0; 8];
+        let id = record.read_exact(&mut id).ok().map(|()| u64::from_le_bytes(id));
+        let is_new = || record.metadata().and_then(|stat| stat.modified()).is_ok_and(|time| time.elapsed().unwrap_or_default() < NEW);
+        let lock = || rustix::process::fcntl_getlk(&record, &Flock::from(FlockType::WriteLock));
+        let is_dead = self.locks_span_hosts && (id.is_some() || !is_new()) && lock()?.is_none();
+        Ok(if is_dead { Life::Dead } else { Life::Alive(id.unwrap_or(0)) })
+    }
+
+    /// Takes a dead member off the roll, unless it has just come back.
+    pub fn bury(&self, member: &str) -> io::Result<()> {
+        let own = self.own.lock();
+        if own.as_ref().is_some_and(|(name, ..)| name == member) {
+            return Ok(());
+        }
+        match if_there(self.open(self.record_of(member), false))? {
+            Some(record) if !try_lock(&record)? => Ok(()),
+            _record => [STRANDED, ABSENT, MEMBERS].iter().try_for_each(|directory| self.remove(directory, member)),
+        }
+    }
+
+    /// The number of the latest term, whose arbiter is the only one that counts.
+    pub fn last_term(&self) -> io::Result<Option<u64>> {
+        Ok(self.list(TERMS)?.iter().filter_map(|name| name.parse().ok()).max())
+    }
+
+    /// `None` if a later term has begun, or the text is damaged.
+    pub fn arbiter_of(&self, term: u64) -> io::Result<Option<Card>> {
+        Ok(self.get(TERMS, &term.to_string())?.and_then(|text| serde_json::from_str(&text).ok()))
+    }
+
+    /// Returns false if another keeper was first.
+    pub fn begin_term(&self, term: u64, arbiter: &Card) -> io::Result<bool> {
+        let name = term.to_string();
+        if !self.put(TERMS, &name, &serde_json::to_string(arbiter)?)? {
+            return Ok(false);
+        }
+        // A slow keeper can make a term again that has been removed.
+        let terms: Vec<u64> = self.list(TERMS)?.iter().filter_map(|name| name.parse().ok()).collect();
+        let last = terms.iter().max().copied();
+        for old in terms.iter().filter(|&&each| Some(each) < last) {
+            if_there(fs::remove_file(self.path.join(TERMS).join(old.to_string())))?;
+        }
+        Ok(last == Some(term))
+    }
+
+    /// The mark that says that other hosts have gone on without this member.
+    pub fn absence_of(&self, member: &str) -> PathBuf {
+        self.path.join(ABSENT).join(member)
+    }
+
+    pub fn absent(&self) -> io::Result<Vec<String>> {
+        self.list(ABSENT)
+    }
+
+    pub fn set_absent(&self, member: &str, is_absent: bool) -> io::Result<()> {
+        if is_absent { self.put(ABSENT, member, "-").map(drop) } else { self.remove(ABSENT, member) }
+    }
+
+    /// The members that cannot reach the arbiter.
+    pub fn stranded(&self) -> io::Result<Vec<String>> {
+        Ok(self.list(STRANDED)?.into_iter().filter(|name| !name.ends_with(SEEN)).collect())
+    }
+
+    pub fn set_stranded(&self, member: &str, is_stranded: bool) -> io::Result<()> {
+        self.remove(STRANDED, &format!("{member}.{SEEN}"))?;
+        if is_stranded { self.put(STRANDED, member, "-").map(drop) } else { self.remove(STRANDED, member) }
+    }
+
+    /// The arbiter's word to a stranded member that no host keeps anything pending.
+    pub fn acknowledge(&self, member: &str) -> io::Result<()> {
+        self.put(STRANDED, &format!("{member}.{SEEN}"), "-").map(drop)
+    }
+
+    pub fn is_acknowledged(&self, member: &str) -> io::Result<bool> {
+        Ok(self.get(STRANDED, &format!("{member}.{SEEN}"))?.is_some())
+    }
+
+    /// The members that may have buffered writes, each with the inode of such a file.
+    pub fn pending(&self) -> io::Result<Vec<(String, u64)>> {
+        let parse = |name: &String| name.rsplit_once('.').and_then(|(member, inode)| Some((member.into(), inode.parse().ok()?)));
+        Ok(self.list(PENDING)?.iter().filter_map(parse).collect())
+    }
+
+    pub fn mark_pending(&self, member: &str, inode: u64) -> io::Result<()> {
+        self.put(PENDING, &format!("{member}.{inode}"), "-").map(drop)
+    }
+
+    /// Notes that another host changes the file while the member's writes to it cannot be reached.
+    pub fn overtake(&self, member: &str, inode: u64) -> io::Result<()> {
+        self.put(PENDING, &format!("{member}.{inode}.{OVERTAKEN}"), "-").map(drop)
+    }
+
+    /// True also if that cannot be told.
+    pub fn is_overtaken(&self, member: &str, inode: u64) -> bool {
+        !matches!(self.get(PENDING, &format!("{member}.{inode}.{OVERTAKEN}")), Ok(None))
+    }
+
+    /// Only a member that `was_absent` can have been overtaken.
+    pub fn unmark_pending(&self, member: &str, inode: u64, was_absent: bool) -> io::Result<()> {
+        if_there(fs::remove_file(self.path.join(PENDING).join(format!("{member}.{inode}"))))?;
+        if was_absent { self.remove(PENDING, &format!("{member}.{inode}.{OVERTAKEN}")) } else { Ok(()) }
+    }
+
+    /// Runs `work` while no other keeper completes a dead host's files.
+    pub fn alone<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        static THREADS: Mutex<()> = Mutex::new(());
+        let (_turn, file) = (THREADS.lock(), self.open(self.path.join(RECOVERY), true)?);
+        for _ in 0..ENROLLING {
+            if try_lock(&file)? {
+                return work();
+            }
+            std::thread::sleep(LOCK_PAUSE);
+        }
+        Err(io::Error::other("another keeper has been completing them for a minute"))
+    }
+}

@@ -1,0 +1,153 @@
+//! A connection between two keepers that both know the store's secret. It is the Noise protocol, over any pipe.
+
+use std::io;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use shunt_log::rights::MAX_MESSAGE;
+use snow::{Builder, StatelessTransportState};
+
+use super::pipe::Pipe;
+
+pub type Secret = [u8; 32];
+
+const PATTERN: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
+/// Keepers of different versions fail to meet, and so keep nothing pending.
+const VERSION: &[u8] = b"shunt keepers 1";
+const TAG_LEN: usize = 16;
+const CHUNK_LEN: usize = u16::MAX as usize - TAG_LEN;
+const HANDSHAKE_LEN: usize = 64;
+/// For each step of the handshake, and for the next frame of a message.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Link {
+    pipe: Box<dyn Pipe>,
+    keys: StatelessTransportState,
+    /// The frames so far.
+    sent: Mutex<u64>,
+    received: Mutex<u64>,
+}
+
+fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
+}
+
+fn expect(pipe: &dyn Pipe) -> io::Result<Vec<u8>> {
+    pipe.receive(PATIENCE)?.ok_or_else(|| io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))
+}
+
+impl Link {
+    /// The side that `is_caller` speaks first, so a stranger gets no byte from the other.
+    pub fn new(pipe: Box<dyn Pipe>, secret: &Secret, is_caller: bool) -> io::Result<Self> {
+        let begin = || {
+            let builder = Builder::new(PATTERN.parse()?).prologue(VERSION)?.psk(0, secret)?;
+            if is_caller { builder.build_initiator() } else { builder.build_responder() }
+        };
+        let (mut handshake, mut bytes) = (begin().map_err(invalid)?, [0; HANDSHAKE_LEN]);
+        while !handshake.is_handshake_finished() {
+            if handshake.is_my_turn() {
+                let len = handshake.write_message(&[], &mut bytes).map_err(invalid)?;
+                pipe.send(&bytes[..len])?;
+            } else {
+                handshake.read_message(&expect(&*pipe)?, &mut bytes).map_err(invalid)?;
+            }
+        }
+        let keys = handshake.into_stateless_transport_mode().map_err(invalid)?;
+        Ok(Self { pipe, keys, sent: 0.into(), received: 0.into() })
+    }
+
+    /// A failure closes the link, which its receiver notices.
+    pub fn send(&self, message: &impl Serialize) {
+        if self.try_send(message).is_err() {
+            self.close();
+        }
+    }
+
+    fn try_send(&self, message: &impl Serialize) -> io::Result<()> {
+        let mut bytes = postcard::to_extend(message, vec![0; 4]).map_err(invalid)?;
+        let len = bytes.len() as u32 - 4;
+        bytes[..4].copy_from_slice(&len.to_le_bytes());
+        let (mut sent, mut frame) = (self.sent.lock(), vec![0; bytes.len().min(CHUNK_LEN) + TAG_LEN]);
+        for chunk in bytes.chunks(CHUNK_LEN) {
+            let len = self.keys.write_message(*sent, chunk, &mut frame).map_err(invalid)?;
+            *sent += 1;
+            self.pipe.send(&frame[..len])?;
+        }
+        Ok(())
+    }
+
+    /// `None` if no message begins in time.
+    pub fn receive<T: DeserializeOwned>(&self, patience: Duration) -> io::Result<Option<T>> {
+        let (mut received, mut bytes) = (self.received.lock(), Vec::new());
+        let Some(mut frame) = self.pipe.receive(patience)? else { return Ok(None) };
+        loop {
+            let start = bytes.len();
+            bytes.resize(start + frame.len().min(CHUNK_LEN + TAG_LEN), 0);
+            let count = self.keys.read_message(*received, &frame, &mut bytes[start..]).map_err(invalid)?;
+            bytes.truncate(start + count);
+            *received += 1;
+            let (len, body) = bytes.split_first_chunk().ok_or_else(|| invalid("a message has no length"))?;
+            match u32::from_le_bytes(*len) as usize {
+                len if len > MAX_MESSAGE => return Err(invalid("a message is too long")),
+                len if body.len() < len => frame = expect(&*self.pipe)?,
+                _ => return postcard::from_bytes(body).map(Some).map_err(invalid),
+            }
+        }
+    }
+
+    /// The next message, which is due at once.
+    pub fn expect<T: DeserializeOwned>(&self) -> io::Result<T> {
+        self.receive(PATIENCE)?.ok_or(io::ErrorKind::TimedOut.into())
+    }
+
+    /// Hands over each message, and returns the error that ends them.
+    pub fn listen<T: DeserializeOwned>(&self, mut take: impl FnMut(T)) -> io::Error {
+        loop {
+            match self.receive(Duration::from_secs(3600)) {
+                Ok(message) => message.into_iter().for_each(&mut take),
+                Err(error) => return error,
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.pipe.close();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use serde_bytes::ByteBuf;
+
+    use super::super::pipe::Socket;
+    use super::*;
+
+    fn meet(secrets: [Secret; 2]) -> [io::Result<Link>; 2] {
+        let (left, right) = UnixStream::pair().unwrap();
+        let called = std::thread::spawn(move || Link::new(Box::new(Socket(right.into())), &secrets[1], false));
+        [Link::new(Box::new(Socket(left.into())), &secrets[0], true), called.join().unwrap()]
+    }
+
+    #[test]
+    fn a_caller_without_the_secret_gets_no_byte() {
+        let [caller, called] = meet([[1; 32], [2; 32]]).map(|link| link.err().expect("it must fail").kind());
+        assert_eq!((caller, called), (io::ErrorKind::UnexpectedEof, io::ErrorKind::InvalidData));
+    }
+
+    #[test]
+    fn a_long_message_arrives_whole_and_one_beyond_the_limit_is_refused_at_its_first_frame() {
+        let [caller, called] = meet([[1; 32]; 2]).map(Result::unwrap);
+        let long: ByteBuf = (0..300_000).map(|index| index as u8).collect::<Vec<_>>().into();
+        std::thread::scope(|scope| {
+            scope.spawn(|| [&long, &vec![0; MAX_MESSAGE].into()].map(|message| caller.send(message)));
+            assert_eq!(called.expect::<ByteBuf>().unwrap(), long);
+            assert_eq!(called.expect::<ByteBuf>().unwrap_err().to_string(), "a message is too long");
+            assert_eq!(*called.received.lock(), 6);
+            called.close();
+        });
+    }
+}

@@ -1,0 +1,109 @@
+//! The messages. A file is named by its inode, which is the same on all hosts.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// How to reach an envoy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    /// Its host's name on the roll.
+    pub name: String,
+    /// Tells it from the host's earlier and later envoys.
+    pub id: u64,
+    /// Keepers for which this is equal share a loopback address.
+    pub place: String,
+    pub addresses: Vec<SocketAddr>,
+    /// It listens beyond that address.
+    pub is_wide: bool,
+    pub has_mailbox: bool,
+}
+
+/// A caller's first message.
+#[derive(Serialize, Deserialize)]
+pub enum Opening {
+    Join(Card),
+    /// Is answered with the lander's clock, in milliseconds. Then come shipments.
+    Land,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToArbiter {
+    /// The host has given up all rights of earlier terms, unless others went on without it and it `must_recover`.
+    Ready { must_recover: bool, shunned: Vec<u64> },
+    Ask { ticket: u64, inode: u64, want: [u64; 4], wish: [u64; 4], is_logged: bool },
+    /// The answer to a recall. `was_busy` says that the host wrote until its time was up.
+    Released { inode: u64, was_busy: bool },
+    /// Asks to be recalled, so that no grant can cross a release.
+    Spare { inode: u64 },
+    Watching,
+    /// Who lands a file's ranges in one `stretch` of it.
+    Landers { ticket: u64, inode: u64, stretch: u32 },
+    Survey { ticket: u64 },
+    Ping,
+    Bye,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Right {
+    pub may_look: bool,
+    pub is_whole: bool,
+    pub may_buffer: bool,
+    pub region: Option<[u64; 4]>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Landers {
+    pub cards: Vec<Card>,
+    /// Other hosts are at work in the store, so a small write is likely to be slow.
+    pub has_peers: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum FromArbiter {
+    /// All other hosts are still, so this one can deal with its absence.
+    Recover,
+    Welcome { term: u64, watched: Vec<u16>, is_stranded: bool, has_absent: bool },
+    Grant { ticket: u64, right: Right, has_absent: bool },
+    /// Unless it `is_total`, only the right to look is in the way.
+    Recall { inode: u64, is_total: bool },
+    Watch(Vec<u16>),
+    /// A host has died or fallen silent.
+    Absent,
+    Landers { ticket: u64, landers: Landers },
+    /// The time is in microseconds since 1970.
+    Surveyed { ticket: u64, hosts: usize, time: i64 },
+    Pong,
+}
+
+/// One writer's bytes in one range of a file: offsets and lengths, and the bytes one after another.
+#[derive(Serialize, Deserialize)]
+pub struct Piece {
+    pub range: u64,
+    pub runs: Vec<(u64, u64)>,
+    pub data: ByteBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shipment {
+    pub ticket: u64,
+    pub inode: u64,
+    /// From the store's root.
+    pub path: ByteBuf,
+    /// The part of each range that this writer fills.
+    pub share: f64,
+    /// How long the other writers' pieces are worth waiting for, in milliseconds.
+    pub patience: u64,
+    pub is_patient: bool,
+    /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
+    pub not_after: u64,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    pub ticket: u64,
+    /// The shipment's share in the calls that it took. `None` if some of it has not landed.
+    pub calls: Option<u64>,
+}
