@@ -21,12 +21,13 @@ from typing import IO, Any
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SHUNT = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")).resolve() / "debug/shunt"
+SHUNT = Path(os.environ.get("SHUNT", SHUNT))
 PYTHON = [sys.executable, "-B", "-S"]
-WATCHDOG_SECONDS = 300
+WATCHDOG_SECONDS = int(os.environ.get("SHUNT_TEST_SECONDS", "300"))
 
 # Runs each line that it is given, and answers with its value or its error.
 INTERPRETER = """
-import fcntl, os, sys
+import fcntl, hashlib, os, random, sys
 for line in sys.stdin:
     try:
         answer = eval(line)
@@ -44,10 +45,10 @@ def need(condition: object, what: str) -> None:
         raise unittest.SkipTest(f"needs {what}")
 
 
-def eventually(condition: Callable[[], object], seconds: float = 120) -> None:
+def eventually(condition: Callable[[], object], seconds: float = 120, explain: Callable[[], str] = str) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, f"it never happened\n{explain()}"
         time.sleep(0.02)
 
 
@@ -92,7 +93,13 @@ class Program:
         self("0")
 
     def __call__(self, expression: str) -> Any:
+        self.begin(expression)
+        return self.answer()
+
+    def begin(self, expression: str) -> None:
         print(expression, file=self.input, flush=True)
+
+    def answer(self) -> Any:
         return ast.literal_eval(self.output.readline())
 
     def open(self, name: str = "f", flags: int = 0) -> int:
@@ -118,7 +125,9 @@ class Host:
         self.name, self.store, self.messages_path = name, store, messages
         self.mark = str(uuid.uuid4())
         self.variables = {"SHUNT_TEST_MARK": self.mark, "SHUNT_HOST": name}
-        self.options: list[str] = []
+        self.options = ["--keep-logs"]
+        # What enters the host's namespaces.
+        self.prefix: list[str] = []
         # If set, programs go through this `log` mount, not through `shunt run`.
         self.mountpoint: Path | None = None
         self.started: list[subprocess.Popen[str]] = []
@@ -128,7 +137,7 @@ class Host:
             pipe, variables = subprocess.PIPE, os.environ | self.variables
             self.started.append(
                 subprocess.Popen(
-                    command, stdin=pipe, stdout=pipe, stderr=messages, text=True, env=variables, cwd=self.store
+                    [*self.prefix, *command], stdin=pipe, stdout=pipe, stderr=messages, text=True, env=variables, cwd=self.store
                 )
             )
         return self.started[-1]
@@ -136,7 +145,7 @@ class Host:
     def run(self, *command: str | Path) -> "subprocess.Popen[str]":
         if self.mountpoint:
             return self.spawn("env", "-C", self.mountpoint, *command)
-        return self.spawn(SHUNT, "run", self.store, "--keep-logs", *self.options, "--", *command)
+        return self.spawn(SHUNT, "run", self.store, *self.options, "--", *command)
 
     def program(self) -> Program:
         return Program(self.run(*PYTHON, "-c", INTERPRETER))
@@ -163,6 +172,14 @@ class Host:
                 return False
 
         return [int(process.name) for process in Path("/proc").glob("[0-9]*") if is_ours(process)]
+
+    def describe(self) -> str:
+        """Where each thread is, for a test that hangs."""
+        lines = [self.messages()]
+        for task in (task for process in self.processes() for task in Path(f"/proc/{process}/task").glob("*")):
+            with suppress(OSError):
+                lines.append(" ".join((task / name).read_text().strip()[:60] for name in ["comm", "wchan", "syscall"]))
+        return "\n".join(lines)
 
     def signal(self, number: int) -> int:
         """Signal the programs and all of Shunt's processes. Return how many there were."""
@@ -204,7 +221,7 @@ class TwoHosts(unittest.TestCase):
         return [self.scratch / "store"] * 2
 
     def abort(self) -> None:
-        print(f"{self.id()} hangs", file=sys.stderr)
+        print(f"{self.id()} hangs", *(host.describe() for host in self.hosts), sep="\n", file=sys.stderr)
         for host in self.hosts:
             host.signal(signal.SIGKILL)
 
@@ -215,6 +232,9 @@ class TwoHosts(unittest.TestCase):
         host.spawn(SHUNT, "mount", "log", "-f", host.store, host.mountpoint)
         eventually(host.mountpoint.is_mount)
         self.addCleanup(subprocess.run, ["umount", "-cfl", host.mountpoint], check=True)
+
+    def use(self, *options: str) -> None:
+        self.a.options = self.b.options = list(options)
 
     def logs(self) -> list[Path]:
         return list(self.a.store.glob(".shunt/*/hosts/*/files/*"))
@@ -234,3 +254,47 @@ class OnCeph(TwoHosts):
         # Only this frees a process that is stuck in a client.
         ceph().control("down")
         super().abort()
+
+
+class OnNfs(TwoHosts):
+    """Each host has a client of its own. These run only inside scripts/nfs.sh."""
+
+    def setUp(self) -> None:
+        if "NFS_A" not in os.environ:
+            self.skipTest("scripts/check-nfs runs it")
+        super().setUp()
+        for host in self.hosts:
+            del host.variables["SHUNT_HOST"]
+            host.prefix = ["on", host.name]
+
+    def stores(self) -> list[Path]:
+        name = Path(tempfile.mkdtemp(dir=os.environ["NFS_EXPORT"])).name
+        paths = [Path(os.environ[variable], name) for variable in ["NFS_A", "NFS_B"]]
+        for path in paths:
+            list(path.parent.iterdir())
+        return paths
+
+
+class OnNetworks(TwoHosts):
+    """Each host has a network of its own, with one wire between them, and a monotonic clock of its own."""
+
+    def setUp(self) -> None:
+        need(os.geteuid() == 0 and shutil.which("ip"), "root and iproute2")
+        self.networks = [f"shunt-{uuid.uuid4().hex[:8]}" for _ in "ab"]
+        for network in self.networks:
+            self.ip(f"netns add {network}")
+            self.addCleanup(self.ip, f"netns delete {network}")
+        super().setUp()
+        self.ip(f"-n {self.networks[0]} link add wire type veth peer wire netns {self.networks[1]}")
+        for number, (host, network) in enumerate(zip(self.hosts, self.networks), 1):
+            self.ip(f"-n {network} address add 192.0.2.{number}/24 dev wire")
+            self.ip(f"-n {network} link set lo up")
+            host.prefix = ["nsenter", f"--net=/run/netns/{network}", "unshare", "-T", f"--monotonic={3600 * number}"]
+        self.set_wire("up")
+
+    def ip(self, arguments: str) -> None:
+        subprocess.run(["ip", *arguments.split()], check=True)
+
+    def set_wire(self, state: str) -> None:
+        for network in self.networks:
+            self.ip(f"-n {network} link set wire {state}")

@@ -17,7 +17,7 @@ pub fn proc_path(fd: impl AsFd) -> String {
 
 /// The absolute path of an open file, free of links.
 pub fn path_of(fd: impl AsFd) -> Result<Vec<u8>, Errno> {
-    Ok(rustix::fs::readlink(proc_path(fd).as_str(), Vec::new())?.into_bytes())
+    Ok(rustix::fs::readlink(proc_path(&fd).as_str(), Vec::new())?.into_bytes())
 }
 
 /// A path's directory, and its last name.

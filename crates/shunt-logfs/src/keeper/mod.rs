@@ -65,7 +65,7 @@ pub struct Keeper {
 impl Keeper {
     /// For a mount. No file in the store is buffered while it lives.
     pub fn for_mount(store: Arc<Store>) -> Result<Self> {
-        Self::start(Duties::open(store, false), None, true)
+        Self::start(Duties::open(store, false), SyncUrl::from_environment().as_ref(), true)
     }
 
     /// It `may_be_envoy` unless its own calls need the envoy, as they do under another job's hooks.

@@ -26,7 +26,7 @@ use shunt_log::{Sharing, Store};
 use shunt_logfs::SyncUrl;
 use shunt_logfs::stores::{self, warn};
 
-pub use self::command::launch;
+pub use self::command::{is_hooked, launch};
 
 /// The status when Shunt itself fails, as with `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;

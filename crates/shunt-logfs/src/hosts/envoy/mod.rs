@@ -83,10 +83,21 @@ impl Hosts {
         Ok(Some(Self { post: Arc::new(post), kept: Some(kept) }))
     }
 
+    /// Whether any host may be at work in a store that several share.
+    pub fn are_at_work(store: &Store) -> bool {
+        let area = UserArea::open(store, rustix::process::geteuid().as_raw());
+        area.is_ok_and(|area| roll_of(store, &area).members().is_ok_and(|members| !members.is_empty()))
+    }
+
     /// What the job's processes give [`Rights::open`].
     pub fn paths(&self) -> [Vec<u8>; 2] {
         let files = &self.post.holdings.files;
         [self.post.table.clone(), files.roll.absence_of(&files.member)].map(|path| path.into_os_string().into_vec())
+    }
+
+    /// Whether another keeper is the host's envoy.
+    pub fn has_envoy(&self) -> bool {
+        self.post.socket().exists()
     }
 
     /// Becomes the host's envoy, now or when the present one ends.

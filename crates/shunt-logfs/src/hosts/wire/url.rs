@@ -18,6 +18,11 @@ impl SyncUrl {
     /// Stands in for the option.
     pub const VARIABLE: &str = "SHUNT_SYNC";
 
+    /// For the commands that have no such option.
+    pub fn from_environment() -> Option<Self> {
+        std::env::var(Self::VARIABLE).ok().map(Self)
+    }
+
     /// A file that holds the address: the user's own, or a new one in `directory`, which only the user can enter.
     pub fn as_file(&self, directory: &Path) -> io::Result<PathBuf> {
         if let Some(path) = self.0.strip_prefix('@') {

@@ -13,7 +13,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// Joins the keepers of the store at `path`, which it makes if need be. Returns the worst that it hears, or else the fullest.
 pub fn survey(path: &Path) -> Result<Survey> {
     let hosts = Hosts::open(&stores::open_for_work(path)?)?.context("the store cannot be written")?;
-    hosts.stand(std::env::var(SyncUrl::VARIABLE).ok().map(SyncUrl::from).as_ref())?;
+    hosts.stand(SyncUrl::from_environment().as_ref())?;
     let (mut best, mut since) = (hosts.survey()?, Instant::now());
     while since.elapsed() < LAST_ARRIVAL {
         std::thread::sleep(PAUSE);
