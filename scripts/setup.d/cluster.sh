@@ -5,4 +5,4 @@ set -euo pipefail
 source scripts/lib.sh
 
 need_packages ceph-mon ceph-osd ceph-mds ceph-fuse redis-server faketime openssl python3 \
-    openmpi-bin libopenmpi-dev libhdf5-openmpi-dev hdf5-tools
+    openmpi-bin libopenmpi-dev libhdf5-openmpi-dev hdf5-tools mpich libmpich-dev iproute2 busybox-static

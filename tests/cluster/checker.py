@@ -21,8 +21,6 @@ class Event:
     start: float
     # Infinite if the process was killed first.
     end: float = math.inf
-    # When the descriptor's latest synchronisation point began.
-    opened: float = 0
     number: int = 0
     cell: int = 0
     seen: list[Name | None] = field(default_factory=list)
@@ -36,24 +34,13 @@ class Event:
 
 @dataclass
 class Circumstances:
-    # When `--sync` was at work.
-    synced: list[tuple[float, float]] = field(default_factory=list)
-    # When all of a host's processes were gone.
-    killed: dict[str, float] = field(default_factory=dict)
     # When a host lost its caches, and with them any writes that it had not closed or synced.
     crashed: dict[str, float] = field(default_factory=dict)
 
     def is_promised(self, write: Event, later: Event) -> bool:
         """Whether `write` comes before `later`: a read must see it, and a write must cover it."""
-        if write.published < later.opened:
-            return True
-        if write.end >= later.start or write.start < self.crashed.get(write.host, 0) < later.end:
-            return False
-        is_synced = any(start < write.start and later.end < end for start, end in self.synced)
-        is_dead = write.start < self.killed.get(write.host, 0) < later.opened
-        # What a dead host had appended lands wherever the file ends when it is found.
-        is_overtaken = later.call == "write" and later.file == LOG
-        return write.host == later.host or is_dead and not is_overtaken or is_synced and later.call == "read"
+        is_lost = write.start < self.crashed.get(write.host, 0) < min(later.end, write.published)
+        return write.end < later.start and not is_lost
 
 
 def load(paths: Iterable[Path]) -> list[Event]:

@@ -45,6 +45,10 @@ def need(condition: object, what: str) -> None:
         raise unittest.SkipTest(f"needs {what}")
 
 
+# For what CI has no time for.
+slow = unittest.skipUnless(os.environ.get("SHUNT_TEST_ALL"), "scripts/check-hosts runs it")
+
+
 def eventually(condition: Callable[[], object], seconds: float = 120, explain: Callable[[], str] = str) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -236,6 +240,11 @@ class TwoHosts(unittest.TestCase):
     def use(self, *options: str) -> None:
         self.a.options = self.b.options = list(options)
 
+    def contents(self, host: Host, name: str) -> bytes:
+        """What a program outside Shunt reads on `host`."""
+        list(host.store.iterdir())
+        return (host.store / name).read_bytes() if (host.store / name).exists() else b""
+
     def logs(self) -> list[Path]:
         return list(self.a.store.glob(".shunt/*/hosts/*/files/*"))
 
@@ -261,7 +270,7 @@ class OnNfs(TwoHosts):
 
     def setUp(self) -> None:
         if "NFS_A" not in os.environ:
-            self.skipTest("scripts/check-nfs runs it")
+            self.skipTest("scripts/check-hosts runs it")
         super().setUp()
         for host in self.hosts:
             del host.variables["SHUNT_HOST"]

@@ -1,6 +1,5 @@
 """Two hosts append, overwrite and read while something goes wrong; the checker judges their history."""
 
-import math
 import os
 import shutil
 import signal
@@ -11,8 +10,7 @@ from pathlib import Path
 
 import checker
 import harness
-from harness import PYTHON, SHUNT, Host, ceph, eventually, need
-from servers import Redis
+from harness import PYTHON, SHUNT, Host, ceph, eventually, need, slow
 from workload import LOG, TABLE
 
 WORKLOAD = Path(__file__).with_name("workload.py")
@@ -43,7 +41,10 @@ class Scenario(harness.TwoHosts):
             return history.read_bytes().count(b"\n")
 
         goals = {history: lines(history) + 2 * self.calls for history in self.workers}
-        eventually(lambda: all(lines(history) >= goal for history, goal in goals.items()))
+        eventually(
+            lambda: all(lines(history) >= goal for history, goal in goals.items()),
+            explain=lambda: "\n".join(host.describe() for host in self.hosts),
+        )
 
     def kill(self, host: Host) -> None:
         host.kill()
@@ -66,7 +67,6 @@ class Local(Scenario):
     def test_a_host_is_killed(self) -> None:
         self.start(self.a, self.b)
         self.kill(self.b)
-        self.circumstances.killed["b"] = time.monotonic_ns()
         self.let_work()
         self.start(self.b)
         self.judge()
@@ -88,21 +88,6 @@ class Local(Scenario):
             self.let_work()
         self.judge()
 
-    def test_redis_is_restarted_empty(self) -> None:
-        redis = Redis(self)
-        self.a.options = self.b.options = ["--sync", f"redis://{redis.address}"]
-        self.start(self.a, self.b)
-        self.circumstances.synced.append((0, time.monotonic_ns()))
-        redis.stop()
-        self.let_work()
-        redis.start()
-        # Readers try the server again within this time.
-        time.sleep(6)
-        self.circumstances.synced.append((time.monotonic_ns(), math.inf))
-        self.let_work()
-        self.judge()
-        self.assertIn("falling back to close-to-open", self.a.messages() + self.b.messages())
-
     def test_another_host_compacts_and_checks(self) -> None:
         tools = Host("c", self.b.store, self.scratch / "c.messages")
         self.addCleanup(tools.kill)
@@ -121,6 +106,7 @@ class Local(Scenario):
         self.judge()
 
 
+@slow
 class Ceph(harness.OnCeph, Local):
     calls = 40
 

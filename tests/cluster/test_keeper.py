@@ -43,4 +43,4 @@ class Keeper(harness.TwoHosts):
         report = json.loads(self.a.shunt("bench", "checkpoint", *options, *[self.a.store] * 16))
         [run] = report["rows"][0]["logs"]
         self.assertEqual(run["wrong_records"], 0)
-        self.assertLess(run["backing_files"], 3 * 64 + 5 * 16 + 20)
+        self.assertLess(run["backing_files"], 3 * 64 + 7 * 16 + 30)

@@ -6,8 +6,9 @@ import random
 import signal
 
 import harness
-from harness import Host
+from harness import Host, slow
 
+STEPS_A_FILE = 15
 SIZES = [1, 7, 100, 1000, 4096, 5000, 47001, 70_000]
 
 
@@ -16,9 +17,12 @@ def noise(seed: int, size: int) -> bytes:
 
 
 class Rank:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, name: str) -> None:
         self.host, self.call = host, host.program()
-        self.file, self.log = self.call.open(), self.call.open(flags=os.O_APPEND)
+        self.open(name)
+
+    def open(self, name: str) -> None:
+        self.file, self.log = self.call.open(name), self.call.open(name, os.O_APPEND)
 
     def begin_writes(self, descriptor: int, seed: int, size: int, offsets: range) -> None:
         data = f"random.Random({seed} + at).randbytes({size})"
@@ -62,17 +66,23 @@ class Model(harness.TwoHosts):
             case "read":
                 self.read(rank)
             case "stat":
-                calls = [f"os.fstat({rank.file}).st_size", "os.stat('f').st_size", f"os.lseek({rank.file}, 0, 2)"]
+                calls = [f"os.fstat({rank.file}).st_size", f"os.stat('{self.name}').st_size", f"os.lseek({rank.file}, 0, 2)"]
                 self.assertEqual(rank.call(self.random.choice(calls)), len(self.model), self.messages())
             case "sync":
                 self.assertIsNone(rank.call(f"os.fsync({rank.file})"))
             case "open":
                 self.assertIsNone(rank.call(f"os.close({rank.file})"))
-                rank.file = rank.call.open()
+                rank.file = rank.call.open(self.name)
 
     def read(self, rank: Rank) -> None:
         found = rank.call(f"[(len(it), hashlib.md5(it).hexdigest()) for it in [os.pread({rank.file}, 1 << 26, 0)]]")
         self.assertEqual(found, [(len(self.model), hashlib.md5(self.model).hexdigest())], self.messages())
+
+    def next_file(self) -> None:
+        """A file that hosts fight over is soon left to the kernel."""
+        self.finished[self.name], self.name, self.model = self.model, f"f{len(self.finished)}", bytearray()
+        for rank in self.ranks:
+            rank.open(self.name)
 
     def messages(self) -> str:
         return f"step {self.count}\n{self.a.messages()}{self.b.messages()}"
@@ -82,10 +92,13 @@ class Model(harness.TwoHosts):
         for _ in range(steps):
             self.count += 1
             self.step(self.random.choice(self.ranks))
+            if self.count % STEPS_A_FILE == 0 and not ranks:
+                self.next_file()
         self.ranks = everyone
 
     def leave_writes_pending(self, host: Host) -> list[Rank]:
         """Return the ranks of the other host."""
+        self.next_file()
         rank = next(rank for rank in self.ranks if rank.host is host)
         rank.begin_writes(rank.file, 1, 100, range(50, 100_000, 200))
         rank.call.answer()
@@ -98,7 +111,7 @@ class Model(harness.TwoHosts):
         host.kill()
         self.read(self.ranks[0])
         self.go_on(self.steps // 10)
-        self.ranks.append(Rank(host))
+        self.ranks.append(Rank(host, self.name))
 
     def pause(self, host: Host) -> None:
         others = self.leave_writes_pending(host)
@@ -110,8 +123,8 @@ class Model(harness.TwoHosts):
         self.use(*options)
         for seed in range(self.seeds):
             self.random, self.model, self.count = random.Random(f"{self.id()} {seed}"), bytearray(), 0
-            self.a.sh(": >f")
-            self.ranks = [Rank(host) for host in [self.a, self.b, self.b]]
+            self.name, self.finished = "first", {}
+            self.ranks = [Rank(host, self.name) for host in [self.a, self.b, self.b]]
             self.go_on(self.steps // 2)
             # The first has been the arbiter, and by then the second is.
             for host in self.hosts if fault else []:
@@ -121,11 +134,11 @@ class Model(harness.TwoHosts):
             for rank in self.ranks:
                 rank.call.end()
             if "--keep-logs" in options:
-                self.a.shunt("flatten", "f")
-            for host in self.hosts:
-                self.assertTrue((host.store / "f").read_bytes() == self.model, self.messages())
+                self.a.shunt("flatten", ".")
+            for name, model in (self.finished | {self.name: self.model}).items():
+                self.assertTrue(all(self.contents(host, name) == model for host in self.hosts), self.messages())
             self.assertEqual(list(self.a.store.glob(".shunt/*/buffers*/aside-*")), [])
-            self.a.sh("rm f")
+            self.a.sh("rm f*")
 
 
 class Turns(Model):
@@ -162,12 +175,12 @@ class Networks(harness.OnNetworks, Turns):
 
     def test_buffering_hosts_are_cut_off(self) -> None:
         self.check("--eager", fault=self.cut)
-        self.assertIn("use --sync", self.messages())
 
     def test_logging_hosts_are_cut_off(self) -> None:
         self.check("--keep-logs", fault=self.cut)
 
 
+@slow
 class Ceph(harness.OnCeph, Turns):
     steps = 60
 

@@ -54,17 +54,17 @@ class Process:
         yield event
         os.write(self.history, f"{json.dumps(event | {'end': time.monotonic_ns()})}\n".encode())
 
-    def write(self, file: str, descriptor: int, opened: int) -> None:
+    def write(self, file: str, descriptor: int) -> None:
         number = self.counts[file]
         self.counts[file] += 1
         cell = self.random.randrange(len(CELL_SIZES)) if file == TABLE else 0
         data = encode(self.writer, number, CELL_SIZES[cell] if file == TABLE else self.random.choice(RECORD_SIZES))
-        with self.noted("write", file, number=number, cell=cell, opened=opened):
+        with self.noted("write", file, number=number, cell=cell):
             count = os.pwrite(descriptor, data, place_of(cell)) if file == TABLE else os.write(descriptor, data)
             assert count == len(data)
 
-    def read(self, file: str, descriptor: int, opened: int) -> None:
-        with self.noted("read", file, opened=opened) as event:
+    def read(self, file: str, descriptor: int) -> None:
+        with self.noted("read", file) as event:
             if file == LOG:
                 data = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
                 event["seen"] = [decode(line) for line in data.splitlines(keepends=True)]
@@ -73,15 +73,13 @@ class Process:
                 event["seen"] = [decode(cell) if any(cell) else None for cell in cells]
 
     def visit(self, file: str) -> None:
-        opened = time.monotonic_ns()
         descriptor = os.open(file, os.O_RDWR | os.O_CREAT | (os.O_APPEND if file == LOG else 0), 0o644)
         for call in self.random.choices(["write", "read", "fsync"], [20, 3, 1], k=self.random.randrange(1, 40)):
             if call == "fsync":
-                opened = time.monotonic_ns()
                 with self.noted("sync", file):
                     os.fsync(descriptor)
             else:
-                (self.write if call == "write" else self.read)(file, descriptor, opened)
+                (self.write if call == "write" else self.read)(file, descriptor)
             time.sleep(0.0005)
         with self.noted("sync", file):
             os.close(descriptor)
@@ -92,5 +90,4 @@ if __name__ == "__main__":
     while process.writer and not select.select([sys.stdin], [], [], 0)[0]:
         process.visit(process.random.choice([LOG, TABLE]))
     for name in [LOG, TABLE]:
-        now = time.monotonic_ns()
-        process.read(name, os.open(name, os.O_RDONLY | os.O_CREAT, 0o644), now)
+        process.read(name, os.open(name, os.O_RDONLY | os.O_CREAT, 0o644))

@@ -65,6 +65,11 @@ impl UserArea {
         Ok(left.find(|host| publish(host).is_err()))
     }
 
+    /// Whether a host has logged files open, or had when it died.
+    pub fn has_files_in_use(&self, host: &str) -> bool {
+        Area::ids_in(self.0.live_of(host)).is_ok_and(|ids| !ids.is_empty())
+    }
+
     /// The board of a host that shares the store, for landing its writes in its place.
     pub fn buffers_of(&self, host: &str) -> Result<Option<Keeping>> {
         Keeping::open(&self.0, Some(host), false).tolerate(Errno::NOENT)

@@ -111,7 +111,8 @@ impl Keeping {
     pub fn complete(&self, search: Search<'_>, takes_all: bool, is_untouched: &dyn Fn(u64) -> bool) {
         let board = &self.board;
         let is_stale = board.boot.load(Acquire) != self.boot;
-        for inode in board.inodes() {
+        let inodes = board.inodes();
+        for &inode in &inodes {
             let recover = || {
                 let Some(landing) = board.landing(inode, false)? else { return self.forget(inode) };
                 if !takes_all && board.lanes_of(inode).any(|lane| board.is_owned(lane) != Ok(false)) {
@@ -136,7 +137,9 @@ impl Keeping {
                 warn(format_args!("{}", self.explain(inode, &error)));
             }
         }
-        let _ = board.sync();
+        if !inodes.is_empty() {
+            let _ = board.sync();
+        }
     }
 
     fn begin_anew(&self) {

@@ -38,9 +38,6 @@ pub struct Pattern {
 /// All file systems that are buffered take files of this size.
 const LARGEST_FILE: u64 = 1 << 40;
 const MOST_MISSES: u32 = 8;
-/// A ring holds one write more than either.
-const GATHERED_BYTES: usize = 1 << 20;
-const GATHERED_WRITES: usize = 8192;
 const CACHED_BYTES: usize = 256 << 10;
 
 /// With wider strides, a huge page has too few of a writer's bytes to be worth mapping.
@@ -52,7 +49,7 @@ pub fn widest_stride(len: usize) -> u64 {
 /// Writers of one stride end their laps at the same offsets, so that their rings fill each other's gaps.
 #[inline]
 fn due_for_gathering(offset: u64, stride: u64, len: usize) -> Due {
-    let writes = (GATHERED_BYTES / len).min(GATHERED_WRITES) as u64;
+    let writes = (RING.bytes / len).min(RING.records) as u64;
     let is_strided = (len as u64 + 1..LARGEST_FILE).contains(&stride);
     if is_strided && (offset ^ (offset + stride)) >> (stride * writes).ilog2() != 0 { Due::Soon } else { Due::No }
 }

@@ -26,6 +26,8 @@ const RESERVE_LEN: u64 = 64 << 10;
 pub struct Area {
     pub root: Arc<Root>,
     pub uid: u32,
+    /// Under `.shunt`.
+    name: String,
     pub dir: Dir,
     pub is_writable: bool,
     /// The local host, and this process's named one.
@@ -50,7 +52,7 @@ impl Area {
             return Err(Error::explained(Errno::ACCESS, format_args!(".shunt/{name} belongs to another user")));
         }
         let is_writable = rustix::fs::accessat(&dir, ".", Access::WRITE_OK, AtFlags::empty()).is_ok();
-        Ok(Self { root, uid, dir: dir.owned_by(owner).keep(), is_writable, hosts: Default::default() })
+        Ok(Self { root, uid, name, dir: dir.owned_by(owner).keep(), is_writable, hosts: Default::default() })
     }
 
     /// This process's host, for files that several hosts use or for the others.
@@ -159,7 +161,7 @@ impl Area {
 
     /// The path of `name` in the area.
     pub fn path_of(&self, name: &str) -> Vec<u8> {
-        let (root, own) = (&self.root.path, self.root.area_name(self.uid));
+        let (root, own) = (&self.root.path, &self.name);
         [root.strip_suffix(b"/").unwrap_or(root), HIDDEN_NAME.as_bytes(), own.as_bytes(), name.as_bytes()].join(&b'/')
     }
 }

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::Stat;
@@ -17,7 +17,16 @@ pub fn proc_path(fd: impl AsFd) -> String {
 
 /// The absolute path of an open file, free of links.
 pub fn path_of(fd: impl AsFd) -> Result<Vec<u8>, Errno> {
-    Ok(rustix::fs::readlink(proc_path(&fd).as_str(), Vec::new())?.into_bytes())
+    let mut path = rustix::fs::readlink(proc_path(&fd).as_str(), Vec::new())?.into_bytes();
+    // The kernel also says so of a name that a network file system has had it look up again.
+    let is_there = |name: &&[u8]| {
+        let look = |dir, name| Stat::at(dir, name, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC);
+        look(CWD, *name).is_ok_and(|named| look(fd.as_fd(), b"").is_ok_and(|own| own.is_same_file(&named)))
+    };
+    if let Some(len) = path.strip_suffix(b" (deleted)").filter(is_there).map(<[u8]>::len) {
+        path.truncate(len);
+    }
+    Ok(path)
 }
 
 /// A path's directory, and its last name.

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use shunt_log::Sharing;
+use shunt_log::admin::Facts;
 use shunt_log::rights::Parcel;
 
 use super::lander::{Lander, milliseconds_now};
@@ -68,12 +70,15 @@ type Called = Arc<Mutex<Option<(Instant, Option<Arc<Peer>>)>>>;
 pub struct Courier {
     lander: Arc<Lander>,
     is_on_network: bool,
+    largest_range: u64,
     peers: Mutex<HashMap<u64, Called>>,
 }
 
 impl Courier {
-    pub fn new(lander: Arc<Lander>, is_on_network: bool) -> Self {
-        Self { lander, is_on_network, peers: Mutex::default() }
+    pub fn new(lander: Arc<Lander>, facts: &Facts) -> Self {
+        // CephFS caches nothing of a file that two hosts write, so there it only counts that many land at once.
+        let largest_range = if facts.sharing == Sharing::LosesAppends { SMALLEST_RANGE } else { LARGEST_RANGE };
+        Self { lander, is_on_network: facts.is_on_network, largest_range, peers: Mutex::default() }
     }
 
     /// `None` leaves the range to this host.
@@ -92,7 +97,7 @@ impl Courier {
     pub fn deliver(&self, network: &Network, parcel: &Parcel<'_>, landers_of: impl Fn(u32) -> Option<Landers>) -> Option<u64> {
         let ([(first, _), .., (last, _)], count) = (&parcel.runs[..], parcel.runs.len() as f64) else { return None };
         let share = parcel.data.len() as f64 / ((last - first) as f64 / (count - 1.0) * count);
-        let (unit, mut data, mut has_peers) = (parcel.stripe.clamp(SMALLEST_RANGE, LARGEST_RANGE), parcel.data, false);
+        let (unit, mut data, mut has_peers) = (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, false);
         let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
         // A write belongs to the range in which it starts, so that it never waits for two.
         for runs in parcel.runs.chunk_by(|left, right| left.0 / unit == right.0 / unit) {

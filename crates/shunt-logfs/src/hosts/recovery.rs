@@ -69,7 +69,8 @@ impl Recovery<'_> {
                     Some(board) => self.complete(member, &board, false, &is_untouched)?,
                     None => self.roll.pending()?.iter().all(|(each, _)| each != member),
                 };
-                if is_complete && absent.contains(member) {
+                // The mark is what makes others look for its logged writes.
+ if is_complete && absent.contains(member) && !self.area.has_files_in_use(host_of(member)) {
                     self.roll.bury(member)?;
                 }
             }

@@ -78,7 +78,8 @@ impl Roll {
 
     /// Makes what is missing, and returns the secret.
     pub fn create(&self) -> io::Result<Secret> {
-        if self.get("", SECRET)?.is_none() {
+        let mut text = self.get("", SECRET)?;
+        if text.is_none() {
             for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING] {
                 // The program's umask is for its own files.
                 match DirBuilder::new().mode(0o700).create(self.path.join(name)) {
@@ -90,8 +91,9 @@ impl Roll {
             let mut secret = Secret::default();
             rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
             self.put("", SECRET, &serde_json::to_string(&secret)?)?;
+            text = self.get("", SECRET)?;
         }
-        Ok(serde_json::from_str(&self.get("", SECRET)?.ok_or(io::ErrorKind::NotFound)?)?)
+        Ok(serde_json::from_str(&text.ok_or(io::ErrorKind::NotFound)?)?)
     }
 
     /// Opening a directory makes NFS forget which names it lacks.

@@ -110,8 +110,11 @@ fn flatten_together(job: &Job, files: &[&(u64, &Found)], threads: usize, how: Fl
 
 fn flatten(job: &Job, weight: u64, found: &Found, how: Flatten) -> Option<()> {
     job.attempt(&found.path, || {
-        if rescue::give_back(&found.store, &found.path, &found.placeholder)? {
-            return Ok(());
+        match rescue::give_back(&found.store, &found.path, &found.placeholder) {
+            Ok(false) => {}
+            // Another host has flattened it meanwhile.
+            Err(_) if matches!(found.open(), Ok(None)) => return Ok(()),
+            outcome => return outcome.map(drop),
         }
         let Some(opened) = found.open()? else { return Ok(()) };
         Ok(job.track(weight, |progress| how(&opened, progress))?)

@@ -20,7 +20,7 @@ use crate::thread::spawn;
 const TICKS_A_LOOK: u32 = 2;
 
 enum Event {
-    Stand { term: u64, card: Card, done: Sender<io::Result<()>> },
+    Stand { term: u64, card: Card, follows_another: bool, done: Sender<io::Result<()>> },
     Resign(Sender<io::Result<()>>),
     Joined(Arc<Link>, Card),
     Said(Member, Arc<Link>, ToArbiter),
@@ -43,9 +43,9 @@ impl Arbiter {
         outcome.recv().map_err(io::Error::other)?
     }
 
-    /// Begins `term`, unless another keeper is first.
-    pub fn stand(&self, term: u64, card: Card) -> io::Result<()> {
-        self.have(|done| Event::Stand { term, card, done })
+    /// Begins `term`, unless another keeper is first. It `follows_another` in which this one took part.
+    pub fn stand(&self, term: u64, card: Card, follows_another: bool) -> io::Result<()> {
+        self.have(|done| Event::Stand { term, card, follows_another, done })
     }
 
     pub fn resign(&self) {
@@ -61,8 +61,8 @@ impl Arbiter {
     }
 }
 
-fn begin(roll: &Arc<Roll>, number: u64, card: Card) -> io::Result<Option<(Term, Card)>> {
-    let term = roll.begin_term(number, &card)?.then(|| Term::begin(roll.clone(), number)).transpose()?;
+fn begin(roll: &Arc<Roll>, number: u64, card: Card, follows_another: bool) -> io::Result<Option<(Term, Card)>> {
+    let term = roll.begin_term(number, &card)?.then(|| Term::begin(roll.clone(), number, follows_another)).transpose()?;
     term.map(|mut term| term.probe().map(|()| (term, card))).transpose()
 }
 
@@ -72,8 +72,8 @@ fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
         let patience = if office.is_some() { next_tick.saturating_duration_since(Instant::now()) } else { Duration::MAX };
         match (events.recv_timeout(patience), &mut office) {
             (Err(RecvTimeoutError::Disconnected), _) => return,
-            (Ok(Event::Stand { term, card, done }), _) => {
-                let _ = done.send(begin(roll, term, card).map(|begun| office = begun));
+            (Ok(Event::Stand { term, card, follows_another, done }), _) => {
+                let _ = done.send(begin(roll, term, card, follows_another).map(|begun| office = begun));
                 next_tick = Instant::now() + TICK;
             }
             (Ok(Event::Resign(done)), _) => {
@@ -105,7 +105,7 @@ fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
         }
         if term.is_spent {
             // The new term is on the roll before the old links break.
-            office = begin(roll, term.number + 1, card.clone()).unwrap_or_default();
+            office = begin(roll, term.number + 1, card.clone(), true).unwrap_or_default();
         } else {
             term.advance();
         }

@@ -44,6 +44,8 @@ pub struct Term {
     roll: Arc<Roll>,
     seats: BTreeMap<Member, Seat>,
     ledger: Ledger,
+    /// This keeper has seen the term before, so a host that is dead may have died just now.
+    follows_another: bool,
     is_open: bool,
     is_stranded: bool,
     has_absent: bool,
@@ -59,13 +61,13 @@ pub fn microseconds_now() -> i64 {
 
 impl Term {
     /// The term is on the roll already, so whoever is not listed now will find it.
-    pub fn begin(roll: Arc<Roll>, number: u64) -> io::Result<Self> {
+    pub fn begin(roll: Arc<Roll>, number: u64, follows_another: bool) -> io::Result<Self> {
         let (members, absent, stranded) = (roll.members()?, roll.absent()?, roll.stranded()?);
         let awaited = members.into_iter().filter(|member| !absent.contains(member) && !stranded.contains(member));
         let seats = awaited.map(|member| (member.into(), Seat { link: None, stage: Stage::Awaited, silence: 0 })).collect();
         let (ledger, announcing, is_open, is_spent) = Default::default();
         let (is_stranded, has_absent) = (any_lives(&roll, &stranded)?, !absent.is_empty());
-        Ok(Self { number, roll, seats, ledger, is_open, is_stranded, has_absent, announcing, is_spent })
+        Ok(Self { number, roll, seats, ledger, follows_another, is_open, is_stranded, has_absent, announcing, is_spent })
     }
 
     fn send(&self, member: &str, message: &FromArbiter) {
@@ -181,7 +183,8 @@ impl Term {
         for member in fastrand::choose_multiple(missing, PROBES_A_TICK) {
             match self.roll.life_of(&member)? {
                 Life::Gone => self.remove(&member),
-                Life::Dead => self.expel(&member, 0)?,
+                // Its programs may live on without their keeper.
+                Life::Dead => self.expel(&member, if self.is_open || self.follows_another { FADING } else { 0 })?,
                 Life::Alive(_) => {}
             }
         }

@@ -134,7 +134,7 @@ impl Post {
         }
         holdings.set_stage(Stage::Dormant, None);
         let (arbiter, lander) = (Arbiter::start(files.roll.clone())?, Lander::new(files.store.clone()));
-        let courier = Courier::new(lander.clone(), files.facts.is_on_network);
+        let courier = Courier::new(lander.clone(), &files.facts);
         let in_term = arbiter.clone();
         let network = Network::new(&files.member, self.secret, server, move |link: Link| match link.expect() {
             Ok(Opening::Join(card)) => in_term.attend(link, card),

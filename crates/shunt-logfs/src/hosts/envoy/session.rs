@@ -135,7 +135,7 @@ files.roll.enroll(&files.member, self.network.id(), is_cached)?;
             let term = roll.last_term()?;
             let card = term.map(|term| roll.arbiter_of(term)).transpose()?.flatten();
             let lives = |card: &Card| roll.life_of(&card.name).is_ok_and(|life| life == Life::Alive(card.id));
-            let stand = || self.arbiter.stand(term.map_or(0, |term| term + 1), self.network.card());
+            let stand = || self.arbiter.stand(term.map_or(0, |term| term + 1), self.network.card(), self.link.lock().is_some());
             let Some(card) = card.filter(lives) else {
                 if roll.last_term()? == term {
                     stand()?;

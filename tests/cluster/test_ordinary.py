@@ -1,0 +1,184 @@
+"""The default between hosts: ranks write at once, and leave ordinary files whatever happens to them."""
+
+import os
+import signal
+import time
+
+import harness
+from harness import Program, eventually, slow
+
+# Record `index` of a file, and many of them, as text for a program.
+RECORD = 'b"%999d\\n" % index'
+
+
+def records(indexes: range) -> bytes:
+    return b"".join(b"%999d\n" % index for index in indexes)
+
+
+def begin_strides(rank: Program, file: int, indexes: range) -> None:
+    rank.begin(f"sum(os.pwrite({file}, {RECORD}, 1000 * index) for index in {indexes})")
+
+
+class Writers(harness.TwoHosts):
+    count = 10_000
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.use()
+
+    def start(self, flags: int = 0) -> list[tuple[Program, int]]:
+        return [(rank, rank.open(flags=flags)) for rank in [host.program() for host in self.hosts * 2]]
+
+    def write_strides(self, ranks: list[tuple[Program, int]], count: int) -> None:
+        for place, (rank, file) in enumerate(ranks):
+            begin_strides(rank, file, range(place, count, 4))
+        self.assertEqual(sum(rank.answer() for rank, _ in ranks), 1000 * count)
+
+    def expect(self, data: bytes) -> None:
+        for host in self.hosts:
+            self.assertTrue(self.contents(host, "f") == data, self.a.messages() + self.b.messages())
+
+    def test_strides(self) -> None:
+        self.use("--stats")
+        ranks = self.start()
+        self.write_strides(ranks, self.count)
+        for rank, _ in ranks:
+            rank.end()
+        self.expect(records(range(self.count)))
+        if not isinstance(self, harness.OnNfs):
+            self.assertRegex(self.a.messages() + self.b.messages(), r"files buffered +1")
+
+    def test_appends(self) -> None:
+        ranks = self.start(os.O_APPEND)
+        for place, (rank, file) in enumerate(ranks):
+            rank.begin(f"sum(os.write({file}, {RECORD}) for index in range({place}, {self.count}, 4))")
+        for rank, _ in ranks:
+            rank.answer()
+            rank.end()
+        found = [int(line) for line in self.contents(self.b, "f").splitlines()]
+        self.assertEqual(sorted(found, key=lambda index: index % 4), sorted(range(self.count), key=lambda index: index % 4))
+
+    def test_racing_creates(self) -> None:
+        for options in [[], ["--keep-logs"]]:
+            self.use(*options)
+            ranks, names = [host.program() for host in self.hosts * 2], [f"{len(options)}-{name}" for name in range(25)]
+            for name in names:
+                for place, rank in enumerate(ranks):
+                    opened = f"os.open({name!r}, os.O_WRONLY | os.O_CREAT | os.O_APPEND)"
+                    rank.begin(f"[(os.write(file, b'{place}'), os.close(file)) for file in [{opened}]]")
+                self.assertEqual([rank.answer() for rank in ranks], [[(1, None)]] * 4, self.a.messages() + self.b.messages())
+            found = ranks[0](f"[sorted(open(name).read()) for name in {names}]")
+            self.assertEqual(found, [list("0123")] * len(names))
+
+    def test_a_new_name_is_seen_at_once(self) -> None:
+        writer, reader = self.a.program(), self.b.program()
+        self.assertEqual([reader(f"os.path.exists({name!r})") for name in ["d/f", "g"]], [False] * 2)
+        writer("os.mkdir('d')")
+        writer.write(writer.open("d/f"), b"one")
+        self.assertEqual(reader("open('d/f').read()"), "one")
+        writer.write(writer.open("g"), b"three")
+        self.assertEqual(reader("os.stat('g').st_size"), 5)
+
+    def test_a_program_outside_follows_a_writer_that_never_pauses(self) -> None:
+        write = "import os, time\nwhile True: os.write(1, b'x' * 10); time.sleep(0.001)"
+        self.a.options = ["--eager"]
+        self.a.run("sh", "-c", 'exec "$@" >>f', "-", *harness.PYTHON, "-c", write)
+        for _ in range(3):
+            before = len(self.contents(self.b, "f"))
+            eventually(lambda: len(self.contents(self.b, "f")) > before, 60)  # noqa: B023
+
+    def kill_all_with_writes_pending(self) -> None:
+        """No keeper lands them, being stopped."""
+        self.use("--eager")
+        (self.a.store / "f").write_bytes(b"old" * 100_000)
+        ranks = self.start()
+        self.write_strides(ranks, 300)
+        for host in self.hosts:
+            host.signal(signal.SIGSTOP)
+        for host in self.hosts:
+            host.kill()
+
+    def test_the_next_command_on_any_host_completes_what_a_killed_job_left(self) -> None:
+        for command in [["run", ".", "--", "true"], ["check", "--repair", "."]]:
+            self.kill_all_with_writes_pending()
+            self.b.shunt(*command)
+            self.expect(records(range(300)))
+
+    def test_a_killed_job_overwrites_no_later_change(self) -> None:
+        self.kill_all_with_writes_pending()
+        time.sleep(0.1)
+        (self.a.store / "f").write_bytes(b"new" * 100_000)
+        self.b.sh("true")
+        self.expect(b"new" * 100_000)
+        self.assertEqual(len(list(self.b.store.glob(".shunt/*/buffers*/aside-*"))), self.b.messages().count("they are in"))
+
+
+class Local(Writers):
+    def test_64_hosts_write_one_file(self) -> None:
+        options = ["--only=shunt", "--repeats=1", "--bytes=8M", "--sizes=1K", "--processes=64"]
+        # It reads the file back, and fails if a record is wrong.
+        self.assertIn("hosts: 64", self.a.shunt("bench", "checkpoint", *options, *[self.a.store] * 64))
+        self.assertEqual(self.a.messages(), "")
+
+
+class Ceph(harness.OnCeph, Writers):
+    count = 4000
+
+    def pause_with_writes_pending(self) -> tuple[Program, Program, int]:
+        self.use("--eager")
+        (other, file), (paused, own) = [(rank, rank.open()) for rank in [self.b.program(), self.a.program()]]
+        begin_strides(paused, own, range(0, 200, 2))
+        paused.answer()
+        self.a.signal(signal.SIGSTOP)
+        return paused, other, file
+
+    @slow
+    def test_a_paused_host_loses_nothing_where_the_others_wrote_elsewhere(self) -> None:
+        paused, other, file = self.pause_with_writes_pending()
+        begin_strides(other, file, range(1, 200, 2))
+        other.answer()
+        other.begin(f"os.pread({file}, 1 << 20, 0)")
+        self.a.signal(signal.SIGCONT)
+        self.assertTrue(other.answer() == records(range(200)), self.a.messages() + self.b.messages())
+        paused.end()
+
+    @slow
+    def test_a_paused_host_overwrites_nothing_newer(self) -> None:
+        paused, other, file = self.pause_with_writes_pending()
+        other.write(file, b"newer", 2000)
+        self.a.signal(signal.SIGCONT)
+        paused.end()
+        other.end()
+        data = self.contents(self.b, "f")
+        kept = [data, *(path.read_bytes() for path in self.b.store.glob(".shunt/*/buffers*/aside-*"))]
+        self.assertEqual(data[2000:2005], b"newer")
+        self.assertIn(records(range(198, 199)), [each[198_000:199_000] for each in kept])
+
+
+class Nfs(harness.OnNfs, Writers):
+    count = 1000
+
+    def test_a_killed_host_loses_no_logged_write(self) -> None:
+        self.use("--keep-logs")
+        writer = self.b.program()
+        begin_strides(writer, writer.open(), range(300))
+        writer.answer()
+        self.b.kill()
+        self.assertTrue(self.a.sh("cat f").encode() == records(range(300)), self.a.messages())
+
+    def test_a_reader_goes_on_through_a_flatten_and_a_compaction(self) -> None:
+        self.use("--keep-logs")
+        for tool in ["flatten", "compact"]:
+            self.a.sh(f"seq 100000 >{tool}; seq 100000 1<>{tool}")
+            reader = self.b.program()
+            file = reader.open(tool)
+            self.assertEqual(reader(f"os.read({file}, 2)"), b"1\n")
+            self.a.shunt(tool, tool)
+            self.assertEqual(reader(f"os.fdopen({file}).read().count('\\n')"), 99999, self.b.messages())
+
+    def test_the_server_is_a_host_too(self) -> None:
+        self.b.store, self.b.prefix = self.a.store.parents[2] / "export" / self.a.store.name, []
+        self.test_appends()
+
+
+del Writers
