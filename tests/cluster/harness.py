@@ -62,12 +62,14 @@ def free_port() -> int:
 
 
 class Ceph:
-    """One cluster with two clients, for all tests."""
+    """One cluster with two clients, for all tests. SHUNT_TEST_CEPH names one that scripts/cephfs.sh has started."""
 
     def __init__(self) -> None:
-        self.directory = Path(tempfile.mkdtemp(prefix="ceph-"))
-        atexit.register(self.remove)
-        self.control("up", 2, CEPHFS_PORT=str(free_port()), CEPHFS_SIZE_GB="4")
+        running = os.environ.get("SHUNT_TEST_CEPH")
+        self.directory = Path(running or tempfile.mkdtemp(prefix="ceph-"))
+        if not running:
+            atexit.register(self.remove)
+            self.control("up", 2, CEPHFS_PORT=str(free_port()), CEPHFS_SIZE_GB="4")
         self.mounts = [self.directory / "mnt/1", self.directory / "mnt/2"]
 
     def control(self, verb: str, *numbers: int, **variables: str) -> None:

@@ -132,27 +132,28 @@ class Ceph(harness.OnCeph, Writers):
         self.a.signal(signal.SIGSTOP)
         return paused, other, file
 
-    @slow
-    def test_a_paused_host_loses_nothing_where_the_others_wrote_elsewhere(self) -> None:
+    def test_a_paused_host_loses_nothing_and_overwrites_nothing_newer(self) -> None:
         paused, other, file = self.pause_with_writes_pending()
-        begin_strides(other, file, range(1, 200, 2))
-        other.answer()
+        expected = bytearray(records(range(200)))
+        for offset, data in [(1990, b"newer" * 10), (4000, bytes(1000)), *((1000 * at, records(range(at, at + 1))) for at in range(3, 200, 2))]:
+            other.write(file, data, offset)
+            expected[offset : offset + len(data)] = data
+        expected[1000:1990] = bytes(990)
         other.begin(f"os.pread({file}, 1 << 20, 0)")
         self.a.signal(signal.SIGCONT)
-        self.assertTrue(other.answer() == records(range(200)), self.a.messages() + self.b.messages())
+        self.assertTrue(other.answer() == expected, self.a.messages() + self.b.messages())
         paused.end()
 
     @slow
-    def test_a_paused_host_overwrites_nothing_newer(self) -> None:
+    def test_a_paused_host_sets_its_writes_aside_after_a_truncation(self) -> None:
         paused, other, file = self.pause_with_writes_pending()
-        other.write(file, b"newer", 2000)
+        other(f"os.ftruncate({file}, 10)")
         self.a.signal(signal.SIGCONT)
         paused.end()
         other.end()
-        data = self.contents(self.b, "f")
-        kept = [data, *(path.read_bytes() for path in self.b.store.glob(".shunt/*/buffers*/aside-*"))]
-        self.assertEqual(data[2000:2005], b"newer")
-        self.assertIn(records(range(198, 199)), [each[198_000:199_000] for each in kept])
+        [aside] = self.b.store.glob(".shunt/*/buffers*/aside-*")
+        self.assertEqual((len(self.contents(self.b, "f")), aside.read_bytes()[198_000:]), (10, records(range(198, 199))))
+        self.assertIn(aside.name, self.a.messages())
 
 
 class Nfs(harness.OnNfs, Writers):

@@ -122,7 +122,10 @@ class Direct(Pair):
         for number in [signal.SIGSTOP, signal.SIGKILL]:
             for process in keepers:
                 os.kill(process, number)
-        self.assert_seen()
+        for _ in range(3):
+            self.write()
+            self.assertEqual(self.reader.read(self.reader.open()), self.text)
+        self.assertIn("no keeper any more", self.a.messages())
 
     def test_a_caller_without_the_secret_gets_nothing(self) -> None:
         self.connect()

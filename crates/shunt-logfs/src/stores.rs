@@ -224,7 +224,8 @@ pub(crate) fn open_file(store: &Store, path: &[u8], inode: u64, access: OFlags) 
 }
 
 fn open_regular(path: &Path, inode: u64, access: OFlags) -> Option<File> {
-    let file = rustix::fs::open(path, access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let file =
+        rustix::fs::open(path, access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let stat = Stat::at(&file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC).ok()?;
     (stat.is_regular() && stat.identity.inode == inode).then(|| file.into())
 }
@@ -235,6 +236,9 @@ fn is_exported(root: &[u8]) -> bool {
     let mut exports = table.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b'\t').next());
     // It has a space, and any other odd byte, as three octal digits.
     let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\\\"#".contains(&byte) || byte >= 0x80;
-    let escaped: Vec<_> = root.iter().flat_map(|&byte| if is_plain(byte) { vec![byte] } else { format!("\\{byte:03o}").into() }).collect();
+    let escaped: Vec<_> = root
+        .iter()
+        .flat_map(|&byte| if is_plain(byte) { vec![byte] } else { format!("\\{byte:03o}").into() })
+        .collect();
     exports.any(|export| export.starts_with(b"/") && shunt_log::below(export, &escaped).is_some())
 }

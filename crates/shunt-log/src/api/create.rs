@@ -61,7 +61,10 @@ impl Store {
         intents.put(&intent, &format!("{}", FileId::generate(self.root.boot)))?;
         let draft = rustix::fs::openat(dir, name, OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC, mode);
         // The winner of a race still needs the intent; a file that is finished does not.
-        if draft.is_err() && Stat::at(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC).map_or(true, |stat| stat.size > 0) {
+        if draft.is_err()
+            && Stat::at(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC)
+                .map_or(true, |stat| stat.size > 0)
+        {
             intents.remove(&intent)?;
         }
         let draft = draft?;

@@ -308,7 +308,8 @@ impl Handle {
 
     /// Runs `map` on a descriptor that has the file's bytes, to make a mapping that never writes to the file.
     pub fn map<T>(&self, base: BorrowedFd<'_>, is_shared: bool, map: impl FnOnce(BorrowedFd<'_>) -> T) -> Result<T> {
-        let twin = self.while_logged(base, |file| file.look(true).and_then(|()| mapping::open(&file.reader, is_shared)))?;
+        let twin =
+            self.while_logged(base, |file| file.look(true).and_then(|()| mapping::open(&file.reader, is_shared)))?;
         Ok(map(twin.as_ref().map_or(base, AsFd::as_fd)))
     }
 

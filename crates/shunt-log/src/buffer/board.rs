@@ -122,7 +122,11 @@ impl Board {
     }
 
     pub(super) fn outlet<'a>(&'a self, base: BorrowedFd<'a>, reopened: &'a Reopened) -> Result<Outlet<'a>> {
-        Outlet::new(base, reopened, self.is_shared.then_some(Hosts { root: &self.root, rights: self.rights.as_deref() }))
+        Outlet::new(
+            base,
+            reopened,
+            self.is_shared.then_some(Hosts { root: &self.root, rights: self.rights.as_deref() }),
+        )
     }
 
     fn thread_turn(&self, inode: u64) -> &Mutex<()> {

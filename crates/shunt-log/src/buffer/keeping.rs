@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::board::{Board, never_copy_on_write};
 use super::glance::BOARD;
-use super::orphans::Search;
+use super::orphans::{Search, Since};
 use super::outlet::{ABSENT, Reopened};
 use super::presence::wait_for_buffers;
 use crate::format::board::{MAGIC, Words, lock};
@@ -60,7 +60,7 @@ impl Keeping {
     pub(crate) fn join(&self, search: Search<'_>) -> Result<()> {
         let board = &self.board;
         if self.is_deserted()? {
-            self.complete(search, false, &|_| false);
+            self.complete(search, false, &|_| Since::Unknown);
             self.begin_anew();
         }
         board.locks.lock(lock::RUNS, LockMode::Shared)
@@ -107,8 +107,8 @@ impl Keeping {
     }
 
     /// Lands what dead writers left, and also what living ones have if it `takes_all`. Where
-    /// someone may have written over them, as in a file that is not known to be untouched, they are set aside.
-    pub fn complete(&self, search: Search<'_>, takes_all: bool, is_untouched: &dyn Fn(u64) -> bool) {
+    /// they could cover what has happened to their file `since`, they are set aside.
+    pub fn complete(&self, search: Search<'_>, takes_all: bool, since: &dyn Fn(u64) -> Since) {
         let board = &self.board;
         let is_stale = board.boot.load(Acquire) != self.boot;
         let inodes = board.inodes();
@@ -129,7 +129,7 @@ impl Keeping {
                 match board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) {
                     None => landing.end_with(|| Ok(())),
                     Some(None) => landing.set_aside("it has been removed or moved away"),
-                    Some(Some(base)) => landing.recover(&base, is_stale, is_untouched(inode)),
+                    Some(Some(base)) => landing.recover(&base, is_stale, since(inode)),
                 }
             };
             // A lander that has been stopped keeps its turn.
@@ -196,7 +196,8 @@ impl Keeping {
             let ends = has_strangers || idle_visits >= IDLE_VISITS || (is_idle || is_last) && is_deserted();
             if ends || lanes.iter().any(is_late) {
                 // A job that ends waits for nobody but its own dead.
-                let is_left = |lane: usize| board.is_owned(lane) == Ok(false) && !board.slots[lane].pending().is_empty();
+                let is_left =
+                    |lane: usize| board.is_owned(lane) == Ok(false) && !board.slots[lane].pending().is_empty();
                 match self.land(inode, ends, is_last && board.lanes_of(inode).any(is_left), search) {
                     // Another lander is slow, or has been stopped.
                     Ok(()) | Err(Error::Os(Errno::AGAIN) | ABSENT) => {}

@@ -124,11 +124,12 @@ impl Landing<'_> {
     }
 
     fn try_to_land(&self, outlet: &Outlet<'_>) -> Result<usize> {
-        self.finish_step(outlet)?;
+        outlet.check_leave().and_then(|()| self.finish_step(outlet))?;
         // A write that is later than one which this misses is later than this time too.
         // Closed lanes take no more, and may be from another machine or boot.
         let is_open = |lane: usize| self.board.slots[lane].fill() & fill::CLOSED == 0;
-        let has_clock = self.entry.clock.load(Acquire) == self.board.clock && self.board.lanes_of(self.inode).any(is_open);
+        let has_clock =
+            self.entry.clock.load(Acquire) == self.board.clock && self.board.lanes_of(self.inode).any(is_open);
         let now = if has_clock { monotonic_nanos() } else { self.pause() };
         let mut queues = self.queues(|lane| self.board.slots[lane].fill())?;
         queues.iter_mut().for_each(|queue| queue.records.retain(|record| record.seq <= now));
@@ -239,7 +240,9 @@ impl Landing<'_> {
         let mut heads: BinaryHeap<_> = (0..queues.len()).filter_map(|index| rank(queues, index)).collect();
         while let Some(Reverse((_, index))) = heads.pop() {
             let record = queues[index].records[queues[index].done];
-            if len >= if self.board.is_shared { SHARED_BATCH_BYTES } else { BATCH_BYTES } || picked.first().is_some_and(|(_, first)| is_append(first) != is_append(&record)) {
+            if len >= if self.board.is_shared { SHARED_BATCH_BYTES } else { BATCH_BYTES }
+                || picked.first().is_some_and(|(_, first)| is_append(first) != is_append(&record))
+            {
                 break;
             }
             picked.push((index, record));

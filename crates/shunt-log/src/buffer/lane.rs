@@ -92,8 +92,15 @@ enum Due {
 impl Lane {
     /// Adds a lane to the file of `base`, which is at `path` from the store's root.
     pub fn join(board: &Board, base: BorrowedFd<'_>, stat: &Stat, path: &[u8], pattern: Pattern) -> Result<Self> {
-        let mut lane =
-            Self { owned: board.take_ring()?, word: 0, last: (pattern.offset.wrapping_sub(pattern.stride), 0), blocks: 0, due: Due::No, track: Track::default(), is_gathered: board.is_shared };
+        let mut lane = Self {
+            owned: board.take_ring()?,
+            word: 0,
+            last: (pattern.offset.wrapping_sub(pattern.stride), 0),
+            blocks: 0,
+            due: Due::No,
+            track: Track::default(),
+            is_gathered: board.is_shared,
+        };
         // A second lane may come before this one's writes show their stride.
         let (slot, Pattern { offset, len, stride }) = (&board.slots[lane.owned.lane], pattern);
         for (word, value) in
@@ -298,6 +305,7 @@ impl Lane {
     pub fn land(&mut self, board: &Board, inode: u64, outlet: &Outlet<'_>, is_final: bool) -> Result<(usize, usize)> {
         let slot = &board.slots[self.owned.lane];
         let Some(entry) = board.entry(inode) else { return Ok((0, 0)) };
+        outlet.check_leave()?;
         let turn = board.shared_turn(entry, inode)?;
         if board.files[self.owned.lane].load(SeqCst) != inode {
             return Ok((0, 0));

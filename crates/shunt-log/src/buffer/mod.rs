@@ -27,6 +27,6 @@ pub use board::Board;
 pub use glance::Glance;
 pub use keeping::Keeping;
 pub use lane::{Pattern, Place, widest_stride};
-pub use orphans::Search;
+pub use orphans::{Search, Since};
 pub use presence::{enter_as_stranger, wait_for_buffers};
 pub use writer::{Buffer, MAX_BUFFERED_WRITE, SHUNNED, Taking};

@@ -4,19 +4,31 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use rustix::fd::{AsFd, OwnedFd};
 
 use super::landing::Landing;
 use super::outlet::{Outlet, Reopened};
-use crate::Result;
 use crate::format::board::{RING, era, fill, is_append, step};
 use crate::format::record::Record;
 use crate::sys::{Identity, Stat, crc32c, random, read_full, sync, truncate, warn};
+use crate::{Error, Result};
 
 /// Searches the store for a file that has been renamed.
 pub type Search<'a> = &'a dyn Fn(Identity) -> Option<OwnedFd>;
+
+/// What has happened to a file since a lane's last write.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Since {
+    Unknown,
+    /// These bytes were written, and no others.
+    Written(Vec<Range<u64>>),
+    /// It was truncated or appended to.
+    Resized,
+}
 
 /// In nanoseconds: how long after a lander has noted the time it surely changes the file, and how long it may.
 const PROMPT: u64 = 10_000_000;
@@ -42,18 +54,28 @@ impl Landing<'_> {
 
     /// Makes the file of `base` plain, with its pending writes if that is safe. After a restart, `is_stale`,
     /// the board and the rings hold what happened to reach the disk.
-    pub(super) fn recover(&self, base: &OwnedFd, is_stale: bool, is_untouched: bool) -> Result<()> {
+    pub(super) fn recover(&self, base: &OwnedFd, is_stale: bool, since: Since) -> Result<()> {
         let reopened = Reopened::default();
         let (outlet, stat) = (self.board.outlet(base.as_fd(), &reopened)?, Stat::fresh(base)?);
-        // Between hosts the time says little, since the others land in the file too.
-        let may_be_theirs = || match self.board.is_shared {
-            true => stat.size >= self.entry.seen_size.load(Acquire),
-            false => self.is_within(&stat, LATEST),
+        let land = |outlet: &Outlet<'_>| self.end_with(|| self.land(outlet).map(drop));
+        let only_appends = || {
+            let queues = self.queues(|lane| self.board.slots[lane].fill());
+            queues.map(|queues| queues.iter().flat_map(|queue| &queue.records).all(is_append))
         };
-        match () {
-            _ if is_untouched || self.is_as_left(&stat) && !is_stale || may_be_theirs() && self.covers_nothing(&outlet)? => {
-                self.end_with(|| self.land(&outlet).map(drop))
+        let is_safe = || match self.board.is_shared {
+            // There the time says little, since the other hosts land in the file too.
+            true => Ok(stat.size >= self.entry.seen_size.load(Acquire) && self.covers_nothing(&outlet)?),
+            false => Ok::<_, Error>(
+                self.is_as_left(&stat) && !is_stale || self.is_within(&stat, LATEST) && self.covers_nothing(&outlet)?,
+            ),
+        };
+        match since {
+            Since::Written(mut ranges) => {
+                ranges.sort_unstable_by_key(|range| range.start);
+                land(&outlet.sparing(&ranges))
             }
+            Since::Resized if only_appends()? => land(&outlet),
+            Since::Unknown if is_safe()? => land(&outlet),
             _ if is_stale && !self.board.is_shared => self.set_aside("the machine has been restarted"),
             _ => self.set_aside("it has been changed"),
         }

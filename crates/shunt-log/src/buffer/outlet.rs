@@ -3,6 +3,7 @@
 use alloc::borrow::Cow;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{AtFlags, FallocateFlags, OFlags};
@@ -33,7 +34,9 @@ pub struct Outlet<'a> {
     reopened: &'a Reopened,
     hosts: Option<Hosts<'a>>,
     /// The writers that fill the gaps may still be at work.
-    pub is_patient: bool,
+    is_patient: bool,
+    /// What other hosts have written since, in the order of its starts. It must stay as it is.
+    spared: &'a [Range<u64>],
 }
 
 /// For a store that hosts share.
@@ -81,14 +84,18 @@ impl Run {
 
 impl<'a> Outlet<'a> {
     pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened, hosts: Option<Hosts<'a>>) -> Result<Self> {
-        Ok(Self { base, flags: rustix::fs::fcntl_getfl(base)?, reopened, hosts, is_patient: false })
+        Ok(Self { base, flags: rustix::fs::fcntl_getfl(base)?, reopened, hosts, is_patient: false, spared: &[] })
     }
 
     pub fn patient(self) -> Self {
         Self { is_patient: true, ..self }
     }
 
-    fn check_leave(&self) -> Result<()> {
+    pub fn sparing(self, spared: &'a [Range<u64>]) -> Self {
+        Self { spared, ..self }
+    }
+
+    pub fn check_leave(&self) -> Result<()> {
         let is_absent = self.hosts.and_then(|hosts| hosts.rights).map_or(Ok(false), Rights::is_absent)?;
         if is_absent { Err(ABSENT) } else { Ok(()) }
     }
@@ -171,10 +178,12 @@ impl<'a> Outlet<'a> {
     /// Writes no byte but the runs' own. Small ones go to the hosts that join them with other writers'.
     fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8]) -> Result<usize> {
         let is_worth_gathering = runs.len() >= FEWEST_TO_GATHER
+            && self.spared.is_empty()
             && data.len() / runs.len() <= LARGEST_TO_GATHER
             && runs.windows(2).all(|pair| pair[0].end() < pair[1].offset);
         if let Some(rights) = hosts.rights.filter(|_| is_worth_gathering) {
-            let (stat, path) = (Stat::at(self.base, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?, path_of(self.base)?);
+            let (stat, path) =
+                (Stat::at(self.base, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?, path_of(self.base)?);
             let parcel = Parcel {
                 inode: stat.identity.inode,
                 path: below(hosts.root, &path).unwrap_or_default(),
@@ -188,8 +197,17 @@ impl<'a> Outlet<'a> {
             }
         }
         for run in runs {
-            let (file, part) = (self.to_write(OFlags::APPEND)?, data.split_off(..run.len).expect("each run has its bytes"));
-            self.check_leave().and_then(|()| write_full(file, &[part], run.offset))?;
+            let (file, part) =
+                (self.to_write(OFlags::APPEND)?, data.split_off(..run.len).expect("each run has its bytes"));
+            let mut from = run.offset;
+            let spared = self.spared.iter().filter(|it| it.start < run.end() && run.offset < it.end).cloned();
+            for gap in spared.chain(core::iter::once(run.end()..run.end())) {
+                if from < gap.start {
+                    let bytes = &part[(from - run.offset) as usize..(gap.start - run.offset) as usize];
+                    self.check_leave().and_then(|()| write_full(file, &[bytes], from))?;
+                }
+                from = from.max(gap.end);
+            }
         }
         Ok(runs.len())
     }

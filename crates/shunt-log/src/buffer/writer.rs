@@ -123,13 +123,15 @@ impl Buffer {
     #[inline(always)]
     fn lacks_right(&self, lane: &Lane, place: Place, len: usize) -> bool {
         self.board.rights.as_ref().is_some_and(|rights| {
-            lane.need(place, len).is_none_or(|need| !rights.holds(self.inode(), Want { to_buffer: true, ..Want::only(need) }))
+            lane.need(place, len)
+                .is_none_or(|need| !rights.holds(self.inode(), Want { to_buffer: true, ..Want::only(need) }))
         })
     }
 
     #[inline(always)]
     fn accept(&self, lane: &mut Lane, place: Place, parts: &[&[u8]], len: usize) -> bool {
-        let is_accepted = !self.lacks_right(lane, place, len) && lane.try_write(&self.board.slots[lane.owned.lane], place, parts, len);
+        let is_accepted = !self.lacks_right(lane, place, len)
+            && lane.try_write(&self.board.slots[lane.owned.lane], place, parts, len);
         if is_accepted && place == Place::End {
             self.has_appended.store(true, Relaxed);
         }
@@ -218,13 +220,18 @@ impl Buffer {
     /// Lands this descriptor's own writes. Between hosts, that gives other writers the time to fill their gaps.
     pub fn land_own(&self, base: BorrowedFd<'_>) -> Result<()> {
         self.lanes.iter().filter_map(TryCell::take).try_for_each(|mut lane| {
-            lane.iter_mut().filter(|lane| !lane.is_empty()).try_for_each(|lane| self.land_lane(lane, base, true).map(drop))
+            lane.iter_mut()
+                .filter(|lane| !lane.is_empty())
+                .try_for_each(|lane| self.land_lane(lane, base, true).map(drop))
         })
     }
 
     /// The position, if the buffer has it.
     pub fn position(&self) -> Option<u64> {
-        self.slots().next().map(|first| (first.word.load(SeqCst) >> 64) as u64).filter(|&position| position != NO_POSITION)
+        self.slots()
+            .next()
+            .map(|first| (first.word.load(SeqCst) >> 64) as u64)
+            .filter(|&position| position != NO_POSITION)
     }
 
     /// `SEEK_SET` and `SEEK_CUR` without a system call, a lock or an allocation, if the buffer has the position.

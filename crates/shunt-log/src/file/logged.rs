@@ -161,7 +161,9 @@ impl LoggedFile {
     #[inline(always)]
     pub fn try_write(&self, target: Target<'_>, parts: &[&[u8]]) -> bool {
         let len = || parts.iter().map(|part| part.len() as u64).sum();
-        let allows = |offset| !self.control().host.is_shared || permission::is_held(self.control(), need_for(target, offset, len()));
+        let allows = |offset| {
+            !self.control().host.is_shared || permission::is_held(self.control(), need_for(target, offset, len()))
+        };
         self.writer.try_write(target, parts, allows)
     }
 
@@ -180,7 +182,11 @@ impl LoggedFile {
             _ => return Err(Errno::INVAL.into()),
         };
         mapping::expect_update(self.control())?;
-        let offset = self.change(target, |offset| need_for(target, offset, len.into()), |gate| self.writer.write(target, parts, len, gate))?;
+        let offset = self.change(
+            target,
+            |offset| need_for(target, offset, len.into()),
+            |gate| self.writer.write(target, parts, len, gate),
+        )?;
         mapping::update(&self.reader, offset..offset + u64::from(len))
             .map_err(|error| error.during("updating its mappings"))?;
         compact::after_writing(&self.reader);

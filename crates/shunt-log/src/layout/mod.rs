@@ -17,6 +17,6 @@ pub(crate) use names::*;
 pub use positions::may_be_token;
 pub(crate) use positions::{PROVISIONAL, Position, Positions, Snapshot};
 pub(crate) use ring::Ring;
-pub(crate) use root::{Root, outer_user};
 pub use root::{Options, Tuning};
+pub(crate) use root::{Root, outer_user};
 pub use volume::Sharing;

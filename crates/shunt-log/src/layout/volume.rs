@@ -87,7 +87,9 @@ mod tests {
         const BEEGFS: u32 = 0x1983_0326;
         let spans = |kind, line| mounted(kind, line).locks_span_hosts();
         assert!(!spans(BEEGFS, "1 0 0:1 / /b rw - beegfs beegfs_nodev rw"));
-        assert!(!spans(FUSE, "1 0 0:1 / /s rw - fuse.sshfs s rw") && spans(FUSE, "1 0 0:1 / /c rw - fuse.ceph-fuse c rw"));
+        assert!(
+            !spans(FUSE, "1 0 0:1 / /s rw - fuse.sshfs s rw") && spans(FUSE, "1 0 0:1 / /c rw - fuse.ceph-fuse c rw")
+        );
         assert!(!spans(NFS, "1 0 0:1 / /n rw - nfs s:/ rw,nolock") && spans(NFS, "1 0 0:1 / /n rw - nfs s:/ rw,hard"));
         assert!(!spans(LUSTRE, "1 0 0:1 / /l rw - lustre l rw,localflock") && spans(GPFS, "") && spans(EXT4, ""));
     }

@@ -94,8 +94,12 @@ impl Cache {
         let version = slot.version.load(Acquire);
         let [own, recalls, flags, surprises, region @ ..] = slot.words.each_ref().map(|word| word.load(Relaxed));
         fence(Acquire);
-        (own == inode && version.is_multiple_of(2) && slot.version.load(Relaxed) == version)
-            .then(|| Known { recalls, flags, region: Region::from_words(region), surprises })
+        (own == inode && version.is_multiple_of(2) && slot.version.load(Relaxed) == version).then(|| Known {
+            recalls,
+            flags,
+            region: Region::from_words(region),
+            surprises,
+        })
     }
 
     /// Gives way to another thread that is doing the same.

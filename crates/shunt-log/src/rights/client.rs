@@ -124,9 +124,10 @@ impl Rights {
     /// Whether the process knows that its host has what it wants. No system call is made.
     #[inline]
     pub fn holds(&self, inode: u64, want: Want) -> bool {
-        let holds = self.cache.get(inode).is_some_and(|known| known.serves(want) && known.recalls == self.recalls(inode))
-            && self.standing() == Standing::In
-            && self.is_leased();
+        let holds =
+            self.cache.get(inode).is_some_and(|known| known.serves(want) && known.recalls == self.recalls(inode))
+                && self.standing() == Standing::In
+                && self.is_leased();
         if holds && want.need != Need::Look {
             self.count_use(inode);
         }
@@ -182,7 +183,11 @@ impl Rights {
     pub(crate) fn announce_intents(&self) -> Result<()> {
         // Any right to write is announced, and this byte is nobody else's.
         let want = Want::only(Need::Part { offset: u64::from(crc32c(&self.absence)) << 8, len: 1 });
-        if self.holds(INTENTS, want) { Ok(()) } else { self.acquire(INTENTS, want, None, b"").map(|permit| permit.remember()) }
+        if self.holds(INTENTS, want) {
+            Ok(())
+        } else {
+            self.acquire(INTENTS, want, None, b"").map(|permit| permit.remember())
+        }
     }
 
     /// Gets what the process wants, unless it [`holds`](Self::holds) that. The caller has the permit remembered.
@@ -190,7 +195,8 @@ impl Rights {
         let mut known = self.cache.get(inode).unwrap_or(Known::NOTHING);
         let (need, wish) = known.wish(want.need);
         let ask = Request::Ask(Ask { inode, want: Want { need, ..want }, wish, logged, path: path.into() });
-        let granted = match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask)).transpose()?.flatten() {
+        let granted = match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask)).transpose()?.flatten()
+        {
             Some((Answer::Granted(grant), socket)) => Some((grant.clone(), known.with(&grant), socket)),
             _ => None,
         };
@@ -205,7 +211,10 @@ impl Rights {
             let Some(host) = permit.doubt() else { return Ok(permit) };
             if coarse_millis() >= deadline {
                 let advice = format_args!("if it is dead, run `SHUNT_HOST={host} shunt check --repair` on the store");
-                return Err(Error::explained(Errno::IO, format_args!("host {host} has writes to it, and is silent; {advice}")));
+                return Err(Error::explained(
+                    Errno::IO,
+                    format_args!("host {host} has writes to it, and is silent; {advice}"),
+                ));
             }
             drop(permit);
             sleep_millis(100);
@@ -224,7 +233,8 @@ impl Rights {
     /// While the result is open, the envoy gives up no right to the file: a call that needs one is under way.
     /// The envoy itself takes it `is_alone`, to wait for such calls.
     pub fn hold_calls(&self, inode: u64, is_alone: bool) -> Result<OwnedFd> {
-        let (table, mode) = (open_table(&self.table, OFlags::empty())?, if is_alone { LockMode::Exclusive } else { LockMode::Shared });
+        let (table, mode) =
+            (open_table(&self.table, OFlags::empty())?, if is_alone { LockMode::Exclusive } else { LockMode::Shared });
         table.lock(CALLS + bucket_of(inode) as u64, mode).map(|()| table.into_owned())
     }
 

@@ -42,16 +42,18 @@ impl Fd {
     #[inline]
     pub fn read_checked<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<T> {
         match read(self) {
-            Err(damage @ Error::Damaged(_)) => match reopen(self, OFlags::DIRECT).map(|direct| read(&Self::new(direct))) {
-                Ok(Ok(found)) => Ok(found),
-                Err(Errno::MFILE) => Err(Errno::MFILE.into()),
-                // Direct I/O is refused, or must be aligned, as on Lustre.
-                Err(_) | Ok(Err(Error::Os(Errno::INVAL))) => {
-                    let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
-                    read(self).map_err(|_| damage)
+            Err(damage @ Error::Damaged(_)) => {
+                match reopen(self, OFlags::DIRECT).map(|direct| read(&Self::new(direct))) {
+                    Ok(Ok(found)) => Ok(found),
+                    Err(Errno::MFILE) => Err(Errno::MFILE.into()),
+                    // Direct I/O is refused, or must be aligned, as on Lustre.
+                    Err(_) | Ok(Err(Error::Os(Errno::INVAL))) => {
+                        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+                        read(self).map_err(|_| damage)
+                    }
+                    Ok(Err(_)) => Err(damage),
                 }
-                Ok(Err(_)) => Err(damage),
-            },
+            }
             outcome => outcome,
         }
     }

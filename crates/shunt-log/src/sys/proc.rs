@@ -20,7 +20,8 @@ pub fn path_of(fd: impl AsFd) -> Result<Vec<u8>, Errno> {
     let mut path = rustix::fs::readlink(proc_path(&fd).as_str(), Vec::new())?.into_bytes();
     // The kernel also says so of a name that a network file system has had it look up again.
     let is_there = |name: &&[u8]| {
-        let look = |dir, name| Stat::at(dir, name, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC);
+        let look =
+            |dir, name| Stat::at(dir, name, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC);
         look(CWD, *name).is_ok_and(|named| look(fd.as_fd(), b"").is_ok_and(|own| own.is_same_file(&named)))
     };
     if let Some(len) = path.strip_suffix(b" (deleted)").filter(is_there).map(<[u8]>::len) {

@@ -52,7 +52,10 @@ impl Peer {
             });
             // A lander that has closed its end writes no more. After any other failure it still may.
             let unanswered = waiting.lock().take().unwrap_or_default();
-            unanswered.values().filter(|_| error.kind() == io::ErrorKind::UnexpectedEof).for_each(|sender| _ = sender.send(None));
+            unanswered
+                .values()
+                .filter(|_| error.kind() == io::ErrorKind::UnexpectedEof)
+                .for_each(|sender| _ = sender.send(None));
         })?;
         Ok(peer)
     }
@@ -94,10 +97,16 @@ impl Courier {
     }
 
     /// Returns the parcel's share in the calls that it took. After `None`, no lander will write any more of it.
-    pub fn deliver(&self, network: &Network, parcel: &Parcel<'_>, landers_of: impl Fn(u32) -> Option<Landers>) -> Option<u64> {
+    pub fn deliver(
+        &self,
+        network: &Network,
+        parcel: &Parcel<'_>,
+        landers_of: impl Fn(u32) -> Option<Landers>,
+    ) -> Option<u64> {
         let ([(first, _), .., (last, _)], count) = (&parcel.runs[..], parcel.runs.len() as f64) else { return None };
         let share = parcel.data.len() as f64 / ((last - first) as f64 / (count - 1.0) * count);
-        let (unit, mut data, mut has_peers) = (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, false);
+        let (unit, mut data, mut has_peers) =
+            (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, false);
         let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
         // A write belongs to the range in which it starts, so that it never waits for two.
         for runs in parcel.runs.chunk_by(|left, right| left.0 / unit == right.0 / unit) {
@@ -109,11 +118,14 @@ impl Courier {
             has_peers |= landers.has_peers;
         }
         let cost = if has_peers && self.is_on_network { SLOW_WRITE } else { QUICK_WRITE };
-        let patience = if parcel.is_patient { (cost * count as u32).clamp(LEAST_PATIENCE, MOST_PATIENCE) } else { LEAST_PATIENCE };
+        let patience =
+            if parcel.is_patient { (cost * count as u32).clamp(LEAST_PATIENCE, MOST_PATIENCE) } else { LEAST_PATIENCE };
         let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
         let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());
         for ((_, pieces), peer) in loads.into_values().zip(&peers) {
-            let now = peer.as_ref().map_or_else(milliseconds_now, |(since, peer)| peer.clock + (sent - *since).as_millis() as u64);
+            let now = peer
+                .as_ref()
+                .map_or_else(milliseconds_now, |(since, peer)| peer.clock + (sent - *since).as_millis() as u64);
             let shipment = Shipment {
                 ticket: fastrand::u64(..),
                 inode: parcel.inode,
@@ -127,7 +139,14 @@ impl Courier {
             let sender = sender.clone();
             match peer {
                 None => self.lander.take(shipment, Arc::default(), move |calls| _ = sender.send(calls)),
-                Some((_, peer)) if peer.waiting.lock().as_mut().map(|all| all.insert(shipment.ticket, sender.clone())).is_some() => {
+                Some((_, peer))
+                    if peer
+                        .waiting
+                        .lock()
+                        .as_mut()
+                        .map(|all| all.insert(shipment.ticket, sender.clone()))
+                        .is_some() =>
+                {
                     peer.link.send(&shipment)
                 }
                 Some(_) => drop(sender.send(None)),

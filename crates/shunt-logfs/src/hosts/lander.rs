@@ -99,14 +99,28 @@ impl Lander {
         is_withdrawn.store(true, Ordering::Release);
     }
 
-    pub fn take(self: &Arc<Self>, shipment: Shipment, is_withdrawn: Arc<AtomicBool>, reply: impl Fn(Option<u64>) + Send + Sync + 'static) {
+    pub fn take(
+        self: &Arc<Self>,
+        shipment: Shipment,
+        is_withdrawn: Arc<AtomicBool>,
+        reply: impl Fn(Option<u64>) + Send + Sync + 'static,
+    ) {
         let Shipment { inode, path, share, patience, is_patient, not_after, pieces, .. } = shipment;
-        let due = Arc::new(Due { calls: 0.into(), left: pieces.len().into(), not_after, is_withdrawn, reply: Box::new(reply) });
+        let due = Arc::new(Due {
+            calls: 0.into(),
+            left: pieces.len().into(),
+            not_after,
+            is_withdrawn,
+            reply: Box::new(reply),
+        });
         let (deadline, mut state) = (Instant::now() + Duration::from_millis(patience.min(60_000)), self.state.lock());
         let State { batches, given_up, bytes } = &mut *state;
         for piece in pieces {
             let key = (inode, piece.range);
-            let len = piece.runs.iter().try_fold(0, |sum: u64, run| sum.checked_add(run.1).filter(|_| run.0 <= shunt_log::MAX_SIZE));
+            let len = piece
+                .runs
+                .iter()
+                .try_fold(0, |sum: u64, run| sum.checked_add(run.1).filter(|_| run.0 <= shunt_log::MAX_SIZE));
             let lander = self.clone();
             let has_writer = || batches.contains_key(&key) || spawn("lander", move || lander.land(key)).is_ok();
             if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES || !has_writer() {
@@ -127,7 +141,8 @@ impl Lander {
 
     fn land(&self, key: Key) {
         let mut state = self.state.lock();
-        while let Some(deadline) = Some(&state.batches[&key]).filter(|batch| !batch.is_complete()).map(|batch| batch.deadline)
+        while let Some(deadline) =
+            Some(&state.batches[&key]).filter(|batch| !batch.is_complete()).map(|batch| batch.deadline)
             && Instant::now() < deadline
         {
             self.changed.wait_until(&mut state, deadline);
@@ -160,7 +175,11 @@ impl Lander {
         let (file, mut calls) = (stores::open_file(&self.store, &batch.path, inode, OFlags::WRONLY)?, 0);
         for joined in runs.chunk_by(|left, right| left.0 + left.1.len() as u64 == right.0) {
             let bytes = joined.iter().map(|&(_, bytes)| bytes).collect::<Vec<_>>().concat();
-            batch.pieces.iter().all(|(_, due)| due.is_valid()).then(|| file.write_all_at(&bytes, joined[0].0).ok())??;
+            batch
+                .pieces
+                .iter()
+                .all(|(_, due)| due.is_valid())
+                .then(|| file.write_all_at(&bytes, joined[0].0).ok())??;
             calls += 1;
         }
         // The bytes must not depend on this host's cache, of which their writers' `fsync` knows nothing.

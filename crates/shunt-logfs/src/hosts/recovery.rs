@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use shunt_log::Store;
 use shunt_log::admin::{UserArea, locks_span_hosts};
-use shunt_log::buffer::Keeping;
+use shunt_log::buffer::{Keeping, Since};
 
 use super::roll::{Life, Roll, host_of};
 use crate::stores;
@@ -49,7 +49,8 @@ impl Recovery<'_> {
             marks => marks?,
         };
         let is_dead = |member: &String| matches!(self.roll.life_of(member), Ok(Life::Dead | Life::Gone));
-        let mut members: Vec<_> = marks.into_iter().map(|(member, _)| member).collect::<BTreeSet<_>>().into_iter().collect();
+        let mut members: Vec<_> =
+            marks.into_iter().map(|(member, _)| member).collect::<BTreeSet<_>>().into_iter().collect();
         fastrand::shuffle(&mut members);
         let absent = if is_recent { self.roll.absent()? } else { Vec::new() };
         if !absent.iter().chain(members.iter().take(living)).any(is_dead) {
@@ -70,7 +71,7 @@ impl Recovery<'_> {
                     None => self.roll.pending()?.iter().all(|(each, _)| each != member),
                 };
                 // The mark is what makes others look for its logged writes.
- if is_complete && absent.contains(member) && !self.area.has_files_in_use(host_of(member)) {
+                if is_complete && absent.contains(member) && !self.area.has_files_in_use(host_of(member)) {
                     self.roll.bury(member)?;
                 }
             }
@@ -85,10 +86,21 @@ impl Recovery<'_> {
     }
 
     /// Returns whether nothing is left.
-    fn complete(&self, member: &str, board: &Keeping, takes_all: bool, is_untouched: &dyn Fn(u64) -> bool) -> io::Result<bool> {
-        let marked: Vec<_> = self.roll.pending()?.into_iter().filter(|(each, _)| each == member).map(|(_, inode)| inode).collect();
-        let is_untouched = |inode| marked.contains(&inode) && is_untouched(inode) && !self.roll.is_overtaken(member, inode);
-        board.complete(&|file| stores::search(self.store, file), takes_all, &is_untouched);
+    fn complete(
+        &self,
+        member: &str,
+        board: &Keeping,
+        takes_all: bool,
+        is_untouched: &dyn Fn(u64) -> bool,
+    ) -> io::Result<bool> {
+        let marked: Vec<_> =
+            self.roll.pending()?.into_iter().filter(|(each, _)| each == member).map(|(_, inode)| inode).collect();
+        let since = |inode| match self.roll.overtaken(member, inode) {
+            Ok(since) if marked.contains(&inode) && is_untouched(inode) => since,
+            Ok(Since::Written(bytes)) if bytes.is_empty() => Since::Unknown,
+            _ => Since::Resized,
+        };
+        board.complete(&|file| stores::search(self.store, file), takes_all, &since);
         let left = board.inodes();
         let mut landed = marked.iter().filter(|inode| !left.contains(inode));
         landed.try_for_each(|&inode| self.roll.unmark_pending(member, inode, true)).map(|()| left.is_empty())

@@ -4,6 +4,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use parking_lot::Mutex;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType};
+
+use shunt_log::buffer::Since;
 
 use super::wire::{Card, Secret};
 
@@ -80,12 +83,16 @@ impl Roll {
     pub fn create(&self) -> io::Result<Secret> {
         let mut text = self.get("", SECRET)?;
         if text.is_none() {
-            for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING] {
+            for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING, OVERTAKEN] {
                 // The program's umask is for its own files.
                 match DirBuilder::new().mode(0o700).create(self.path.join(name)) {
-                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.forget_missing(&self.path.join(name).with_file_name("")),
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                        self.forget_missing(&self.path.join(name).with_file_name(""))
+                    }
                     Ok(()) if self.path.join(name).metadata()?.mode() & 0o700 == 0o700 => {}
-                    made => made.and_then(|()| fs::set_permissions(self.path.join(name), PermissionsExt::from_mode(0o700)))?,
+                    made => {
+                        made.and_then(|()| fs::set_permissions(self.path.join(name), PermissionsExt::from_mode(0o700)))?
+                    }
                 }
             }
             let mut secret = Secret::default();
@@ -108,7 +115,13 @@ impl Roll {
 
     fn get(&self, directory: &str, name: &str) -> io::Result<Option<String>> {
         let read = || if_there(fs::read_link(self.path.join(directory).join(name)));
-        let found = read()?.map_or_else(|| { self.forget_missing(&self.path.join(directory)); read() }, |text| Ok(Some(text)))?;
+        let found = read()?.map_or_else(
+            || {
+                self.forget_missing(&self.path.join(directory));
+                read()
+            },
+            |text| Ok(Some(text)),
+        )?;
         Ok(found.map(|text| text.to_string_lossy().into_owned()))
     }
 
@@ -116,7 +129,9 @@ impl Roll {
     fn put(&self, directory: &str, name: &str, text: &str) -> io::Result<bool> {
         match symlink(text, self.path.join(directory).join(name)) {
             // NFS may repeat a request that has succeeded.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(self.get(directory, name)?.as_deref() == Some(text)),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                Ok(self.get(directory, name)?.as_deref() == Some(text))
+            }
             outcome => outcome.map(|()| true),
         }
     }
@@ -180,7 +195,12 @@ impl Roll {
         // Its keeper locks it first, and writes it second.
         let mut id = [0; 8];
         let id = record.read_exact(&mut id).ok().map(|()| u64::from_le_bytes(id));
-        let is_new = || record.metadata().and_then(|stat| stat.modified()).is_ok_and(|time| time.elapsed().unwrap_or_default() < NEW);
+        let is_new = || {
+            record
+                .metadata()
+                .and_then(|stat| stat.modified())
+                .is_ok_and(|time| time.elapsed().unwrap_or_default() < NEW)
+        };
         let lock = || rustix::process::fcntl_getlk(&record, &Flock::from(FlockType::WriteLock));
         let is_dead = self.locks_span_hosts && (id.is_some() || !is_new()) && lock()?.is_none();
         Ok(if is_dead { Life::Dead } else { Life::Alive(id.unwrap_or(0)) })
@@ -257,7 +277,9 @@ impl Roll {
 
     /// The members that may have buffered writes, each with the inode of such a file.
     pub fn pending(&self) -> io::Result<Vec<(String, u64)>> {
-        let parse = |name: &String| name.rsplit_once('.').and_then(|(member, inode)| Some((member.into(), inode.parse().ok()?)));
+        let parse = |name: &String| {
+            name.rsplit_once('.').and_then(|(member, inode)| Some((member.into(), inode.parse().ok()?)))
+        };
         Ok(self.list(PENDING)?.iter().filter_map(parse).collect())
     }
 
@@ -265,20 +287,34 @@ impl Roll {
         self.put(PENDING, &format!("{member}.{inode}"), "-").map(drop)
     }
 
-    /// Notes that another host changes the file while the member's writes to it cannot be reached.
-    pub fn overtake(&self, member: &str, inode: u64) -> io::Result<()> {
-        self.put(PENDING, &format!("{member}.{inode}.{OVERTAKEN}"), "-").map(drop)
+    /// The notes of what other hosts have done to a file while the member's writes to it could not be reached.
+    fn notes(&self, member: &str, inode: u64) -> io::Result<impl Iterator<Item = PathBuf>> {
+        let start = format!("{member}.{inode}.");
+        let names = self.list(OVERTAKEN)?.into_iter().filter(move |name| name.starts_with(&start));
+        Ok(names.map(|name| self.path.join(OVERTAKEN).join(name)))
     }
 
-    /// True also if that cannot be told.
-    pub fn is_overtaken(&self, member: &str, inode: u64) -> bool {
-        !matches!(self.get(PENDING, &format!("{member}.{inode}.{OVERTAKEN}")), Ok(None))
+    /// Before `writer` writes these bytes of such a file, or else changes its size.
+    pub fn overtake(&self, member: &str, inode: u64, writer: &str, bytes: Option<Range<u64>>) -> io::Result<()> {
+        let path = self.path.join(OVERTAKEN).join(format!("{member}.{inode}.{writer}"));
+        let mut note = File::options().append(true).create(true).mode(0o600).open(path)?;
+        note.write_all(format!("{}\n", serde_json::to_string(&bytes)?).as_bytes()).and_then(|()| note.sync_data())
+    }
+
+    pub fn overtaken(&self, member: &str, inode: u64) -> io::Result<Since> {
+        let notes = self.notes(member, inode)?.map(fs::read).collect::<io::Result<Vec<_>>>()?.concat();
+        let lines = serde_json::Deserializer::from_slice(&notes).into_iter::<Option<Range<u64>>>();
+        Ok(lines.map(|bytes| bytes.ok().flatten()).collect::<Option<_>>().map_or(Since::Resized, Since::Written))
     }
 
     /// Only a member that `was_absent` can have been overtaken.
     pub fn unmark_pending(&self, member: &str, inode: u64, was_absent: bool) -> io::Result<()> {
         if_there(fs::remove_file(self.path.join(PENDING).join(format!("{member}.{inode}"))))?;
-        if was_absent { self.remove(PENDING, &format!("{member}.{inode}.{OVERTAKEN}")) } else { Ok(()) }
+        if was_absent {
+            self.notes(member, inode)?.try_for_each(|note| if_there(fs::remove_file(note)).map(drop))
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs `work` while no other keeper completes a dead host's files.

@@ -35,14 +35,17 @@ fn join(store: &Store) -> shunt_log::Result<Option<Keeping>> {
 
 /// For the tools: lands all that is pending in this user's files. Returns what failed.
 pub fn complete_files(store: &Store) -> Vec<String> {
-    let Some(area) = UserArea::open(store, rustix::process::geteuid().as_raw()).ok().filter(UserArea::is_writable) else {
+    let Some(area) = UserArea::open(store, rustix::process::geteuid().as_raw()).ok().filter(UserArea::is_writable)
+    else {
         return Vec::new();
     };
     let mut failures = Vec::from_iter(complete_files_of_dead_hosts(store, &area).err().map(|error| error.to_string()));
     // Where hosts share the store, only a keeper that has their leave may land living writers' rings.
     if !Facts::of(store).is_shared {
         let visit = |mut keeping: Keeping| keeping.visit(true, &|file| search(store, file));
-        failures.extend(join(store).map_or_else(|error| vec![error.to_string()], |keeping| keeping.map(visit).unwrap_or_default()));
+        failures.extend(
+            join(store).map_or_else(|error| vec![error.to_string()], |keeping| keeping.map(visit).unwrap_or_default()),
+        );
     }
     failures
 }

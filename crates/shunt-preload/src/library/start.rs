@@ -18,7 +18,9 @@ use super::process::state::Process;
 use super::process::{abroad, descriptors, environment, minder, section, usage};
 use super::runtime::unwinding;
 use crate::protocol::CANNOT_RUN;
-use crate::protocol::config::{Config, HostsConfig, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of};
+use crate::protocol::config::{
+    Config, HostsConfig, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of,
+};
 
 #[link(name = "c")]
 unsafe extern "C" {}

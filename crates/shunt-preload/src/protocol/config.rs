@@ -198,14 +198,24 @@ mod tests {
         let odd = StoreConfig {
             path: b"/a,b=c%2C\n\xff".into(),
             only: vec![b"*,[x]".into()],
-            hosts: Some(HostsConfig { table: b"/t".into(), device: 9, guard: Guard::Appends, ..HostsConfig::default() }),
+            hosts: Some(HostsConfig {
+                table: b"/t".into(),
+                device: 9,
+                guard: Guard::Appends,
+                ..HostsConfig::default()
+            }),
             jobs: vec!["j".into()],
             board: Some(b"/b".into()),
             is_eager: true,
             keeps_logs: true,
         };
-        let config =
-            Config { user: 7, again: vec![b"a,".into(), Vec::new()], stats: Some(b"/s".into()), stores: vec![odd, store("/b", &[])], ..Config::default() };
+        let config = Config {
+            user: 7,
+            again: vec![b"a,".into(), Vec::new()],
+            stats: Some(b"/s".into()),
+            stores: vec![odd, store("/b", &[])],
+            ..Config::default()
+        };
         let text = config.encode();
         assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text}");
         assert_eq!(Config::decode(text.as_bytes()), Some(config));

@@ -12,8 +12,8 @@ use anyhow::{Result, ensure};
 use rustix::process::Pid;
 use shunt_log::admin::{self, Facts};
 use shunt_log::{Sharing, Store};
-use shunt_logfs::{Duties, Hosts, SyncUrl};
 use shunt_logfs::stores::{self, warn};
+use shunt_logfs::{Duties, Hosts, SyncUrl};
 use shunt_preload::protocol::config::{Config, Guard, HostsConfig, MAX_STORES, StoreConfig, VARIABLE};
 use shunt_preload::protocol::launch::Launch;
 use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
@@ -97,10 +97,8 @@ pub fn prepare(
         .collect::<Vec<_>>();
     let only = arguments.only.iter().map(|pattern| pattern.as_bytes().into()).collect();
     let same = outer.iter().flat_map(|outer| &outer.stores).filter(|each| each.path == store.path());
-    let jobs = same
-        .flat_map(|each| each.jobs.clone())
-        .chain(arguments.flatten.then(|| arguments.name.clone()))
-        .collect();
+    let jobs =
+        same.flat_map(|each| each.jobs.clone()).chain(arguments.flatten.then(|| arguments.name.clone())).collect();
     stores.push(StoreConfig {
         path: store.path().into(),
         only,
@@ -112,7 +110,12 @@ pub fn prepare(
     });
     ensure!(stores.len() <= MAX_STORES, "a job can have at most {MAX_STORES} stores");
     let program = env::current_exe()?.into_os_string().into_vec();
-    let again = outer.iter().flat_map(|outer| outer.again.clone()).chain([program.clone()]).chain(again(arguments, store)).collect();
+    let again = outer
+        .iter()
+        .flat_map(|outer| outer.again.clone())
+        .chain([program.clone()])
+        .chain(again(arguments, store))
+        .collect();
     let config = Config {
         program,
         node: rustix::system::uname().nodename().to_bytes().into(),
@@ -136,7 +139,8 @@ pub fn prepare(
     }
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]).arg0(arguments.argv0.as_ref().unwrap_or(&arguments.command[0]));
-    let has_envoy = outer.iter().flat_map(|outer| &outer.stores).any(|each| each.path == store.path() && each.hosts.is_some());
+    let has_envoy =
+        outer.iter().flat_map(|outer| &outer.stores).any(|each| each.path == store.path() && each.hosts.is_some());
     Ok(Start { command, library: outer.is_none().then(|| CString::new(config.library)).transpose()?, has_envoy })
 }
 

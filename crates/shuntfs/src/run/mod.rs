@@ -84,12 +84,14 @@ impl Arguments {
     /// Whether files may be buffered or logged: not while some ranks of the launch are outside Shunt.
     fn may_keep_writes(&self, store: &Store) -> Result<bool> {
         let (facts, launch) = (Facts::of(store), launch());
-        if facts.sharing == Sharing::Unknown && !self.keep_logs && launch.as_ref().is_none_or(|launch| launch.rank == 0) {
+        if facts.sharing == Sharing::Unknown && !self.keep_logs && launch.as_ref().is_none_or(|launch| launch.rank == 0)
+        {
             let why = "Shunt does not know how its file system treats several hosts, so files stay plain, with or without --sync";
             warn(format_args!("{}: {why}; --keep-logs works there", stores::path_of(store).display()));
         }
         let call = launch.filter(|_| self.roll_call && facts.is_shared).zip(self.launch_directory(store));
-        let are_all_in = call.map(|(launch, directory)| roll_call::are_all_under_shunt(&directory, &launch, &facts.host_name));
+        let are_all_in =
+            call.map(|(launch, directory)| roll_call::are_all_under_shunt(&directory, &launch, &facts.host_name));
         are_all_in.unwrap_or(Ok(true)).context("cannot find the other ranks")
     }
 

@@ -37,7 +37,10 @@ pub fn run(job: &Job, paths: &[PathBuf], salvage: bool) -> Result<()> {
 }
 
 fn store_of_logged(finder: &Finder, path: &Path) -> Option<Arc<Store>> {
-    let path = path.canonicalize().ok().filter(|path| path.metadata().is_ok_and(|it| may_be_placeholder(it.mode(), it.len())))?;
+    let path = path
+        .canonicalize()
+        .ok()
+        .filter(|path| path.metadata().is_ok_and(|it| may_be_placeholder(it.mode(), it.len())))?;
     finder.stores.at(stores::roots_of(&path).next()?.as_os_str().as_bytes()).ok()
 }
 

@@ -110,11 +110,8 @@ fn flatten_together(job: &Job, files: &[&(u64, &Found)], threads: usize, how: Fl
 
 fn flatten(job: &Job, weight: u64, found: &Found, how: Flatten) -> Option<()> {
     job.attempt(&found.path, || {
-        match rescue::give_back(&found.store, &found.path, &found.placeholder) {
-            Ok(false) => {}
-            // Another host has flattened it meanwhile.
-            Err(_) if matches!(found.open(), Ok(None)) => return Ok(()),
-            outcome => return outcome.map(drop),
+        if rescue::give_back(&found.store, &found.path, &found.placeholder)? {
+            return Ok(());
         }
         let Some(opened) = found.open()? else { return Ok(()) };
         Ok(job.track(weight, |progress| how(&opened, progress))?)

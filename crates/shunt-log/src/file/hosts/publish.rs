@@ -163,8 +163,8 @@ impl Publisher {
         for (_, log) in &logs {
             self.logs.items(log, log.published, |item| {
                 // A truncation is published before its call returns, so a late one was never promised.
-                let is_void = u64::from(item.era) < from_era
-                    || is_late && matches!(item.change, Change::Truncate { .. });
+                let is_void =
+                    u64::from(item.era) < from_era || is_late && matches!(item.change, Change::Truncate { .. });
                 if !is_void {
                     if item.era % 2 == 1 { &mut appends } else { &mut writes }.push(item);
                 }

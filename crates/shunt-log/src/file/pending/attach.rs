@@ -113,7 +113,12 @@ pub fn shared(area: &Arc<Area>, host: &Arc<HostDir>, chain: &Arc<Chain>, id: Fil
             Ok(_) | Err(Error::Damaged(_)) if is_alone => {
                 // A mark among the claims outlives a control file that was lost, and names its logs.
                 let lost = chain.session_of(&host.name)?.filter(|_| area.is_writable);
-                let label = new_label(area, id, chain.owner()?, &stat, lost.unwrap_or(random() as u64 >> 24 | 1));
+                // A host that looks dead may have flattened the file, and left.
+                let owner = chain
+                    .owner()
+                    .map_err(|error| if is_foreign && chain.exists() == Ok(false) { Error::OVERTAKEN } else { error });
+                let owner = owner.inspect_err(|_| drop(host.live().remove(&id.to_string())))?;
+                let label = new_label(area, id, owner, &stat, lost.unwrap_or(random() as u64 >> 24 | 1));
                 write_full(&fd, &[&label.first_page(area.root.boot, stat.mount)], 0)?;
                 (label, lost.map(|_| Loss::Anything))
             }

@@ -52,7 +52,9 @@ impl Writer {
         let Some(Lane { slot: Some(slot), ring: Some(ring), .. }) = lane.as_deref_mut() else { return false };
         self.suits_ring(len)
             && ring.fits(len)
-            && self.write_to_ring(positions, (*slot, ring), target, (parts, len), self.append_flag(target), allows).is_ok()
+            && self
+                .write_to_ring(positions, (*slot, ring), target, (parts, len), self.append_flag(target), allows)
+                .is_ok()
     }
 
     /// Writes all `len` bytes of `parts`, or nothing. Returns the offset, which for an append to a
@@ -121,8 +123,11 @@ impl Writer {
             let slot = self.lanes.slot_of(lane)?;
             // Beyond the process's limit on sizes, allocating a ring would raise SIGXFSZ.
             let has_room = ((slot + 1) * control.label.ring().span()) as u64 <= self.max_size;
-            let map =
-                || slots::rings_or_create(control).and_then(|rings| Ring::map(rings, control.label.ring(), slot, control.area.root.is_network)).ok();
+            let map = || {
+                slots::rings_or_create(control)
+                    .and_then(|rings| Ring::map(rings, control.label.ring(), slot, control.area.root.is_network))
+                    .ok()
+            };
             // Without a ring the file still works, and a full disk is reported by the write itself.
             lane.ring = has_room.then(map).flatten();
         }
@@ -227,7 +232,10 @@ mod tests {
             assert!(!writer.try_write(Target::End(None), &[b"ab"], |_| true));
             writer.write(Target::End(None), &[b"ab"], 2, &Gate { ready: &|| Ok(0), allows: &|_| true }).unwrap();
         }
-        assert_eq!([(); 4].map(|()| writer.try_write(Target::End(None), &[b"ab"], |_| true)), [true, true, true, false]);
+        assert_eq!(
+            [(); 4].map(|()| writer.try_write(Target::End(None), &[b"ab"], |_| true)),
+            [true, true, true, false]
+        );
         assert_eq!((other.head().size, slots::undrained(&other).unwrap().len()), (24, 1));
         lanes_of(&other).drain_all().unwrap();
         assert!(slots::undrained(control).unwrap().is_empty());

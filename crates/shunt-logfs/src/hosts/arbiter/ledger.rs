@@ -54,7 +54,9 @@ impl Holding {
     fn is_in_the_way_of(&self, need: Need) -> Option<bool> {
         match need {
             Need::Look | Need::Shun => self.writes().then_some(true),
-            Need::Part { offset, len } if self.writes() && !self.may_write_in(&Region::range(offset, len)) => self.looks.then_some(false),
+            Need::Part { offset, len } if self.writes() && !self.may_write_in(&Region::range(offset, len)) => {
+                self.looks.then_some(false)
+            }
             _ => Some(true),
         }
     }
@@ -82,7 +84,8 @@ impl File {
     /// What the bid is to get.
     fn need_of(&self, Bid { member, want, .. }: &Bid, now: Instant) -> Need {
         let is_resting = self.resting_until > Some(now);
-        let stays_plain = || is_resting || self.is_shunned || !want.to_buffer && !self.others(member).any(Holding::writes);
+        let stays_plain =
+            || is_resting || self.is_shunned || !want.to_buffer && !self.others(member).any(Holding::writes);
         let has_too_many = self.holders.get(member).is_some_and(|own| own.regions.len() >= MOST_REGIONS);
         match want.need {
             Need::Look | Need::Shun => Need::Look,
@@ -106,7 +109,9 @@ impl File {
             self.last_contest = Some(now);
         }
         let region = if let Need::Part { offset, len } = need {
-            let is_free = |wish: &Region| wish.covers(offset, len) && !self.others(&bid.member).any(|other| other.may_write_in(wish));
+            let is_free = |wish: &Region| {
+                wish.covers(offset, len) && !self.others(&bid.member).any(|other| other.may_write_in(wish))
+            };
             let mut wishes = std::iter::successors(Some(bid.wish), |wish| wish.halved(len));
             Some(wishes.find(is_free).unwrap_or(Region::range(offset, len)))
         } else {
@@ -228,7 +233,8 @@ impl Ledger {
                 return;
             }
             let others = file.holders.iter().filter(|(member, _)| **member != bid.member);
-            let rivals = others.filter_map(|(member, it)| Some((member.clone(), it.is_in_the_way_of(need)?, it.writes())));
+            let rivals =
+                others.filter_map(|(member, it)| Some((member.clone(), it.is_in_the_way_of(need)?, it.writes())));
             let rivals: Vec<_> = rivals.collect();
             if !rivals.is_empty() || file.holders.get(&bid.member).is_some_and(|own| own.recall.is_some()) {
                 if rivals.iter().any(|&(_, is_total, writes)| is_total && writes) {
@@ -260,7 +266,9 @@ mod tests {
         for rank in 0..1000 {
             let wish = Region { start: rank * 100, len: 100, stride: 100_000, count: 1 << 20 };
             ledger.ask(1, bid(&rank.to_string().into(), Need::Part { offset: wish.start, len: 100 }, wish), now);
-            assert!(matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.region == Some(wish.words())));
+            assert!(
+                matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.region == Some(wish.words()))
+            );
         }
         ledger.ask(1, bid(&"reader".into(), Need::Look, Region::NONE), now);
         assert_eq!(ledger.take_orders().len(), 1000);
@@ -278,7 +286,8 @@ mod tests {
             if step < 9000 && open < 5 && random.bool() {
                 let (offset, len) = (random.u64(..BYTES), random.u64(1..4));
                 let wish = Region { start: offset, len, stride: random.u64(4..7), count: random.u64(1..9) };
-                let need = [Need::Look, Need::Whole].get(random.usize(..12)).copied().unwrap_or(Need::Part { offset, len });
+                let need =
+                    [Need::Look, Need::Whole].get(random.usize(..12)).copied().unwrap_or(Need::Part { offset, len });
                 ledger.ask(1, bid(&members[random.usize(..3)], need, wish), now);
                 open += 1;
             } else if !recalls.is_empty() {
@@ -297,8 +306,11 @@ mod tests {
                 }
             }
             for byte in 0..BYTES {
-                let writes = |right: &Right| right.is_whole || right.region.is_some_and(|it| Region::from_words(it).covers(byte, 1));
-                let count = |is_so: &dyn Fn(&Right) -> bool| held.values().filter(|rights| rights.iter().any(is_so)).count();
+                let writes = |right: &Right| {
+                    right.is_whole || right.region.is_some_and(|it| Region::from_words(it).covers(byte, 1))
+                };
+                let count =
+                    |is_so: &dyn Fn(&Right) -> bool| held.values().filter(|rights| rights.iter().any(is_so)).count();
                 assert!(count(&writes) == 0 || count(&|right| writes(right) || right.may_look) == 1, "step {step}");
             }
         }

@@ -62,14 +62,16 @@ impl Arbiter {
 }
 
 fn begin(roll: &Arc<Roll>, number: u64, card: Card, follows_another: bool) -> io::Result<Option<(Term, Card)>> {
-    let term = roll.begin_term(number, &card)?.then(|| Term::begin(roll.clone(), number, follows_another)).transpose()?;
+    let term =
+        roll.begin_term(number, &card)?.then(|| Term::begin(roll.clone(), number, follows_another)).transpose()?;
     term.map(|mut term| term.probe().map(|()| (term, card))).transpose()
 }
 
 fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
     let (mut office, mut next_tick, mut ticks) = (None::<(Term, Card)>, Instant::now(), 0);
     loop {
-        let patience = if office.is_some() { next_tick.saturating_duration_since(Instant::now()) } else { Duration::MAX };
+        let patience =
+            if office.is_some() { next_tick.saturating_duration_since(Instant::now()) } else { Duration::MAX };
         match (events.recv_timeout(patience), &mut office) {
             (Err(RecvTimeoutError::Disconnected), _) => return,
             (Ok(Event::Stand { term, card, follows_another, done }), _) => {
@@ -105,7 +107,9 @@ fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
         }
         if term.is_spent {
             // The new term is on the roll before the old links break.
+            let returning = term.returning();
             office = begin(roll, term.number + 1, card.clone(), true).unwrap_or_default();
+            office.iter_mut().for_each(|(term, _)| returning.iter().for_each(|member| term.wait_for(member.clone())));
         } else {
             term.advance();
         }

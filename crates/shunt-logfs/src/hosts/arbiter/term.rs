@@ -63,11 +63,32 @@ impl Term {
     /// The term is on the roll already, so whoever is not listed now will find it.
     pub fn begin(roll: Arc<Roll>, number: u64, follows_another: bool) -> io::Result<Self> {
         let (members, absent, stranded) = (roll.members()?, roll.absent()?, roll.stranded()?);
-        let awaited = members.into_iter().filter(|member| !absent.contains(member) && !stranded.contains(member));
-        let seats = awaited.map(|member| (member.into(), Seat { link: None, stage: Stage::Awaited, silence: 0 })).collect();
-        let (ledger, announcing, is_open, is_spent) = Default::default();
+        let (seats, ledger, announcing, is_open, is_spent) = Default::default();
         let (is_stranded, has_absent) = (any_lives(&roll, &stranded)?, !absent.is_empty());
-        Ok(Self { number, roll, seats, ledger, follows_another, is_open, is_stranded, has_absent, announcing, is_spent })
+        let mut term = Self {
+            number,
+            roll,
+            seats,
+            ledger,
+            follows_another,
+            is_open,
+            is_stranded,
+            has_absent,
+            announcing,
+            is_spent,
+        };
+        let awaited = members.into_iter().filter(|member| !absent.contains(member) && !stranded.contains(member));
+        awaited.for_each(|member| term.wait_for(member.into()));
+        Ok(term)
+    }
+
+    /// The hosts that have come back from an absence, and that the next term must wait for.
+    pub fn returning(&self) -> Vec<Member> {
+        self.seats.iter().filter(|(_, seat)| seat.stage == Stage::Returning).map(|(member, _)| member.clone()).collect()
+    }
+
+    pub fn wait_for(&mut self, member: Member) {
+        self.seats.insert(member, Seat { link: None, stage: Stage::Awaited, silence: 0 });
     }
 
     fn send(&self, member: &str, message: &FromArbiter) {
@@ -125,7 +146,9 @@ impl Term {
                 let cards = self.ledger.landers(inode, stretch).into_iter().filter_map(card_of).collect();
                 link.send(&FromArbiter::Landers { ticket, landers: Landers { cards, has_peers: hosts > 1 } });
             }
-            ToArbiter::Survey { ticket } => link.send(&FromArbiter::Surveyed { ticket, hosts, time: microseconds_now() }),
+            ToArbiter::Survey { ticket } => {
+                link.send(&FromArbiter::Surveyed { ticket, hosts, time: microseconds_now() })
+            }
             ToArbiter::Ping => link.send(&FromArbiter::Pong),
             ToArbiter::Bye => self.remove(member),
         }
@@ -168,7 +191,9 @@ impl Term {
                 Order::Grant { member, ticket, right } => {
                     self.send(&member, &FromArbiter::Grant { ticket, right, has_absent: self.has_absent })
                 }
-                Order::Recall { member, inode, is_total } if self.seats.get(&member).is_some_and(|seat| seat.stage == Stage::In) => {
+                Order::Recall { member, inode, is_total }
+                    if self.seats.get(&member).is_some_and(|seat| seat.stage == Stage::In) =>
+                {
                     self.send(&member, &FromArbiter::Recall { inode, is_total })
                 }
                 Order::Recall { .. } => {}
@@ -199,7 +224,10 @@ impl Term {
         self.seats.insert(member.clone(), seat).and_then(|old| old.link).inspect(|(link, _)| link.close());
         if ticks == 0 {
             self.remove(member);
-            self.seats.iter().find(|(_, seat)| seat.stage == Stage::In).inspect(|(each, _)| self.send(each, &FromArbiter::Absent));
+            self.seats
+                .iter()
+                .find(|(_, seat)| seat.stage == Stage::In)
+                .inspect(|(each, _)| self.send(each, &FromArbiter::Absent));
         }
         Ok(())
     }

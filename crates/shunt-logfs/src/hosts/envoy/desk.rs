@@ -65,7 +65,9 @@ impl Desk {
                 Err(_) => (Answer::Declined, None),
             },
             Request::Land(parcel) => {
-                let calls = holdings.with_landers(parcel.inode, |landers| self.courier.deliver(&self.session.network, &parcel, landers));
+                let calls = holdings.with_landers(parcel.inode, |landers| {
+                    self.courier.deliver(&self.session.network, &parcel, landers)
+                });
                 (calls.map_or(Answer::Declined, Answer::Landed), None)
             }
             Request::Attend => match holdings.attend() {
@@ -83,7 +85,8 @@ impl Desk {
 
     fn survey(&self, stage: Stage) -> Survey {
         let Route { arbiter, way, trouble } = self.session.route.lock().clone();
-        let elsewhere = || (stage == Stage::Active(Standing::Stranded)).then(|| "another host cannot reach the rest".into());
+        let elsewhere =
+            || (stage == Stage::Active(Standing::Stranded)).then(|| "another host cannot reach the rest".into());
         let measure = |_| {
             let (began, own_time) = (Instant::now(), microseconds_now());
             let FromArbiter::Surveyed { hosts, time, .. } = self.session.holdings.survey()? else { return None };

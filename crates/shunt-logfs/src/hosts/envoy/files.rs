@@ -72,7 +72,11 @@ impl Files {
 
     /// Sends NFS's cached writes to the server. The program hears of an error when it closes or syncs the file.
     pub fn write_back(&self, inode: u64, writes: &Writes) {
-        let Some(path) = writes.path.as_ref().filter(|_| self.facts.sharing == Sharing::Cached && self.facts.is_on_network) else { return };
+        let Some(path) =
+            writes.path.as_ref().filter(|_| self.facts.sharing == Sharing::Cached && self.facts.is_on_network)
+        else {
+            return;
+        };
         match stores::open_file(&self.store, path, inode, OFlags::RDONLY) {
             Some(file) => drop(file.sync_data()),
             None => self.write_all_back(),
@@ -132,10 +136,16 @@ impl Files {
         if let Some((uid, id)) = ask.logged {
             let hosts: Vec<_> = absent.iter().map(|member| host_of(member).into()).collect();
             // The process meets the same failure, and tells it better.
-            return Ok(UserArea::open(&self.store, uid).and_then(|area| area.publish_for(id, &hosts)).unwrap_or_default());
+            return Ok(UserArea::open(&self.store, uid)
+                .and_then(|area| area.publish_for(id, &hosts))
+                .unwrap_or_default());
         }
         let writers = || {
-            let marks = self.roll.pending()?.into_iter().filter(|(member, inode)| *inode == ask.inode && absent.contains(member));
+            let marks = self
+                .roll
+                .pending()?
+                .into_iter()
+                .filter(|(member, inode)| *inode == ask.inode && absent.contains(member));
             Ok::<_, io::Error>(marks.map(|(member, _)| member).collect::<Vec<_>>())
         };
         if !writers()?.is_empty() {
@@ -145,14 +155,22 @@ impl Files {
         if !self.facts.is_on_network && self.facts.sharing == Sharing::Coherent {
             self.roll.alone(|| writers()?.iter().try_for_each(|member| self.recovery().in_place_of(member)))?;
         }
-        let (left, is_change) = (writers()?, ask.want.need != Need::Look || ask.want.can_be_plain);
-        left.iter().filter(|_| is_change).try_for_each(|member| self.roll.overtake(member, ask.inode))?;
+        let (left, is_change) = (writers()?, !matches!(ask.want.need, Need::Look) || ask.want.can_be_plain);
+        let bytes = if let Need::Part { offset, len } = ask.want.need {
+            Some(offset..offset.saturating_add(len))
+        } else {
+            None
+        };
+        left.iter()
+            .filter(|_| is_change)
+            .try_for_each(|member| self.roll.overtake(member, ask.inode, &self.member, bytes.clone()))?;
         Ok(left.first().map(|member| host_of(member).into()))
     }
 
     /// Makes the kernel forget the size and the pages of a plain file that other hosts may have written.
     pub fn refresh(&self, ask: &Ask, is_part: bool) {
-        let may_be_stale = self.facts.sharing == Sharing::Cached || self.facts.sharing == Sharing::LosesAppends && !is_part;
+        let may_be_stale =
+            self.facts.sharing == Sharing::Cached || self.facts.sharing == Sharing::LosesAppends && !is_part;
         if may_be_stale && self.facts.is_on_network && ask.logged.is_none() {
             let open = |access| stores::open_file(&self.store, &ask.path, ask.inode, access);
             let Some(file) = open(OFlags::RDONLY).or_else(|| open(OFlags::PATH)) else { return };

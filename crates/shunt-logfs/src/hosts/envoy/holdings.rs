@@ -47,8 +47,21 @@ struct Held {
 
 impl Held {
     fn new() -> Self {
-        let (looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers) = Default::default();
-        Self { since: Instant::now(), looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers }
+        let (looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers) =
+            Default::default();
+        Self {
+            since: Instant::now(),
+            looks,
+            is_whole,
+            may_buffer,
+            has_absent,
+            writes,
+            users,
+            parcels,
+            recalled,
+            is_ending,
+            landers,
+        }
     }
 
     /// What can be granted without the arbiter.
@@ -64,7 +77,9 @@ impl Held {
         match ask.logged {
             _ if !right.is_whole && right.region.is_none() => {}
             Some(_) => self.writes.logged = ask.logged,
-            None => self.writes.path = Some(ask.path.clone()).filter(|path| !path.is_empty()).or(self.writes.path.take()),
+            None => {
+                self.writes.path = Some(ask.path.clone()).filter(|path| !path.is_empty()).or(self.writes.path.take())
+            }
         }
     }
 }
@@ -155,7 +170,11 @@ impl Holdings {
     }
 
     /// Sends what `message` makes of a ticket, and waits for the answer. `None` if the link breaks first.
-    fn call(mut state: MutexGuard<'_, State>, ask: Option<Ask>, message: impl FnOnce(u64) -> ToArbiter) -> Option<(FromArbiter, u64)> {
+    fn call(
+        mut state: MutexGuard<'_, State>,
+        ask: Option<Ask>,
+        message: impl FnOnce(u64) -> ToArbiter,
+    ) -> Option<(FromArbiter, u64)> {
         let (link, (reply, answer)) = (state.link.clone()?, mpsc::channel());
         state.tickets += 1;
         let ticket = state.tickets;
@@ -210,7 +229,13 @@ impl Holdings {
                     drop(state);
                     local
                 }
-                None => match Self::call(state, Some(ask.clone()), |ticket| ToArbiter::Ask { ticket, inode, want, wish, is_logged }) {
+                None => match Self::call(state, Some(ask.clone()), |ticket| ToArbiter::Ask {
+                    ticket,
+                    inode,
+                    want,
+                    wish,
+                    is_logged,
+                }) {
                     Some((FromArbiter::Grant { right, has_absent, .. }, recalls)) => (right, has_absent, recalls),
                     _ => continue,
                 },
@@ -218,7 +243,8 @@ impl Holdings {
             let using = Use(self, inode);
             let doubt = if local.is_some() { String::new() } else { self.prepare(ask, &right, has_absent) };
             let may_buffer = right.may_buffer && ask.want.to_buffer && doubt.is_empty() && self.mark(inode);
-            let (Right { may_look, is_whole, .. }, region) = (right, right.region.map_or(Region::NONE, Region::from_words));
+            let (Right { may_look, is_whole, .. }, region) =
+                (right, right.region.map_or(Region::NONE, Region::from_words));
             return Ok((Grant { recalls, may_look, is_whole, may_buffer, region, has_absent, doubt }, using));
         }
     }
@@ -247,15 +273,25 @@ impl Holdings {
     }
 
     /// Runs `deliver`, which can ask who lands a stretch of the file. No right to it is given up meanwhile.
-    pub fn with_landers<T>(&self, inode: u64, deliver: impl FnOnce(&dyn Fn(u32) -> Option<Landers>) -> Option<T>) -> Option<T> {
-        let ask = |stretch| match Self::call(self.state.lock(), None, |ticket| ToArbiter::Landers { ticket, inode, stretch })? {
+    pub fn with_landers<T>(
+        &self,
+        inode: u64,
+        deliver: impl FnOnce(&dyn Fn(u32) -> Option<Landers>) -> Option<T>,
+    ) -> Option<T> {
+        let ask = |stretch| match Self::call(self.state.lock(), None, |ticket| ToArbiter::Landers {
+            ticket,
+            inode,
+            stretch,
+        })? {
             (FromArbiter::Landers { landers, .. }, _) => {
                 self.change(inode, |held| held.landers.insert(stretch, landers.clone())).map(|_| landers)
             }
             _ => None,
         };
         self.change(inode, |held| held.parcels += 1)?;
-        let outcome = deliver(&|stretch| self.change(inode, |held| held.landers.get(&stretch).cloned())?.or_else(|| ask(stretch)));
+        let outcome = deliver(&|stretch| {
+            self.change(inode, |held| held.landers.get(&stretch).cloned())?.or_else(|| ask(stretch))
+        });
         self.change(inode, |held| held.parcels -= 1);
         outcome
     }
@@ -274,7 +310,10 @@ impl Holdings {
         let turn_ends = held.since + TURN;
         // Whoever has just been granted something gets to use it.
         self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
-        let was_busy = is_total && is_wanted && state.files[&inode].is_whole && MutexGuard::unlocked(&mut state, || self.linger(inode, turn_ends));
+        let was_busy = is_total
+            && is_wanted
+            && state.files[&inode].is_whole
+            && MutexGuard::unlocked(&mut state, || self.linger(inode, turn_ends));
 
         state.files.entry(inode).and_modify(|held| held.is_ending = true);
         self.wait_until(&mut state, inode, |held| held.users == 0);
@@ -327,7 +366,8 @@ impl Holdings {
 
     /// Offers old rights back, and lets programs outside Shunt see what is written under the others.
     pub fn tidy(&self, link: &Link) {
-        let all: Vec<_> = self.state.lock().files.iter().map(|(&inode, held)| (inode, held.since, held.writes.clone())).collect();
+        let all: Vec<_> =
+            self.state.lock().files.iter().map(|(&inode, held)| (inode, held.since, held.writes.clone())).collect();
         for (inode, since, writes) in all {
             // Giving a part up would leave gaps in what the other hosts land.
             if since.elapsed() > OLD && self.files.rights.take_uses(inode) == 0 {

@@ -73,10 +73,19 @@ impl Hosts {
         let table = PathBuf::from(OsStr::from_bytes(&machine_path()?)).join(name);
         let kept = Rights::keep_table(table.as_os_str().as_bytes())?;
         let (office, boot) = (File::open(&table)?, fs::read("/proc/sys/kernel/random/boot_id")?);
-        let own = [&boot[..], &office.metadata()?.dev().to_le_bytes(), &office.metadata()?.ino().to_le_bytes()].concat();
+        let own =
+            [&boot[..], &office.metadata()?.dev().to_le_bytes(), &office.metadata()?.ino().to_le_bytes()].concat();
         let member = format!("{}@{:08x}", facts.host_name, crc32c(&own));
         let rights = Rights::open(table.as_os_str().as_bytes(), roll.absence_of(&member).as_os_str().as_bytes())?;
-        let files = Files { store: store.clone(), facts, area, roll, rights: rights.clone(), member, board: Default::default() };
+        let files = Files {
+            store: store.clone(),
+            facts,
+            area,
+            roll,
+            rights: rights.clone(),
+            member,
+            board: Default::default(),
+        };
         files.report(files.recovery().after_a_break());
         store.use_rights(rights);
         let post = Post { holdings: Arc::new(Holdings::new(files)), secret, table, office, term: Mutex::default() };

@@ -73,7 +73,7 @@ impl Session {
             let mut serve = || {
                 if !is_enrolled {
                     let is_cached = matches!(files.facts.sharing, Sharing::Cached | Sharing::Unknown);
-files.roll.enroll(&files.member, self.network.id(), is_cached)?;
+                    files.roll.enroll(&files.member, self.network.id(), is_cached)?;
                     is_enrolled = true;
                 }
                 self.serve()
@@ -135,7 +135,8 @@ files.roll.enroll(&files.member, self.network.id(), is_cached)?;
             let term = roll.last_term()?;
             let card = term.map(|term| roll.arbiter_of(term)).transpose()?.flatten();
             let lives = |card: &Card| roll.life_of(&card.name).is_ok_and(|life| life == Life::Alive(card.id));
-            let stand = || self.arbiter.stand(term.map_or(0, |term| term + 1), self.network.card(), self.link.lock().is_some());
+            let stand =
+                || self.arbiter.stand(term.map_or(0, |term| term + 1), self.network.card(), self.link.lock().is_some());
             let Some(card) = card.filter(lives) else {
                 if roll.last_term()? == term {
                     stand()?;
@@ -184,7 +185,11 @@ files.roll.enroll(&files.member, self.network.id(), is_cached)?;
     /// Does without rights, once the arbiter has seen to it that no host has any. Returns false if it seems to be paused.
     fn stay_stranded(&self, term: Option<u64>, arbiter: &Card, trouble: String) -> Result<bool> {
         let files = &self.holdings.files;
-        let is_same = || Ok::<_, io::Error>(files.roll.last_term()? == term && files.roll.life_of(&arbiter.name)? == Life::Alive(arbiter.id));
+        let is_same = || {
+            Ok::<_, io::Error>(
+                files.roll.last_term()? == term && files.roll.life_of(&arbiter.name)? == Life::Alive(arbiter.id),
+            )
+        };
         for _ in 0..UNSEEN {
             if files.roll.is_acknowledged(&files.member)? {
                 if files.is_absent() {
@@ -264,7 +269,8 @@ files.roll.enroll(&files.member, self.network.id(), is_cached)?;
                 if has_absent {
                     files.watch_files_of_absent();
                 }
-                holdings.set_stage(if is_stranded { STRANDED } else { Stage::Active(Standing::In) }, Some(link.clone()));
+                holdings
+                    .set_stage(if is_stranded { STRANDED } else { Stage::Active(Standing::In) }, Some(link.clone()));
             }
             FromArbiter::Recall { inode, is_total } => self.aside(link, move |holdings, link| {
                 let was_busy = holdings.give_up(inode, is_total, true);
@@ -274,10 +280,12 @@ files.roll.enroll(&files.member, self.network.id(), is_cached)?;
                 buckets.iter().for_each(|&bucket| files.rights.watch(bucket.into()));
                 link.send(&ToArbiter::Watching);
             }
-            FromArbiter::Absent => self.aside(link, |holdings, _| holdings.files.report(holdings.files.recovery().at_once()))?,
-            FromArbiter::Grant { ticket, .. } | FromArbiter::Landers { ticket, .. } | FromArbiter::Surveyed { ticket, .. } => {
-                holdings.deliver(ticket, message)
+            FromArbiter::Absent => {
+                self.aside(link, |holdings, _| holdings.files.report(holdings.files.recovery().at_once()))?
             }
+            FromArbiter::Grant { ticket, .. }
+            | FromArbiter::Landers { ticket, .. }
+            | FromArbiter::Surveyed { ticket, .. } => holdings.deliver(ticket, message),
             FromArbiter::Pong => {}
         }
         Ok(())

@@ -33,7 +33,8 @@ fn push(server: &Server, list: &str, bytes: &[u8]) -> io::Result<()> {
 
 fn pop(server: &Server, list: &str, patience: Duration) -> io::Result<Option<Vec<u8>>> {
     let seconds = patience.clamp(SHORTEST_POP, LONGEST_POP).as_secs_f64();
-    let popped: Option<(Vec<u8>, Vec<u8>)> = server.query(cmd("BLPOP").arg(list).arg(seconds)).map_err(io::Error::other)?;
+    let popped: Option<(Vec<u8>, Vec<u8>)> =
+        server.query(cmd("BLPOP").arg(list).arg(seconds)).map_err(io::Error::other)?;
     Ok(popped.map(|(_, bytes)| bytes))
 }
 

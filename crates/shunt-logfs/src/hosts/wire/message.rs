@@ -31,16 +31,36 @@ pub enum Opening {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToArbiter {
     /// The host has given up all rights of earlier terms, unless others went on without it and it `must_recover`.
-    Ready { must_recover: bool, shunned: Vec<u64> },
-    Ask { ticket: u64, inode: u64, want: [u64; 4], wish: [u64; 4], is_logged: bool },
+    Ready {
+        must_recover: bool,
+        shunned: Vec<u64>,
+    },
+    Ask {
+        ticket: u64,
+        inode: u64,
+        want: [u64; 4],
+        wish: [u64; 4],
+        is_logged: bool,
+    },
     /// The answer to a recall. `was_busy` says that the host wrote until its time was up.
-    Released { inode: u64, was_busy: bool },
+    Released {
+        inode: u64,
+        was_busy: bool,
+    },
     /// Asks to be recalled, so that no grant can cross a release.
-    Spare { inode: u64 },
+    Spare {
+        inode: u64,
+    },
     Watching,
     /// Who lands a file's ranges in one `stretch` of it.
-    Landers { ticket: u64, inode: u64, stretch: u32 },
-    Survey { ticket: u64 },
+    Landers {
+        ticket: u64,
+        inode: u64,
+        stretch: u32,
+    },
+    Survey {
+        ticket: u64,
+    },
     Ping,
     Bye,
 }
@@ -64,16 +84,35 @@ pub struct Landers {
 pub enum FromArbiter {
     /// All other hosts are still, so this one can deal with its absence.
     Recover,
-    Welcome { term: u64, watched: Vec<u16>, is_stranded: bool, has_absent: bool },
-    Grant { ticket: u64, right: Right, has_absent: bool },
+    Welcome {
+        term: u64,
+        watched: Vec<u16>,
+        is_stranded: bool,
+        has_absent: bool,
+    },
+    Grant {
+        ticket: u64,
+        right: Right,
+        has_absent: bool,
+    },
     /// Unless it `is_total`, only the right to look is in the way.
-    Recall { inode: u64, is_total: bool },
+    Recall {
+        inode: u64,
+        is_total: bool,
+    },
     Watch(Vec<u16>),
     /// A host has died or fallen silent.
     Absent,
-    Landers { ticket: u64, landers: Landers },
+    Landers {
+        ticket: u64,
+        landers: Landers,
+    },
     /// The time is in microseconds since 1970.
-    Surveyed { ticket: u64, hosts: usize, time: i64 },
+    Surveyed {
+        ticket: u64,
+        hosts: usize,
+        time: i64,
+    },
     Pong,
 }
 

@@ -62,12 +62,18 @@ pub struct Network {
 
 impl Network {
     /// `serve` gets a thread for each link that is accepted.
-    pub fn new(name: &str, secret: Secret, server: Option<Server>, serve: impl Fn(Link) + Send + Sync + 'static) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        secret: Secret,
+        server: Option<Server>,
+        serve: impl Fn(Link) + Send + Sync + 'static,
+    ) -> Result<Self> {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let place = format!("{}/{}", boot.trim(), fs::metadata("/proc/self/ns/net").map_or(0, |it| it.ino()));
         let (id, has_mailbox) = (fastrand::u64(..), server.is_some());
         let own = Card { name: name.into(), id, place, addresses: Vec::new(), is_wide: false, has_mailbox };
-        let (door, server) = (Arc::new(Door { secret, handshakes: 0.into(), serve: Box::new(serve) }), server.map(Arc::new));
+        let (door, server) =
+            (Arc::new(Door { secret, handshakes: 0.into(), serve: Box::new(serve) }), server.map(Arc::new));
         if let Some(server) = server.clone() {
             let door = door.clone();
             spawn("mailbox", move || {
@@ -101,7 +107,13 @@ impl Network {
     /// It begins to listen, if it does not yet.
     pub fn card(&self) -> Card {
         let is_wide = self.is_wide.load(Ordering::Acquire);
-        let listen = || self.listen(is_wide).inspect_err(|error| if is_wide { warn(format_args!("{error:#}")) });
+        let listen = || {
+            self.listen(is_wide).inspect_err(|error| {
+                if is_wide {
+                    warn(format_args!("{error:#}"))
+                }
+            })
+        };
         let addresses = self.addresses[usize::from(is_wide)].get_or_init(|| listen().unwrap_or_default()).clone();
         Card { addresses, is_wide, ..self.own.clone() }
     }
@@ -110,7 +122,9 @@ impl Network {
         let chosen = env::var(LISTEN_VARIABLE).ok();
         let listener = match &chosen {
             Some(host) => TcpListener::bind((host.as_str(), 0)).with_context(|| format!("{LISTEN_VARIABLE}={host}")),
-            None if is_wide => Ok(TcpListener::bind(&[(Ipv6Addr::UNSPECIFIED, 0).into(), SocketAddr::from(([0; 4], 0))][..])?),
+            None if is_wide => {
+                Ok(TcpListener::bind(&[(Ipv6Addr::UNSPECIFIED, 0).into(), SocketAddr::from(([0; 4], 0))][..])?)
+            }
             None => Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?),
         };
         let (listener, door) = (listener.context("cannot listen for other hosts")?, self.door.clone());
@@ -141,7 +155,9 @@ impl Network {
             match Mailbox::connect(server, other.id) {
                 Ok(mailbox) => match Link::new(Box::new(mailbox), &self.door.secret, true) {
                     Ok(link) => return Ok((link, format!("the server at {server}"))),
-                    Err(error) => return self.connect_directly(other).map_err(|_| anyhow!("through {server}: {error}")),
+                    Err(error) => {
+                        return self.connect_directly(other).map_err(|_| anyhow!("through {server}: {error}"));
+                    }
                 },
                 Err(error) => self.warn_of_server(error),
             }

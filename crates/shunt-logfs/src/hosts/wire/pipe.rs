@@ -30,7 +30,12 @@ impl Socket {
     }
 
     /// Moves `len` bytes, by calls of `step` with the number moved so far.
-    fn repeat(&self, len: usize, until: PollFlags, mut step: impl FnMut(usize) -> Result<usize, Errno>) -> io::Result<()> {
+    fn repeat(
+        &self,
+        len: usize,
+        until: PollFlags,
+        mut step: impl FnMut(usize) -> Result<usize, Errno>,
+    ) -> io::Result<()> {
         let (mut done, deadline) = (0, Instant::now() + STALL);
         while done < len {
             match step(done) {
@@ -46,7 +51,9 @@ impl Socket {
 
     fn fill(&self, bytes: &mut [u8]) -> io::Result<()> {
         let len = bytes.len();
-        self.repeat(len, PollFlags::IN, |done| Ok(rustix::net::recv(&self.0, &mut bytes[done..], RecvFlags::DONTWAIT)?.0))
+        self.repeat(len, PollFlags::IN, |done| {
+            Ok(rustix::net::recv(&self.0, &mut bytes[done..], RecvFlags::DONTWAIT)?.0)
+        })
     }
 }
 

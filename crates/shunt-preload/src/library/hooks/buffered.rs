@@ -45,7 +45,9 @@ pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply
     };
     let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
     let is_due = |usage: &Usage| usage.count_write(offset, len, is_on_network, || is_urged(fd)) && may_begin(fd, usage);
-    if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due) || !write_in_section(fd, shared, offset, parts)? {
+    if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due)
+        || !write_in_section(fd, shared, offset, parts)?
+    {
         return plainly();
     }
     job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
@@ -88,7 +90,10 @@ fn write_in_section(fd: i32, shared: Option<Written>, offset: Option<u64>, parts
     let len = parts.iter().map(|part| part.len()).sum();
     section::enter(|process| {
         let place_in_file = || offset.or_else(|| descriptors::use_buffered(fd)?.position());
-        let _permit = match shared.filter(|_| landing::could_be_buffered(fd)).map(|file| file.right_to_buffer(place_in_file(), len)) {
+        let _permit = match shared
+            .filter(|_| landing::could_be_buffered(fd))
+            .map(|file| file.right_to_buffer(place_in_file(), len))
+        {
             Some(Ok(None)) => {
                 usage.refuse();
                 minder::note_plain(borrow(fd), "other hosts keep using the same bytes, or cannot be reached");

@@ -92,10 +92,13 @@ fn create_logged(
         return Ok(None);
     };
     let store = process.stores.at(&config.path)?;
-    let rights = job().config.stores.iter().position(|each| each.path == config.path).and_then(|index| job().rights_of(index));
+    let rights =
+        job().config.stores.iter().position(|each| each.path == config.path).and_then(|index| job().rights_of(index));
     rights.iter().try_for_each(|rights| rights.settle())?;
     let why_plain = match () {
-        _ if rights.is_some_and(|rights| rights.standing() == Standing::Stranded) => "the hosts cannot reach each other",
+        _ if rights.is_some_and(|rights| rights.standing() == Standing::Stranded) => {
+            "the hosts cannot reach each other"
+        }
         _ if job().is_supervised.load(Relaxed) => "its program, or one that it descends from, bypasses the hooks",
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ if !store.is_beside(&Stat::of(dir)?) => "another file system is mounted there",

@@ -39,7 +39,9 @@ fn guarded_stores() -> impl Iterator<Item = &'static SharedStore> {
 /// The device and inode of a regular file.
 #[inline]
 pub fn file_of(fd: i32) -> Option<(u64, u64)> {
-    let look = || Name::of(borrow(fd)).cached_stat().map(|stat| stat.is_regular().then_some((stat.device, stat.identity.inode)));
+    let look = || {
+        Name::of(borrow(fd)).cached_stat().map(|stat| stat.is_regular().then_some((stat.device, stat.identity.inode)))
+    };
     usage::of(fd).map_or_else(|| look().ok()?, |usage| usage.file(look))
 }
 
@@ -47,15 +49,22 @@ pub fn file_of(fd: i32) -> Option<(u64, u64)> {
 #[inline]
 pub fn store_that_may_buffer(fd: i32) -> Option<usize> {
     let has_board = |store: &&SharedStore| job().boards.iter().any(|(index, _)| *index == store.index);
-    let has_file = |store: &&SharedStore| file_of(fd).is_some_and(|(device, inode)| device == store.device && store.rights.is_watched(inode));
+    let has_file = |store: &&SharedStore| {
+        file_of(fd).is_some_and(|(device, inode)| device == store.device && store.rights.is_watched(inode))
+    };
     guarded_stores().filter(has_board).find(has_file).map(|store| store.index)
 }
 
 /// Whatever is wrong with the name is the kernel's to report.
 #[inline]
-pub fn before<'a>(name: impl FnOnce() -> core::result::Result<Name<'a>, Errno>, purpose: Purpose) -> core::result::Result<(), Errno> {
+pub fn before<'a>(
+    name: impl FnOnce() -> core::result::Result<Name<'a>, Errno>,
+    purpose: Purpose,
+) -> core::result::Result<(), Errno> {
     let may_matter = |store: &SharedStore| {
-        store.guard == Guard::Writes && purpose != Purpose::Read || purpose == Purpose::Shun || !store.rights.are_all_free()
+        store.guard == Guard::Writes && purpose != Purpose::Read
+            || purpose == Purpose::Shun
+            || !store.rights.are_all_free()
     };
     match guarded_stores().any(may_matter).then(name) {
         Some(Ok(name)) => before_call_on(name, purpose),
@@ -102,7 +111,13 @@ fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), 
 }
 
 /// For sections only. `None` for a file outside the store, which needs no right to be written.
-fn obtain(store: &'static SharedStore, name: Name<'_>, inode: u64, want: Want, reads: bool) -> Result<Option<Permit<'static>>> {
+fn obtain(
+    store: &'static SharedStore,
+    name: Name<'_>,
+    inode: u64,
+    want: Want,
+    reads: bool,
+) -> Result<Option<Permit<'static>>> {
     let path = if name.path.is_empty() { path_of(name.dir) } else { hold(name).and_then(path_of) };
     let path = path.or_else(|errno| if errno == Errno::MFILE { Err(errno) } else { Ok(Default::default()) })?;
     let path = below(&job().config.stores[store.index].path, &path);
@@ -115,7 +130,10 @@ fn obtain(store: &'static SharedStore, name: Name<'_>, inode: u64, want: Want, r
     }?;
     if let Some(host) = permit.doubt().filter(|_| want == Want::LOOK) {
         let file = hold(name)?;
-        minder::warn_about(file, format_args!("host {host} has writes to it, and is silent, so its size may be out of date"));
+        minder::warn_about(
+            file,
+            format_args!("host {host} has writes to it, and is silent, so its size may be out of date"),
+        );
     }
     permit.remember();
     Ok(Some(permit))
@@ -124,13 +142,18 @@ fn obtain(store: &'static SharedStore, name: Name<'_>, inode: u64, want: Want, r
 /// After ENOENT: makes NFS forget which names it lacks on the way to `name`. Returns whether that may help.
 #[inline]
 pub fn forget_missing(name: Name<'_>) -> bool {
-    let is_on_nfs = |stat: Stat| guarded_stores().any(|store| store.guard == Guard::Writes && store.device == stat.device);
+    let is_on_nfs =
+        |stat: Stat| guarded_stores().any(|store| store.guard == Guard::Writes && store.device == stat.device);
     let refresh = || {
-        let mut parents = core::iter::successors(Some(split(name.path.to_bytes()).0), |path| (path.len() > 1).then(|| split(path).0));
-        let (parent, stat) = parents.find_map(|path| Some((path, Stat::at(name.dir, path, AtFlags::STATX_DONT_SYNC).ok()?)))?;
+        let mut parents = core::iter::successors(Some(split(name.path.to_bytes()).0), |path| {
+            (!matches!(*path, b"." | b"/")).then(|| split(path).0)
+        });
+        let (parent, stat) =
+            parents.find_map(|path| Some((path, Stat::at(name.dir, path, AtFlags::STATX_DONT_SYNC).ok()?)))?;
         is_on_nfs(stat).then(|| Stat::at(name.dir, parent, AtFlags::STATX_FORCE_SYNC).ok())?
     };
-    guarded_stores().any(|store| store.guard == Guard::Writes) && section::enter(|_| Ok(refresh())).is_ok_and(|it| it.is_some())
+    guarded_stores().any(|store| store.guard == Guard::Writes)
+        && section::enter(|_| Ok(refresh())).is_ok_and(|it| it.is_some())
 }
 
 /// A descriptor that is being written, on the file system of a shared store.
@@ -149,7 +172,10 @@ impl Written {
         let mut stores = guarded_stores().filter(|store| store.device == device);
         let examine = || {
             let is_inside = Name::of(borrow(fd)).cached_stat().is_ok_and(|stat| !locate::is_file_outside(fd, &stat));
-            Role { is_inside, appends: rustix::fs::fcntl_getfl(borrow(fd)).is_ok_and(|flags| flags.contains(OFlags::APPEND)) }
+            Role {
+                is_inside,
+                appends: rustix::fs::fcntl_getfl(borrow(fd)).is_ok_and(|flags| flags.contains(OFlags::APPEND)),
+            }
         };
         // A store inside another is given last.
         let store = stores.next().map(|first| stores.last().unwrap_or(first))?;
@@ -158,16 +184,18 @@ impl Written {
 
     /// Whether the file system gets the write right only while no other host writes there.
     fn is_guarded(&self) -> bool {
-        self.role.is_inside && (self.store.guard == Guard::Writes || self.store.guard == Guard::Appends && self.role.appends)
+        self.role.is_inside
+            && (self.store.guard == Guard::Writes || self.store.guard == Guard::Appends && self.role.appends)
     }
 
     /// Without a `len`, the write is one whose bytes the hook has not looked at.
     fn want(&self, offset: Option<u64>, len: Option<usize>, to_buffer: bool) -> Want {
         let offset = || offset.or_else(|| rustix::fs::tell(borrow(self.fd)).ok());
         let unit = if self.store.guard == Guard::Writes { PAGE } else { 1 };
-        let part = len.filter(|_| !self.role.appends).and_then(|len| Some((offset()?, len as u64))).map(|(offset, len)| {
-            Need::Part { offset: offset / unit * unit, len: (offset % unit + len).next_multiple_of(unit) }
-        });
+        let part =
+            len.filter(|_| !self.role.appends).and_then(|len| Some((offset()?, len as u64))).map(|(offset, len)| {
+                Need::Part { offset: offset / unit * unit, len: (offset % unit + len).next_multiple_of(unit) }
+            });
         Want { need: part.unwrap_or(Need::Whole), can_be_plain: !self.is_guarded(), to_buffer }
     }
 
@@ -175,7 +203,8 @@ impl Written {
     #[inline]
     pub fn is_free(&self) -> bool {
         let (rights, anything) = (&self.store.rights, Want { can_be_plain: true, ..Want::only(Need::Whole) });
-        rights.standing() == Standing::Stranded || !self.is_guarded() && (rights.is_free(self.inode) || rights.holds(self.inode, anything))
+        rights.standing() == Standing::Stranded
+            || !self.is_guarded() && (rights.is_free(self.inode) || rights.holds(self.inode, anything))
     }
 
     /// Makes the call once the host has the right. The kernel must have the descriptor's position.
@@ -190,9 +219,14 @@ impl Written {
                 if self.is_free() {
                     break;
                 }
-                let permit = (!rights.holds(self.inode, want)).then(|| obtain(self.store, name, self.inode, want, false)).transpose()?;
+                let permit = (!rights.holds(self.inode, want))
+                    .then(|| obtain(self.store, name, self.inode, want, false))
+                    .transpose()?;
                 let _under_way = self.is_guarded().then(|| rights.hold_calls(self.inode, false).ok());
-                if permit.as_ref().map_or_else(|| rights.holds(self.inode, want), |it| it.as_ref().is_none_or(|it| it.allows(want))) {
+                if permit
+                    .as_ref()
+                    .map_or_else(|| rights.holds(self.inode, want), |it| it.as_ref().is_none_or(|it| it.allows(want)))
+                {
                     return Ok(call.perform());
                 }
             }

@@ -239,7 +239,12 @@ pub fn through_kernel(call: &Call, uses_position: bool, need: Option<Need>) -> R
 
 /// The same, where `perform` may have to make the call.
 #[inline]
-pub fn through_kernel_by(call: &Call, uses_position: bool, need: Option<Need>, perform: Option<&dyn Fn() -> Result<usize, Errno>>) -> Reply {
+pub fn through_kernel_by(
+    call: &Call,
+    uses_position: bool,
+    need: Option<Need>,
+    perform: Option<&dyn Fn() -> Result<usize, Errno>>,
+) -> Reply {
     let fd = call.int(0);
     let land = || match need {
         Some(need) => descriptor(fd, need),
@@ -293,7 +298,9 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
             usage::if_used(call.int(0)).inspect(|usage| usage.forget_role());
             close_buffer(call.int(0))
         }
-        libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => descriptor(call.int(0), Attributes),
+        libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
+            descriptor(call.int(0), Attributes)
+        }
         // Landing may open the file, which would break a lease; and closing it would drop the process's locks.
         libc::F_SETLK | libc::F_SETLKW | libc::F_SETLEASE => shun_descriptor(call.int(0)),
         _ => Ok(()),
@@ -315,7 +322,9 @@ fn ioctl(call: &Call) -> Result<(), Errno> {
 fn mmap(call: &Call) -> Result<(), Errno> {
     match call.int(3) {
         flags if flags & libc::MAP_ANONYMOUS != 0 => Ok(()),
-        flags if flags & libc::MAP_SHARED != 0 => shun_descriptor(call.int(4)).and_then(|()| descriptor(call.int(4), Bytes)),
+        flags if flags & libc::MAP_SHARED != 0 => {
+            shun_descriptor(call.int(4)).and_then(|()| descriptor(call.int(4), Bytes))
+        }
         _ => descriptor(call.int(4), Bytes),
     }
 }

@@ -94,5 +94,9 @@ fn seek_plain(call: &Call, to: Option<SeekFrom>) -> Reply {
         job::count(&[(Counter::CallsSaved, 1)]);
         return Ok(Some(offset as usize));
     }
-    through_kernel(call, true, (!matches!(to, Some(SeekFrom::Start(_) | SeekFrom::Current(_)))).then_some(Need::Attributes))
+    through_kernel(
+        call,
+        true,
+        (!matches!(to, Some(SeekFrom::Start(_) | SeekFrom::Current(_)))).then_some(Need::Attributes),
+    )
 }

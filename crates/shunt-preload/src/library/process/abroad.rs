@@ -15,7 +15,10 @@ use crate::protocol::config::{VARIABLE, value_of};
 use crate::protocol::launch::Launch;
 
 /// Returns if the program is at home, or if `shunt` cannot be run here.
-pub fn start_again_if_need_be<'a>(arguments: impl Iterator<Item = &'a CStr>, environment: impl Iterator<Item = &'a CStr> + Clone) {
+pub fn start_again_if_need_be<'a>(
+    arguments: impl Iterator<Item = &'a CStr>,
+    environment: impl Iterator<Item = &'a CStr> + Clone,
+) {
     let (job, config) = (job(), &job().config);
     let is_shared = config.stores.iter().any(|store| store.hosts.is_some());
     let is_abroad = job.host.as_deref().unwrap_or_default() != config.host
@@ -26,7 +29,8 @@ pub fn start_again_if_need_be<'a>(arguments: impl Iterator<Item = &'a CStr>, env
     }
     let launch = Launch::of(|name| environment.clone().find_map(|entry| value_of(entry, name)));
     let is_new_rank = launch.is_some_and(|launch| launch.name != config.launch);
-    let program = (is_abroad || is_new_rank).then(|| rustix::fs::readlink(c"/proc/self/exe", Vec::new()).ok()).flatten();
+    let program =
+        (is_abroad || is_new_rank).then(|| rustix::fs::readlink(c"/proc/self/exe", Vec::new()).ok()).flatten();
     let (Some(program), Some((dashes, run))) = (program, config.again.split_last()) else { return };
 
     let mut arguments = arguments.map(|argument| Vec::from(argument.to_bytes()));

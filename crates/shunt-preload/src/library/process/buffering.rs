@@ -142,7 +142,9 @@ pub fn catch_up(fd: i32) -> core::result::Result<(), Errno> {
 
 /// Before an `fsync` in a shared store.
 pub fn land_own(fd: i32) -> core::result::Result<(), Errno> {
-    descriptors::use_buffered(fd).map(|buffer| buffer.share()).map_or(Ok(()), |buffer| with_landing(fd, || buffer.land_own(borrow(fd))))
+    descriptors::use_buffered(fd)
+        .map(|buffer| buffer.share())
+        .map_or(Ok(()), |buffer| with_landing(fd, || buffer.land_own(borrow(fd))))
 }
 
 /// Lands what has been written through `fd`, and leaves the descriptor to the kernel.

@@ -81,7 +81,10 @@ impl Process {
         let mut boards = self.boards.lock();
         if let Entry::Vacant(place) = boards.entry(index) {
             note_store();
-            place.insert(Board::open(job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?, job().rights_of(index).cloned())?);
+            place.insert(Board::open(
+                job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?,
+                job().rights_of(index).cloned(),
+            )?);
         }
         Ok(boards[&index].clone())
     }

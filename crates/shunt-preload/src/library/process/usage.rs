@@ -215,7 +215,13 @@ impl Usage {
 
     /// Counts a small write. Returns whether the run is now long and quick enough. With `is_urged`, any first run is.
     #[inline]
-    pub fn count_write(&self, offset: Option<u64>, len: usize, is_on_network: bool, is_urged: impl FnOnce() -> bool) -> bool {
+    pub fn count_write(
+        &self,
+        offset: Option<u64>,
+        len: usize,
+        is_on_network: bool,
+        is_urged: impl FnOnce() -> bool,
+    ) -> bool {
         let (mut run, refusals) = (self.run.load(Relaxed), self.refusals.load(Relaxed));
         if refusals >= NEVER {
             return false;
@@ -224,8 +230,10 @@ impl Usage {
         if let Some(offset) = offset {
             let step = offset.wrapping_sub(self.last_offset.load(Relaxed));
             self.last_offset.store(offset, Relaxed);
-            if step as u32 == self.last_step.load(Relaxed) && (step <= widest_stride(len) || is_on_network && step < 1 << 32) {
- is_strided = step > len as u64;
+            if step as u32 == self.last_step.load(Relaxed)
+                && (step <= widest_stride(len) || is_on_network && step < 1 << 32)
+            {
+                is_strided = step > len as u64;
                 // Plain writes in strides leave small pages in the cache, which slow every later landing there.
                 weight += if is_strided { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
             } else if step.wrapping_add(NEAR) > 2 * NEAR {

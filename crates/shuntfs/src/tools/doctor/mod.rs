@@ -88,7 +88,9 @@ fn other_hosts(report: &Report<'_>, path: &Path) {
     report.heading(format_args!("The hosts that share {}", path.display()));
     let survey = hosts::survey(path).and_then(|survey| match &survey.trouble {
         Some(trouble) => bail!("{trouble}; files stay plain. Use --sync, or SHUNT_SYNC here"),
-        None if survey.hosts == 1 && launch.is_some() => bail!("no other has come; is the store on a shared file system?"),
+        None if survey.hosts == 1 && launch.is_some() => {
+            bail!("no other has come; is the store on a shared file system?")
+        }
         None => Ok(survey),
     });
     let Survey { arbiter, way, hosts, round_trip, microseconds_ahead, .. } = match survey {
@@ -97,7 +99,11 @@ fn other_hosts(report: &Report<'_>, path: &Path) {
     };
     let (ahead, error) = (microseconds_ahead as f64 / 1e3, round_trip.as_secs_f64() * 500.0);
     report.row(true, &format!("the hosts reach each other: {hosts}, with {arbiter} as their arbiter, at {way}"), "");
-    report.row(true, &format!("this clock is {ahead:+.3} ±{error:.3} ms from the arbiter's; no order depends on that"), "");
+    report.row(
+        true,
+        &format!("this clock is {ahead:+.3} ±{error:.3} ms from the arbiter's; no order depends on that"),
+        "",
+    );
 }
 
 fn file_system(report: &Report<'_>, directory: &Path) -> Result<()> {
@@ -155,7 +161,11 @@ fn abilities(report: &Report<'_>, store: &Store) -> Result<()> {
         report.row(
             matches!(facts.sharing, Sharing::Coherent | Sharing::LosesAppends),
             "a file system on which hosts can buffer files",
-            if facts.sharing == Sharing::Cached { "NFS's own cache does that" } else { "Shunt does not know this type" },
+            if facts.sharing == Sharing::Cached {
+                "NFS's own cache does that"
+            } else {
+                "Shunt does not know this type"
+            },
         );
         report.row(
             locks_span_hosts(store),
