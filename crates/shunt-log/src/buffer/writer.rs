@@ -58,6 +58,7 @@ pub struct Buffer {
     /// Held to move the position between the kernel and the first lane. True once the buffer is closed.
     is_closed: Mutex<bool>,
     has_appended: AtomicBool,
+    has_filled_a_ring: AtomicBool,
     poor_rings: AtomicU32,
     reopened: Reopened,
 }
@@ -85,7 +86,8 @@ impl Buffer {
             count: 1.into(),
             is_closed: Mutex::default(),
             has_appended: false.into(),
-            poor_rings: 0.into(),
+            has_filled_a_ring: false.into(),
+poor_rings: 0.into(),
             reopened: Reopened::default(),
         };
         buffer.join(0, &mut buffer.lanes[0].take().expect("nobody else has the buffer"), base, pattern)?;
@@ -101,6 +103,10 @@ impl Buffer {
 
     pub fn inode(&self) -> u64 {
         self.stat.identity.inode
+    }
+
+    pub fn has_paid(&self) -> bool {
+        self.has_filled_a_ring.load(Relaxed) && self.poor_rings.load(Relaxed) == 0
     }
 
     /// Whether its rings landed no faster than their writes would have.
@@ -206,7 +212,10 @@ impl Buffer {
 
     /// Returns whether buffering is to go on.
     fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
+        // This keeps the host's turn at the file.
+        let _under_way = self.board.rights.as_ref().filter(|_| self.appends).map(|rights| rights.hold_calls(self.inode(), false));
         let (writes, calls) = self.land_lane(lane, base, false)?;
+        self.has_filled_a_ring.store(true, Relaxed);
         let is_poor = calls > 1 && calls * WRITES_A_CALL > writes;
         self.poor_rings.store(if is_poor { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
         Ok(!self.has_not_paid() && has_room(base))

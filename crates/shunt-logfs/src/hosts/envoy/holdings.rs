@@ -13,8 +13,9 @@ use crate::hosts::wire::{FromArbiter, Landers, Link, Right, ToArbiter};
 
 /// A host that keeps writing keeps a right this long, though another wants it.
 const TURN: Duration = Duration::from_millis(250);
-/// It counts as idle after a pause of so much for each of its writes, up to a limit.
+/// It counts as idle after a pause of so much for each of its writes, or of a part of what getting the right took.
 const PAUSE_A_WRITE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const FEWEST_WRITES: u64 = 8;
 /// Rights that are older are given back unasked, so that nobody keeps track of all files for ever.
 const OLD: Duration = Duration::from_secs(60);
@@ -31,6 +32,8 @@ pub enum Stage {
 
 struct Held {
     since: Instant,
+    /// How long the last grant was waited for.
+    cost: Duration,
     looks: bool,
     is_whole: bool,
     may_buffer: bool,
@@ -50,7 +53,7 @@ impl Held {
         let (looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers) =
             Default::default();
         Self {
-            since: Instant::now(),
+            since: Instant::now(), cost: Duration::ZERO,
             looks,
             is_whole,
             may_buffer,
@@ -86,6 +89,7 @@ impl Held {
 
 struct Waiter {
     ask: Option<Ask>,
+    since: Instant,
     /// Gets the answer, and the table's count for the file at that moment.
     reply: Sender<(FromArbiter, u64)>,
 }
@@ -178,7 +182,7 @@ impl Holdings {
         let (link, (reply, answer)) = (state.link.clone()?, mpsc::channel());
         state.tickets += 1;
         let ticket = state.tickets;
-        state.waiters.insert(ticket, Waiter { ask, reply });
+        state.waiters.insert(ticket, Waiter { ask, since: Instant::now(), reply });
         drop(state);
         link.send(&message(ticket));
         answer.recv().ok()
@@ -191,7 +195,7 @@ impl Holdings {
     /// For the thread that reads the link: a grant is noted before the recall that may follow it.
     pub fn deliver(&self, ticket: u64, answer: FromArbiter) {
         let mut state = self.state.lock();
-        let Some(Waiter { ask, reply }) = state.waiters.remove(&ticket) else { return };
+        let Some(Waiter { ask, since, reply }) = state.waiters.remove(&ticket) else { return };
         let mut recalls = 0;
         if let (Some(ask), FromArbiter::Grant { right, .. }) = (&ask, &answer) {
             let held = state.files.entry(ask.inode).or_insert_with(Held::new);
@@ -201,6 +205,7 @@ impl Holdings {
             if held.writes.logged.is_none() && held.writes.path.is_none() {
                 held.since = Instant::now();
             }
+            held.cost = held.cost.max(since.elapsed());
             held.note_user(ask, right);
             recalls = self.files.rights.recalls(ask.inode);
         }
@@ -307,13 +312,13 @@ impl Holdings {
         self.wait_until(&mut state, inode, |held| held.recalled.is_none());
         let Some(held) = state.files.get_mut(&inode) else { return false };
         held.recalled = Some(Instant::now());
-        let turn_ends = held.since + TURN;
+        let (turn_ends, pause) = (held.since + TURN, held.cost / 4);
         // Whoever has just been granted something gets to use it.
         self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
         let was_busy = is_total
             && is_wanted
             && state.files[&inode].is_whole
-            && MutexGuard::unlocked(&mut state, || self.linger(inode, turn_ends));
+            && MutexGuard::unlocked(&mut state, || self.linger(inode, pause, turn_ends));
 
         state.files.entry(inode).and_modify(|held| held.is_ending = true);
         self.wait_until(&mut state, inode, |held| held.users == 0);
@@ -330,16 +335,20 @@ impl Holdings {
         was_busy
     }
 
-    /// Waits while the file is written. Returns whether that had been going on for long.
-    fn linger(&self, inode: u64, turn_ends: Instant) -> bool {
-        let (mut writes, mut pause) = (self.files.rights.take_uses(inode), Duration::ZERO);
-        let was_busy = writes >= FEWEST_WRITES;
-        while was_busy && writes > 0 && Instant::now() < turn_ends {
-            pause = pause.max(PAUSE_A_WRITE * writes as u32);
-            std::thread::sleep(pause);
-            writes = self.files.rights.take_uses(inode);
+    /// Waits while the file is written, and no pause is longer than `pause` or than its writes have earned.
+    /// Returns whether there were many.
+    fn linger(&self, inode: u64, pause: Duration, turn_ends: Instant) -> bool {
+        let rights = &self.files.rights;
+        let mut writes = rights.take_uses(inode);
+        while Instant::now() < turn_ends {
+            drop(rights.hold_calls(inode, true));
+            std::thread::sleep(pause.max(PAUSE_A_WRITE * writes as u32).min(LONGEST_PAUSE));
+            match rights.take_uses(inode) {
+                0 if self.change(inode, |held| held.users) == Some(0) => break,
+                more => writes += more,
+            }
         }
-        was_busy
+        writes >= FEWEST_WRITES
     }
 
     pub fn inodes(&self) -> Vec<u64> {

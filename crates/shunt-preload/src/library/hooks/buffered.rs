@@ -120,6 +120,11 @@ fn write_in_section(fd: i32, shared: Option<Written>, offset: Option<u64>, parts
             Ok(Taking::Accepted) => Ok(true),
             Ok(Taking::Forbidden) => Ok(false),
             Ok(Taking::Declined) if place != Place::Position || usage.has_own_position() => Ok(false),
+            // Another host has had its turn.
+            Ok(Taking::Ended) if shared.is_some() && buffer.has_paid() => {
+                usage.resume_run();
+                buffering::close(fd).map(|()| false)
+            }
             Ok(_) | Err(Error::Os(Errno::MFILE)) => buffering::close(fd).map(|()| false),
             Err(error) => Err(explain(Name::of(borrow(fd)), &error)),
         }

@@ -260,6 +260,12 @@ impl Usage {
         Pattern { offset, len: len as u64, stride: self.last_step.load(Relaxed).into() }
     }
 
+    /// Makes the next small write end a run.
+    pub fn resume_run(&self) {
+        self.run.store(RUN, Relaxed);
+        self.run_began.store(monotonic_nanos(), Relaxed);
+    }
+
     /// The next run must be longer.
     pub fn refuse(&self) {
         self.refusals.fetch_add(1, Relaxed);
