@@ -4,11 +4,12 @@
 bench/checkpoint.py [--quick] [--peer DIRECTORY]... [--only SECTION,...] [--write]
 
 Prints Markdown tables: medians, with half the range. The mounts need /dev/fuse, `calls` needs
-strace, and `cephfs` and `hosts` need what scripts/cephfs.sh needs. TMPDIR is the local file system.
+strace, and `cephfs` needs what scripts/cephfs.sh needs. TMPDIR is the local file system.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from typing import Any
 from pages import rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-SHUNT = str(REPOSITORY / "target/release/shunt")
+SHUNT = os.environ.get("SHUNT", str(REPOSITORY / "target/release/shunt"))
 KIB, MIB = 1 << 10, 1 << 20
 BARE, CACHED, DIRECT, PRELOAD = "bare", "mount, cached", "mount, direct", "`--keep-logs`"
 MOUNT_OPTIONS = {CACHED: "cache=exclusive", DIRECT: "direct_io"}
@@ -77,7 +78,7 @@ def measure(job: Job, ways: dict[str, list[Path]], settings: Settings) -> Runs:
             options = f"--json --repeats 1 --only {side} --sizes {job.size} -n {job.processes}".split()
             options += ["--bytes", str(total // settings.shrink), *job.options]
             [run] = json.loads(output_of(SHUNT, "bench", "checkpoint", *options, *ways[way]))["rows"][0][side]
-            if run["wrong_records"] and "append" not in job.options:
+            if run["wrong_records"]:
                 sys.exit(f"{way} returned wrong bytes")
             runs[way].append(run)
     return {way: runs[way] for way in ways}
@@ -118,8 +119,6 @@ def speed_table(title: str, results: dict[str, Runs]) -> str:
         [f"{phase}, {label}", *(spread(speeds(each, phase)) for each in runs.values()), number(ratio(runs, phase))]
         for phase in ["write", "read"]
         for label, runs in results.items()
-        # A file that has lost records is shorter, and so quicker to read.
-        if phase == "write" or not any(run["wrong_records"] for run in runs[BARE])
     ]
     return table([title, *next(iter(results.values())), f"{PRELOAD} ÷ bare"], rows)
 
@@ -222,29 +221,6 @@ def system_calls(_: Settings) -> str:
     return table(["system calls for each write", *ways], rows)
 
 
-def between_hosts(settings: Settings) -> str:
-    strided, append = ("--fsync",), ("--fsync", "--pattern", "append")
-    jobs = {
-        "1 KiB": Job(KIB, 16 * MIB, 4, strided),
-        "47001 B": Job(47001, 128 * MIB, 4, strided),
-        "1 MiB": Job(MIB, 256 * MIB, 4, strided),
-        "1 KiB appends": Job(KIB, 16 * MIB, 4, append),
-        "47001 B appends": Job(47001, 128 * MIB, 4, append),
-    }
-    with cephfs(2) as mounts:
-        results = {label: measure(job, {BARE: mounts, PRELOAD: mounts}, settings) for label, job in jobs.items()}
-
-    def lost(job: Job, runs: list[Run]) -> str:
-        return f"{max(run['wrong_records'] for run in runs) / (job.total // settings.shrink // job.size):.0%}"
-
-    rows = [
-        [label, *(lost(job, runs) for runs in results[label].values())]
-        for label, job in jobs.items()
-        if job.options == append
-    ]
-    return f"{speed_table('MiB/s', results)}\n\n{table(['records lost, in the worst run', BARE, PRELOAD], rows)}"
-
-
 def cost_table(title: str, results: dict[str, list[Run]], names: Iterable[str]) -> str:
     rows = [[name, *(spread(map(COSTS[name], runs)) for runs in results.values())] for name in names]
     return table([title, *results], rows)
@@ -282,7 +258,6 @@ SECTIONS = {
     "scale": (at_scale, "performance.md", 3),
     "calls": (system_calls, "performance.md", 1),
     "cephfs": (on_cephfs, "performance.md", 3),
-    "hosts": (between_hosts, "cluster.md", 3),
     "ranks": (many_ranks, "cluster.md", 3),
 }
 

@@ -25,7 +25,7 @@ pub const LARGEST_IN_A_ROW: usize = 32 << 10;
 const SLOWEST_NANOS: u64 = 200_000;
 /// The same two on a network file system, and what setting a ring up costs there.
 const RUN_ON_NETWORK: u32 = 16;
-const SLOWEST_ON_NETWORK: u64 = 10_000_000;
+const SLOWEST_ON_NETWORK: u64 = 200_000_000;
 const RING_NANOS: u64 = 10_000_000;
 /// Writes that are further apart in the file must keep a stride.
 const NEAR: u64 = 4096;
