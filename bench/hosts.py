@@ -97,7 +97,7 @@ def networks(milliseconds_apart: float) -> Iterator[list[list[str]]]:
         prefixes = [["nsenter", f"--net=/run/netns/{name}"] for name in names]
         left, right = ([*prefix, "vde_plug", "tap://wire"] for prefix in prefixes)
         delay = ["wirefilter", "--delay", str(milliseconds_apart / 2)]
-        wire = subprocess.Popen(["dpipe", *left, "=", *delay, "=", *right], start_new_session=True)
+        wire = subprocess.Popen(["dpipe", *left, "=", *delay, "=", *right])
         stack.callback(os.killpg, wire.pid, 15)
         yield prefixes
 

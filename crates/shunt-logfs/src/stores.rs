@@ -53,30 +53,36 @@ pub fn all(former: Option<&Path>) -> Stores {
 /// Opens the store at `path` to log files in, and makes it if need be.
 /// A store that exists and cannot be written opens for reading.
 pub fn open_for_work(path: &Path) -> Result<Arc<Store>> {
-    open_locked(path, FlockOperation::NonBlockingLockShared)
+    open_locked(path, FlockOperation::NonBlockingLockShared, true)
+}
+
+/// The same for a job that logs no new file, which takes fewer steps.
+pub fn open_for_plain_files(path: &Path) -> Result<Arc<Store>> {
+    open_locked(path, FlockOperation::NonBlockingLockShared, false)
 }
 
 /// The same for a mount that caches without limit: nobody else on this host can work in the store.
 pub fn open_exclusively(path: &Path) -> Result<Arc<Store>> {
-    open_locked(path, FlockOperation::NonBlockingLockExclusive)
+    open_locked(path, FlockOperation::NonBlockingLockExclusive, true)
 }
 
-fn open_locked(path: &Path, lock: FlockOperation) -> Result<Arc<Store>> {
+fn open_locked(path: &Path, lock: FlockOperation, is_for_logs: bool) -> Result<Arc<Store>> {
     let open = || {
-        if path.exists() && !path.is_dir() {
-            bail!("it is not a directory");
+        match path.metadata() {
+            Ok(found) if !found.is_dir() => bail!("it is not a directory"),
+            Ok(_) => {}
+            Err(_) => std::fs::create_dir_all(path)?,
         }
-        std::fs::create_dir_all(path)?;
         let root = path.canonicalize()?;
         if root.iter().any(|name| name == HIDDEN_NAME) {
             bail!("it is inside a {HIDDEN_NAME} directory");
         }
         let (store, uid) = (open(root.as_os_str().as_bytes())?, rustix::process::geteuid().as_raw());
-        match store.prepare(uid) {
+        match if is_for_logs { store.prepare(uid) } else { store.make_area(uid) } {
             Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
             prepared => prepared.context("it cannot be written").and_then(|()| move_in(&store, uid))?,
         }
-        UserArea::open(&store, uid).iter().for_each(UserArea::make_reserve);
+        UserArea::open(&store, uid).iter().filter(|_| is_for_logs).for_each(UserArea::make_reserve);
         lock_until_exit(&root, lock).map(|()| store)
     };
     open().with_context(|| format!("cannot use {} as a store", path.display()))

@@ -56,6 +56,11 @@ impl Store {
         stat.device == self.root.stat.device
     }
 
+    /// Makes the area of `uid`, which is all that plain files need.
+    pub fn make_area(&self, uid: u32) -> Result<()> {
+        self.find_area(uid, true)?.check_writable()
+    }
+
     /// Makes the directories that `uid` needs in order to log files here.
     pub fn prepare(&self, uid: u32) -> Result<()> {
         self.find_area(uid, true)?.host_for_new_files().map(drop)

@@ -144,7 +144,7 @@ impl Landing<'_> {
         let path = crate::sys::path_of(&aside)?;
         let path = String::from_utf8_lossy(&path);
         warn(format_args!(
-            "{file_name}: a killed or silent job left writes to it, but {why} since; they are in {}, at their offsets",
+            "{file_name}: a killed job left writes to it, but {why} since; they are in {}, at their offsets",
             path.escape_debug()
         ));
         Ok(())

@@ -87,7 +87,7 @@ impl Buffer {
             is_closed: Mutex::default(),
             has_appended: false.into(),
             has_filled_a_ring: false.into(),
-poor_rings: 0.into(),
+            poor_rings: 0.into(),
             reopened: Reopened::default(),
         };
         buffer.join(0, &mut buffer.lanes[0].take().expect("nobody else has the buffer"), base, pattern)?;
@@ -213,7 +213,8 @@ poor_rings: 0.into(),
     /// Returns whether buffering is to go on.
     fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
         // This keeps the host's turn at the file.
-        let _under_way = self.board.rights.as_ref().filter(|_| self.appends).map(|rights| rights.hold_calls(self.inode(), false));
+        let _under_way =
+            self.board.rights.as_ref().filter(|_| self.appends).map(|rights| rights.hold_calls(self.inode(), false));
         let (writes, calls) = self.land_lane(lane, base, false)?;
         self.has_filled_a_ring.store(true, Relaxed);
         let is_poor = calls > 1 && calls * WRITES_A_CALL > writes;

@@ -42,9 +42,7 @@ impl Area {
             None if create => {
                 let hidden = root.hidden_or_create()?.owned_by(owner);
                 hidden.make_dir(&name, Mode::RWXU)?;
-                let dir = hidden.child(&name)?;
-                hidden.owned_by(None).sync()?;
-                dir
+                hidden.child(&name)?
             }
             None => return Err(Error::damaged(format_args!("the logs are missing: this store has no .shunt/{name}"))),
         };
@@ -63,11 +61,17 @@ impl Area {
             .cloned()
     }
 
-    pub fn host_for_new_files(&self) -> Result<Arc<HostDir>> {
-        if !self.is_writable {
-            rustix::fs::accessat(&self.dir, ".", Access::WRITE_OK, AtFlags::empty())?;
+    /// Fails with the reason why the area cannot be written.
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_writable {
+            Ok(())
+        } else {
+            Ok(rustix::fs::accessat(&self.dir, ".", Access::WRITE_OK, AtFlags::empty())?)
         }
-        self.host(self.root.is_shared())
+    }
+
+    pub fn host_for_new_files(&self) -> Result<Arc<HostDir>> {
+        self.check_writable().and_then(|()| self.host(self.root.is_shared()))
     }
 
     /// True also if that cannot be told, so that the error comes from the next step.
@@ -200,6 +204,7 @@ impl HostDir {
             let own = hosts.child_or_create(name)?;
             dirs = Some((own.child_or_create(FILES)?, own.child_or_create(LIVE)?));
             [&own, &hosts, &area.dir].into_iter().try_for_each(Dir::sync)?;
+            area.root.make_durable()?;
         }
         let (files, live) = dirs.unzip();
         let live = live.filter(|_| area.is_writable).map_or_else(|| area.outside_dir(name), Ok)?;

@@ -169,10 +169,16 @@ impl Root {
             rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?;
             write_full(&file, &[format!("{VERSION}\n").as_bytes()], 0)
                 .inspect_err(|_| drop(hidden.remove(FORMAT_FILE)))?;
-            sync(&file)?;
-            root.sync()?;
         }
         Ok(hidden)
+    }
+
+    /// Before the store has logs, which must outlast a crash. Plain files need nothing under `.shunt` to do so.
+    pub fn make_durable(&self) -> Result<()> {
+        let hidden = self.hidden()?;
+        sync(hidden.open(FORMAT_FILE, OFlags::RDONLY)?)?;
+        // A user who may only pass through the root has not made anything there.
+        hidden.sync().and_then(|()| self.dir.sync()).tolerate(Errno::ACCESS).map(drop)
     }
 
     fn check_format(&self) -> Result<()> {
@@ -182,8 +188,8 @@ impl Root {
         let len = read_full(&file, &mut text, 0)?;
         match core::str::from_utf8(text[..len].trim_ascii()).map(str::parse) {
             Ok(Ok(version)) => check_version(version),
-            // Another process is just making the store.
-            _ if len == 0 => Ok(()),
+            // Another process is just making the store, or a crash came soon after that.
+            _ if text == [0; 24] => Ok(()),
             _ => Err(Error::damaged(format_args!("{HIDDEN_NAME}/{FORMAT_FILE} holds no version number"))),
         }
     }

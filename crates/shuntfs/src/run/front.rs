@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions};
-use shunt_logfs::{Duties, Keeper, stores};
+use shunt_logfs::{Duties, Keeper};
 
 use super::command::{self, Inherited};
 use super::service::Service;
@@ -93,7 +93,8 @@ fn pass_on(inbox: &Inbox, send: impl Fn(signals::Received)) {
 fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, inbox: &Inbox) -> Result<ExitStatus> {
     wait_for(minder);
     let _service = Service::start(address);
-    let keeper = stores::open_for_work(&arguments.store)
+    let keeper = arguments
+        .open_store()
         .and_then(|store| Keeper::start(Duties::open(store, true), arguments.sync.as_ref(), !command::is_hooked()));
     let status = 'running: loop {
         while let Some((ended, status)) = rustix::process::wait(WaitOptions::NOHANG).context("the command is lost")? {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Pid, WaitOptions};
-use shunt_logfs::stores::{self, warn};
+use shunt_logfs::stores::warn;
 use shunt_logfs::{Duties, Keeper};
 
 use super::command::{self, Inherited};
@@ -41,7 +41,7 @@ impl Drop for Removed {
 fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> Result<u8> {
     signals::rename("minder");
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-    let store = stores::open_for_work(&arguments.store)?;
+    let store = arguments.open_store()?;
     let counters = arguments.stats.then(Counters::new).transpose()?;
     let may_keep_writes = arguments.may_keep_writes(&store)?;
     let _launches = Removed(arguments.launch_directory(&store).filter(|_| arguments.below.is_none()));

@@ -20,6 +20,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use shunt_log::admin::{Facts, UserArea};
 use shunt_log::{Sharing, Store};
@@ -75,6 +77,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    fn open_store(&self) -> Result<Arc<Store>> {
+        if self.keep_logs { stores::open_for_work(&self.store) } else { stores::open_for_plain_files(&self.store) }
+    }
+
     /// Where the ranks of a launcher under this command meet, and find the address of `--sync`.
     fn launch_directory(&self, store: &Store) -> Option<PathBuf> {
         let area = UserArea::open(store, rustix::process::geteuid().as_raw()).ok()?;

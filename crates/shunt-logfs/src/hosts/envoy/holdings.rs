@@ -53,7 +53,8 @@ impl Held {
         let (looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers) =
             Default::default();
         Self {
-            since: Instant::now(), cost: Duration::ZERO,
+            since: Instant::now(),
+            cost: Duration::ZERO,
             looks,
             is_whole,
             may_buffer,

@@ -12,7 +12,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// Joins the keepers of the store at `path`, which it makes if need be. Returns the worst that it hears, or else the fullest.
 pub fn survey(path: &Path) -> Result<Survey> {
-    let hosts = Hosts::open(&stores::open_for_work(path)?)?.context("the store cannot be written")?;
+    let hosts = Hosts::open(&stores::open_for_plain_files(path)?)?.context("the store cannot be written")?;
     hosts.stand(SyncUrl::from_environment().as_ref())?;
     let (mut best, mut since) = (hosts.survey()?, Instant::now());
     while since.elapsed() < LAST_ARRIVAL {
