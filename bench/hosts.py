@@ -54,7 +54,14 @@ class Work:
 
 def checkpoint(label: str, size: int, total: int, bare_total: int, pattern: str = "strided", apart: float = 0) -> Work:
     def command(directory: Path, rank: int, count: int) -> list[str]:
-        return [SHUNT, "bench", "worker", "write", f"{directory}/f", *f"{rank} {RANKS} {size} {count} {pattern} true".split()]
+        return [
+            SHUNT,
+            "bench",
+            "worker",
+            "write",
+            f"{directory}/f",
+            *f"{rank} {RANKS} {size} {count} {pattern} true".split(),
+        ]
 
     return Work(f"{label}, MiB/s", command, total // size // RANKS, bare_total // size // RANKS, size / MIB, apart)
 
@@ -91,7 +98,12 @@ def networks(milliseconds_apart: float) -> Iterator[list[list[str]]]:
         for host, name in enumerate(names):
             output_of("ip", "netns", "add", name)
             stack.callback(output_of, "ip", "netns", "delete", name)
-            steps = ["tuntap add wire mode tap", f"address add 192.0.2.{host + 1}/24 dev wire", "link set lo up", "link set wire up"]
+            steps = [
+                "tuntap add wire mode tap",
+                f"address add 192.0.2.{host + 1}/24 dev wire",
+                "link set lo up",
+                "link set wire up",
+            ]
             for step in steps:
                 output_of("ip", "-n", name, *step.split())
         prefixes = [["nsenter", f"--net=/run/netns/{name}"] for name in names]
@@ -109,8 +121,13 @@ def speed(work: Work, options: list[str] | None, mounts: list[Path], prefixes: l
         for rank in range(RANKS):
             store = mounts[rank % 2] / Path(made).name
             wrap = [] if options is None else [SHUNT, "run", str(store), *options, "--"]
-            command, variables = [*prefixes[rank % 2], *wrap, *work.command(store, rank, count)], {"SHUNT_HOST": f"h{rank % 2}"}
-            ranks.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables))
+            command, variables = (
+                [*prefixes[rank % 2], *wrap, *work.command(store, rank, count)],
+                {"SHUNT_HOST": f"h{rank % 2}"},
+            )
+            ranks.append(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables)
+            )
         for process in ranks:
             assert process.stdout
             process.stdout.readline()

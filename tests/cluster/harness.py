@@ -143,7 +143,13 @@ class Host:
             pipe, variables = subprocess.PIPE, os.environ | self.variables
             self.started.append(
                 subprocess.Popen(
-                    [*self.prefix, *command], stdin=pipe, stdout=pipe, stderr=messages, text=True, env=variables, cwd=self.store
+                    [*self.prefix, *command],
+                    stdin=pipe,
+                    stdout=pipe,
+                    stderr=messages,
+                    text=True,
+                    env=variables,
+                    cwd=self.store,
                 )
             )
         return self.started[-1]

@@ -53,9 +53,9 @@ def build_all() -> None:
 
 
 class Programs(harness.TwoHosts):
-    ways = [[], ["--eager"], ["--keep-logs", "--flatten"]]
+    ways = ("", "--eager", "--keep-logs --flatten")
 
-    def launch(self, mpi: str, *command: str | Path, before: list = ()) -> None:
+    def launch(self, mpi: str, *command: str | Path, before=()) -> None:
         self.a.variables |= MPI
         printed = self.a.output_of(self.a.spawn(*before, f"mpirun.{mpi}", "-n", "2", *command))
         self.assertEqual((printed, self.a.messages()), ("0 wrong\n" * 2, ""))
@@ -66,7 +66,7 @@ class Programs(harness.TwoHosts):
         own_host = f"""rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; stores=({self.a.store} {self.b.store})
             cd ${{stores[rank]}}; SHUNT_HOST=h$rank exec "$@" """
         for options in self.ways:
-            self.launch(mpi, "bash", "-c", own_host, "-", SHUNT, "run", ".", *options, "--", program)
+            self.launch(mpi, "bash", "-c", own_host, "-", SHUNT, "run", ".", *options.split(), "--", program)
             self.assertTrue(self.contents(self.b, "out") == (self.scratch / "out").read_bytes(), options)
             (self.b.store / "out").unlink()
             list(self.a.store.iterdir())
@@ -132,7 +132,7 @@ class Ceph(harness.OnCeph, Programs):
 
 
 class Nfs(harness.OnNfs, Programs):
-    ways = [[], ["--keep-logs", "--flatten"]]
+    ways = ("", "--keep-logs --flatten")
 
 
 @slow

@@ -51,7 +51,9 @@ class Model(harness.TwoHosts):
         self.assertEqual([rank.call.answer() for rank in ranks], [size * count] * len(ranks), self.messages())
 
     def step(self, rank: Rank) -> None:
-        match self.random.choices(["write", "strides", "append", "truncate", "read", "stat", "sync", "open"], [6, 2, 4, 1, 3, 2, 1, 1])[0]:
+        match self.random.choices(
+            ["write", "strides", "append", "truncate", "read", "stat", "sync", "open"], [6, 2, 4, 1, 3, 2, 1, 1]
+        )[0]:
             case "write":
                 self.write([rank], appends=False)
             case "strides":
@@ -66,7 +68,11 @@ class Model(harness.TwoHosts):
             case "read":
                 self.read(rank)
             case "stat":
-                calls = [f"os.fstat({rank.file}).st_size", f"os.stat('{self.name}').st_size", f"os.lseek({rank.file}, 0, 2)"]
+                calls = [
+                    f"os.fstat({rank.file}).st_size",
+                    f"os.stat('{self.name}').st_size",
+                    f"os.lseek({rank.file}, 0, 2)",
+                ]
                 self.assertEqual(rank.call(self.random.choice(calls)), len(self.model), self.messages())
             case "sync":
                 self.assertIsNone(rank.call(f"os.fsync({rank.file})"))

@@ -45,7 +45,9 @@ class Sync(Pair):
     def assert_through(self, server: Redis, url: str) -> None:
         self.connect("--sync", url)
         self.assert_seen()
-        self.assertRegex(self.doctor(), f"reach each other: 2, with a as their arbiter, at the server at .*{server.port}")
+        self.assertRegex(
+            self.doctor(), f"reach each other: 2, with a as their arbiter, at the server at .*{server.port}"
+        )
 
     def test_a_password_works_and_is_in_no_process_list_or_environment(self) -> None:
         redis = Redis(self, f"requirepass {PASSWORD}")

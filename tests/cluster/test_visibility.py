@@ -7,6 +7,7 @@ import signal
 import harness
 from harness import SHUNT, eventually
 
+
 class Local(harness.TwoHosts):
     def test_close_then_open(self) -> None:
         self.a.sh("printf first >f")

@@ -172,8 +172,13 @@ fn again(arguments: &Arguments, store: &Store) -> Vec<Vec<u8>> {
     all.push(with("--below", arguments.below.as_ref().unwrap_or(&arguments.name).as_bytes()));
     all.extend(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.as_bytes().into()));
     all.extend(arguments.only.iter().map(|pattern| with("--only", pattern.as_bytes())));
-    // The job's environment is no place for a password.
-    if let Some((url, directory)) = arguments.sync.as_ref().zip(arguments.launch_directory(store)) {
+    // The job's environment is no place for a password. A rank starts no launcher, and there may be thousands.
+    if let Some((url, directory)) = arguments
+        .sync
+        .as_ref()
+        .filter(|_| launch().is_none() || arguments.below.is_some())
+        .zip(arguments.launch_directory(store))
+    {
         let file = url.as_file(&directory).ok();
         all.extend(file.map(|file| with("--sync", &[b"@", file.as_os_str().as_bytes()].concat())));
     }

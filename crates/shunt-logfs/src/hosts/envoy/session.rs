@@ -155,7 +155,8 @@ impl Session {
                 }
                 Err(error) => error,
             };
-            refusals += 1 + (began.elapsed().as_millis() / POLL.as_millis()) as u32;
+            // An arbiter that thousands call at once may be slow with one of them.
+            refusals += (1 + began.elapsed().as_millis() / POLL.as_millis()).min((REFUSALS - 1).into()) as u32;
             if card.id == self.network.id() || self.network.is_shut_out_by(&card) {
                 stand()?;
             } else if refusals < REFUSALS {
