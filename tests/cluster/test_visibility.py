@@ -16,6 +16,15 @@ class Local(harness.TwoHosts):
         self.assertEqual(self.b.sh("printf '!' >>f; cat f"), "sec!")
         self.assert_logged("f")
 
+    def test_a_new_file_with_an_old_inode_number_is_seen(self) -> None:
+        writer, reader = self.a.program(), self.b.program()
+        for data in [b"first", b"other", b"third"]:
+            file = writer.open()
+            writer.write(file, data)
+            if data == b"third":
+                self.assertEqual(reader.read(reader.open()), data)
+            writer(f"os.close({file}), os.unlink('f')")
+
     def test_a_counter_under_a_lock_counts_every_step(self) -> None:
         count = """import fcntl, os, sys
 lock, file = getattr(fcntl, sys.argv[1]), os.open(sys.argv[1], os.O_RDWR | os.O_CREAT)

@@ -212,9 +212,6 @@ impl Buffer {
 
     /// Returns whether buffering is to go on.
     fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
-        // This keeps the host's turn at the file.
-        let _under_way =
-            self.board.rights.as_ref().filter(|_| self.appends).map(|rights| rights.hold_calls(self.inode(), false));
         let (writes, calls) = self.land_lane(lane, base, false)?;
         self.has_filled_a_ring.store(true, Relaxed);
         let is_poor = calls > 1 && calls * WRITES_A_CALL > writes;
@@ -224,7 +221,12 @@ impl Buffer {
 
     fn land_lane(&self, lane: &mut Lane, base: BorrowedFd<'_>, is_final: bool) -> Result<(usize, usize)> {
         let outlet = self.board.outlet(base, &self.reopened)?.patient();
-        self.board.by_leave(|| lane.land(&self.board, self.inode(), &outlet, is_final))
+        self.board.by_leave(|| {
+            // This keeps the host's turn at the file.
+            let rights = self.board.rights.as_ref().filter(|_| self.appends);
+            let _under_way = rights.map(|rights| rights.hold_calls(self.inode(), false));
+            lane.land(&self.board, self.inode(), &outlet, is_final)
+        })
     }
 
     /// Lands this descriptor's own writes. Between hosts, that gives other writers the time to fill their gaps.

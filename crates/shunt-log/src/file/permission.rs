@@ -7,10 +7,16 @@ use crate::Result;
 use crate::order::Control;
 use crate::rights::{Need, Permit, Want};
 
+/// What stands for the file's inode. An inode's number can go to a new file, whose logs the envoy would not know.
+#[inline(always)]
+fn key_of(control: &Control) -> u64 {
+    control.id().0 as u64 | 1 << 63
+}
+
 /// Whether a call needs no word with the envoy. No system call is made.
 #[inline(always)]
 pub fn is_held(control: &Control, need: Need) -> bool {
-    control.rights().is_none_or(|rights| rights.holds(control.label.placeholder.inode, Want::only(need)))
+    control.rights().is_none_or(|rights| rights.holds(key_of(control), Want::only(need)))
 }
 
 /// What one call has been granted.
@@ -34,7 +40,11 @@ impl<'a> Permission<'a> {
         let control = &self.reader.pending.control;
         let Some(rights) = control.rights().filter(|_| !self.allows(need)) else { return Ok(()) };
         self.permit.take();
-        let (inode, file) = (control.label.placeholder.inode, Some((control.area.uid, control.id())));
+        // Only the lease may have run out.
+        if rights.settle().map(|()| self.allows(need))? {
+            return Ok(());
+        }
+        let (inode, file) = (key_of(control), Some((control.area.uid, control.id())));
         let permit = match reads {
             true => rights.acquire_to_read(inode, file, b"")?,
             false => rights.acquire(inode, Want::only(need), file, b"")?,

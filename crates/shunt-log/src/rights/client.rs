@@ -26,9 +26,9 @@ const CALLS: u64 = 1;
 /// Stands in for an inode.
 const INTENTS: u64 = u64::MAX;
 /// In milliseconds: how long a keeper may take to step in for an envoy that has ended,
-/// and how long a read waits for a silent host's writes.
+/// and how long a read waits for a silent host's writes, which the file system may yet find dead.
 const TAKEOVER: u64 = 10_000;
-const DOUBT: u64 = 30_000;
+const DOUBT: u64 = 120_000;
 
 pub struct Rights {
     map: Map,
@@ -205,7 +205,7 @@ impl Rights {
 
     /// The same for a read, which cannot do without a silent host's writes.
     pub fn acquire_to_read(&self, inode: u64, logged: Option<(u32, FileId)>, path: &[u8]) -> Result<Permit<'_>> {
-        let deadline = coarse_millis() + DOUBT;
+        let (deadline, mut has_said) = (coarse_millis() + DOUBT, false);
         loop {
             let permit = self.acquire(inode, Want::LOOK, logged, path)?;
             let Some(host) = permit.doubt() else { return Ok(permit) };
@@ -215,6 +215,9 @@ impl Rights {
                     Errno::IO,
                     format_args!("host {host} has writes to it, and is silent; {advice}"),
                 ));
+            }
+            if !core::mem::replace(&mut has_said, true) {
+                warn(format_args!("a read is waiting for host {host}, which has writes to its file and is silent"));
             }
             drop(permit);
             sleep_millis(100);

@@ -11,7 +11,7 @@ use rustix::fd::{AsFd, IntoRawFd, OwnedFd};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, FdFlags};
 use rustix_futex_sync::Mutex;
-use shunt_log::buffer::{Buffer, Glance, Pattern, enter_as_stranger};
+use shunt_log::buffer::{Buffer, Glance, Pattern, enter_as_stranger, wait_for_buffers};
 use shunt_log::{Error, Result, Stat, path_of};
 
 use super::descriptors::{self, Kind};
@@ -111,6 +111,9 @@ impl Process {
         close_all();
         if let Err(error) = self.land_everything(true) {
             minder::tell(Message::Warning, format_args!("some writes cannot land: {error}"));
+        }
+        for store in job().shared.iter().filter(|store| !store.rights.are_all_free()) {
+            let _ = wait_for_buffers(&job().config.stores[store.index].path);
         }
         locks
     }
