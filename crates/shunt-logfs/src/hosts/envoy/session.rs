@@ -157,7 +157,9 @@ impl Session {
             };
             // An arbiter that thousands call at once may be slow with one of them.
             refusals += (1 + began.elapsed().as_millis() / POLL.as_millis()).min((REFUSALS - 1).into()) as u32;
-            if card.id == self.network.id() || self.network.is_shut_out_by(&card) {
+            if card.id == self.network.id() && refusals >= REFUSALS {
+                return Err(trouble.context("cannot reach its own arbiter"));
+            } else if card.id == self.network.id() || self.network.is_shut_out_by(&card) {
                 stand()?;
             } else if refusals < REFUSALS {
                 std::thread::sleep(POLL);
