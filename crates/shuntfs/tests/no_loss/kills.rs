@@ -48,11 +48,11 @@ impl Running {
         waitid(WaitId::Pid(self.pid()), change | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap().is_some()
     }
 
-    /// Kills the group, and checks that none of it has complained.
+    /// Kills the group, and checks that none of it has complained, except of a keeper that the test took away.
     fn kill(mut self) {
         let (_, mut said) = (kill_process_group(self.pid(), Signal::KILL), String::new());
         self.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
-        assert_eq!(said, "");
+        assert!(said.lines().all(|line| line.contains("no keeper any more")), "{said}");
     }
 }
 
