@@ -3,24 +3,24 @@
 
 bench/hosts.py [--quick] [--only WORD] [--write]
 
-It needs what scripts/cephfs.sh needs. The rows with a delay need vde2, and /dev/net/tun.
+It needs what scripts/cephfs.sh needs. The rows with a delay need /dev/net/tun.
 """
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint import KIB, MIB, SHUNT, cephfs, number, output_of, spread, table
+from checkpoint import KIB, MIB, SHUNT, cephfs, number, spread, table
 from pages import rewrite
+from wire import networks
 
 RANKS = 4
 WAYS = {"bare": None, "Shunt": [], "`--keep-logs`": ["--keep-logs"]}
@@ -50,6 +50,11 @@ class Work:
     # One of those, in the row's unit.
     unit: float = 1
     milliseconds_apart: float = 0
+    # Fewer, where `--keep-logs` would take minutes.
+    logged_count: int | None = None
+
+    def count_with(self, options: list[str] | None) -> int:
+        return self.bare_count if options is None else (options and self.logged_count) or self.count
 
 
 def checkpoint(label: str, size: int, total: int, bare_total: int, pattern: str = "strided", apart: float = 0) -> Work:
@@ -66,11 +71,11 @@ def checkpoint(label: str, size: int, total: int, bare_total: int, pattern: str 
     return Work(f"{label}, MiB/s", command, total // size // RANKS, bare_total // size // RANKS, size / MIB, apart)
 
 
-def script(label: str, text: str, count: int) -> Work:
+def script(label: str, text: str, count: int, logged_count: int | None = None) -> Work:
     def command(directory: Path, rank: int, count: int) -> list[str]:
         return [sys.executable, "-S", "-c", PRELUDE + text, str(directory), str(rank), str(count)]
 
-    return Work(label, command, count, count)
+    return Work(label, command, count, count, logged_count=logged_count)
 
 
 WORKS = [
@@ -78,44 +83,19 @@ WORKS = [
     checkpoint("1 KiB appends", KIB, 128 * MIB, 2 * MIB, "append"),
     checkpoint("47001 B strides", 47001, 128 * MIB, 32 * MIB),
     checkpoint("1 MiB strides", MIB, 128 * MIB, 128 * MIB),
-    checkpoint("1 KiB strides, hosts 0.2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=0.2),
-    checkpoint("1 KiB strides, hosts 2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=2),
     script("a file for each rank, MiB/s", OWN_FILE, 64),
     script("cached reads of 64 KiB, a second", CACHED_READS, 20_000),
-    script("files created, examined and removed, a second", METADATA, 100),
-    script("opens and closes of one file, a second", OPEN_AND_CLOSE, 2000),
+    script("files created, examined and removed, a second", METADATA, 400, 12),
+]
+SLOW_WORKS = [
+    checkpoint("1 KiB strides, hosts 0.2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=0.2),
+    checkpoint("1 KiB strides, hosts 2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=2),
+    script("opens and closes of one file, a second", OPEN_AND_CLOSE, 200),
 ]
 
 
-@contextmanager
-def networks(milliseconds_apart: float) -> Iterator[list[list[str]]]:
-    """What each host's commands start with. Only the keepers' messages are delayed, by half of that each way."""
-    if not milliseconds_apart:
-        yield [[], []]
-        return
-    names = [f"shunt-bench-{os.getpid()}-{host}" for host in range(2)]
-    with ExitStack() as stack:
-        for host, name in enumerate(names):
-            output_of("ip", "netns", "add", name)
-            stack.callback(output_of, "ip", "netns", "delete", name)
-            steps = [
-                "tuntap add wire mode tap",
-                f"address add 192.0.2.{host + 1}/24 dev wire",
-                "link set lo up",
-                "link set wire up",
-            ]
-            for step in steps:
-                output_of("ip", "-n", name, *step.split())
-        prefixes = [["nsenter", f"--net=/run/netns/{name}"] for name in names]
-        left, right = ([*prefix, "vde_plug", "tap://wire"] for prefix in prefixes)
-        delay = ["wirefilter", "--delay", str(milliseconds_apart / 2)]
-        wire = subprocess.Popen(["dpipe", *left, "=", *delay, "=", *right])
-        stack.callback(os.killpg, wire.pid, 15)
-        yield prefixes
-
-
 def speed(work: Work, options: list[str] | None, mounts: list[Path], prefixes: list[list[str]], shrink: int) -> float:
-    count = (work.bare_count if options is None else work.count) // shrink
+    count = work.count_with(options) // shrink
     with tempfile.TemporaryDirectory(dir=mounts[0]) as made:
         started, ranks = time.monotonic(), []
         for rank in range(RANKS):
@@ -152,14 +132,11 @@ def row(work: Work, mounts: list[Path], repeats: int, shrink: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="one run of each, on smaller files")
-    parser.add_argument("--only", default="", metavar="WORD", help="the rows that have it")
+    parser.add_argument("--only", metavar="WORD", help="the rows that have it, slow ones too")
     parser.add_argument("--mounts", type=Path, nargs=2, help="two mounts of one directory, in place of a new CephFS")
     parser.add_argument("--write", action="store_true", help="put the table in docs/")
     arguments = parser.parse_args()
-    works = [work for work in WORKS if arguments.only in work.label]
-    if not shutil.which("wirefilter"):
-        print("SKIPPED: the rows with a delay need vde2", file=sys.stderr)
-        works = [work for work in works if not work.milliseconds_apart]
+    works = [work for work in WORKS + SLOW_WORKS if arguments.only in work.label] if arguments.only else WORKS
     with ExitStack() as stack:
         mounts, rows = arguments.mounts or stack.enter_context(cephfs(2)), []
         for work in works:
