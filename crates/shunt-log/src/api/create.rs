@@ -61,10 +61,7 @@ impl Store {
         intents.put(&intent, &format!("{}", FileId::generate(self.root.boot)))?;
         let draft = rustix::fs::openat(dir, name, OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC, mode);
         // The winner of a race still needs the intent; a file that is finished does not.
-        if draft.is_err()
-            && Stat::at(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC)
-                .map_or(true, |stat| stat.size > 0)
-        {
+        if draft.is_err() && settled_stat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_or(true, |stat| stat.size > 0) {
             intents.remove(&intent)?;
         }
         let draft = draft?;
@@ -99,7 +96,7 @@ impl Store {
         intents.reopen()?;
         let seed = intents.get(intent)?.as_deref().and_then(FileId::parse);
         // Read in this order, the intent of a file that is still empty is the one it was created under.
-        let stat = Stat::fresh(file)?;
+        let stat = settled_stat(file, c"", AtFlags::EMPTY_PATH)?;
         let seed = seed.or_else(|| is_creator.then(|| FileId::generate(self.root.boot)));
         let Some(seed) = seed.filter(|_| stat.size == 0) else { return Ok(()) };
         // An intent that outlives its file must not give the next file the same id.
@@ -115,6 +112,13 @@ impl Store {
         drop(reopened);
         intents.remove(intent)
     }
+}
+
+/// Asks the server, then takes what the kernel has kept, as the next `stat` will. While a write is under way, FUSE
+/// passes the server's new size on but keeps the old one.
+fn settled_stat(dir: BorrowedFd<'_>, name: &CStr, flags: AtFlags) -> Result<Stat> {
+    Stat::at(dir, name, flags | AtFlags::STATX_FORCE_SYNC)?;
+    Ok(Stat::at(dir, name, flags | AtFlags::STATX_DONT_SYNC)?)
 }
 
 fn intent_name(dir: BorrowedFd<'_>, name: &[u8]) -> Result<String> {
