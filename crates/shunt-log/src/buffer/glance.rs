@@ -2,7 +2,7 @@
 
 use core::ops::{Deref, Range};
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -66,9 +66,9 @@ impl Glance {
         word.fetch_or(bit, SeqCst);
     }
 
-    /// Before a call that changes a buffered file, so that a recovery does not take that for an outsider's change.
-    pub fn expect_change(&self, inode: u64) {
-        self.entry(inode).inspect(|entry| entry.busy_since.store(Time::now().0, Release));
+    /// Around a call that changes a buffered file, so that a recovery does not take that for an outsider's change.
+    pub fn note_change(&self, inode: u64) {
+        self.entry(inode).inspect(|entry| _ = entry.changed_at.fetch_max(Time::now().0, SeqCst));
     }
 
     pub(super) fn is_shunned(&self, file: Identity) -> bool {
@@ -118,6 +118,12 @@ impl Slot {
 }
 
 impl Entry {
+    /// Several may do this at once, in any order.
+    pub(super) fn see(&self, stat: &Stat) {
+        self.seen_size.fetch_max(stat.size, SeqCst);
+        self.seen_modified.fetch_max(stat.modified.0, SeqCst);
+    }
+
     pub(super) fn identity(&self) -> Identity {
         Identity { inode: self.inode.load(Acquire), birth: self.birth.load(Acquire) }
     }

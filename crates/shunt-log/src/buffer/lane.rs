@@ -142,6 +142,7 @@ impl Lane {
                 &entry.poor_landings,
                 &entry.seen_modified,
                 &entry.busy_since,
+                &entry.changed_at,
             ];
             counts.iter().for_each(|word| word.store(0, Release));
         } else if board.clock == 0 || entry.clock.load(Acquire) != board.clock {
@@ -162,6 +163,12 @@ impl Lane {
         slot.word.store(self.word, SeqCst);
         board.files[lane].store(inode, SeqCst);
         board.announce();
+        // Plain writes that ended before this moment have not noted themselves.
+        if !board.is_shared
+            && let Ok(stat) = Stat::of(base)
+        {
+            entry.see(&stat);
+        }
         Ok(())
     }
 
@@ -325,9 +332,7 @@ impl Lane {
                 entry.writers.load(Acquire),
                 staying.as_ref().map(|(last, _)| (last.end() - 1) / HUGE_PAGE * HUGE_PAGE),
             )?;
-            let stat = Stat::of(outlet.base)?;
-            entry.seen_size.store(stat.size, Release);
-            entry.seen_modified.fetch_max(stat.modified.0, AcqRel);
+            entry.see(&Stat::of(outlet.base)?);
             slot.busy_since.store(0, Release);
             Ok::<_, Error>(calls)
         };

@@ -35,10 +35,10 @@ const PROMPT: u64 = 10_000_000;
 const LATEST: u64 = 2_000_000_000;
 
 impl Landing<'_> {
-    /// When a landing that may have been under way began, or 0.
+    /// When the job last set about a change that no landing may have seen, or 0.
     fn busy_since(&self) -> u64 {
         let slots = || self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane]);
-        let all = slots().map(|slot| &slot.busy_since).chain([&self.entry.busy_since]);
+        let all = slots().map(|slot| &slot.busy_since).chain([&self.entry.busy_since, &self.entry.changed_at]);
         all.map(|since| since.load(Acquire)).max().unwrap_or(0)
     }
 

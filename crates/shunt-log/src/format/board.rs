@@ -101,8 +101,10 @@ shared_struct! {
         /// The file's size and modification time after the last landing.
         pub seen_size: AtomicU64,
         pub seen_modified: AtomicU64,
-        /// When a change began that those two may not show, or 0.
+        /// When a landing began that those two may not show, or 0.
         pub busy_since: AtomicU64,
+        /// When a plain call that changes the file last began or ended.
+        pub changed_at: AtomicU64,
     }
 }
 

@@ -100,6 +100,25 @@ fn but_never_over_what_has_been_changed_since() {
 }
 
 #[test]
+fn a_plain_write_that_was_under_way_when_buffering_began_is_no_such_change() {
+    Scratch::new().expect(
+        r#"cat >job.py <<'E'
+import os, time
+fd, (heard, said) = os.open("s/f", os.O_WRONLY | os.O_CREAT), os.pipe()
+if os.fork() == 0:
+    os.write(said, b"."); os.pwrite(fd, b"a" * 65536, 0); os.write(said, b"."); time.sleep(9)
+os.read(heard, 1); time.sleep(0.03); os.writev(os.open("s/f", os.O_WRONLY | os.O_APPEND), [b"b"])
+os.read(heard, 1); os.killpg(0, 9)
+E
+        setsid -fw shunt run s --eager -- strace -f -o /dev/null -e inject=pwrite64:delay_enter=100000 \
+            -P "$PWD/s/f" python3 job.py 2>/dev/null || true
+        soon bash -c '! grep -q "$(stat -c :%i s/.shunt/*/buffers/board) " /proc/locks'
+        shunt run s -- true; ls s/.shunt/*/buffers"#,
+        &["board"],
+    );
+}
+
+#[test]
 fn a_write_that_fails_its_check_is_not_landed() {
     Scratch::new().expect(
         &format!(

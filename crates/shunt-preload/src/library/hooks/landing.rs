@@ -12,7 +12,8 @@ use super::hosts::{self, Purpose, file_of};
 use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
-use crate::library::process::{plain, section, usage};
+use crate::library::process::usage::{self, Usage};
+use crate::library::process::{plain, section};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::protocol::FSTATAT;
 
@@ -146,7 +147,7 @@ fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<()
         on_names(&[name], |process| process.land(name, need.ends_buffering()))?;
     }
     if need == Need::Change {
-        board.expect_change(inode);
+        board.note_change(inode);
     }
     Ok(())
 }
@@ -251,14 +252,20 @@ pub fn through_kernel_by(
         None if descriptors::kind(fd) == Kind::Buffered => own_buffer(fd, Bytes),
         None => Ok(()),
     };
-    match usage::if_used(fd).filter(|usage| uses_position && usage.is_alone()) {
-        // No buffer takes the position over while the call may be moving it.
-        Some(usage) => {
-            let _in_kernel = usage.enter_kernel();
-            land().and_then(|()| perform.map_or_else(|| call.wait(), |perform| perform())).map(Some)
-        }
-        None => land().and_then(|()| perform.map(|perform| perform()).transpose()),
+    // No buffer takes the position over while the call may be moving it.
+    let in_kernel = usage::if_used(fd).filter(|usage| uses_position && usage.is_alone()).map(Usage::enter_kernel);
+    let changes = need == Some(Need::Change);
+    land()?;
+    let outcome = match perform {
+        Some(perform) => perform(),
+        None if in_kernel.is_some() || changes && !uses_position => call.wait(),
+        None => return Ok(None),
+    };
+    // Buffering may have begun meanwhile.
+    if changes && let Some((board, inode)) = board_with(fd) {
+        board.note_change(inode);
     }
+    outcome.map(Some)
 }
 
 #[inline]
