@@ -89,6 +89,11 @@ impl File {
         self.while_logged(|file| file.reader.live_bytes())
     }
 
+    /// Whether its writes are so scattered that a compaction would make it much quicker to read.
+    pub fn is_worth_sorting(&self) -> Result<bool> {
+        self.while_logged(|file| file.reader.is_worth_sorting(false)).map(Option::unwrap_or_default)
+    }
+
     /// Verifies every checksum, those of overwritten bytes too.
     pub fn verify(&self, progress: Progress<'_>) -> Result<Vec<Damage>> {
         self.while_logged(|file| verify(file, progress)).map(Option::unwrap_or_default)

@@ -47,7 +47,7 @@ pub fn run(reader: &Reader, is_due: impl Fn() -> bool, progress: Progress<'_>) -
     // The reserve would only be lost on a larger copy.
     if control.head().size <= SMALL_COPY { control.area.with_reserve(compact) } else { compact() }?;
     control.area.refill_reserve();
-    control.words().next_survey.store(0, Release);
+    [&control.words().next_survey, &control.words().next_sorting].iter().for_each(|word| word.store(0, Release));
     Ok(())
 }
 
@@ -215,6 +215,20 @@ pub fn before_leaving(reader: &Reader) {
     if !control.host.is_shared || control.has_notice(notice::SURVEY) {
         let _ = if_worthwhile(reader);
     }
+    if_scattered(reader);
+}
+
+/// Sorts scattered writes once, where each reader would otherwise index them all and fetch them one by one.
+fn if_scattered(reader: &Reader) {
+    let (control, words) = (&reader.pending.control, reader.pending.control.words());
+    let is_due = words.logged.load(Acquire) > words.next_sorting.load(Acquire).max(control.tuning().garbage_slack);
+    if control.has_notice(notice::SCATTERED) && is_due && !control.has_notice(notice::DOOMED) {
+        if reader.is_worth_sorting(false) == Ok(true) {
+            run_quietly(reader, |_| true);
+        }
+        words.next_sorting.store(words.logged.load(Acquire) / 16 * 17, Release);
+    }
+    control.set_notice(notice::SCATTERED, false);
 }
 
 /// The keeper's part. In a file with holes the size says little, so now and then it counts.

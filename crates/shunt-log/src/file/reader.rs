@@ -9,11 +9,11 @@ use rustix_futex_sync::{Mutex, MutexGuard};
 use super::neighbours::Neighbours;
 use super::pending::Pending;
 use super::refresh::Follower;
-use super::view::{Cursor, Origin, Pattern, Source};
+use super::view::{Cursor, Origin, Pattern, Sorter, Source};
 use crate::format::head::Head;
 use crate::format::item::BLOCK;
 use crate::layout::BlobReader;
-use crate::sys::{ATTEMPTS, TryCell, gave_up, thread_hint};
+use crate::sys::{ATTEMPTS, TryCell, gave_up, random, thread_hint};
 use crate::{Error, Result};
 
 const CURSORS: usize = 13;
@@ -23,6 +23,8 @@ const LOCAL_READ_AHEAD: u64 = 128 << 10;
 const NETWORK_READ_AHEAD: u64 = 4 << 20;
 /// Bounds a plan's memory, which grows with the writes that it covers.
 const MAX_PLAN: usize = 8 << 20;
+/// Scattered writes leave many short holes, which would make the index of a sorted copy as long again.
+const SORTED_BRIDGE: u64 = 1024;
 
 /// The ranges that hold data, and where the search for them ended.
 type Stretch = (Vec<(u64, u64)>, u64);
@@ -190,6 +192,9 @@ impl Reader {
     /// `bridge` come along as zeros.
     pub fn copy_out(&self, is_paused: bool, bridge: u64, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         const STRETCH: u64 = 1 << 20;
+        if is_paused && self.is_worth_sorting(true)? {
+            return self.copy_out_sorted(bridge, &mut take);
+        }
         let (mut reader, mut buffer, mut at) = (BlobReader::default(), Vec::new(), 0);
         while let Some((ranges, end)) = self.data_from(&mut reader, at, STRETCH, is_paused)? {
             at = end;
@@ -202,6 +207,27 @@ impl Reader {
             }
         }
         Ok(())
+    }
+
+    /// Whether the writes are too scattered to be read by plans, and the disk has room for a scratch file and a copy.
+    pub fn is_worth_sorting(&self, is_paused: bool) -> Result<bool> {
+        let (control, least) = (&self.pending.control, self.pending.control.tuning().garbage_slack / 4);
+        let look = |follower: MutexGuard<'_, Follower>, head: Head| {
+            Ok(follower.view.data_if_scattered(least).map(|data| 2 * data + head.size.min(8 * data)))
+        };
+        let room = || rustix::fs::fstatvfs(control.host.live()).map_or(0, |it| it.f_bavail * it.f_frsize);
+        Ok(self.with_view(is_paused, look)?.is_some_and(|needed| control.area.is_writable && needed < room()))
+    }
+
+    fn copy_out_sorted(&self, bridge: u64, take: &mut dyn FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        let Pending { control, logs, .. } = &self.pending;
+        let (own, name) = (Origin::unpublished(&control.host.name), alloc::format!("scratch.{:x}", random()));
+        let (size, history) =
+            self.with_view(true, |follower, head| Ok((head.size, follower.view.history(&own, head.size))))?;
+        let (scratch, _) = control.host.live().create(&name)?;
+        control.host.live().remove(&name)?;
+        let (memory, bridge) = (4 * control.tuning().garbage_slack, bridge.max(SORTED_BRIDGE));
+        Sorter { scratch: &scratch, memory, bridge, take }.sort(0..size, |sink| history.replay(&**logs, sink))
     }
 
     /// The bytes that are neither overwritten nor holes.

@@ -82,7 +82,8 @@ shared_struct! {
         /// Counts the times that logs were taken away.
         pub layout: AtomicU64,
         pub notices: AtomicU64,
-        pub unused: AtomicU64,
+        /// `logged` at which the index is next worth a look for scattered writes.
+        pub next_sorting: AtomicU64,
         /// `logged` at which the index is next worth a look for garbage that the size does not betray.
         pub next_survey: AtomicU64,
         /// `logged` at which a failed compaction is worth another try.
@@ -118,6 +119,8 @@ pub mod notice {
     pub const RINGS: u64 = 64;
     /// Holes have been punched, so the live bytes are worth counting.
     pub const SURVEY: u64 = 128;
+    /// A frame of scattered writes has been logged, so the file may be worth sorting.
+    pub const SCATTERED: u64 = 256;
 }
 
 shared_struct! {

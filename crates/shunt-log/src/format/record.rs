@@ -104,23 +104,40 @@ pub fn encode(records: &[Record], out: &mut Vec<u8>) {
     }
 }
 
-/// The records of a blob that holds `data_len` bytes of them.
-pub fn decode(list: &[u8], first_seq: u64, era: u32, data_len: u32) -> Option<Vec<Record>> {
-    let mut reader = Reader(list);
-    let mut guess = Guess { seq: first_seq, ..Guess::default() };
-    let mut records = Vec::with_capacity(list.len().min(MAX_RECORDS));
-    let mut at = 0u32;
-    while !reader.is_empty() && records.len() < MAX_RECORDS {
-        let flags = reader.number()?;
-        let gap = if flags & NEW_GAP != 0 { wire::unzigzag(reader.number()?) } else { guess.gap };
-        let len = if flags & NEW_LEN != 0 { reader.small()? } else { guess.len };
+/// Reads a list a record at a time.
+pub struct Decoder {
+    guess: Guess,
+    at: u32,
+    era: u32,
+}
+
+impl Decoder {
+    pub fn new(first_seq: u64, era: u32) -> Self {
+        Self { guess: Guess { seq: first_seq, ..Guess::default() }, at: 0, era }
+    }
+
+    /// `None` if the list is malformed.
+    #[inline]
+    pub fn next(&mut self, list: &mut Reader<'_>) -> Option<Record> {
+        let (flags, Self { guess, at, era }) = (list.number()?, &*self);
+        let gap = if flags & NEW_GAP != 0 { wire::unzigzag(list.number()?) } else { guess.gap };
+        let len = if flags & NEW_LEN != 0 { list.small()? } else { guess.len };
         let (seq, offset) = (guess.seq.checked_add(flags >> 2)?, guess.end.wrapping_add(gap));
         if len == 0 || offset > MAX_SIZE - u64::from(len) {
             return None;
         }
-        records.push(Record { seq, offset, len, at, era });
-        at = at.checked_add(len)?;
-        guess = Guess { seq, end: offset + u64::from(len), gap, len };
+        let record = Record { seq, offset, len, at: *at, era: *era };
+        (self.at, self.guess) = (at.checked_add(len)?, Guess { seq, end: record.end(), gap, len });
+        Some(record)
     }
-    (reader.is_empty() && at == data_len).then_some(records)
+}
+
+/// The records of a blob that holds `data_len` bytes of them.
+pub fn decode(list: &[u8], first_seq: u64, era: u32, data_len: u32) -> Option<Vec<Record>> {
+    let (mut reader, mut decoder) = (Reader(list), Decoder::new(first_seq, era));
+    let mut records = Vec::with_capacity(list.len().min(MAX_RECORDS));
+    while !reader.is_empty() && records.len() < MAX_RECORDS {
+        records.push(decoder.next(&mut reader)?);
+    }
+    (reader.is_empty() && decoder.at == data_len).then_some(records)
 }

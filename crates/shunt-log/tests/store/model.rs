@@ -139,6 +139,53 @@ fn several_hosts_match_the_model() {
     }
 }
 
+/// Enough scattered writes that the last writer sorts them, through two levels of buckets in the largest file.
+#[test]
+fn scattered_writes_are_sorted_into_few_items_and_match_the_model() {
+    let tuning = Tuning { ring_bytes: 8192, ring_records: 100, ..TINY };
+    for (seed, hosts) in (0..12).zip([[None; 2], [Some("a"), Some("b")]].into_iter().cycle()) {
+        let (dir, mut random, mut model) = (scratch(), fastrand::Rng::with_seed(seed), Vec::new());
+        let processes = hosts.map(|host| Process::new(dir.path(), options(tuning, host)));
+        let (writers, span) =
+            (processes.each_ref().map(|process| process.open("f")), [6000, 90_000, 6 << 20][seed as usize % 3]);
+        let mut who = 0;
+        for step in 0..4000 {
+            if random.u32(..if hosts[0].is_some() { 500 } else { 3 }) == 0 {
+                writers.iter().filter(|_| hosts[0].is_some()).for_each(|writer| writer.flush().unwrap());
+                who = 1 - who;
+                writers[who].refresh().unwrap();
+            }
+            let (at, len) = (random.usize(..span), random.usize(1..if step % 400 == 0 { 20_000 } else { 60 }));
+            match random.u32(..1500) {
+                0 if step < 2000 => {
+                    writers[who].truncate(at as u64).unwrap();
+                    model.resize(at, 0);
+                }
+                1..6 => {
+                    writers[who].punch_hole(at as u64, (at + span / 50) as u64).unwrap();
+                    model.iter_mut().skip(at).take(span / 50).for_each(|byte| *byte = 0);
+                }
+                _ => {
+                    let data = random_bytes(&mut random, len);
+                    writers[who].write(at as u64, &data);
+                    write_into(&mut model, at, &data);
+                }
+            }
+        }
+        // Two of the seeds flatten with writes still in the rings.
+        if seed % 8 == 0 {
+            writers[who].file.flatten(&mut |_| Ok(())).unwrap();
+            assert_same(&std::fs::read(dir.path().join("f")).unwrap(), &model, &format!("seed {seed}, flattened"));
+            continue;
+        }
+        drop(writers);
+        let reader = processes[0].open("f");
+        assert_same(&reader.contents(), &model, &format!("seed {seed}"));
+        let items = reader.file.info().unwrap().unwrap().index_entries;
+        assert!(items < 10 || span < 10_000, "seed {seed}: {items} items");
+    }
+}
+
 /// Runs `case` with two writers under each tuning, and checks the result while open and at rest.
 fn expect(expected: &[u8], case: impl Fn(&Handle, &Handle)) {
     for tuning in [TINY, SMALL, Tuning::default()] {

@@ -92,7 +92,7 @@ impl Pending {
         let (control, is_gone) = (&self.control, self.control.is_gone());
         if !is_gone {
             self.lanes.drain_all()?;
-            if self.chain().is_none() && self.members.is_writer() {
+            if self.chain().is_none() && (self.members.is_writer() || control.has_notice(notice::SCATTERED)) {
                 compact();
             }
             self.lanes.release_all()?;

@@ -48,7 +48,10 @@ pub struct Batch {
     /// `None` for a hole.
     pub blob: Option<Blob>,
     pub host: HostName,
-    shift: u64,
+    pub shift: u64,
+    /// From its lowest offset to its highest end. Empty for a change of size.
+    pub span: (u64, u64),
+    pub is_scattered: bool,
     is_listed: bool,
 }
 
@@ -132,30 +135,36 @@ impl Index {
                 .then_some(moved)
                 .ok_or_else(|| Error::damaged("an append lies beyond the largest file"))
         };
-        match item.change {
+        let span = match item.change {
             Change::Runs { ref runs, .. } => {
-                let mut at = 0;
+                let (mut at, mut span) = (0, (u64::MAX, 0));
                 for run in runs {
-                    self.stripes.push(Stripe {
-                        run: Run { offset: shifted(run.offset, run.end())?, ..*run },
-                        at,
-                        batch,
-                    });
-                    at += run.bytes() as u32;
+                    let run = Run { offset: shifted(run.offset, run.end())?, ..*run };
+                    self.stripes.push(Stripe { run, at, batch });
+                    (at, span) = (at + run.bytes() as u32, (span.0.min(run.offset), span.1.max(run.end())));
                 }
+                span
             }
             Change::Scatter { start, end, .. } => {
-                let moved = shifted(start, end)?;
-                self.unlisted.push(Range { start: moved, end: moved + (end - start), batch });
+                let (start, end) = shifted(start, end).map(|moved| (moved, moved + (end - start)))?;
+                self.unlisted.push(Range { start, end, batch });
+                (start, end)
             }
-            Change::Hole { start, end } => self.holes.push(Range { start, end, batch }),
-            Change::Truncate { size } => self.cut(rank, size),
-            Change::Grow { .. } => {}
-        }
+            Change::Hole { start, end } => {
+                self.holes.push(Range { start, end, batch });
+                (start, end)
+            }
+            Change::Truncate { size } => {
+                self.cut(rank, size);
+                (0, 0)
+            }
+            Change::Grow { .. } => (0, 0),
+        };
+        let is_scattered = matches!(item.change, Change::Scatter { .. });
         self.encoded_len += item.encoded_len();
         let Item { first_seq, last_seq, .. } = *item;
         let (blob, host, shift) = (item.blob().copied(), origin.host.clone(), origin.shift);
-        self.batches.push(Batch { rank, first_seq, last_seq, blob, host, shift, is_listed: false });
+        self.batches.push(Batch { rank, first_seq, last_seq, blob, host, shift, span, is_scattered, is_listed: false });
         Ok(())
     }
 

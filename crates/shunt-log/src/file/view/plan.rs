@@ -96,6 +96,11 @@ struct Candidate<'a> {
 }
 
 impl View {
+    /// Where truncations have cut what was written at `rank`.
+    pub(super) fn limit(&self, rank: Rank) -> u64 {
+        self.published.limit(rank).min(self.local.limit(rank))
+    }
+
     /// No data lies between `start` and the offset returned.
     pub fn first_data_from(&self, start: u64) -> Option<u64> {
         let staged = self.rings.values().flat_map(|ring| &ring.records).filter(|record| record.end() > start);
@@ -115,7 +120,7 @@ impl View {
         self.published.list(bounds, |rank| self.local.limit(rank), &mut read_list)?;
         self.local.list(bounds, |_| u64::MAX, &mut read_list)?;
 
-        let limit = |rank| self.published.limit(rank).min(self.local.limit(rank));
+        let limit = |rank| self.limit(rank);
         let mut candidates = Vec::new();
         gather(&self.published, pattern, &limit, &mut candidates);
         gather(&self.local, pattern, &limit, &mut candidates);
@@ -150,9 +155,11 @@ impl View {
 fn records_of(batch: &Batch, logs: &impl OpenLog, reader: &mut BlobReader) -> Result<Vec<Record>> {
     let Some(blob) = &batch.blob else { return Ok(Vec::new()) };
     let list = reader.read(&*logs.open_log(&batch.host, blob.log)?, blob, blob.data_len.into()..blob.len())?;
-    record::decode(list, batch.first_seq, batch.rank.era, blob.data_len).ok_or_else(|| {
-        Error::damaged(format_args!("the list of writes at byte {} of log {:x} is malformed", blob.at, blob.log))
-    })
+    record::decode(list, batch.first_seq, batch.rank.era, blob.data_len).ok_or_else(|| malformed(blob))
+}
+
+pub(super) fn malformed(blob: &Blob) -> Error {
+    Error::damaged(format_args!("the list of writes at byte {} of log {:x} is malformed", blob.at, blob.log))
 }
 
 fn gather<'a>(index: &'a Index, pattern: &Pattern, limit: &impl Fn(Rank) -> u64, out: &mut Vec<Candidate<'a>>) {

@@ -8,9 +8,9 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::Result;
-use crate::format::control::{INLINE_LOG, INLINE_LOG_END, SEALED};
+use crate::format::control::{INLINE_LOG, INLINE_LOG_END, SEALED, notice};
 use crate::format::frame::{self, HEADER_LEN, Header, Place, Summary};
-use crate::format::item::{BLOCK, Blob, Item};
+use crate::format::item::{BLOCK, Blob, Change, Item};
 use crate::format::record::{self, Record};
 use crate::order::Control;
 use crate::sys::{Fd, random, reserve, truncate, write_full};
@@ -120,7 +120,11 @@ impl LogWriter {
                 record::encode(records, &mut list);
                 blob.list_len = list.len() as u32;
             }
-            Item::describe(records, blob).encode(&mut items);
+            let item = Item::describe(records, blob);
+            if matches!(item.change, Change::Scatter { .. }) && !control.has_notice(notice::SCATTERED) {
+                control.set_notice(notice::SCATTERED, true);
+            }
+            item.encode(&mut items);
         }
 
         let header = self.header(control, false, &blob, &items);
