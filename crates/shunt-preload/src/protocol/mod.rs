@@ -29,6 +29,7 @@ pub const CANNOT_RUN: u8 = 126;
 
 /// Why a file is plain, until a better reason is known.
 pub const NO_EVIDENCE: &str = "it had no long run of small writes";
+pub const SHARED_POSITION: &str = "its position is shared with other descriptors";
 
 /// The first byte of a message to the minder, the process that looks after a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,10 +37,10 @@ pub const NO_EVIDENCE: &str = "it had no long run of small writes";
 pub enum Message {
     /// Text for the user follows.
     Warning = b'W',
-    /// A file's name follows, with the reason why it is buffered.
+    /// After each of these three come a file's name, the reason, and perhaps the number of a row of tallies, with zeros between.
     BufferedFile = b'B',
-    /// A file's name follows, with the reason why it is plain.
     PlainFile = b'P',
+    LoggedFile = b'L',
     /// A seccomp listener is attached.
     Supervise = b'S',
 }
@@ -48,7 +49,7 @@ impl Message {
     pub const MAX_LEN: usize = 32 << 10;
 
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Warning, Self::BufferedFile, Self::PlainFile, Self::Supervise]
+        [Self::Warning, Self::BufferedFile, Self::PlainFile, Self::LoggedFile, Self::Supervise]
             .into_iter()
             .find(|&kind| kind as u8 == byte)
     }

@@ -18,8 +18,8 @@ use shunt_preload::protocol::config::{Config, Guard, HostsConfig, MAX_STORES, St
 use shunt_preload::protocol::launch::Launch;
 use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
 
-use super::report::Counters;
 use super::signals::Original;
+use super::stats::Counters;
 use super::{Arguments, library};
 
 const NOT_FOUND: u8 = 127;
@@ -166,7 +166,7 @@ fn again(arguments: &Arguments, store: &Store) -> Vec<Vec<u8>> {
         (arguments.keep_logs, "--keep-logs"),
         (arguments.eager, "--eager"),
         (arguments.flatten, "--flatten"),
-        (arguments.stats, "--stats"),
+        (arguments.wants_stats(), "--stats"),
     ];
     let mut all = vec![b"run".into(), store.path().into()];
     all.push(with("--below", arguments.below.as_ref().unwrap_or(&arguments.name).as_bytes()));

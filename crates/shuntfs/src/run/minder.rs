@@ -13,9 +13,9 @@ use shunt_logfs::{Duties, Keeper};
 
 use super::command::{self, Inherited};
 use super::front::Line;
-use super::report::Counters;
 use super::service::Service;
 use super::signals::{self, Inbox, Original, Received};
+use super::stats::{Names, Stats};
 use super::{Arguments, OWN_FAILURE, unless_failed};
 
 /// A signal that reaches the front and the minder within this time was sent to the whole job.
@@ -42,11 +42,14 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
     signals::rename("minder");
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let store = arguments.open_store()?;
-    let counters = arguments.stats.then(Counters::new).transpose()?;
+    let names = Names { own: &arguments.name, outer: arguments.below.as_deref() };
+    let begin = || Stats::begin(&store, &names, arguments.stats, arguments.stats_json.as_deref());
+    let stats = arguments.wants_stats().then(begin).transpose()?;
+    let counters = stats.as_ref().map(|stats| &stats.counters);
     let may_keep_writes = arguments.may_keep_writes(&store)?;
     let _launches = Removed(arguments.launch_directory(&store).filter(|_| arguments.below.is_none()));
     let duties = Duties::open(store.clone(), may_keep_writes);
-    let start = command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters.as_ref())?;
+    let start = command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
     let keeper = Keeper::start(duties, arguments.sync.as_ref(), !start.has_envoy)?;
     let (service, inbox) = (Service::start(address)?, Inbox::open()?);
     let command = start.start(original).inspect_err(|_| drop(service.catch_up()))?;
@@ -55,10 +58,11 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
 
     let status = attend(command, front, &inbox)?;
     let is_drained = keeper.drain();
-    let files = service.catch_up();
-    counters.inspect(|counters| counters.show(&files));
+    let notes = service.catch_up();
+    let is_reported =
+        stats.is_none_or(|stats| stats.finish(&notes).inspect_err(|error| warn(format_args!("{error:#}"))).is_ok());
     // The front, as the next reaper, can have the status until here.
-    front.send([if is_drained { status } else { unless_failed(status) }.into_raw()]);
+    front.send([if is_drained && is_reported { status } else { unless_failed(status) }.into_raw()]);
     rustix::process::waitpid(Some(command), WaitOptions::empty())?;
 
     if has_living_children() {

@@ -8,10 +8,10 @@ mod command;
 mod front;
 mod library;
 mod minder;
-mod report;
 mod roll_call;
 mod service;
 mod signals;
+mod stats;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -56,9 +56,12 @@ pub struct Arguments {
     /// Carry the hosts' messages through Valkey or Redis, where they cannot reach each other
     #[arg(long, value_name = "URL", env = SyncUrl::VARIABLE, hide_env_values = true)]
     sync: Option<SyncUrl>,
-    /// At the end, show what was saved, and for each file whether it was buffered and why
+    /// At the end, show what was saved, how each file was written, and whether it was buffered and why; summed over ranks
     #[arg(long)]
     stats: bool,
+    /// Write that report to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    stats_json: Option<PathBuf>,
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -79,6 +82,10 @@ pub struct Arguments {
 impl Arguments {
     fn open_store(&self) -> Result<Arc<Store>> {
         if self.keep_logs { stores::open_for_work(&self.store) } else { stores::open_for_plain_files(&self.store) }
+    }
+
+    fn wants_stats(&self) -> bool {
+        self.stats || self.stats_json.is_some()
     }
 
     /// Where the ranks of a launcher under this command meet, and find the address of `--sync`.

@@ -14,7 +14,7 @@ use rustix::net::{
 use shunt_logfs::stores::warn;
 use shunt_preload::protocol::Message;
 
-use super::report::Files;
+use super::stats::Notes;
 use super::supervisor;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Service {
 struct State {
     /// Each carries one message.
     connections: Vec<Arc<OwnedFd>>,
-    files: Files,
+    notes: Notes,
     last_warning: String,
 }
 
@@ -44,8 +44,8 @@ impl Service {
     }
 
     /// Deals with all that has been sent, and returns what was said of files.
-    pub fn catch_up(&self) -> Files {
-        self.receive().files.clone()
+    pub fn catch_up(&self) -> Notes {
+        self.receive().notes.clone()
     }
 
     fn serve(&self) {
@@ -95,9 +95,8 @@ impl State {
                 warn(&text);
                 self.last_warning = text.into();
             }
-            Some(kind @ (Message::PlainFile | Message::BufferedFile)) => {
-                let (name, why) = text.split_once('\0').unwrap_or((&text, ""));
-                self.files.note(name, kind == Message::BufferedFile, why);
+            Some(kind @ (Message::PlainFile | Message::BufferedFile | Message::LoggedFile)) => {
+                self.notes.take(kind, &text)
             }
             Some(Message::Supervise) => {
                 for attached in control.drain() {

@@ -28,12 +28,13 @@ pub fn run(job: &Job, paths: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// Returns the bytes freed, or `None` if a copy would be no smaller than the logs are.
+/// Returns the bytes freed, or `None` if a copy would be neither smaller nor quicker to read than the logs are.
 fn compact(file: &admin::File, progress: Progress<'_>) -> shunt_log::Result<Option<u64>> {
     const CONTROL_AND_ROUNDING: u64 = 8192;
     let stored = || file.info().map(|info| info.map(|info| info.stored_bytes));
-    let Some((before, live)) = stored()?.zip(file.live_bytes()?) else { return Ok(None) };
-    if before <= live + live / 256 + CONTROL_AND_ROUNDING {
+    let Some(before) = stored()? else { return Ok(None) };
+    let is_smaller = |live: u64| live + live / 256 + CONTROL_AND_ROUNDING < before;
+    if !file.is_worth_sorting()? && !file.live_bytes()?.is_some_and(is_smaller) {
         return Ok(None);
     }
     file.compact(progress)?;

@@ -9,6 +9,7 @@ mod kills;
 mod order;
 mod outsiders;
 mod policy;
+mod stats;
 mod unhooked;
 
 /// Builds one of the C programs beside this file, as `./NAME`.

@@ -16,7 +16,7 @@ def write(name, size, count, flags=0, first=lambda fd: None):
     os.close(fd)
 write("existing", 100, 5000); write("log", 100, 5000, os.O_APPEND); write("few", 100, 100); write("large", 100000, 300)
 write("locked", 100, 5000, 0, lambda fd: fcntl.lockf(fd, fcntl.LOCK_EX)); write("duplicated", 100, 5000, 0, os.dup)
-write("unmatched", 100, 5000)' 2>&1 | sed -n '/buffered/,$p'"#,
+write("unmatched", 100, 5000)' 2>&1 | sed -n '/hot file/q; /buffered/,$p'"#,
         &[
             "  files buffered          2",
             "    s/existing: a run of small writes",
@@ -40,7 +40,7 @@ fds = [os.open(path, os.O_WRONLY | os.O_CREAT) for _ in range(ranks)]
 for n in range(1000): os.pwrite(fds[n % ranks], bytes([n % 251]) * 47001, n * 47001)'
         python3 -c "$write" expected 1
         for job in 'strides 4' 'strides 4' 'row 1'; do
-            shunt run s --stats -- python3 -c "$write" s/$job 2>&1 | grep ' s/\|/s/'; cmp expected s/${job% *}
+            shunt run s --stats -- python3 -c "$write" s/$job 2>&1 | grep '/s/.*:'; cmp expected s/${job% *}
         done"#,
         &[
             "    s/strides: a run of small writes",

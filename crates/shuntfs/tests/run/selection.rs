@@ -18,7 +18,7 @@ fn statistics_count_every_process_and_name_the_plain_files() {
         r#"mkdir s; touch s/old
         shunt run s --keep-logs --stats --only '*.log' --only old -- sh -c '
             for n in 1 2; do dd if=/dev/zero of=s/$n.log bs=100 count=1000 status=none; done
-            dd if=s/1.log of=/dev/null bs=50000 count=2 status=none; echo >s/other; echo >>s/old'"#,
+            dd if=s/1.log of=/dev/null bs=50000 count=2 status=none; echo >s/other; echo >>s/old' 2>&1 | sed '/hot file/,$d'"#,
         &[
             "shunt: statistics",
             "  files logged            2",

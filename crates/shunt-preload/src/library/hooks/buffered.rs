@@ -10,7 +10,7 @@ use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::{self, job};
 use crate::library::process::state::explain;
 use crate::library::process::usage::{self, Usage};
-use crate::library::process::{buffering, minder, section};
+use crate::library::process::{buffering, minder, section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::protocol::stats::Counter;
 
@@ -23,6 +23,7 @@ pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
     let is_accepted = (1..=MAX_BUFFERED_WRITE).contains(&len) && buffer.try_write(place, parts, len);
     if is_accepted {
         job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len), (Counter::CallsSaved, 1)]);
+        tally::count_buffered(fd);
     }
     is_accepted
 }
@@ -51,6 +52,7 @@ pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply
         return plainly();
     }
     job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
+    tally::count_buffered(fd);
     Ok(Some(len))
 }
 
@@ -76,7 +78,7 @@ fn is_urged(fd: i32) -> bool {
 #[cold]
 fn may_begin(fd: i32, usage: &Usage) -> bool {
     // With `--stats`, a section finds out why not.
-    let may_begin = landing::could_be_buffered(fd) || job().config.stats.is_some();
+    let may_begin = landing::could_be_buffered(fd) || tally::is_wanted();
     if !may_begin {
         usage.refuse_for_good();
     }
@@ -116,7 +118,7 @@ fn write_in_section(fd: i32, shared: Option<Written>, offset: Option<u64>, parts
             return buffering::close(fd).map(|()| false);
         };
         let may_keep_position = || quiet.is_some() && usage.quiet_since() == quiet && usage.has_own_position();
-        match buffer.write(borrow(fd), place, parts, may_keep_position) {
+        match tally::time_landing(borrow(fd), || buffer.write(borrow(fd), place, parts, may_keep_position)) {
             Ok(Taking::Accepted) => Ok(true),
             Ok(Taking::Forbidden) => Ok(false),
             Ok(Taking::Declined) if place != Place::Position || usage.has_own_position() => Ok(false),

@@ -22,15 +22,15 @@ pub fn classify(fd: i32) -> Kind {
 #[cold]
 fn examine(fd: i32) -> Kind {
     let Ok(stat) = rustix::fs::fstat(borrow(fd)) else { return Kind::Plain };
-    let kind = match stat.st_mode & libc::S_IFMT {
-        libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => return Kind::Logged,
+    match stat.st_mode & libc::S_IFMT {
+        libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => Kind::Logged,
         // It was flattened, and its position has yet to be handed back.
-        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(may_be_token) => return Kind::Logged,
-        libc::S_IFREG => Kind::Unwritten,
-        _ => Kind::Plain,
-    };
-    descriptors::mark(fd, kind);
-    kind
+        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(may_be_token) => Kind::Logged,
+        _ => {
+            descriptors::mark(fd, Kind::Plain);
+            Kind::Plain
+        }
+    }
 }
 
 #[inline]

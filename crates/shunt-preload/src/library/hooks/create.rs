@@ -47,7 +47,7 @@ pub fn create(process: &Process, request: &Request<'_>) -> Reply {
             describe(fd.as_fd(), file, flags).map_err(|error| explain(Name::of(fd.as_fd()), &error))?;
             job::count(&[(Counter::FilesCreated, 1)]);
         }
-        None => drop(descriptors::mark(fd.as_raw_fd(), Kind::Unwritten)),
+        None => drop(descriptors::mark(fd.as_raw_fd(), Kind::Plain)),
     }
     Ok(Some(fd.into_raw_fd() as usize))
 }

@@ -13,7 +13,7 @@ use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::usage::{self, Usage};
-use crate::library::process::{plain, section};
+use crate::library::process::{section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::protocol::FSTATAT;
 
@@ -226,8 +226,8 @@ pub fn shun_descriptor(fd: i32) -> Result<(), Errno> {
     if usage.is_some_and(|usage| usage.is_shunned()) || !could_be_buffered(fd) {
         return Ok(());
     }
-    if job().config.stats.is_some() && descriptors::kind(fd) != Kind::Logged {
-        section::enter(|_| Ok(plain::report(fd, SHUNNED)))?;
+    if tally::is_wanted() && descriptors::kind(fd) != Kind::Logged {
+        section::enter(|_| Ok(tally::explain_plain(fd, SHUNNED)))?;
     }
     shun(Name::of(borrow(fd))).map(|()| usage.iter().for_each(|usage| usage.note_shunned()))
 }

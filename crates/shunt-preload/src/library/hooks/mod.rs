@@ -8,6 +8,7 @@ mod attributes;
 mod buffered;
 mod classify;
 mod control;
+mod counting;
 mod create;
 mod devices;
 mod duplicate;
@@ -32,6 +33,7 @@ mod write;
 
 use syscalls::Sysno;
 
+use crate::library::process::tally;
 #[cfg(target_arch = "x86_64")]
 use crate::library::runtime::call::Name;
 use crate::library::runtime::call::{Call, Hook};
@@ -175,6 +177,9 @@ static STEPS: [Option<landing::Step>; CALL_LIMIT] = {
 /// Returns whether the call is done, with its result in place of its number.
 pub extern "C" fn dispatch(call: &mut Call) -> bool {
     let Some(hook) = HOOKS.get(call.number).copied().unwrap_or(Some(unknown::call)) else { return false };
+    if tally::is_wanted() {
+        counting::before(call);
+    }
     let landed = STEPS.get(call.number).copied().flatten().map_or(Ok(()), |step| step(call));
     call.number = match landed.and_then(|()| hook(call)) {
         Ok(None) => return false,

@@ -76,7 +76,7 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
                 let _ = rustix::thread::nanosleep(&RETRY_PAUSE);
             }
             Ok(Some(fd)) => {
-                usage::note_open(fd as i32, plain_kind(flags) != Kind::Plain);
+                usage::note_open(fd as i32, can_write(flags));
                 return Ok(Some(fd));
             }
             outcome => return outcome,
@@ -88,11 +88,11 @@ fn open(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
 #[inline]
 fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     if flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
-        return leave_as(call.perform()?, Kind::Plain);
+        return leave_plain(call.perform()?);
     }
     let creates_plain = !job().config.logs_new_files();
     if creates_plain && flags.contains(OFlags::CREATE | OFlags::EXCL) {
-        return leave_as(call.wait()?, plain_kind(flags));
+        return leave_plain(call.wait()?);
     }
     if !flags.contains(OFlags::TRUNC) && (creates_plain || !flags.contains(OFlags::CREATE)) {
         let fd = call.wait()?;
@@ -109,13 +109,13 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         && flags.contains(OFlags::CREATE)
         && let Ok(fd) = request.perform(name.path, flags | OFlags::EXCL)
     {
-        return leave_as(fd, plain_kind(flags));
+        return leave_plain(fd);
     }
     if resolve == 0 {
         let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let is_ordinary = |stat: Stat| !stat.kind().is_symlink() && !may_be_placeholder(stat.mode, stat.size);
         if (creates_plain || name.is_outside()) && (is_new || name.stat().map_or(true, is_ordinary)) {
-            return leave_as(call.wait()?, plain_kind(flags));
+            return leave_plain(call.wait()?);
         }
     }
     match section::enter(|process| open_carefully(process, &request))? {
@@ -125,17 +125,17 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
     }
 }
 
-fn leave_as(fd: usize, kind: Kind) -> Reply {
+fn leave_plain(fd: usize) -> Reply {
     // A logged descriptor of this number was closed behind libc's back.
-    if !descriptors::mark(fd as i32, kind) {
+    if !descriptors::mark(fd as i32, Kind::Plain) {
         section::enter(|_| Ok(descriptors::take(fd as i32).map(drop)))?;
-        descriptors::mark(fd as i32, kind);
+        descriptors::mark(fd as i32, Kind::Plain);
     }
     Ok(Some(fd))
 }
 
-fn plain_kind(flags: OFlags) -> Kind {
-    if flags.intersects(OFlags::WRONLY | OFlags::RDWR) { Kind::Unwritten } else { Kind::Plain }
+fn can_write(flags: OFlags) -> bool {
+    flags.intersects(OFlags::WRONLY | OFlags::RDWR)
 }
 
 /// Looks at a file that the kernel has opened.
@@ -145,14 +145,13 @@ fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
     let is_plain_by_size =
         |size: u64| (size != 0 || !may_meet_intents()) && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
     if !path.to_bytes().starts_with(b"/dev/") && rustix::io::ioctl_fionread(fd).is_ok_and(is_plain_by_size) {
-        return leave_as(number, plain_kind(flags));
+        return leave_plain(number);
     }
     match Stat::of(fd) {
         Ok(stat) if may_be_placeholder(stat.mode, stat.size) || may_be_unfinished(fd, &stat) => {
             section::enter(|process| serve(process, call, number, flags))
         }
-        Ok(stat) if stat.is_regular() => leave_as(number, plain_kind(flags)),
-        _ => leave_as(number, Kind::Plain),
+        _ => leave_plain(number),
     }
 }
 
@@ -201,15 +200,15 @@ fn serve(process: &Process, call: &Call, number: usize, flags: OFlags) -> Reply 
     let fd = borrow(number as i32);
     descriptors::take(number as i32);
     let attempt = || {
-        if flags.contains(OFlags::TRUNC) && plain_kind(flags) == Kind::Plain {
+        if flags.contains(OFlags::TRUNC) && !can_write(flags) {
             rustix::fs::accessat(CWD, proc_path(fd).as_str(), Access::WRITE_OK, AtFlags::EACCESS)?;
         }
         if serve_logged(process, fd, flags)? {
             return Ok(());
         }
-        descriptors::mark(number as i32, plain_kind(flags));
+        descriptors::mark(number as i32, Kind::Plain);
         match flags.contains(OFlags::TRUNC) && Stat::of(fd)?.is_regular() {
-            true if plain_kind(flags) == Kind::Plain => {
+            true if !can_write(flags) => {
                 drop(rustix::fs::open(proc_path(fd).as_str(), OFlags::TRUNC | OFlags::CLOEXEC, Mode::empty())?);
             }
             true => rustix::fs::ftruncate(fd, 0)?,

@@ -9,11 +9,11 @@ use rustix::process::Resource;
 use shunt_log::At;
 
 use super::buffered;
-use super::classify::{classify, flatten_first, on_logged};
+use super::classify::{flatten_first, may_be_logged, on_logged};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::process::{job, plain};
+use crate::library::process::job;
 use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply, borrow};
 use crate::library::runtime::signals;
 use crate::protocol::stats::Counter;
@@ -31,17 +31,6 @@ pub fn pwrite(call: &Call) -> Reply {
 }
 
 #[inline(always)]
-fn may_write_logged(fd: i32) -> Result<bool, Errno> {
-    match classify(fd) {
-        Kind::Private => return Err(Errno::BADF),
-        Kind::Logged => return Ok(true),
-        Kind::Unwritten => plain::note_write(fd),
-        Kind::Plain | Kind::Unknown | Kind::Buffered => {}
-    }
-    Ok(false)
-}
-
-#[inline(always)]
 fn write_from(call: &Call, offset: Option<u64>) -> Reply {
     let data = || call.bytes(call.word(1), call.word(2)).ok();
     match (descriptors::kind(call.int(0)) == Kind::Buffered).then(data).flatten() {
@@ -54,7 +43,7 @@ fn write_from(call: &Call, offset: Option<u64>) -> Reply {
 fn write_otherwise(call: &Call, offset: Option<u64>) -> Reply {
     let fd = call.int(0);
     let data = call.bytes(call.word(1), call.word(2)).map(|all| &all[..all.len().min(MAX_TRANSFER)]);
-    if !may_write_logged(fd)? {
+    if !may_be_logged(fd)? {
         return buffered::write(call, offset, data.as_ref().ok().map(core::slice::from_ref));
     }
     if let Some(len) = data.ok().and_then(|data| try_write(fd, offset, &[data])) {
@@ -73,7 +62,7 @@ pub fn writev(call: &Call) -> Reply {
             Some(&parts[..all.count])
         });
     let offset = vectors.as_ref().ok().and_then(|all| all.offset);
-    if !may_write_logged(fd)? {
+    if !may_be_logged(fd)? {
         let taken =
             few.filter(|parts| descriptors::kind(fd) == Kind::Buffered && buffered::try_write(fd, offset, parts));
         let len = |parts: &[&[u8]]| Ok(Some(parts.iter().map(|part| part.len()).sum()));

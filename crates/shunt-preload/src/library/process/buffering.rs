@@ -19,10 +19,10 @@ use super::job::job;
 use super::per_process::PerProcess;
 use super::state::{Process, explain, hold};
 use super::usage::Usage;
-use super::{minder, private, spare, usage};
+use super::{minder, private, spare, tally, usage};
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
-use crate::protocol::Message;
+use crate::protocol::{Message, SHARED_POSITION};
 
 /// Held to give a descriptor a buffer, or to take it away. It exists once the process has had one.
 static CHANGING: PerProcess<Mutex<()>> = PerProcess::new();
@@ -56,7 +56,7 @@ impl Process {
             board.ok_or_else(|| plain("no file is buffered in its store: `shunt doctor` says why"))?;
             let only_appends = rustix::fs::fcntl_getfl(base)?.contains(OFlags::APPEND | OFlags::WRONLY);
             if pattern.is_none() && !only_appends && !usage.has_own_position() {
-                return Err(plain("its position is shared with other descriptors"));
+                return Err(plain(SHARED_POSITION));
             }
             let (board, pattern) = (self.board(index)?, pattern.unwrap_or_default());
             let overwrites = stat.blocks * 512 >= stat.size && pattern.offset + 4 * pattern.stride < stat.size;
@@ -67,7 +67,7 @@ impl Process {
             }
             Buffer::open(&board, base, &stat, &path, pattern)
         };
-        match matches!(descriptors::kind(fd), Kind::Plain | Kind::Unwritten).then(open) {
+        match (descriptors::kind(fd) == Kind::Plain).then(open) {
             Some(Ok(buffer)) => {
                 descriptors::set(fd, Arc::new(buffer));
                 minder::note_buffered(base, why);
@@ -91,7 +91,7 @@ impl Process {
         let stat = Stat::of(base)?;
         let mut boards =
             busy_boards().filter(|(_, board)| board.device == stat.device && board.has(stat.identity.inode));
-        boards.try_for_each(|&(index, _)| self.board(index)?.land(base, ends))
+        boards.try_for_each(|&(index, _)| tally::time_landing(base, || self.board(index)?.land(base, ends)))
     }
 
     /// The same for every buffered file in the job's stores.
@@ -129,7 +129,7 @@ impl Process {
 /// Runs `work`, which lands the writes of a buffer, with the help of a child if no descriptor is free.
 fn with_landing(fd: i32, work: impl Fn() -> Result<()>) -> core::result::Result<(), Errno> {
     let name = Name::of(borrow(fd));
-    let done = match work() {
+    let done = match tally::time_landing(borrow(fd), &work) {
         Err(Error::Os(Errno::MFILE)) => spare::in_child(&[name], |child| child.land(name, false)).map(|()| work())?,
         done => done,
     };

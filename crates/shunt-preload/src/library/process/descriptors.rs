@@ -48,8 +48,6 @@ pub enum Kind {
     Unknown,
     /// Whatever the kernel serves by itself.
     Plain,
-    /// The same, but its first write is to ask whether it is a file in a store.
-    Unwritten,
     /// One of the library's own, which the program must not see.
     Private,
     Logged,
@@ -63,8 +61,7 @@ impl Kind {
         match word {
             0 => Self::Unknown,
             1 => Self::Plain,
-            2 => Self::Unwritten,
-            3 => Self::Private,
+            2 => Self::Private,
             _ if word & BUFFERED != 0 => Self::Buffered,
             _ => Self::Logged,
         }

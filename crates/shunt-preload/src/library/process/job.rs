@@ -84,9 +84,14 @@ pub fn start_counting() {
         let Ok(pages) = Pages::of(file, 0, size_of::<Stats>()) else { return };
         STATS.store(pages.leak().cast(), Release);
     }
-    // SAFETY: the mapping stays, and holds only atomics.
-    let stats = unsafe { &*STATS.load(Acquire) };
+    let Some(stats) = stats() else { return };
     STRIPE.store(core::ptr::from_ref(stats.stripe(rustix::process::getpid().as_raw_pid() as u32)).cast_mut(), Release);
+}
+
+#[inline]
+pub fn stats() -> Option<&'static Stats> {
+    // SAFETY: null, or a mapping that stays and holds only atomics.
+    unsafe { STATS.load(Acquire).as_ref() }
 }
 
 #[inline]

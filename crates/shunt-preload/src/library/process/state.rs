@@ -111,7 +111,7 @@ impl Process {
     pub fn with_description<T>(&self, fd: i32, work: impl FnOnce(&Description) -> Result<T>) -> Result<Option<T>> {
         let description = match (descriptors::kind(fd), descriptors::use_logged(fd).map(|known| known.share())) {
             (_, Some(known)) => Some(known),
-            (Kind::Plain | Kind::Unwritten | Kind::Buffered, _) => None,
+            (Kind::Plain | Kind::Buffered, _) => None,
             (Kind::Private, _) => return Err(Errno::BADF.into()),
             (Kind::Unknown | Kind::Logged, _) => self.identify(fd)?,
         };
@@ -120,7 +120,7 @@ impl Process {
         let outcome = is_logged.and_then(|is_logged| is_logged.then(|| work(&description)).transpose());
         if description.is_plain() {
             descriptors::take(fd);
-            descriptors::mark(fd, Kind::Unwritten);
+            descriptors::mark(fd, Kind::Plain);
         } else if !descriptors::can_remember(fd) {
             let _ = description.remove_descriptor(borrow(fd));
         }
@@ -136,7 +136,7 @@ impl Process {
         let description = handle.map(|handle| Arc::new(Description::new(handle, flags, false)));
         match &description {
             Some(description) => descriptors::set(number, description.clone()),
-            None => drop(descriptors::mark(number, if stat.is_regular() { Kind::Unwritten } else { Kind::Plain })),
+            None => drop(descriptors::mark(number, Kind::Plain)),
         }
         Ok(description)
     }

@@ -11,6 +11,7 @@ use rustix::mm::Advice;
 use shunt_log::buffer::{Pattern, widest_stride};
 use shunt_log::monotonic_nanos;
 
+use super::course::Course;
 use super::description::sharings;
 use crate::library::runtime::heap::Pages;
 use crate::library::runtime::thread;
@@ -52,6 +53,7 @@ pub struct Usage {
     family: AtomicU32,
     /// Its [`Role`], as bits below a leading one, or 0.
     role: AtomicU32,
+    pub course: Course,
 }
 
 /// What decides which rights a descriptor's writes need.
@@ -159,6 +161,7 @@ impl Usage {
     fn clear(&self) {
         [&self.inode, &self.alone_since, &self.calls].iter().for_each(|word| word.store(0, Relaxed));
         [&self.run, &self.refusals, &self.family, &self.role].iter().for_each(|word| word.store(0, Relaxed));
+        self.course.clear();
     }
 
     /// The device and inode. `look` is asked once; its `None` is no regular file.
