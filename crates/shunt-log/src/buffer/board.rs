@@ -16,7 +16,7 @@ use rustix_futex_sync::{Mutex, MutexGuard};
 use super::glance::{BOARD, Glance};
 use super::outlet::{ABSENT, Hosts, Outlet, Reopened};
 use super::presence::Presence;
-use crate::format::board::{BALLAST_AT, Entry, LANES, RING, fill, lock};
+use crate::format::board::{BALLAST_AT, Entry, LANES, LARGE_RING, RING, fill, lock};
 use crate::layout::{BUFFERS, Ring};
 use crate::rights::Rights;
 use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
@@ -203,7 +203,7 @@ impl Board {
             if file.try_lock(0, LockMode::Exclusive)? && is_free(lane) && Stat::of(&file)?.links > 0 {
                 self.slots[lane].owner.store(1, Release);
                 never_copy_on_write(&file);
-                let ring = Ring::map(file, RING, 0, self.is_on_network)?;
+                let ring = Ring::map(file, if self.is_on_network { LARGE_RING } else { RING }, 0, self.is_on_network)?;
                 *count += 1;
                 return Ok(OwnedRing { lane, ring });
             }

@@ -22,6 +22,8 @@ use crate::{Error, Result};
 
 /// A file that gets no write during so many visits is made plain.
 const IDLE_VISITS: u32 = 4;
+/// On a network a ring costs much more to land alone than with the other writers' next laps, so it is left longer.
+const SLOWER_ON_NETWORK: u32 = 6;
 const VISITS_A_SWEEP: u64 = 40;
 
 pub struct Keeping {
@@ -35,9 +37,16 @@ pub struct Keeping {
 
 #[derive(Default)]
 struct Seen {
-    /// Each lane's number, fill, and the first of its records that was pending, if any was.
-    lanes: Vec<(usize, u64, Option<u64>)>,
+    lanes: Vec<SeenLane>,
     idle_visits: u32,
+}
+
+struct SeenLane {
+    number: usize,
+    fill: u64,
+    /// The first of its pending records, and how many earlier visits found that one.
+    first: Option<u64>,
+    age: u32,
 }
 
 impl Keeping {
@@ -174,26 +183,28 @@ impl Keeping {
         alloc::format!("{}: its last writes cannot land: {error}", String::from_utf8_lossy(&path).escape_debug())
     }
 
-    /// Lands the writes that were pending at the last visit too, or all if this `is_last`. Files that are idle
+    /// Lands the writes that were pending at earlier visits too, or all if this `is_last`. Files that are idle
     /// become plain. Returns what failed.
     pub fn visit(&mut self, is_last: bool, search: Search<'_>) -> Vec<String> {
         let (board, mut before, mut failures) = (self.board.clone(), core::mem::take(&mut self.seen), Vec::new());
         let inodes = board.inodes();
         let has_strangers = !inodes.is_empty() && board.presence.has_strangers() != Ok(false);
+        let patience = if board.is_on_network { SLOWER_ON_NETWORK } else { 1 };
         for inode in inodes {
-            let look = |lane: usize| {
-                let (fill, pending) = (board.slots[lane].fill(), board.slots[lane].pending());
-                (lane, fill, (!pending.is_empty()).then_some(fill >> 32 << 32 | pending.start as u64))
+            let before = before.remove(&inode).unwrap_or_default();
+            let look = |number: usize| {
+                let (fill, pending) = (board.slots[number].fill(), board.slots[number].pending());
+                let first = (!pending.is_empty()).then_some(fill >> 32 << 32 | pending.start as u64);
+                let earlier = before.lanes.iter().find(|seen| (seen.number, seen.first) == (number, first));
+                SeenLane { number, fill, first, age: earlier.map_or(0, |seen| seen.age.saturating_add(1)) }
             };
-            let (before, lanes) =
-                (before.remove(&inode).unwrap_or_default(), board.lanes_of(inode).map(look).collect::<Vec<_>>());
-            let is_idle = lanes.iter().map(|lane| lane.1).eq(before.lanes.iter().map(|lane| lane.1));
+            let lanes: Vec<_> = board.lanes_of(inode).map(look).collect();
+            let is_idle = lanes.iter().map(|lane| lane.fill).eq(before.lanes.iter().map(|lane| lane.fill));
             let idle_visits = if is_idle { before.idle_visits + 1 } else { 0 };
-            let is_late = |&(lane, _, first): &(usize, u64, Option<u64>)| {
-                first.is_some() && (is_last || before.lanes.iter().any(|seen| (seen.0, seen.2) == (lane, first)))
-            };
-            let is_deserted = || lanes.iter().all(|lane| board.is_owned(lane.0) == Ok(false));
-            let ends = has_strangers || idle_visits >= IDLE_VISITS || (is_idle || is_last) && is_deserted();
+            let is_late = |lane: &SeenLane| lane.first.is_some() && (is_last || lane.age >= patience);
+            let is_deserted = || lanes.iter().all(|lane| board.is_owned(lane.number) == Ok(false));
+            let is_quiet = idle_visits >= IDLE_VISITS + patience - 1;
+            let ends = has_strangers || is_quiet || (is_idle || is_last) && is_deserted();
             if ends || lanes.iter().any(is_late) {
                 // A job that ends waits for nobody but its own dead.
                 let is_left =

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::board::{Board, Held, ring_name};
 use super::outlet::{Outlet, Reopened};
-use crate::format::board::{Entry, RING, fill, is_append, step};
+use crate::format::board::{Entry, LARGE_RING, fill, is_append, step};
 use crate::format::record::Record;
 use crate::sys::{Stat, Time, monotonic_nanos, read_full};
 use crate::{Error, Result};
@@ -217,7 +217,7 @@ impl Landing<'_> {
                 record.len > 0
                     && record.at as usize == core::mem::replace(&mut end, record.at as usize + record.len as usize)
             };
-            if !records.iter().all(follows) || end > RING.bytes {
+            if !records.iter().all(follows) || end > LARGE_RING.bytes {
                 return Err(Error::damaged(format_args!("{} under .shunt is malformed", ring_name(lane))));
             }
             queues.push(Queue { lane, fill: limit >> 32 << 32 | pending.start as u64, records, done: 0 });
@@ -266,7 +266,7 @@ impl Landing<'_> {
             let at = records.first().map_or(0, |first| first.at as usize);
             read.resize(from + records.iter().map(|record| record.len as usize).sum::<usize>(), 0);
             if !records.is_empty() {
-                self.read_ring(queue.lane, RING.data_at() + at, &mut read[from..])?;
+                self.read_ring(queue.lane, LARGE_RING.data_at() + at, &mut read[from..])?;
             }
             places.push(from.wrapping_sub(at));
         }

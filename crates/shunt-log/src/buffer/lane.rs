@@ -10,6 +10,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::board::{Board, OwnedRing, ring_name};
+use super::laps::Laps;
 use super::order;
 use super::outlet::Outlet;
 use crate::format::board::*;
@@ -35,8 +36,6 @@ pub struct Pattern {
     pub stride: u64,
 }
 
-/// All file systems that are buffered take files of this size.
-const LARGEST_FILE: u64 = 1 << 40;
 const MOST_MISSES: u32 = 8;
 const CACHED_BYTES: usize = 256 << 10;
 
@@ -44,14 +43,6 @@ const CACHED_BYTES: usize = 256 << 10;
 #[inline(always)]
 pub fn widest_stride(len: usize) -> u64 {
     (4 * len as u64).max(128 << 10)
-}
-
-/// Writers of one stride end their laps at the same offsets, so that their rings fill each other's gaps.
-#[inline]
-fn due_for_gathering(offset: u64, stride: u64, len: usize) -> Due {
-    let writes = (RING.bytes / len).min(RING.records) as u64;
-    let is_strided = (len as u64 + 1..LARGEST_FILE).contains(&stride);
-    if is_strided && (offset ^ (offset + stride)) >> (stride * writes).ilog2() != 0 { Due::Soon } else { Due::No }
 }
 
 pub struct Lane {
@@ -63,8 +54,8 @@ pub struct Lane {
     blocks: u64,
     due: Due,
     track: Track,
-    /// Hosts share the file, and join their rings' strides before those land.
-    is_gathered: bool,
+    /// Present if hosts share the file, and join their rings' strides before those land.
+    laps: Option<Laps>,
 }
 
 /// What a lane knows of its track.
@@ -99,7 +90,7 @@ impl Lane {
             blocks: 0,
             due: Due::No,
             track: Track::default(),
-            is_gathered: board.is_shared,
+            laps: board.is_shared.then_some(if board.is_on_network { Laps::Trial } else { Laps::Local }),
         };
         // A second lane may come before this one's writes show their stride.
         let (slot, Pattern { offset, len, stride }) = (&board.slots[lane.owned.lane], pattern);
@@ -261,7 +252,7 @@ impl Lane {
         let end = offset + len as u64;
         let is_in_last_block = !self.is_empty() && offset / BLOCK == (self.last.1 - 1) / BLOCK;
         let blocks = self.blocks + (end - 1) / BLOCK - offset / BLOCK + u64::from(!is_in_last_block);
-        if blocks > BLOCKS_A_RING && !self.is_gathered {
+        if blocks > BLOCKS_A_RING && self.laps.is_none() {
             return false;
         }
         let ring = &mut self.owned.ring;
@@ -274,7 +265,7 @@ impl Lane {
         }
         self.owned.ring.advance(len);
         self.due = match offset.wrapping_sub(self.last.1) {
-            _ if self.is_gathered => due_for_gathering(offset, offset.wrapping_sub(self.last.0), len),
+            _ if self.laps.is_some() => self.due_between_hosts(place, offset, len),
             gap @ 1..
                 if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE
                     && !self.is_empty()
@@ -287,6 +278,11 @@ impl Lane {
         };
         (self.last, self.blocks, self.track.next.0) = ((offset, end), blocks, offset + self.track.stride);
         true
+    }
+
+    fn due_between_hosts(&self, place: Place, offset: u64, len: usize) -> Due {
+        let ends = |laps: Laps| laps.end_with(offset, len, offset.wrapping_sub(self.last.0), self.owned.ring.used());
+        if place != Place::End && self.laps.is_some_and(ends) { Due::Soon } else { Due::No }
     }
 
     /// Widens what the slot says of the lap's writes, to cover the `count`th.
@@ -341,6 +337,7 @@ impl Lane {
                 || slot.end.load(Relaxed) != u64::MAX && !board.lanes_of(inode).any(|other| is_in_the_way(&other)));
         if let Some(Ok(calls)) = is_alone.then(&mut put) {
             self.restart(slot, staying);
+            self.laps = self.laps.map(|laps| laps.after(pending.len(), calls));
             return Ok((pending.len(), calls));
         }
         drop(turn);

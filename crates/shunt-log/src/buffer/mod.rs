@@ -16,6 +16,7 @@ mod glance;
 mod keeping;
 mod landing;
 mod lane;
+mod laps;
 mod order;
 mod orphans;
 mod outlet;

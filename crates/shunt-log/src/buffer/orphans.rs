@@ -12,7 +12,7 @@ use rustix::fd::{AsFd, OwnedFd};
 
 use super::landing::Landing;
 use super::outlet::{Outlet, Reopened};
-use crate::format::board::{RING, era, fill, is_append, step};
+use crate::format::board::{LARGE_RING, era, fill, is_append, step};
 use crate::format::record::Record;
 use crate::sys::{Identity, Stat, crc32c, random, read_full, sync, truncate, warn};
 use crate::{Error, Result};
@@ -83,9 +83,9 @@ impl Landing<'_> {
 
     /// Whether each byte under the pending writes is zero, or is theirs already.
     fn covers_nothing(&self, outlet: &Outlet<'_>) -> Result<bool> {
-        let mut ring = vec![0; RING.bytes];
+        let mut ring = vec![0; LARGE_RING.bytes];
         for queue in self.queues(|lane| self.board.slots[lane].fill())? {
-            self.read_ring(queue.lane, RING.data_at(), &mut ring)?;
+            self.read_ring(queue.lane, LARGE_RING.data_at(), &mut ring)?;
             for record in queue.records.iter().filter(|record| !is_append(record)) {
                 let mut found = vec![0; record.len as usize];
                 read_full(outlet.to_read()?, &mut found, record.offset)?;
@@ -99,13 +99,14 @@ impl Landing<'_> {
 
     /// Cuts each ring at its first write that fails its check, as one may after a crash. Returns how many are lost.
     pub(super) fn drop_torn_writes(&self) -> usize {
-        let (mut ring, mut lost) = (vec![0; RING.data_at() + RING.bytes], 0);
+        let (mut ring, mut lost) = (vec![0; LARGE_RING.data_at() + LARGE_RING.bytes], 0);
         for (lane, slot) in self.board.lanes_of(self.inode).map(|lane| (lane, &self.board.slots[lane])) {
             let (fill, pending, is_read) = (slot.fill(), slot.pending(), self.read_ring(lane, 0, &mut ring).is_ok());
             let is_intact = |&index: &usize| {
                 let staged = &ring[index * Record::STAGED_LEN..][..Record::STAGED_LEN];
                 let record = Record::unstage(staged);
-                let data = ring[RING.data_at()..].get(record.at as usize..record.at as usize + record.len as usize);
+                let data =
+                    ring[LARGE_RING.data_at()..].get(record.at as usize..record.at as usize + record.len as usize);
                 is_read
                     && record.era == era(fill, is_append(&record))
                     && data.is_some_and(|data| Record::is_intact(staged, crc32c(data)))

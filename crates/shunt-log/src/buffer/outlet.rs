@@ -12,7 +12,7 @@ use rustix_futex_sync::OnceLock;
 
 use crate::format::board::BLOCK;
 use crate::format::record::Record;
-use crate::rights::{Parcel, Rights};
+use crate::rights::{Answer, Parcel, Rights};
 use crate::sys::{Call, Fd, Stat, Window, below, environment, path_of, read_full, reopen, reopen_as_owner, write_full};
 use crate::{Error, Result};
 
@@ -181,6 +181,7 @@ impl<'a> Outlet<'a> {
             && self.spared.is_empty()
             && data.len() / runs.len() <= LARGEST_TO_GATHER
             && runs.windows(2).all(|pair| pair[0].end() < pair[1].offset);
+        let mut calls = runs.len();
         if let Some(rights) = hosts.rights.filter(|_| is_worth_gathering) {
             let (stat, path) =
                 (Stat::at(self.base, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?, path_of(self.base)?);
@@ -192,8 +193,11 @@ impl<'a> Outlet<'a> {
                 runs: runs.iter().map(|run| (run.offset, run.len as u64)).collect(),
                 data,
             };
-            if let Some(calls) = self.check_leave().and_then(|()| rights.gather(parcel))? {
-                return Ok(calls as usize);
+            match self.check_leave().map(|()| rights.gather(parcel))? {
+                Answer::Landed(calls) => return Ok(calls as usize),
+                // They are no reason to stop buffering.
+                Answer::Apart => calls = 0,
+                _ => {}
             }
         }
         for run in runs {
@@ -209,7 +213,7 @@ impl<'a> Outlet<'a> {
                 from = from.max(gap.end);
             }
         }
-        Ok(runs.len())
+        Ok(calls)
     }
 
     /// After a failure, ordinary writes do the work and tell the cause.
@@ -218,6 +222,11 @@ impl<'a> Outlet<'a> {
         let len = span.end - span.start;
         let map = || {
             let file = self.open(OFlags::empty(), OFlags::RDWR)?;
+            // An ordinary write of whole blocks needs none of their old bytes.
+            let are_blocks = runs.iter().all(|run| (run.offset | run.len as u64).is_multiple_of(BLOCK));
+            if are_blocks && Window::would_read(file, span.clone()) {
+                return Err(Errno::AGAIN.into());
+            }
             environment().before(Call::Allocate, file)?;
             // Unlike `ftruncate`, this never cuts off what another writer has added. It also sets the time, and tells inotify.
             rustix::fs::fallocate(

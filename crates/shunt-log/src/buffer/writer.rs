@@ -13,6 +13,7 @@ use rustix_futex_sync::Mutex;
 
 use super::board::Board;
 use super::lane::{Lane, Pattern, Place};
+use super::laps::is_poor;
 use super::outlet::Reopened;
 use crate::format::board::{NO_POSITION, Slot, fill};
 use crate::rights::Want;
@@ -29,9 +30,8 @@ const MAX_LANES: usize = 4;
 const NO_LANE: usize = usize::MAX;
 /// How often a thread yields for a busy lane. Its holder may be under the signal handler that asks.
 const PATIENCE: u32 = 64;
-/// Buffering does not pay if so many rings in a row took a call for every few writes.
+/// Buffering does not pay if so many rings in a row are poor.
 const POOR_RINGS: u32 = 2;
-const WRITES_A_CALL: usize = 2;
 
 /// What has become of a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -214,8 +214,7 @@ impl Buffer {
     fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
         let (writes, calls) = self.land_lane(lane, base, false)?;
         self.has_filled_a_ring.store(true, Relaxed);
-        let is_poor = calls > 1 && calls * WRITES_A_CALL > writes;
-        self.poor_rings.store(if is_poor { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
+        self.poor_rings.store(if is_poor(writes, calls) { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
         Ok(!self.has_not_paid() && has_room(base))
     }
 

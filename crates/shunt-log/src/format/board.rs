@@ -13,12 +13,16 @@ pub const LANES: usize = 256;
 
 /// Enough for half of the writes to 2 MiB of a file, if they have 128 bytes or more.
 pub const RING: RingShape = RingShape { bytes: 1088 << 10, records: 8448 };
-/// After the ring comes the path of the file, from the store's root, and a zero.
-pub const PATH_AT: u64 = RING.span() as u64;
+/// On a network each landing costs several round trips, so a ring has room for more.
+pub const LARGE_RING: RingShape = RingShape { bytes: 4 * RING.bytes, ..RING };
+/// After the room for either comes the path of the file, from the store's root, and a zero.
+pub const PATH_AT: u64 = LARGE_RING.span() as u64;
 pub const PATH_LEN: usize = 4096;
 /// Then comes the ballast: allocated space, which is given up if the ring's writes find the disk full.
 pub const BALLAST_AT: u64 = PATH_AT + PATH_LEN as u64;
 pub const BLOCK: u64 = 4096;
+/// All file systems that are buffered take files of this size.
+pub const LARGEST_FILE: u64 = 1 << 40;
 /// The most blocks of a file that one ring's writes may touch. The ballast has a few more, for the file's extents.
 pub const BLOCKS_A_RING: u64 = 544;
 pub const BALLAST_LEN: u64 = (BLOCKS_A_RING + 16) * BLOCK;

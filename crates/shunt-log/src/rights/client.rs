@@ -224,13 +224,11 @@ impl Rights {
         }
     }
 
-    /// Has the parcel joined with other writers' and landed. `None` leaves that to the caller.
-    pub(crate) fn gather(&self, parcel: Parcel<'_>) -> Result<Option<u64>> {
+    /// Has the parcel joined with other writers' and landed. Any other answer leaves that to the caller.
+    pub(crate) fn gather(&self, parcel: Parcel<'_>) -> Answer {
         let is_fit = self.standing() == Standing::In && parcel.data.len() <= MAX_MESSAGE / 4 * 3;
-        Ok(match is_fit.then(|| self.exchange_once(&Request::Land(parcel))) {
-            Some(Ok((Answer::Landed(calls), _))) => Some(calls),
-            _ => None,
-        })
+        let answered = is_fit.then(|| self.exchange_once(&Request::Land(parcel)).ok()).flatten();
+        answered.map_or(Answer::Declined, |(answer, _)| answer)
     }
 
     /// While the result is open, the envoy gives up no right to the file: a call that needs one is under way.

@@ -112,6 +112,8 @@ pub enum Answer {
     Declined,
     /// In words.
     State(String),
+    /// The parcel is the process's own to land, but its next ones are likely to be joined again.
+    Apart,
 }
 
 fn numbers<const N: usize>(reader: &mut Reader<'_>) -> Option<[u64; N]> {
@@ -180,6 +182,7 @@ impl Answer {
             }
             Self::Landed(calls) => put_all(&mut out, &[1, *calls]),
             Self::Declined => put(&mut out, 2),
+            Self::Apart => put(&mut out, 4),
             Self::State(state) => {
                 put(&mut out, 3);
                 put_bytes(&mut out, state.as_bytes());
@@ -200,6 +203,7 @@ impl Answer {
             1 => Self::Landed(reader.number()?),
             2 => Self::Declined,
             3 => Self::State(text(reader)?),
+            4 => Self::Apart,
             _ => return None,
         })
     }

@@ -4,7 +4,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
 use rustix::fs::OFlags;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use syscalls::{Sysno, syscall};
@@ -15,7 +15,7 @@ use crate::Result;
 
 /// The largest folio of the page cache, on common machines.
 pub(crate) const HUGE_PAGE: u64 = 2 << 20;
-const LARGEST_SMALL_PAGE: usize = 64 << 10;
+const LARGEST_SMALL_PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
 /// The processor does not see a stride of short parts coming.
 const SHORT: usize = 512;
 const PARTS_AHEAD: usize = 12;
@@ -41,6 +41,13 @@ impl Window {
             environment().close(reader);
         }
         Ok(window)
+    }
+
+    /// Whether a store near the end of `range` would wait for the disk to give the old bytes.
+    pub fn would_read(file: BorrowedFd<'_>, range: Range<u64>) -> bool {
+        let last = (range.end - 1) / HUGE_PAGE * HUGE_PAGE..range.end;
+        lies_on_disk(file, last.clone())
+            && Self::map(file, last, ProtFlags::READ, false).is_ok_and(|window| !window.is_cached(range.end - 1))
     }
 
     fn map(file: BorrowedFd<'_>, range: Range<u64>, access: ProtFlags, wants_huge_pages: bool) -> Result<Self> {
@@ -129,4 +136,36 @@ impl Drop for Window {
         // SAFETY: nothing refers to the mapping.
         let _ = unsafe { rustix::mm::munmap(self.address as *mut _, (self.range.end - self.range.start) as usize) };
     }
+}
+
+/// Whether any of the first extents in `range` has been written out. Where the file system does not say, none has.
+fn lies_on_disk(file: BorrowedFd<'_>, range: Range<u64>) -> bool {
+    const FS_IOC_FIEMAP: usize = 0xc020_660b;
+    const DELAYED_OR_UNWRITTEN: u32 = 0x4 | 0x800;
+    const EXTENTS: usize = 4;
+
+    #[repr(C)]
+    #[derive(Default)]
+    struct Extent {
+        _places: [u64; 5],
+        flags: u32,
+        _reserved: [u32; 3],
+    }
+    #[repr(C)]
+    #[derive(Default)]
+    struct Request {
+        start: u64,
+        len: u64,
+        _flags: u32,
+        found: u32,
+        room: u32,
+        _reserved: u32,
+        extents: [Extent; EXTENTS],
+    }
+
+    let mut request =
+        Request { start: range.start, len: range.end - range.start, room: EXTENTS as u32, ..Request::default() };
+    // SAFETY: the request has the kernel's layout, and room for as many extents as it says.
+    let _ = unsafe { syscall!(Sysno::ioctl, file.as_raw_fd(), FS_IOC_FIEMAP, &raw mut request) };
+    request.extents.iter().take(request.found as usize).any(|extent| extent.flags & DELAYED_OR_UNWRITTEN == 0)
 }

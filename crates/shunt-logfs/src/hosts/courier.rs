@@ -10,26 +10,30 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use shunt_log::Sharing;
 use shunt_log::admin::Facts;
-use shunt_log::rights::Parcel;
+use shunt_log::rights::{Answer, Parcel};
 
 use super::lander::{Lander, milliseconds_now};
-use super::wire::{Card, Landers, Link, Network, Opening, Piece, Receipt, Shipment};
+use super::wire::{Card, Landers, Link, Network, Opening, Outcome, Piece, Receipt, Shipment};
 use crate::thread::spawn;
 
 /// A range is the file's stripe, within these bounds.
 const SMALLEST_RANGE: u64 = 1 << 20;
 const LARGEST_RANGE: u64 = 16 << 20;
+/// CephFS caches nothing of a file that two hosts write, so there it counts more that many land at once.
+const LARGEST_ON_CEPHFS: u64 = 2 << 20;
 /// A lander begins no write of a shipment later than this after its sending, and a sender waits twice as long.
 const WINDOW: Duration = Duration::from_secs(3);
 /// Waiting for other writers may cost about as much as landing without them: so much for each small write.
 const SLOW_WRITE: Duration = Duration::from_millis(4);
 const QUICK_WRITE: Duration = Duration::from_micros(200);
+/// On a network a short lap counts as one of so many bytes, since that is what follows once it has been joined.
+const USUAL_LAP: f64 = (4 << 20) as f64;
 const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 const MOST_PATIENCE: Duration = Duration::from_secs(1);
 /// A lander's clock is read again after this, and one that has failed is left alone as long.
 const PEER_LIFE: Duration = Duration::from_secs(30);
 
-type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Option<u64>>>>>>;
+type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Outcome>>>>>;
 
 /// A link to a lander.
 struct Peer {
@@ -47,15 +51,15 @@ impl Peer {
         let peer = Self { clock: link.expect()?, link: link.clone(), waiting: Arc::new(Some(HashMap::new()).into()) };
         let waiting = peer.waiting.clone();
         spawn("receipts", move || {
-            let error = link.listen(|Receipt { ticket, calls }| {
-                waiting.lock().as_mut().and_then(|all| all.remove(&ticket)).inspect(|sender| _ = sender.send(calls));
+            let error = link.listen(|Receipt { ticket, outcome }| {
+                waiting.lock().as_mut().and_then(|all| all.remove(&ticket)).inspect(|sender| _ = sender.send(outcome));
             });
             // A lander that has closed its end writes no more. After any other failure it still may.
             let unanswered = waiting.lock().take().unwrap_or_default();
             unanswered
                 .values()
                 .filter(|_| error.kind() == io::ErrorKind::UnexpectedEof)
-                .for_each(|sender| _ = sender.send(None));
+                .for_each(|sender| _ = sender.send(Outcome::Returned));
         })?;
         Ok(peer)
     }
@@ -79,8 +83,7 @@ pub struct Courier {
 
 impl Courier {
     pub fn new(lander: Arc<Lander>, facts: &Facts) -> Self {
-        // CephFS caches nothing of a file that two hosts write, so there it only counts that many land at once.
-        let largest_range = if facts.sharing == Sharing::LosesAppends { SMALLEST_RANGE } else { LARGEST_RANGE };
+        let largest_range = if facts.sharing == Sharing::LosesAppends { LARGEST_ON_CEPHFS } else { LARGEST_RANGE };
         Self { lander, is_on_network: facts.is_on_network, largest_range, peers: Mutex::default() }
     }
 
@@ -96,15 +99,16 @@ impl Courier {
         Some((since, peer.filter(|peer| peer.waiting.lock().is_some())?))
     }
 
-    /// Returns the parcel's share in the calls that it took. After `None`, no lander will write any more of it.
+    /// Once this returns, no lander will write any more of the parcel. `None` leaves it to its writer.
     pub fn deliver(
         &self,
         network: &Network,
         parcel: &Parcel<'_>,
         landers_of: impl Fn(u32) -> Option<Landers>,
-    ) -> Option<u64> {
+    ) -> Option<Answer> {
         let ([(first, _), .., (last, _)], count) = (&parcel.runs[..], parcel.runs.len() as f64) else { return None };
-        let share = parcel.data.len() as f64 / ((last - first) as f64 / (count - 1.0) * count);
+        let stride = (last - first) as f64 / (count - 1.0);
+        let share = parcel.data.len() as f64 / (stride * count);
         let (unit, mut data, mut has_peers) =
             (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, false);
         let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
@@ -118,8 +122,12 @@ impl Courier {
             has_peers |= landers.has_peers;
         }
         let cost = if has_peers && self.is_on_network { SLOW_WRITE } else { QUICK_WRITE };
-        let patience =
-            if parcel.is_patient { (cost * count as u32).clamp(LEAST_PATIENCE, MOST_PATIENCE) } else { LEAST_PATIENCE };
+        let writes = if self.is_on_network { count.max(count * USUAL_LAP / parcel.data.len() as f64) } else { count };
+        let patience = if parcel.is_patient {
+            (cost * writes as u32).clamp(LEAST_PATIENCE, MOST_PATIENCE)
+        } else {
+            LEAST_PATIENCE
+        };
         let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
         let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());
         for ((_, pieces), peer) in loads.into_values().zip(&peers) {
@@ -131,6 +139,7 @@ impl Courier {
                 inode: parcel.inode,
                 path: parcel.path.to_vec().into(),
                 share,
+                stride: stride as u64,
                 patience: patience.as_millis() as u64,
                 is_patient: parcel.is_patient,
                 not_after: now + WINDOW.as_millis() as u64,
@@ -138,7 +147,7 @@ impl Courier {
             };
             let sender = sender.clone();
             match peer {
-                None => self.lander.take(shipment, Arc::default(), move |calls| _ = sender.send(calls)),
+                None => self.lander.take(shipment, None, move |outcome| _ = sender.send(outcome)),
                 Some((_, peer))
                     if peer
                         .waiting
@@ -149,14 +158,16 @@ impl Courier {
                 {
                     peer.link.send(&shipment)
                 }
-                Some(_) => drop(sender.send(None)),
+                Some(_) => drop(sender.send(Outcome::Returned)),
             }
         }
         let receive = |_| receipts.recv_timeout((sent + 2 * WINDOW).saturating_duration_since(Instant::now()));
-        let Ok(calls) = (0..peers.len()).map(receive).collect::<Result<Vec<_>, _>>() else {
+        let Ok(outcomes) = (0..peers.len()).map(receive).collect::<Result<Vec<_>, _>>() else {
             peers.iter().flatten().for_each(|(_, peer)| peer.link.close());
             return None;
         };
-        calls.into_iter().sum()
+        let calls = |outcome: &Outcome| if let Outcome::Landed(calls) = outcome { Some(*calls) } else { None };
+        let is_apart = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Apart));
+        outcomes.iter().map(calls).sum::<Option<u64>>().map(Answer::Landed).or(is_apart.then_some(Answer::Apart))
     }
 }

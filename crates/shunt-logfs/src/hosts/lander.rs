@@ -2,7 +2,7 @@
 //!
 //! The senders keep their bytes until they have a receipt, so nothing here needs to survive.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -11,15 +11,22 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::OFlags;
 use shunt_log::admin::Facts;
-use shunt_log::{Store, monotonic_nanos};
+use shunt_log::{Sharing, Store, monotonic_nanos};
 
-use super::wire::{Link, Piece, Receipt, Shipment};
+use super::pace::{Paces, Stretch};
+use super::wire::{Link, Outcome, Piece, Receipt, Shipment};
 use crate::stores;
 use crate::thread::spawn;
 
 /// Beyond this, senders land their bytes themselves.
 const MOST_BYTES: usize = 256 << 20;
-const MOST_GIVEN_UP: usize = 1024;
+const CALL: u64 = 1 << 16;
+/// A writer that is behind still counts as coming for so many times a shipment's patience.
+const FOLLOWING: u32 = 4;
+/// A wait ends this long before a shipment's time does, in milliseconds.
+const TIME_TO_WRITE: u64 = 600;
+/// On a network, more writes than this would outlast that time. Their senders make them.
+const MOST_CALLS: usize = 128;
 
 pub fn milliseconds_now() -> u64 {
     monotonic_nanos() / 1_000_000
@@ -27,65 +34,101 @@ pub fn milliseconds_now() -> u64 {
 
 /// A shipment whose pieces are waiting. Its receipt goes out when the last of them has been dealt with.
 struct Due {
+    /// In parts of [`CALL`].
     calls: AtomicU64,
     /// The pieces that have not landed.
     left: AtomicUsize,
+    is_apart: AtomicBool,
     not_after: u64,
-    /// A sender that has gone may have been followed by newer writes.
-    is_withdrawn: Arc<AtomicBool>,
-    reply: Box<dyn Fn(Option<u64>) + Send + Sync>,
+    /// For a sender on another host. One that has gone may have been followed by newer writes.
+    is_withdrawn: Option<Arc<AtomicBool>>,
+    reply: Box<dyn Fn(Outcome) + Send + Sync>,
 }
 
 impl Due {
     fn is_valid(&self) -> bool {
-        milliseconds_now() < self.not_after && !self.is_withdrawn.load(Ordering::Acquire)
+        milliseconds_now() < self.not_after && self.is_withdrawn.as_ref().is_none_or(|it| !it.load(Ordering::Acquire))
     }
 }
 
 impl Drop for Due {
     fn drop(&mut self) {
-        (self.reply)((*self.left.get_mut() == 0).then(|| *self.calls.get_mut()));
+        (self.reply)(match *self.left.get_mut() {
+            0 => Outcome::Landed(self.calls.get_mut().div_ceil(CALL)),
+            _ if *self.is_apart.get_mut() => Outcome::Apart,
+            _ => Outcome::Returned,
+        });
     }
 }
 
-/// An inode, and the number of a range.
-type Key = (u64, u64);
+/// An inode, the number of a range, and where the batch's first piece starts.
+type Key = (u64, u64, u64);
 
 struct Batch {
     path: Vec<u8>,
     pieces: Vec<(Piece, Arc<Due>)>,
-    /// The sum of the writers' shares, and the least of them.
+    stretches: Vec<Stretch>,
+    /// The sum of its writers' shares, the least of them, and the sum for those that had passed before it began.
     share: f64,
     least: f64,
+    passed: f64,
     deadline: Instant,
+    /// For writers that are catching up, it is put off no further than this.
+    last_deadline: Instant,
+    patience: Duration,
     is_patient: bool,
 }
 
 impl Batch {
-    fn is_complete(&self) -> bool {
-        self.share + self.least / 2.0 > 1.0
+    fn fills_range(&self, others: f64) -> bool {
+        self.share + others + self.least / 2.0 > 1.0
     }
 }
 
 #[derive(Default)]
 struct State {
-    batches: HashMap<Key, Batch>,
-    /// Ranges that were written without some writers, with the share that they had: a latecomer need not wait for that.
-    given_up: VecDeque<(Key, f64)>,
+    batches: BTreeMap<Key, Batch>,
+    paces: Paces,
     bytes: usize,
+}
+
+impl State {
+    /// Until when writers that are behind count as coming.
+    fn followed_until(&self, inode: u64, batch: &Batch) -> Option<Instant> {
+        self.paces.followed_at(inode).filter(|_| batch.is_patient).map(|at| at + FOLLOWING * batch.patience)
+    }
+
+    /// `None` if the batch has nobody to wait for.
+    fn deadline(&self, key: Key) -> Option<Instant> {
+        let batch = Some(&self.batches[&key]).filter(|batch| !batch.fills_range(batch.passed))?;
+        let later = self.followed_until(key.0, batch).filter(|_| batch.passed == 0.0);
+        Some(later.map_or(batch.deadline, |later| later.min(batch.last_deadline).max(batch.deadline)))
+    }
+
+    /// Returns whether the batch has gaps only because its writers are on their way back in step.
+    fn note_pace(&mut self, inode: u64, batch: &Batch) -> bool {
+        if batch.fills_range(0.0) {
+            self.paces.note_in_step(inode);
+        } else if batch.is_patient {
+            self.paces.note_apart(inode, batch.stretches.iter().copied(), batch.fills_range(batch.passed));
+        }
+        self.followed_until(inode, batch).is_some_and(|until| Instant::now() < until)
+    }
 }
 
 pub struct Lander {
     store: Arc<Store>,
     is_on_network: bool,
+    is_cephfs: bool,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 impl Lander {
     pub fn new(store: Arc<Store>) -> Arc<Self> {
-        let is_on_network = Facts::of(&store).is_on_network;
-        Arc::new(Self { store, is_on_network, state: Mutex::default(), changed: Condvar::new() })
+        let Facts { is_on_network, sharing, .. } = Facts::of(&store);
+        let is_cephfs = sharing == Sharing::LosesAppends;
+        Arc::new(Self { store, is_on_network, is_cephfs, state: Mutex::default(), changed: Condvar::new() })
     }
 
     /// Serves another host until its link breaks.
@@ -94,7 +137,7 @@ impl Lander {
         link.send(&milliseconds_now());
         link.listen(|shipment: Shipment| {
             let (link, ticket) = (link.clone(), shipment.ticket);
-            self.take(shipment, is_withdrawn.clone(), move |calls| link.send(&Receipt { ticket, calls }));
+            self.take(shipment, Some(is_withdrawn.clone()), move |outcome| link.send(&Receipt { ticket, outcome }));
         });
         is_withdrawn.store(true, Ordering::Release);
     }
@@ -102,35 +145,56 @@ impl Lander {
     pub fn take(
         self: &Arc<Self>,
         shipment: Shipment,
-        is_withdrawn: Arc<AtomicBool>,
-        reply: impl Fn(Option<u64>) + Send + Sync + 'static,
+        is_withdrawn: Option<Arc<AtomicBool>>,
+        reply: impl Fn(Outcome) + Send + Sync + 'static,
     ) {
-        let Shipment { inode, path, share, patience, is_patient, not_after, pieces, .. } = shipment;
+        let Shipment { inode, path, share, stride, patience, is_patient, not_after, pieces, .. } = shipment;
         let due = Arc::new(Due {
             calls: 0.into(),
             left: pieces.len().into(),
+            is_apart: false.into(),
             not_after,
             is_withdrawn,
             reply: Box::new(reply),
         });
-        let (deadline, mut state) = (Instant::now() + Duration::from_millis(patience.min(60_000)), self.state.lock());
-        let State { batches, given_up, bytes } = &mut *state;
+        let span = |milliseconds: u64| Duration::from_millis(milliseconds.min(60_000));
+        let (patience, time_left) =
+            (span(patience), span(not_after.saturating_sub(milliseconds_now() + TIME_TO_WRITE)));
+        let (deadline, last_deadline) = (Instant::now() + patience, Instant::now() + time_left);
+        let State { batches, paces, bytes } = &mut *self.state.lock();
         for piece in pieces {
-            let key = (inode, piece.range);
             let len = piece
                 .runs
                 .iter()
                 .try_fold(0, |sum: u64, run| sum.checked_add(run.1).filter(|_| run.0 <= shunt_log::MAX_SIZE));
-            let lander = self.clone();
-            let has_writer = || batches.contains_key(&key) || spawn("lander", move || lander.land(key)).is_ok();
-            if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES || !has_writer() {
+            if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES {
                 break;
             }
-            let batch = batches.entry(key).or_insert_with(|| {
-                let earlier = given_up.iter().position(|(each, _)| *each == key).and_then(|at| given_up.remove(at));
-                let share = earlier.map_or(0.0, |(_, share)| share);
-                Batch { path: path.to_vec(), pieces: Vec::new(), share, least: 1.0, deadline, is_patient }
+            let (start, end) =
+                (piece.runs.first().map_or(0, |run| run.0), piece.runs.last().map_or(0, |run| run.0 + run.1));
+            let stretch = Stretch { phase: start % stride.max(1), share, start, end };
+            // Short laps of writers that are out of step may lie in one range.
+            let mut in_range = batches.range((inode, piece.range, 0)..=(inode, piece.range, u64::MAX));
+            let beside = in_range.find(|(_, batch)| batch.stretches[0].is_beside(stretch, stride));
+            let (key, lander) = (beside.map_or((inode, piece.range, start), |(key, _)| *key), self.clone());
+            if !batches.contains_key(&key) && spawn("lander", move || lander.land(key)).is_err() {
+                break;
+            }
+            let batch = batches.entry(key).or_insert_with(|| Batch {
+                path: path.to_vec(),
+                pieces: Vec::new(),
+                stretches: Vec::new(),
+                share: 0.0,
+                least: 1.0,
+                passed: paces.share_ahead_of(inode, stretch),
+                deadline,
+                last_deadline,
+                patience,
+                is_patient,
             });
+            paces.note_arrival(inode, stretch);
+            batch.stretches.push(stretch);
+            batch.last_deadline = batch.last_deadline.min(last_deadline);
             *bytes += piece.data.len();
             (batch.share, batch.least) = (batch.share + share, batch.least.min(share));
             (batch.deadline, batch.is_patient) = (batch.deadline.min(deadline), batch.is_patient && is_patient);
@@ -141,23 +205,23 @@ impl Lander {
 
     fn land(&self, key: Key) {
         let mut state = self.state.lock();
-        while let Some(deadline) =
-            Some(&state.batches[&key]).filter(|batch| !batch.is_complete()).map(|batch| batch.deadline)
-            && Instant::now() < deadline
-        {
+        while let Some(deadline) = state.deadline(key).filter(|&deadline| Instant::now() < deadline) {
             self.changed.wait_until(&mut state, deadline);
         }
         let mut batch = state.batches.remove(&key).expect("only this thread removes it");
-        if !batch.is_complete() && batch.is_patient {
-            state.given_up.push_front((key, batch.share));
-            state.given_up.truncate(MOST_GIVEN_UP);
-        }
+        let is_apart = state.note_pace(key.0, &batch);
         drop(state);
         let len: usize = batch.pieces.iter().map(|(piece, _)| piece.data.len()).sum();
         batch.pieces.retain(|(_, due)| due.is_valid());
-        if let Some(calls) = self.write(key.0, &batch) {
-            for (_, due) in &batch.pieces {
-                due.calls.fetch_add(calls.div_ceil(batch.pieces.len() as u64), Ordering::AcqRel);
+        let calls = self.write(key.0, &batch);
+        for (_, due) in &batch.pieces {
+            due.is_apart.fetch_or(is_apart, Ordering::AcqRel);
+            if let Some(calls) = calls {
+                // Writers stop buffering where it takes many calls, and these are to go on.
+                due.calls.fetch_add(
+                    if is_apart { 0 } else { (calls * CALL).div_ceil(batch.pieces.len() as u64) },
+                    Ordering::AcqRel,
+                );
                 due.left.fetch_sub(1, Ordering::AcqRel);
             }
         }
@@ -172,17 +236,23 @@ impl Lander {
             runs.extend(piece.runs.iter().filter_map(|&(offset, len)| Some((offset, data.split_off(..len as usize)?))));
         }
         runs.sort_by_key(|&(offset, _)| offset);
-        let (file, mut calls) = (stores::open_file(&self.store, &batch.path, inode, OFlags::WRONLY)?, 0);
-        for joined in runs.chunk_by(|left, right| left.0 + left.1.len() as u64 == right.0) {
+        let writes: Vec<_> = runs.chunk_by(|left, right| left.0 + left.1.len() as u64 == right.0).collect();
+        if self.is_on_network && writes.len() > MOST_CALLS {
+            return None;
+        }
+        // CephFS caches nothing of a file that two hosts write. It sends a direct write's parts at once, and not in turn.
+        let mut flags = OFlags::WRONLY;
+        flags.set(OFlags::DIRECT, self.is_cephfs && batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some()));
+        let file = stores::open_file(&self.store, &batch.path, inode, flags)?;
+        for joined in &writes {
             let bytes = joined.iter().map(|&(_, bytes)| bytes).collect::<Vec<_>>().concat();
             batch
                 .pieces
                 .iter()
                 .all(|(_, due)| due.is_valid())
                 .then(|| file.write_all_at(&bytes, joined[0].0).ok())??;
-            calls += 1;
         }
         // The bytes must not depend on this host's cache, of which their writers' `fsync` knows nothing.
-        (!self.is_on_network || file.sync_data().is_ok()).then_some(calls)
+        (!self.is_on_network || file.sync_data().is_ok()).then_some(writes.len() as u64)
     }
 }

@@ -153,14 +153,17 @@ impl Roll {
         self.record_of(member).exists()
     }
 
-    /// From now on every arbiter waits for this host. Where a write `is_cached`, it is synced.
-    pub fn enroll(&self, member: &str, id: u64, is_cached: bool) -> io::Result<()> {
+    /// From now on every arbiter waits for this host.
+    ///
+    /// On a network its record is synced. NFS would hide it otherwise, and CephFS can keep a reader waiting for five
+    /// seconds behind a change that has not reached its journal.
+    pub fn enroll(&self, member: &str, id: u64, is_on_network: bool) -> io::Result<()> {
         let mut own = self.own.lock();
         for _ in 0..ENROLLING {
             let mut record = self.open(self.record_of(member), true)?;
             if try_lock(&record)? && if_there(record.metadata())?.is_some_and(|stat| stat.nlink() > 0) {
                 record.write_all(&id.to_le_bytes())?;
-                if is_cached {
+                if is_on_network {
                     record.sync_data()?;
                 }
                 *own = Some((member.into(), id, record));
@@ -171,12 +174,15 @@ impl Roll {
         Err(io::Error::other(format!("another keeper has this host's record, {member}")))
     }
 
-    pub fn withdraw(&self) {
+    pub fn withdraw(&self, is_on_network: bool) {
         if let Some((member, _, record)) = self.own.lock().take() {
             // NFS would keep an open file under another name.
             drop(record);
             for directory in [MEMBERS, STRANDED, ABSENT] {
-                let _ = fs::remove_file(self.path.join(directory).join(&member));
+                let is_removed = fs::remove_file(self.path.join(directory).join(&member)).is_ok();
+                if is_removed && is_on_network {
+                    let _ = File::open(self.path.join(directory)).and_then(|directory| directory.sync_all());
+                }
             }
         }
     }

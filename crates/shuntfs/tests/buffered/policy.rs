@@ -51,6 +51,31 @@ for n in range(1000): os.pwrite(fds[n % ranks], bytes([n % 251]) * 47001, n * 47
 }
 
 #[test]
+fn strides_count_also_where_seeks_make_them() {
+    Scratch::new().expect(
+        r#"write='import os, sys
+fds = [os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT) for _ in range(4)]
+for n in range(1000): os.lseek(fds[n % 4], n * 47008, 0); os.write(fds[n % 4], bytes([n % 251]) * 47008)'
+        python3 -c "$write" expected
+        shunt run s --stats -- python3 -c "$write" s/f 2>&1 | grep '/s/.*:'; cmp expected s/f"#,
+        &["    s/f: a run of small writes"],
+    );
+}
+
+#[test]
+fn whole_blocks_over_a_file_that_is_not_cached_read_nothing_from_the_disk() {
+    Scratch::new().sh(r#"mkdir s; head -c 32M /dev/urandom >s/f; sync s/f; dd if=s/f iflag=nocache count=0 status=none
+        shunt run s --eager -- python3 -c '
+import os
+from_disk = lambda: int(open("/proc/self/io").read().split()[9])
+fds, before = [os.open("s/f", os.O_WRONLY) for _ in range(4)], from_disk()
+for n in range(8192): os.pwrite(fds[n % 4], bytes(4096), n * 4096)
+for fd in fds: os.close(fd)
+assert from_disk() - before < 8 << 20, from_disk() - before'
+        head -c 32M /dev/zero | cmp - s/f"#);
+}
+
+#[test]
 fn a_file_goes_back_to_plain_when_buffering_stops_paying() {
     Scratch::new().sh(&format!(
         r#"{HELPERS}shunt run s --stats -- python3 pending.py '

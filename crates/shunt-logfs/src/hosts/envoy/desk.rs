@@ -65,10 +65,10 @@ impl Desk {
                 Err(_) => (Answer::Declined, None),
             },
             Request::Land(parcel) => {
-                let calls = holdings.with_landers(parcel.inode, |landers| {
+                let answer = holdings.with_landers(parcel.inode, |landers| {
                     self.courier.deliver(&self.session.network, &parcel, landers)
                 });
-                (calls.map_or(Answer::Declined, Answer::Landed), None)
+                (answer.unwrap_or(Answer::Declined), None)
             }
             Request::Attend => match holdings.attend() {
                 Stage::Left => return Ok(()),

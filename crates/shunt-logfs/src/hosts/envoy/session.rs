@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use shunt_log::Sharing;
 use shunt_log::rights::Standing;
 
 use super::holdings::{Holdings, Stage};
@@ -72,8 +71,7 @@ impl Session {
         while !self.has_left() {
             let mut serve = || {
                 if !is_enrolled {
-                    let is_cached = matches!(files.facts.sharing, Sharing::Cached | Sharing::Unknown);
-                    files.roll.enroll(&files.member, self.network.id(), is_cached)?;
+                    files.roll.enroll(&files.member, self.network.id(), files.facts.is_on_network)?;
                     is_enrolled = true;
                 }
                 self.serve()
@@ -93,7 +91,7 @@ impl Session {
         if files.rights.is_absent() == Ok(true) {
             files.end_absence();
         }
-        files.roll.withdraw();
+        files.roll.withdraw(files.facts.is_on_network);
         self.link.lock().take().inspect(|link| link.send(&ToArbiter::Bye));
         self.arbiter.resign();
     }

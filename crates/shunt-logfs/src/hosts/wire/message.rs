@@ -132,6 +132,7 @@ pub struct Shipment {
     pub path: ByteBuf,
     /// The part of each range that this writer fills.
     pub share: f64,
+    pub stride: u64,
     /// How long the other writers' pieces are worth waiting for, in milliseconds.
     pub patience: u64,
     pub is_patient: bool,
@@ -143,6 +144,15 @@ pub struct Shipment {
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
     pub ticket: u64,
-    /// The shipment's share in the calls that it took. `None` if some of it has not landed.
-    pub calls: Option<u64>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Outcome {
+    /// With the shipment's share in the calls that it took.
+    Landed(u64),
+    /// Some of it has not landed.
+    Returned,
+    /// The same, because its writer is out of step for now.
+    Apart,
 }

@@ -45,9 +45,12 @@ pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply
         return plainly();
     };
     let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
-    let is_due = |usage: &Usage| usage.count_write(offset, len, is_on_network, || is_urged(fd)) && may_begin(fd, usage);
+    let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());
+    let is_due = |usage: &Usage| {
+        usage.count_write((likely, offset.is_none()), len, is_on_network, || is_urged(fd)) && may_begin(fd, usage)
+    };
     if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due)
-        || !write_in_section(fd, shared, offset, parts)?
+        || !write_in_section(fd, shared, (offset, likely), parts)?
     {
         return plainly();
     }
@@ -85,9 +88,14 @@ fn may_begin(fd: i32, usage: &Usage) -> bool {
     may_begin
 }
 
-/// Returns false if the write is left to the kernel.
+/// Returns false if the write is left to the kernel. One at the position is `likely` to go where a seek has just led.
 #[cold]
-fn write_in_section(fd: i32, shared: Option<Written>, offset: Option<u64>, parts: &[&[u8]]) -> Result<bool, Errno> {
+fn write_in_section(
+    fd: i32,
+    shared: Option<Written>,
+    (offset, likely): (Option<u64>, Option<u64>),
+    parts: &[&[u8]],
+) -> Result<bool, Errno> {
     let Some(usage) = usage::of(fd) else { return Ok(false) };
     let len = parts.iter().map(|part| part.len()).sum();
     section::enter(|process| {
@@ -110,7 +118,13 @@ fn write_in_section(fd: i32, shared: Option<Written>, offset: Option<u64>, parts
                 _ if landing::board_with(fd).is_some() => "several descriptors write it",
                 _ => "a run of small writes",
             };
-            process.begin_buffering(fd, usage, offset.map(|offset| usage.pattern(offset, len)), why);
+            process.begin_buffering(
+                fd,
+                usage,
+                likely.map(|offset| usage.pattern(offset, len)).unwrap_or_default(),
+                offset.is_none(),
+                why,
+            );
         }
         let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(false) };
         let (Some(place), quiet) = (place(&buffer, offset), usage.quiet_since()) else {

@@ -12,7 +12,7 @@ use super::landing::{Need, through_kernel};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
-use crate::library::process::job;
+use crate::library::process::{job, usage};
 use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply};
 use crate::protocol::stats::Counter;
 
@@ -93,6 +93,9 @@ fn seek_plain(call: &Call, to: Option<SeekFrom>) -> Reply {
     {
         job::count(&[(Counter::CallsSaved, 1)]);
         return Ok(Some(offset as usize));
+    }
+    if let (Some(SeekFrom::Start(offset)), Some(usage)) = (to, usage::if_used(fd)) {
+        usage.note_seek(offset);
     }
     through_kernel(
         call,

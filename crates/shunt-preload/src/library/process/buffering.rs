@@ -40,8 +40,8 @@ pub fn may_have_buffers() -> bool {
 }
 
 impl Process {
-    /// Gives `fd` a buffer if it can have one. Without a `pattern`, it writes at its position. `why` is for `--stats`.
-    pub fn begin_buffering(&self, fd: i32, usage: &Usage, pattern: Option<Pattern>, why: &str) {
+    /// Gives `fd` a buffer if it can have one. `why` is for `--stats`.
+    pub fn begin_buffering(&self, fd: i32, usage: &Usage, pattern: Pattern, uses_position: bool, why: &str) {
         let (base, _changing) = (borrow(fd), CHANGING.get_or_default().lock());
         let Ok((stat, path)) = Stat::of(base).and_then(|stat| Ok((stat, path_of(base)?))) else {
             return usage.refuse();
@@ -55,10 +55,10 @@ impl Process {
             let board = store.board.as_ref().filter(|_| !job().is_without_keeper.load(Acquire));
             board.ok_or_else(|| plain("no file is buffered in its store: `shunt doctor` says why"))?;
             let only_appends = rustix::fs::fcntl_getfl(base)?.contains(OFlags::APPEND | OFlags::WRONLY);
-            if pattern.is_none() && !only_appends && !usage.has_own_position() {
+            if uses_position && !only_appends && !usage.has_own_position() {
                 return Err(plain(SHARED_POSITION));
             }
-            let (board, pattern) = (self.board(index)?, pattern.unwrap_or_default());
+            let board = self.board(index)?;
             let overwrites = stat.blocks * 512 >= stat.size && pattern.offset + 4 * pattern.stride < stat.size;
             let is_on_network = store.hosts.as_ref().is_some_and(|hosts| hosts.is_on_network);
             let is_urged = store.is_eager || is_on_network || board.has(stat.identity.inode);

@@ -44,6 +44,8 @@ pub struct Usage {
     /// The calls under way that use the position; above them, how many there have been.
     calls: AtomicU64,
     last_offset: AtomicU64,
+    /// One more than the offset of a seek that no write has followed yet, or 0. It is only a hint.
+    sought: AtomicU64,
     run_began: AtomicU64,
     last_step: AtomicU32,
     run: AtomicU32,
@@ -159,7 +161,7 @@ impl Drop for InKernel {
 impl Usage {
     #[inline]
     fn clear(&self) {
-        [&self.inode, &self.alone_since, &self.calls].iter().for_each(|word| word.store(0, Relaxed));
+        [&self.inode, &self.alone_since, &self.calls, &self.sought].iter().for_each(|word| word.store(0, Relaxed));
         [&self.run, &self.refusals, &self.family, &self.role].iter().for_each(|word| word.store(0, Relaxed));
         self.course.clear();
     }
@@ -216,11 +218,22 @@ impl Usage {
         Some(self.calls.load(SeqCst)).filter(|&calls| calls as u32 == 0)
     }
 
+    #[inline]
+    pub fn note_seek(&self, offset: u64) {
+        self.sought.store(offset.wrapping_add(1), Relaxed);
+    }
+
+    /// Where a write at the position goes, if it is the first after a seek.
+    #[inline]
+    pub fn take_sought(&self) -> Option<u64> {
+        self.sought.load(Relaxed).checked_sub(1).inspect(|_| self.sought.store(0, Relaxed))
+    }
+
     /// Counts a small write. Returns whether the run is now long and quick enough. With `is_urged`, any first run is.
     #[inline]
     pub fn count_write(
         &self,
-        offset: Option<u64>,
+        (offset, is_at_position): (Option<u64>, bool),
         len: usize,
         is_on_network: bool,
         is_urged: impl FnOnce() -> bool,
@@ -239,7 +252,8 @@ impl Usage {
                 is_strided = step > len as u64;
                 // Plain writes in strides leave small pages in the cache, which slow every later landing there.
                 weight += if is_strided { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
-            } else if step.wrapping_add(NEAR) > 2 * NEAR {
+            // Writes that had no seek may lie between two that had one.
+            } else if step.wrapping_add(NEAR) > 2 * NEAR && !is_at_position {
                 run = 0;
             }
             self.last_step.store(step as u32, Relaxed);

@@ -1,0 +1,79 @@
+//! How long a ring's laps are between hosts, and whether they pay.
+//!
+//! Writers of one stride end their laps at the same offsets, so that their rings fill each other's gaps.
+
+use crate::format::board::{LARGE_RING, LARGEST_FILE, RING};
+
+/// On a network, a lap that finds no partners lands write by write. So laps are short until one has been joined,
+/// and never have more writes than that way lands within seconds.
+const TRIAL_WRITES: usize = 64;
+const MOST_ON_NETWORK: usize = 2048;
+/// Strides use a large ring only for so many writes, and so much of the file: landers hold the laps of all writers.
+const LONG_LAP_WRITES: usize = 1024;
+const LONG_LAP_SPAN: u64 = 64 << 20;
+const WRITES_A_CALL: usize = 2;
+
+/// Whether a ring took a call for every few writes.
+pub fn is_poor(writes: usize, calls: usize) -> bool {
+    calls > 1 && calls * WRITES_A_CALL > writes
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Laps {
+    Local,
+    Trial,
+    Long,
+}
+
+impl Laps {
+    /// After a landing. It has no `calls` if its writer is out of step with the others.
+    pub fn after(self, writes: usize, calls: usize) -> Self {
+        match self {
+            Self::Local => self,
+            _ if calls == 0 || is_poor(writes, calls) => Self::Trial,
+            _ => Self::Long,
+        }
+    }
+
+    /// Whether a write is its lap's last. It lies `step` after the one before, and the ring has `used` bytes with it.
+    #[inline]
+    pub fn end_with(self, offset: u64, len: usize, step: u64, used: usize) -> bool {
+        if !(len as u64 + 1..LARGEST_FILE).contains(&step) {
+            return used >= RING.bytes;
+        }
+        let long = || (LARGE_RING.bytes / len).min(LONG_LAP_WRITES).min((LONG_LAP_SPAN / step) as usize);
+        let writes = match self {
+            Self::Local => (RING.bytes / len).min(RING.records),
+            Self::Trial => (RING.bytes / len).min(TRIAL_WRITES),
+            Self::Long => (RING.bytes / len).min(MOST_ON_NETWORK).max(long()),
+        };
+        (offset ^ (offset + step)) >> (step * writes as u64).ilog2() != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_writers_end_their_laps_at_the_same_offsets_and_within_their_rings() {
+        for (laps, ring) in [(Laps::Local, RING), (Laps::Trial, LARGE_RING), (Laps::Long, LARGE_RING)] {
+            for (len, writers) in [(128, 4), (1024, 3), (47008, 4), (4096, 1000)] {
+                let step = (len * writers) as u64;
+                let first_lap = |rank: usize| {
+                    let offsets = ((rank * len) as u64..).step_by(step as usize);
+                    let (index, last) = offsets.enumerate().find(|&(_, at)| laps.end_with(at, len, step, 0)).unwrap();
+                    assert!(index < ring.records && (index + 1) * len <= ring.bytes);
+                    (last + 1).next_power_of_two()
+                };
+                assert!((1..writers).all(|rank| first_lap(rank) == first_lap(0)), "{writers} writers of {len}");
+            }
+        }
+    }
+
+    #[test]
+    fn laps_are_long_only_while_they_are_joined() {
+        assert!(Laps::Trial.after(64, 1) == Laps::Long && Laps::Local.after(64, 64) == Laps::Local);
+        assert!(Laps::Long.after(1024, 1024) == Laps::Trial && Laps::Long.after(1024, 0) == Laps::Trial);
+    }
+}
