@@ -15,13 +15,13 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pages import rewrite
+from pages import record, table
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHUNT = os.environ.get("SHUNT", str(REPOSITORY / "target/release/shunt"))
@@ -100,10 +100,6 @@ def spread(values: Iterable[float]) -> str:
 def size_text(size: int) -> str:
     shift, unit = next(each for each in [(30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "B")] if size % (1 << each[0]) == 0)
     return f"{size >> shift} {unit}"
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] + ["--:"] * (len(head) - 1), *rows])
 
 
 def speeds(runs: list[Run], phase: str) -> list[float]:
@@ -252,13 +248,13 @@ def many_ranks(settings: Settings) -> str:
     return cost_table("ranks", results, [name for name in COSTS if "MiB/s" not in name])
 
 
-# Each has its experiment, its page, and its usual number of runs.
+# Each has its experiment, and its usual number of runs.
 SECTIONS = {
-    "local": (on_local, "performance.md", 5),
-    "scale": (at_scale, "performance.md", 3),
-    "calls": (system_calls, "performance.md", 1),
-    "cephfs": (on_cephfs, "performance.md", 3),
-    "ranks": (many_ranks, "cluster.md", 3),
+    "local": (on_local, 5),
+    "scale": (at_scale, 3),
+    "calls": (system_calls, 1),
+    "cephfs": (on_cephfs, 3),
+    "ranks": (many_ranks, 3),
 }
 
 
@@ -277,12 +273,12 @@ def main() -> None:
         parser.error("--repeats must be at least 1, and each --peer a directory")
     subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
     for section in sections:
-        experiment, page, usual = SECTIONS[section]
+        experiment, usual = SECTIONS[section]
         repeats, shrink = (1, 8) if arguments.quick else (arguments.repeats or usual, 1)
         tables = experiment(Settings(repeats, shrink, arguments.peer))
         print(f"## {section}\n\n{tables}\n", flush=True)
         if arguments.write:
-            rewrite(page, section, tables)
+            record(f"logs-{section}", tables)
 
 
 if __name__ == "__main__":

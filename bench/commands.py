@@ -18,10 +18,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint import KIB, MIB, REPOSITORY, SHUNT, number, output_of, size_text, spread, table
+from checkpoint import KIB, MIB, REPOSITORY, SHUNT, number, output_of, size_text, spread
 from checkpoint_plot import draw_speedups
 from memory import warm_memory
-from pages import rewrite
+from pages import record, table
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WRAPS = {BARE: [], DEFAULT: [SHUNT, "run", ".", "--"], LOGGED: [SHUNT, "run", ".", "--keep-logs", "--"]}
@@ -131,7 +131,7 @@ def main() -> None:
     text = table(["ms", *WRAPS, f"{DEFAULT}, times as fast", f"{LOGGED}, times as fast"], rows)
     print(text)
     if arguments.write:
-        rewrite("performance.md", "commands", text)
+        record("commands", text)
         speedups = {size_text(size): speedup(label, DEFAULT) for size, label in zip(CHECKPOINTS, WORKS, strict=False)}
         (REPOSITORY / "docs/checkpoint.svg").write_text(draw_speedups(speedups))
 

@@ -18,8 +18,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint import KIB, MIB, SHUNT, cephfs, number, spread, table
-from pages import rewrite
+from checkpoint import KIB, MIB, SHUNT, cephfs, number, spread
+from pages import rewrite, table
 from wire import networks
 
 RANKS = 4

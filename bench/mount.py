@@ -23,10 +23,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from memory import warm_memory
-from mount_report import BARE, PLOTTED, Samples, plot, tables
+from mount_report import BARE, PLOTTED, Samples, plot, summary, tables
 from mount_targets import Target, known_targets, mounted
 from mount_workloads import GROUPS, LINUX, WORKLOADS, Workload
-from pages import rewrite
+from pages import record, rewrite
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs/performance-mount.md"
@@ -204,8 +204,9 @@ def main() -> None:
         report = {"machine": machine, "files": files, "unit": "operations per second", "samples": samples}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
     if arguments.write:
-        for name, block in {"machine": machine, **tables(samples)}.items():
-            rewrite(PAGE.name, name, block)
+        for name, block in tables(samples).items():
+            record(f"mount-{name}", block)
+        rewrite(PAGE.name, "summary", summary())
         if samples.keys() >= set(PLOTTED):
             PAGE.with_suffix(".svg").write_text(plot(samples))
 

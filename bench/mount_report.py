@@ -3,6 +3,7 @@
 import statistics
 
 from mount_workloads import GROUPS, LINUX, WORKLOADS
+from pages import recorded, table
 
 BARE = "bare"
 # Operations per second, by workload and target.
@@ -38,10 +39,16 @@ def tables(samples: Samples) -> dict[str, str]:
         if not keys:
             continue
         names = max((list(samples[key]) for key in keys), key=len)
-        rows = [["time ÷ bare" if workloads is LINUX else "speed ÷ bare", *names], ["---", *["--:"] * len(names)]]
-        rows += [[WORKLOADS[key].title, *(cell(key, samples[key], name) for name in names)] for key in keys]
-        result[group] = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        rows = [[WORKLOADS[key].title, *(cell(key, samples[key], name) for name in names)] for key in keys]
+        result[group] = table(["time ÷ bare" if workloads is LINUX else "speed ÷ bare", *names], rows)
     return result
+
+
+def summary() -> str:
+    """The plotted rows of the data files, without their spread."""
+    cells = recorded("mount-data") | recorded("mount-files")
+    titles, names = [WORKLOADS[key].title for key in PLOTTED], "mirror bind bindfs union mergerfs audit loggedfs".split()
+    return table(["speed ÷ bare", *names], ([title, *(cells[title][name].split()[0] for name in names)] for title in titles))
 
 
 def plot(samples: Samples) -> str:

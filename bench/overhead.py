@@ -13,9 +13,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from checkpoint import REPOSITORY, SHUNT, output_of, spread, table
+from checkpoint import REPOSITORY, SHUNT, output_of, spread
 from memory import warm_memory
-from pages import rewrite
+from pages import record, table
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WAYS = [BARE, DEFAULT, LOGGED]
@@ -71,7 +71,7 @@ def main() -> None:
     text = table(["µs", *WAYS, f"{DEFAULT} ÷ bare", f"{LOGGED} ÷ bare"], map(row, WORKLOADS))
     print(text)
     if arguments.write:
-        rewrite("performance.md", "overhead", text)
+        record("overhead", text)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ sys.path.append(str(Path(__file__).resolve().parent.parent))
 import memfs
 import servers
 import stores
-from pages import rewrite
+from pages import record, recorded, rewrite, table
 from plot import draw_matrix
 from results import Table
 from servers import Plan
@@ -39,6 +39,27 @@ EXPERIMENTS: dict[str, Callable[[Plan], Table]] = {
     "s3": stores.s3_images,
     "s3-large": stores.s3_large_file,
 }
+# The page's rows: a label, an experiment, and which of its ratios.
+SUMMARY = [
+    ("MemFS, all sizes and threads", "matrix", "all"),
+    ("a jnr-fuse file system, unchanged", "jnr", "all"),
+    ("warm small files", "warm", "read"),
+    ("Alluxio, just mounted", "alluxio", "just mounted"),
+    ("Alluxio, a first epoch", "alluxio", "first epoch"),
+    ("Alluxio, a later epoch", "alluxio", "later epoch"),
+    ("S3, just mounted", "s3", "just mounted"),
+    ("S3, a first epoch", "s3", "first epoch"),
+    ("S3, a later epoch", "s3", "later epoch"),
+    ("S3, one large file", "s3-large", "read in order"),
+]
+
+
+def summary() -> str:
+    rows = []
+    for label, name, ratio in SUMMARY:
+        peers = dict(list(recorded(f"jvm-{name}")[f"Shunt ÷ other, {ratio}"].items())[2:])
+        rows.append([label, "; ".join(peers), "; ".join(peers.values())])
+    return table(["work", "against", "times as fast"], rows)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -79,11 +100,12 @@ def main() -> None:
             tables[name] = EXPERIMENTS[name](Plan(Path(work), args.quick, [peer.resolve() for peer in args.peer]))
         print(tables[name].markdown(), flush=True)
         if args.write:
-            rewrite(PAGE.name, name, tables[name].markdown())
+            record(f"jvm-{name}", tables[name].markdown())
+            rewrite(PAGE.name, "summary", summary())
             if name == "matrix":
                 PLOT.write_text(draw_matrix(tables[name]))
     if args.json:
-        args.json.write_text(json.dumps({name: table.json() for name, table in tables.items()}, indent=1) + "\n")
+        args.json.write_text(json.dumps({name: each.json() for name, each in tables.items()}, indent=1) + "\n")
 
 
 if __name__ == "__main__":
