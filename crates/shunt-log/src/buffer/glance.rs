@@ -85,6 +85,10 @@ impl Glance {
         0..(self.end.load(SeqCst) as usize).min(LANES)
     }
 
+    pub(super) fn lanes_in_use(&self) -> usize {
+        self.used().filter(|&lane| self.files[lane].load(SeqCst) != 0).count()
+    }
+
     pub(super) fn lanes_of(&self, inode: u64) -> impl Iterator<Item = usize> {
         self.used().filter(move |&lane| self.files[lane].load(SeqCst) == inode)
     }

@@ -190,6 +190,8 @@ impl Keeping {
         let inodes = board.inodes();
         let has_strangers = !inodes.is_empty() && board.presence.has_strangers() != Ok(false);
         let patience = if board.is_on_network { SLOWER_ON_NETWORK } else { 1 };
+        let looks_for_the_dead = self.visits.is_multiple_of(patience.into());
+        let mut sweeps = is_last || (self.visits + 1).is_multiple_of(VISITS_A_SWEEP);
         for inode in inodes {
             let before = before.remove(&inode).unwrap_or_default();
             let look = |number: usize| {
@@ -205,7 +207,12 @@ impl Keeping {
             let is_deserted = || lanes.iter().all(|lane| board.is_owned(lane.number) == Ok(false));
             let is_quiet = idle_visits >= IDLE_VISITS + patience - 1;
             let ends = has_strangers || is_quiet || (is_idle || is_last) && is_deserted();
-            if ends || lanes.iter().any(is_late) {
+            let is_still =
+                |lane: &&SeenLane| before.lanes.iter().any(|it| (it.number, it.fill) == (lane.number, lane.fill));
+            let has_dead = looks_for_the_dead
+                && lanes.iter().filter(is_still).any(|lane| board.is_owned(lane.number) == Ok(false));
+            sweeps |= has_dead;
+            if ends || has_dead || lanes.iter().any(is_late) {
                 // A job that ends waits for nobody but its own dead.
                 let is_left =
                     |lane: usize| board.is_owned(lane) == Ok(false) && !board.slots[lane].pending().is_empty();
@@ -218,7 +225,7 @@ impl Keeping {
             self.seen.insert(inode, Seen { lanes, idle_visits });
         }
         self.visits += 1;
-        if is_last || self.visits.is_multiple_of(VISITS_A_SWEEP) {
+        if sweeps {
             // A ring that stays is used again.
             let _ = board.sweep();
         }
@@ -236,7 +243,7 @@ impl Keeping {
             };
             landing.land(&board.outlet(base.ok_or(Errno::NOENT)?.as_fd(), &reopened)?).map(drop)
         };
-        match if ends { landing.end_with(land) } else { land() } {
+        match if ends { landing.end_with(land) } else { landing.drop_dead_lanes_after(land) } {
             Err(Error::Os(Errno::NOENT)) if board.lanes_of(inode).all(is_deserted) => {
                 landing.set_aside("it has been removed or moved away")
             }

@@ -107,6 +107,20 @@ impl Landing<'_> {
         land().map(|()| self.board.remove_lanes(self.inode, &lanes, &members))
     }
 
+    /// Writers that die would else keep their lanes and their space for as long as another one lives.
+    pub fn drop_dead_lanes_after(&self, land: impl FnOnce() -> Result<()>) -> Result<()> {
+        land()?;
+        let (board, members) = (self.board, self.board.members(self.inode)?);
+        // A writer may accept one more write just before it dies.
+        let is_spent = |&lane: &usize| board.is_owned(lane) == Ok(false) && board.slots[lane].pending().is_empty();
+        let dead: Vec<_> = board.lanes_of(self.inode).filter(is_spent).collect();
+        if !dead.is_empty() {
+            dead.iter().for_each(|&lane| board.close_lane(lane));
+            board.remove_lanes(self.inode, &dead, &members);
+        }
+        Ok(())
+    }
+
     /// Returns how many writes there were. After a failure they stay pending, and no more are accepted.
     pub fn land(&self, outlet: &Outlet<'_>) -> Result<usize> {
         let close = |error: &Error| {

@@ -26,6 +26,8 @@ pub const MAX_BUFFERED_WRITE: usize = 48 << 10;
 pub const SHUNNED: &str = "it is mapped shared, locked, or used by the kernel";
 /// With less free space, files stay plain, so that each write meets a full disk itself.
 const LEAST_FREE: u64 = 32 << 20;
+/// A further ring needs this much more for each that is in use, so that they take only a small share of the disk.
+const FREE_A_RING: u64 = 16 << 20;
 const MAX_LANES: usize = 4;
 const NO_LANE: usize = usize::MAX;
 /// How often a thread yields for a busy lane. Its holder may be under the signal handler that asks.
@@ -96,6 +98,9 @@ impl Buffer {
     }
 
     fn join(&self, index: usize, place: &mut Option<Lane>, base: BorrowedFd<'_>, pattern: Pattern) -> Result<()> {
+        if !has_room(base, self.board.lanes_in_use() as u64 * FREE_A_RING) {
+            return Err(Error::explained(Errno::NOTSUP, "the disk is nearly full"));
+        }
         let lane = place.insert(Lane::join(&self.board, base, &self.stat, &self.path, pattern)?);
         self.numbers[index].store(lane.owned.lane, SeqCst);
         Ok(())
@@ -215,7 +220,7 @@ impl Buffer {
         let (writes, calls) = self.land_lane(lane, base, false)?;
         self.has_filled_a_ring.store(true, Relaxed);
         self.poor_rings.store(if is_poor(writes, calls) { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
-        Ok(!self.has_not_paid() && has_room(base))
+        Ok(!self.has_not_paid() && has_room(base, 0))
     }
 
     fn land_lane(&self, lane: &mut Lane, base: BorrowedFd<'_>, is_final: bool) -> Result<(usize, usize)> {
@@ -326,16 +331,16 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         self.numbers().for_each(|lane| self.board.close_lane(lane));
         self.lanes.iter().filter_map(|lane| lane.take()?.take()).for_each(|lane| self.board.give_back(lane.owned));
-        if !has_room(self.board.locks.as_fd()) {
+        if !has_room(self.board.locks.as_fd(), 0) {
             self.board.drop_spare_rings();
         }
     }
 }
 
-fn has_room(file: BorrowedFd<'_>) -> bool {
+fn has_room(file: BorrowedFd<'_>, extra: u64) -> bool {
     // A tmpfs without a limit has no blocks.
     rustix::fs::fstatvfs(file)
-        .is_ok_and(|volume| volume.f_blocks == 0 || volume.f_bavail * volume.f_frsize >= LEAST_FREE)
+        .is_ok_and(|volume| volume.f_blocks == 0 || volume.f_bavail * volume.f_frsize >= LEAST_FREE + extra)
 }
 
 fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Option<&'static str> {
@@ -352,7 +357,6 @@ fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Option<&'stati
         _ if stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "it has set-id bits",
         _ if stat.is_append_only || may_reopen().is_err() => "no other process could write it",
         _ if rustix::process::getrlimit(Resource::Fsize).current.is_some() => "the size of files is limited",
-        _ if !has_room(base) => "the disk is nearly full",
         _ => return None,
     })
 }

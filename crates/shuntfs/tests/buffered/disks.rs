@@ -41,6 +41,21 @@ fn a_full_disk_is_reported_by_the_write_that_meets_it() {
 }
 
 #[test]
+fn the_rings_of_killed_writers_neither_fill_the_disk_nor_stay_while_another_writes() {
+    as_root!().sh(&format!(
+        r#"{HELPERS}disk tmpfs 200 s
+        APPEND=1 pending 'import glob
+for child in range(80):
+    if os.fork() == 0:
+        fd = os.open("s/f", os.O_WRONLY | os.O_APPEND); lines(1, 10); os.kill(os.getpid(), 9)
+    os.wait(); lines(1, 1)
+    assert os.statvfs("s").f_bavail * 4096 > 150 << 20
+while len(glob.glob("s/.shunt/*/buffers/ring.*")) > 1: lines(0, 0); time.sleep(0.01)'
+        (($(grep -cvx 0 s/f) == 1000 + 80 * 11))"#
+    ));
+}
+
+#[test]
 fn what_was_accepted_lands_even_if_someone_fills_the_disk_meanwhile() {
     for (kind, size) in [("ext4", 80), ("tmpfs", 80), ("xfs", 320)] {
         as_root!().sh(&format!(
