@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,14 +62,16 @@ def ior(options: str, counts: tuple[int, int], is_checked: bool = True) -> Work:
 EASY, HARD = "-F -t 1m -b ${n}m", "-t 47008 -b 47008 -s $n"
 FIO = "fio --name=f --filename=f --thread --create_on_open=1 --fallocate=none --buffer_pattern=$((rank + 1)) --end_fsync=1"
 WORKS = {
-    "ior-easy, POSIX": ior(f"-a POSIX {EASY}", (256, 128)),
-    "ior-easy, MPI-IO": ior(f"-a MPIIO {EASY}", (256, 128), False),
+    "ior-easy, POSIX": ior(f"-a POSIX {EASY}", (256, 64)),
+    "ior-easy, MPI-IO": ior(f"-a MPIIO {EASY}", (256, 64), False),
     "ior-hard, POSIX": ior(f"-a POSIX {HARD}", (5000, 1000)),
     "ior-hard, MPI-IO": ior(f"-a MPIIO {HARD}", (5000, 1000), False),
     "ior-hard, MPI-IO with collective buffering": ior(f"-a MPIIO -c {HARD}", (5000, 1000), False),
     "mdtest-easy": Work("mdtest -F -u -L -n $n -d .", (5000, 200)),
     "mdtest-hard": Work("mdtest -F -w 3901 -e 3901 -n $n -d .", (2000, 50)),
-    "fio, 4 KiB strides": Work(f"{FIO} --rw=write:12k --offset=$((4 * rank))k --size=$((4 * n))m --io_size=${{n}}m", (128, 6)),
+    "fio, 4 KiB strides": Work(
+        f"{FIO} --rw=write:12k --offset=$((4 * rank))k --size=$((4 * n))m --io_size=${{n}}m", (128, 6)
+    ),
     "fio, 4 KiB at random": Work(f"{FIO} --rw=randwrite --offset=$((n * rank))m --size=${{n}}m", (64, 3)),
     "HDF5, independent": Work("$scratch/hdf5 $n independent", (4096, 128)),
     "HDF5, collective": Work("$scratch/hdf5 $n collective", (4096, 512)),
@@ -94,10 +96,15 @@ def seconds(command: str, options: list[str] | None, stores: list[Path]) -> floa
     wrap = [] if options is None else [SHUNT, "run", ".", *options, "--"]
     script = "rank=$OMPI_COMM_WORLD_RANK; "
     if len(stores) > 1:
-        script += f"set -- {shlex.join(map(str, stores))}; shift $((rank % 2)); cd $1; export SHUNT_HOST=h$((rank % 2)); "
+        script += (
+            f"set -- {shlex.join(map(str, stores))}; shift $((rank % 2)); cd $1; export SHUNT_HOST=h$((rank % 2)); "
+        )
         command, wrap = f"{shlex.join(wrap)} {command}", []
     Path(os.environ["scratch"], "meeting").unlink(missing_ok=True)
-    start, launch = time.perf_counter(), [*wrap, "mpirun.openmpi", "-n", str(RANKS), "sh", "-c", f"{script}exec {command}"]
+    start, launch = (
+        time.perf_counter(),
+        [*wrap, "mpirun.openmpi", "-n", str(RANKS), "sh", "-c", f"{script}exec {command}"],
+    )
     done = subprocess.run(launch, cwd=stores[0], capture_output=True, text=True, check=False)
     if done.returncode or "ncorrect data" in done.stdout + done.stderr:
         sys.exit(f"`{command}` failed\n{done.stdout}{done.stderr}")
@@ -138,24 +145,28 @@ def main() -> None:
     if arguments.write and (arguments.only or arguments.on):
         parser.error("--write needs all rows")
     rows, ratios = [], dict[str, list[str]]()
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    with tempfile.TemporaryDirectory() as made:
+        scratch = Path(made)
         os.environ.update(ENVIRONMENT, scratch=str(scratch))
         build(scratch)
         for system in [arguments.on] if arguments.on else SYSTEMS:
-            mounts = [scratch] if system == "ext4" else arguments.mounts or stack.enter_context(cephfs(2))
+            given = [scratch] if system == "ext4" else arguments.mounts
             for label, work in ((label, work) for label, work in WORKS.items() if arguments.only in label):
                 if not shutil.which(os.path.expandvars(work.command.split()[0])):
                     print(f"SKIPPED {label}: {work.command.split()[0]} is missing", file=sys.stderr)
                     continue
                 os.environ["n"] = str(max(1, work.counts[SYSTEMS.index(system)] // (4 if arguments.quick else 1)))
-                measured = measure(work, mounts, 1 if arguments.quick else arguments.repeats)
+                # A cluster that is still purging one row's files would slow the next.
+                with nullcontext(given) if given else cephfs(2) as mounts:
+                    measured = measure(work, mounts, 1 if arguments.quick else arguments.repeats)
                 for name, times in zip([label, f"{label}, read and checked"], measured, strict=False):
                     bare, *others = map(statistics.median, times.values())
                     ratios.setdefault(name, []).extend(number(bare / each) for each in others)
                     rows.append([system, name, *map(spread, times.values()), *ratios[name][-2:]])
                     print(*rows[-1], sep=" | ", file=sys.stderr)
-    text = table(["on", "work", *(f"{way}, s" for way in WAYS), *(f"{way}, times as fast" for way in list(WAYS)[1:])], rows)
+    text = table(
+        ["on", "work", *(f"{way}, s" for way in WAYS), *(f"{way}, times as fast" for way in list(WAYS)[1:])], rows
+    )
     print(text)
     if arguments.write:
         record("applications", text)

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -137,11 +137,12 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="put the table in docs/")
     arguments = parser.parse_args()
     works = [work for work in WORKS + SLOW_WORKS if arguments.only in work.label] if arguments.only else WORKS
-    with ExitStack() as stack:
-        mounts, rows = arguments.mounts or stack.enter_context(cephfs(2)), []
-        for work in works:
+    rows = []
+    for work in works:
+        # A cluster that is still purging one row's files would slow the next.
+        with nullcontext(arguments.mounts) if arguments.mounts else cephfs(2) as mounts:
             rows.append(row(work, mounts, *((1, 4) if arguments.quick else (3, 1))))
-            print(*rows[-1], sep=" | ", file=sys.stderr)
+        print(*rows[-1], sep=" | ", file=sys.stderr)
     text = table(["work", *WAYS, *(f"{way} ÷ bare" for way in list(WAYS)[1:])], rows)
     print(text)
     if arguments.write:

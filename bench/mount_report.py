@@ -47,8 +47,13 @@ def tables(samples: Samples) -> dict[str, str]:
 def summary() -> str:
     """The plotted rows of the data files, without their spread."""
     cells = recorded("mount-data") | recorded("mount-files")
-    titles, names = [WORKLOADS[key].title for key in PLOTTED], "mirror bind bindfs union mergerfs audit loggedfs".split()
-    return table(["speed ÷ bare", *names], ([title, *(cells[title][name].split()[0] for name in names)] for title in titles))
+    titles, names = (
+        [WORKLOADS[key].title for key in PLOTTED],
+        ["mirror", "bind", "bindfs", "union", "mergerfs", "audit", "loggedfs"],
+    )
+    return table(
+        ["speed ÷ bare", *names], ([title, *(cells[title][name].split()[0] for name in names)] for title in titles)
+    )
 
 
 def plot(samples: Samples) -> str:

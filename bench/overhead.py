@@ -57,7 +57,7 @@ def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="one run of each, a fifth as long")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/data")
     arguments = parser.parse_args()
     subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
     with tempfile.TemporaryDirectory() as work:

@@ -69,7 +69,7 @@ class Ceph:
         self.directory = Path(running or tempfile.mkdtemp(prefix="ceph-"))
         if not running:
             atexit.register(self.remove)
-            self.control("up", 2, CEPHFS_PORT=str(free_port()), CEPHFS_SIZE_GB="4")
+            self.control("up", 2, CEPHFS_PORT=str(free_port()))
         self.mounts = [self.directory / "mnt/1", self.directory / "mnt/2"]
 
     def control(self, verb: str, *numbers: int, **variables: str) -> None:
