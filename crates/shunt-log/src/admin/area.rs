@@ -102,7 +102,7 @@ impl UserArea {
     }
 
     pub fn forget_job(&self, job: &str) -> Result<()> {
-        self.0.dir.child(WRITTEN).and_then(|written| written.remove_dir(job)).tolerate(Errno::NOENT).map(drop)
+        self.0.dir.child(WRITTEN).and_then(|written| written.remove_dir(job, None)).tolerate(Errno::NOENT).map(drop)
     }
 
     /// Removes what killed jobs noted of files that are no longer logged.

@@ -49,9 +49,10 @@ impl Chain {
         let Some(chain) = Self::open(area, id)? else { return Ok(()) };
         // From here on the chain counts as gone, however long the rest takes.
         chain.dir.remove(OWNER)?;
-        chain.dir.remove_dir(WRITERS)?;
+        let own = area.root.is_network.then(|| area.live_of(&area.root.host_name).ok()).flatten();
+        chain.dir.remove_dir(WRITERS, own.as_ref())?;
         drop(chain);
-        area.dir.child(CLAIMS)?.remove_dir(&id.to_string())
+        area.dir.child(CLAIMS)?.remove_dir(&id.to_string(), own.as_ref())
     }
 
     /// Every chain's id, and when it last changed.

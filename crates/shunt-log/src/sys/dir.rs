@@ -7,7 +7,7 @@ use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{AtFlags, Mode, OFlags, Uid};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{ATTEMPTS, Call, Fd, Stat, Tolerate, environment, gave_up, sync};
+use super::{ATTEMPTS, Call, Fd, Stat, Tolerate, environment, gave_up, random, sync};
 use crate::{Error, Result};
 
 const ALWAYS: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
@@ -109,11 +109,15 @@ impl Dir {
         rustix::fs::unlinkat(self, name, AtFlags::empty()).tolerate(Errno::NOENT).map(drop)
     }
 
-    /// Removes a directory and the files in it, if it is there.
-    pub fn remove_dir(&self, name: &str) -> Result<()> {
+    /// Removes a directory and the files in it, if it is there. CephFS can take five seconds to remove one from a
+    /// directory that other hosts use, so it is first moved to this host's `own`.
+    pub fn remove_dir(&self, name: &str, own: Option<&Dir>) -> Result<()> {
         let Some(child) = self.child(name).tolerate(Errno::NOENT)? else { return Ok(()) };
         child.list()?.iter().try_for_each(|entry| child.remove(entry))?;
-        rustix::fs::unlinkat(self, name, AtFlags::REMOVEDIR).tolerate(Errno::NOENT).map(drop)
+        let spent = alloc::format!("spent.{:x}", random());
+        let moved = own.filter(|own| rustix::fs::renameat(self, name, own, spent.as_str()).is_ok());
+        let (parent, name) = moved.map_or((self, name), |own| (own, &spent));
+        rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR).tolerate(Errno::NOENT).map(drop)
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
