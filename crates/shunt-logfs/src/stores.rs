@@ -22,6 +22,16 @@ use walkdir::DirEntryExt;
 struct Terminal;
 
 impl Environment for Terminal {
+    fn side_by_side(&self, first: &mut dyn FnMut(), second: &(dyn Fn() + Sync)) {
+        std::thread::scope(|scope| {
+            let helper = std::thread::Builder::new().spawn_scoped(scope, second);
+            first();
+            if helper.is_err() {
+                second();
+            }
+        });
+    }
+
     fn warn(&self, message: fmt::Arguments<'_>) {
         warn(message);
     }

@@ -5,11 +5,13 @@
 //! logged, and after it plain; nobody ever sees anything between, and a crash needs no repair.
 
 use core::num::NonZero;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Advice, AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
+use rustix_futex_sync::Mutex;
 
 use super::base::{Base, Placeholder, set_modified};
 use super::neighbours::recover_the_dead;
@@ -25,6 +27,7 @@ use crate::{Error, Result};
 
 /// The disk is set to work after each stretch this long, so that the sync has little left to do.
 const WRITEBACK: u64 = 8 << 20;
+const WORTH_A_THREAD: u64 = 16 << 20;
 
 /// Makes the file of `fd` plain. A duplicate gets bytes of its own, and leaves the logs to its original.
 pub fn flatten(base: &Base, fd: BorrowedFd<'_>, reader: &Reader, max_size: u64, progress: Progress<'_>) -> Result<()> {
@@ -39,12 +42,13 @@ pub fn flatten(base: &Base, fd: BorrowedFd<'_>, reader: &Reader, max_size: u64, 
         return Err(Error::explained(Errno::BUSY, "cannot flatten it while another program has it mapped"));
     }
     base.show_time(fd, control.words(), false)?;
+    let size = pause.size;
     rewrite(
         fd,
         |out| {
-            let landed = write_body(reader, out, pause.size, max_size, progress).and_then(|()| {
+            let landed = write_body(reader, out, size, max_size, progress).and_then(|()| {
                 pause.set(Head::GONE, owns_logs);
-                truncate(out, pause.size).inspect_err(|_| pause.set(Head::GONE, false))
+                truncate(out, size).inspect_err(|_| pause.set(Head::GONE, false))
             });
             // This only gives the space back: a padded placeholder is as good as a short one.
             landed.inspect_err(|_| drop(restore_placeholder(out, control.id())))
@@ -55,10 +59,14 @@ pub fn flatten(base: &Base, fd: BorrowedFd<'_>, reader: &Reader, max_size: u64, 
             if owns_logs {
                 control.set_notice(notice::PLAIN, true);
                 let _ = sync(out).and_then(|()| {
-                    control
-                        .logs()
-                        .filter(|(_, log)| log.number != INLINE_LOG)
-                        .for_each(|(_, log)| _ = logs.empty(log.number));
+                    let empty = |half| {
+                        let own = control.logs().filter(|(_, log)| log.number != INLINE_LOG);
+                        own.skip(half).step_by(2).for_each(|(_, log)| _ = logs.empty(log.number));
+                    };
+                    match size {
+                        ..WORTH_A_THREAD => (0..2).for_each(empty),
+                        _ => environment().side_by_side(&mut || empty(0), &|| empty(1)),
+                    }
                     stored::free(&control.area, control.id())
                 });
             }
@@ -99,17 +107,33 @@ fn write_body(reader: &Reader, out: &OwnedFd, size: u64, max_size: u64, progress
     write_full(out, &[placeholder::encode(id).as_bytes()], text_at)?;
     sync(out)?;
     write_full(out, &[&[0; LEN as usize]], 0)?;
-    let mut unsent = 0;
-    reader.copy_out(true, BLOCK, |offset, bytes| {
-        write_full(out, &[bytes], offset)?;
+    copy_data(reader, out, size, progress).and_then(|()| sync(out))
+}
+
+fn copy_data(reader: &Reader, out: &OwnedFd, size: u64, progress: Progress<'_>) -> Result<()> {
+    let (mut unsent, unreported) = (0, AtomicU64::new(0));
+    let put = |offset, bytes: &[u8]| {
+        unreported.fetch_add(bytes.len() as u64, Relaxed);
+        write_full(out, &[bytes], offset)
+    };
+    let mut put_and_report = |offset, bytes: &[u8]| {
+        put(offset, bytes)?;
         if offset - unsent >= WRITEBACK {
             start_writeback(out, unsent, offset - unsent);
             forget_written_pages(out, offset);
             unsent = offset;
         }
-        progress(bytes.len() as u64)
-    })?;
-    sync(out)
+        progress(unreported.swap(0, Relaxed))
+    };
+    if size < WORTH_A_THREAD || reader.is_worth_sorting(true)? {
+        return reader.copy_out(true, BLOCK, put_and_report);
+    }
+    // One thread reads and checks while the other writes.
+    let (next, mut first, second) = (Mutex::new(Some(0)), Ok(()), Mutex::new(Ok(())));
+    environment().side_by_side(&mut || first = reader.copy_share(&next, true, BLOCK, &mut put_and_report), &|| {
+        *second.lock() = reader.copy_share(&next, true, BLOCK, put);
+    });
+    first.and(second.into_inner()).and_then(|()| progress(unreported.into_inner()))
 }
 
 /// A large copy that filled the page cache would push out the job's data, and new pages cost more

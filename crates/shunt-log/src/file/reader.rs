@@ -191,13 +191,38 @@ impl Reader {
     /// Hands `take` all of the file's data in order, without its holes. Holes shorter than
     /// `bridge` come along as zeros.
     pub fn copy_out(&self, is_paused: bool, bridge: u64, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        const STRETCH: u64 = 1 << 20;
         if is_paused && self.is_worth_sorting(true)? {
             return self.copy_out_sorted(bridge, &mut take);
         }
-        let (mut reader, mut buffer, mut at) = (BlobReader::default(), Vec::new(), 0);
-        while let Some((ranges, end)) = self.data_from(&mut reader, at, STRETCH, is_paused)? {
-            at = end;
+        self.copy_share(&Mutex::new(Some(0)), is_paused, bridge, take)
+    }
+
+    /// The same from `next` on, which threads may share. Each takes other stretches, and all stop when one fails.
+    pub fn copy_share(
+        &self,
+        next: &Mutex<Option<u64>>,
+        is_paused: bool,
+        bridge: u64,
+        take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.copy_stretches(next, is_paused, bridge, take).inspect_err(|_| *next.lock() = None)
+    }
+
+    fn copy_stretches(
+        &self,
+        next: &Mutex<Option<u64>>,
+        is_paused: bool,
+        bridge: u64,
+        mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const STRETCH: u64 = 1 << 20;
+        let (mut reader, mut buffer) = (BlobReader::default(), Vec::new());
+        let claim = |reader: &mut BlobReader| {
+            let mut at = next.lock();
+            let stretch = at.map_or(Ok(None), |at| self.data_from(reader, at, STRETCH, is_paused));
+            stretch.inspect(|stretch| *at = stretch.as_ref().map(|&(_, end)| end))
+        };
+        while let Some((ranges, _)) = claim(&mut reader)? {
             let (Some(&(first, _)), Some(&(_, last))) = (ranges.first(), ranges.last()) else { continue };
             buffer.resize((last - first) as usize, 0);
             self.fill(&mut reader, &Pattern::range(first, last - first), &mut buffer, is_paused)?;

@@ -41,6 +41,12 @@ pub trait Environment: Sync {
     /// The file of `base` has been made plain, because of `why`.
     fn flattened(&self, _base: BorrowedFd<'_>, _why: &str) {}
 
+    /// Runs both: at the same time, if it can have a thread for the second.
+    fn side_by_side(&self, first: &mut dyn FnMut(), second: &(dyn Fn() + Sync)) {
+        first();
+        second();
+    }
+
     /// Tells the user of something that no errno can carry.
     fn warn(&self, _message: fmt::Arguments<'_>) {}
 }

@@ -41,6 +41,20 @@ fn a_flattened_tree_needs_no_logs_whatever_its_sizes() {
 }
 
 #[test]
+fn two_threads_copy_a_large_file_and_damage_that_either_meets_stops_both() {
+    Scratch::new().expect(
+        r#"
+        data big 24000; job 'cp big s/f'; log=$(logs | head -n 1)
+        for mebibyte in {16..21}; do
+            flip "$log" $((mebibyte << 20)); if shunt flatten s 2>/dev/null; then false; fi; flip "$log" $((mebibyte << 20))
+        done
+        kind s/f; shunt flatten s; cmp big s/f; logs
+        "#,
+        &["logged"],
+    );
+}
+
+#[test]
 fn run_flattens_after_the_command_and_keeps_its_status() {
     Scratch::new().expect(
         r#"
