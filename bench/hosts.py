@@ -80,17 +80,15 @@ def script(label: str, text: str, count: int, logged_count: int | None = None) -
 
 WORKS = [
     checkpoint("1 KiB strides", KIB, 128 * MIB, 2 * MIB),
+    checkpoint("1 KiB strides, hosts 0.2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=0.2),
+    checkpoint("1 KiB strides, hosts 2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=2),
     checkpoint("1 KiB appends", KIB, 128 * MIB, 2 * MIB, "append"),
     checkpoint("47001 B strides", 47001, 128 * MIB, 32 * MIB),
     checkpoint("1 MiB strides", MIB, 128 * MIB, 128 * MIB),
     script("a file for each rank, MiB/s", OWN_FILE, 64),
     script("cached reads of 64 KiB, a second", CACHED_READS, 20_000),
-    script("files created, examined and removed, a second", METADATA, 400, 12),
-]
-SLOW_WORKS = [
-    checkpoint("1 KiB strides, hosts 0.2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=0.2),
-    checkpoint("1 KiB strides, hosts 2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=2),
-    script("opens and closes of one file, a second", OPEN_AND_CLOSE, 200),
+    script("files created, examined and removed, a second", METADATA, 400, 50),
+    script("opens and closes of one file, a second", OPEN_AND_CLOSE, 20),
 ]
 
 
@@ -132,13 +130,12 @@ def row(work: Work, mounts: list[Path], repeats: int, shrink: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="one run of each, on smaller files")
-    parser.add_argument("--only", metavar="WORD", help="the rows that have it, slow ones too")
+    parser.add_argument("--only", default="", metavar="WORD", help="only the rows that have it")
     parser.add_argument("--mounts", type=Path, nargs=2, help="two mounts of one directory, in place of a new CephFS")
     parser.add_argument("--write", action="store_true", help="put the table in docs/")
     arguments = parser.parse_args()
-    works = [work for work in WORKS + SLOW_WORKS if arguments.only in work.label] if arguments.only else WORKS
     rows = []
-    for work in works:
+    for work in (work for work in WORKS if arguments.only in work.label):
         # A cluster that is still purging one row's files would slow the next.
         with nullcontext(arguments.mounts) if arguments.mounts else cephfs(2) as mounts:
             rows.append(row(work, mounts, *((1, 4) if arguments.quick else (3, 1))))
