@@ -88,15 +88,31 @@ fn may_begin(fd: i32, usage: &Usage) -> bool {
     may_begin
 }
 
-/// Returns false if the write is left to the kernel. One at the position is `likely` to go where a seek has just led.
+/// Returns false if the write is left to the kernel.
 #[cold]
 fn write_in_section(
     fd: i32,
     shared: Option<Written>,
-    (offset, likely): (Option<u64>, Option<u64>),
+    offsets: (Option<u64>, Option<u64>),
     parts: &[&[u8]],
 ) -> Result<bool, Errno> {
-    let Some(usage) = usage::of(fd) else { return Ok(false) };
+    // A lease can run out while a ring lands, and a plain write would put its writer out of step with the others.
+    match offer(fd, shared, offsets, parts)? {
+        Taking::Forbidden => offer(fd, shared, offsets, parts),
+        taking => Ok(taking),
+    }
+    .map(|taking| taking == Taking::Accepted)
+}
+
+/// A write at the position is `likely` to go where a seek has just led.
+fn offer(
+    fd: i32,
+    shared: Option<Written>,
+    (offset, likely): (Option<u64>, Option<u64>),
+    parts: &[&[u8]],
+) -> Result<Taking, Errno> {
+    let Some(usage) = usage::of(fd) else { return Ok(Taking::Declined) };
+    let end = || buffering::close(fd).map(|()| Taking::Ended);
     let len = parts.iter().map(|part| part.len()).sum();
     section::enter(|process| {
         let place_in_file = || offset.or_else(|| descriptors::use_buffered(fd)?.position());
@@ -107,9 +123,9 @@ fn write_in_section(
             Some(Ok(None)) => {
                 usage.refuse();
                 minder::note_plain(borrow(fd), "other hosts keep using the same bytes, or cannot be reached");
-                return buffering::close(fd).map(|()| false);
+                return end();
             }
-            Some(Err(_)) => return Ok(false),
+            Some(Err(_)) => return Ok(Taking::Declined),
             permit => permit,
         };
         if descriptors::kind(fd) != Kind::Buffered {
@@ -126,22 +142,23 @@ fn write_in_section(
                 why,
             );
         }
-        let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(false) };
+        let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else {
+            return Ok(Taking::Declined);
+        };
         let (Some(place), quiet) = (place(&buffer, offset), usage.quiet_since()) else {
             usage.refuse();
-            return buffering::close(fd).map(|()| false);
+            return end();
         };
         let may_keep_position = || quiet.is_some() && usage.quiet_since() == quiet && usage.has_own_position();
         match tally::time_landing(borrow(fd), || buffer.write(borrow(fd), place, parts, may_keep_position)) {
-            Ok(Taking::Accepted) => Ok(true),
-            Ok(Taking::Forbidden) => Ok(false),
-            Ok(Taking::Declined) if place != Place::Position || usage.has_own_position() => Ok(false),
+            Ok(taking @ (Taking::Accepted | Taking::Forbidden)) => Ok(taking),
+            Ok(Taking::Declined) if place != Place::Position || usage.has_own_position() => Ok(Taking::Declined),
             // Another host has had its turn.
             Ok(Taking::Ended) if shared.is_some() && buffer.has_paid() => {
                 usage.resume_run();
-                buffering::close(fd).map(|()| false)
+                end()
             }
-            Ok(_) | Err(Error::Os(Errno::MFILE)) => buffering::close(fd).map(|()| false),
+            Ok(_) | Err(Error::Os(Errno::MFILE)) => end(),
             Err(error) => Err(explain(Name::of(borrow(fd)), &error)),
         }
     })
