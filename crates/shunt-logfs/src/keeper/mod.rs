@@ -7,6 +7,7 @@
 mod buffers;
 mod chores;
 mod election;
+mod journal;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::sleep;
@@ -19,6 +20,7 @@ use shunt_log::admin::Facts;
 use self::buffers::Buffers;
 pub use self::buffers::complete_files;
 use self::chores::Chores;
+use self::journal::Journal;
 use crate::hosts::{Hosts, SyncUrl};
 use crate::stores;
 use crate::thread::spawn;
@@ -59,6 +61,7 @@ pub struct Keeper {
     /// `None` once the keeper has finished.
     chores: Arc<Mutex<Option<Chores>>>,
     buffers: Arc<Mutex<Buffers>>,
+    journal: Option<Journal>,
     _hosts: Option<Hosts>,
 }
 
@@ -74,6 +77,7 @@ impl Keeper {
             Some(hosts) => hosts.stand(sync)?,
             None => sync.into_iter().try_for_each(|url| url.server().map(drop))?,
         }
+        let journal = buffers.board().and_then(|own| Journal::of(&store, &own));
         let (has_board, buffers) = (buffers.board().is_some(), Arc::new(Mutex::new(buffers)));
         if has_board {
             let buffers = Arc::downgrade(&buffers);
@@ -95,12 +99,13 @@ impl Keeper {
                 sleep(pause);
             }
         })?;
-        Ok(Self { chores, buffers, _hosts: hosts })
+        Ok(Self { chores, buffers, journal, _hosts: hosts })
     }
 
     /// Lands, drains and publishes what ended processes left. Returns false, having said why, if some of
     /// it could not be drained: those bytes stay in their rings, where readers find them.
     pub fn drain(&self) -> bool {
+        self.journal.iter().for_each(Journal::hurry);
         visit(&self.buffers, true)
             & self.chores.lock().unwrap_or_else(PoisonError::into_inner).as_mut().is_none_or(Chores::tidy)
     }
