@@ -18,13 +18,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from checkpoint import REPOSITORY, SHUNT, cephfs, number, output_of, spread
 from memory import warm_memory
-from pages import record, rewrite, table
+from pages import record, recorded, rewrite, table
 
 SOURCES, RANKS = REPOSITORY / "bench/applications", 4
 WAYS = {"bare": None, "Shunt": [], "`--keep-logs`": ["--keep-logs"]}
@@ -67,8 +68,8 @@ WORKS = {
     "ior-hard, POSIX": ior(f"-a POSIX {HARD}", (5000, 1000)),
     "ior-hard, MPI-IO": ior(f"-a MPIIO {HARD}", (5000, 1000), False),
     "ior-hard, MPI-IO with collective buffering": ior(f"-a MPIIO -c {HARD}", (5000, 1000), False),
-    "mdtest-easy": Work("mdtest -F -u -L -n $n -d .", (5000, 200)),
-    "mdtest-hard": Work("mdtest -F -w 3901 -e 3901 -n $n -d .", (2000, 50)),
+    "mdtest-easy": Work("mdtest -F -u -L -n $n -d .", (5000, 100)),
+    "mdtest-hard": Work("mdtest -F -w 3901 -e 3901 -n $n -d .", (2000, 25)),
     "fio, 4 KiB strides": Work(
         f"{FIO} --rw=write:12k --offset=$((4 * rank))k --size=$((4 * n))m --io_size=${{n}}m", (128, 6)
     ),
@@ -133,6 +134,29 @@ def measure(work: Work, mounts: list[Path], repeats: int) -> list[dict[str, list
     return times
 
 
+def rows(system: str, given: list[Path] | None, arguments: argparse.Namespace) -> Iterator[list[str]]:
+    for label, work in ((label, work) for label, work in WORKS.items() if arguments.only in label):
+        if not shutil.which(os.path.expandvars(work.command.split()[0])):
+            print(f"SKIPPED {label}: {work.command.split()[0]} is missing", file=sys.stderr)
+            continue
+        os.environ["n"] = str(max(1, work.counts[SYSTEMS.index(system)] // (4 if arguments.quick else 1)))
+        # A cluster that is still purging one row's files would slow the next.
+        with nullcontext(given) if given else cephfs(2) as mounts:
+            measured = measure(work, mounts, 1 if arguments.quick else arguments.repeats)
+        for name, times in zip([label, f"{label}, read and checked"], measured, strict=False):
+            bare, *others = map(statistics.median, times.values())
+            row = [name, *map(spread, times.values()), *(number(bare / each) for each in others)]
+            print(*row, sep=" | ", file=sys.stderr)
+            yield row
+
+
+def summary() -> str:
+    files = [recorded(f"applications-{system.lower()}") for system in SYSTEMS]
+    head = ["times as fast as bare", *(f"{system}{way}" for system in SYSTEMS for way in ["", ", `--keep-logs`"])]
+    names = (name for name in files[0] if name in files[1])
+    return table(head, ([name, *(cell for each in files for cell in list(each[name].values())[-2:])] for name in names))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="one run of each, with a quarter of the work")
@@ -142,36 +166,19 @@ def main() -> None:
     parser.add_argument("--mounts", type=Path, nargs=2, help="two mounts of one directory, in place of a new CephFS")
     parser.add_argument("--write", action="store_true", help="put the tables in docs/")
     arguments = parser.parse_args()
-    if arguments.write and (arguments.only or arguments.on):
+    if arguments.write and arguments.only:
         parser.error("--write needs all rows")
-    rows, ratios = [], dict[str, list[str]]()
     with tempfile.TemporaryDirectory() as made:
         scratch = Path(made)
-        os.environ.update(ENVIRONMENT, scratch=str(scratch))
+        os.environ.update(ENVIRONMENT, scratch=made)
         build(scratch)
         for system in [arguments.on] if arguments.on else SYSTEMS:
-            given = [scratch] if system == "ext4" else arguments.mounts
-            for label, work in ((label, work) for label, work in WORKS.items() if arguments.only in label):
-                if not shutil.which(os.path.expandvars(work.command.split()[0])):
-                    print(f"SKIPPED {label}: {work.command.split()[0]} is missing", file=sys.stderr)
-                    continue
-                os.environ["n"] = str(max(1, work.counts[SYSTEMS.index(system)] // (4 if arguments.quick else 1)))
-                # A cluster that is still purging one row's files would slow the next.
-                with nullcontext(given) if given else cephfs(2) as mounts:
-                    measured = measure(work, mounts, 1 if arguments.quick else arguments.repeats)
-                for name, times in zip([label, f"{label}, read and checked"], measured, strict=False):
-                    bare, *others = map(statistics.median, times.values())
-                    ratios.setdefault(name, []).extend(number(bare / each) for each in others)
-                    rows.append([system, name, *map(spread, times.values()), *ratios[name][-2:]])
-                    print(*rows[-1], sep=" | ", file=sys.stderr)
-    text = table(
-        ["on", "work", *(f"{way}, s" for way in WAYS), *(f"{way}, times as fast" for way in list(WAYS)[1:])], rows
-    )
-    print(text)
-    if arguments.write:
-        record("applications", text)
-        head = ["times as fast as bare", *(f"{system}{way}" for system in SYSTEMS for way in ["", ", `--keep-logs`"])]
-        rewrite("performance.md", "applications", table(head, ([name, *each] for name, each in ratios.items())))
+            head = [f"on {system}", *(f"{way}, s" for way in WAYS), *(f"{way}, times as fast" for way in list(WAYS)[1:])]
+            text = table(head, rows(system, [scratch] if system == "ext4" else arguments.mounts, arguments))
+            print(text, end="\n\n")
+            if arguments.write:
+                record(f"applications-{system.lower()}", text)
+                rewrite("performance.md", "applications", summary())
 
 
 if __name__ == "__main__":
