@@ -212,6 +212,14 @@ impl Lane {
         self.blocks == 0
     }
 
+    /// Whether a long run of strides goes on at `offset`, but at another place within the stride.
+    pub fn shifts_stride(&self, slot: &Slot, offset: u64, len: u64) -> bool {
+        const LONG: usize = 16;
+        let stride = slot.stride.load(Relaxed);
+        let is_run = stride > len && slot.len.load(Relaxed) == len && slot.pending().len() >= LONG;
+        is_run && offset.checked_sub(self.last.0).is_some_and(|step| !step.is_multiple_of(stride))
+    }
+
     /// Lets the lane write `len` bytes at `place`, on a track or else with the time.
     pub fn find_order(&mut self, board: &Board, inode: u64, place: Place, len: usize) -> Result<()> {
         let offset = self.offset_of(place);

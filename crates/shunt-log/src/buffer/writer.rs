@@ -242,6 +242,12 @@ impl Buffer {
         })
     }
 
+    /// Whether a write leaves its stride for one that other writers have had, as at the next array of an HDF5 file.
+    pub fn shifts_stride(&self, offset: u64, len: usize) -> bool {
+        let shifts = |lane: &Lane| lane.shifts_stride(&self.board.slots[lane.owned.lane], offset, len as u64);
+        self.lanes[0].take().is_some_and(|lane| lane.as_ref().is_some_and(shifts))
+    }
+
     /// The position, if the buffer has it.
     pub fn position(&self) -> Option<u64> {
         self.slots()

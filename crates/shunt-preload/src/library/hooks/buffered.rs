@@ -116,6 +116,11 @@ fn offer(
     let len = parts.iter().map(|part| part.len()).sum();
     section::enter(|process| {
         let place_in_file = || offset.or_else(|| descriptors::use_buffered(fd)?.position());
+        let shifts = |offset| descriptors::use_buffered(fd).is_some_and(|buffer| buffer.shifts_stride(offset, len));
+        // The others are about to do the same. Asking first would make their hosts land alone, write by write.
+        if shared.is_some_and(|file| file.store.is_on_network) && place_in_file().is_some_and(shifts) {
+            buffering::land_own(fd)?;
+        }
         let _permit = match shared
             .filter(|_| landing::could_be_buffered(fd))
             .map(|file| file.right_to_buffer(place_in_file(), len))
