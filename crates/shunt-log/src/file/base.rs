@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
+use rustix::fs::{Advice, AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 use rustix::io::Errno;
 
 use crate::format::control::{Words, notice};
@@ -30,6 +30,10 @@ impl Placeholder {
                 return Ok(None);
             }
             let found = Self::read_as(fd.as_fd(), &stat);
+            // While a file is open for writing, NFS 3 keeps its pages, even once another host has flattened it.
+            if matches!(found, Ok(Some(_))) && is_on_nfs(fd.as_fd(), &stat) {
+                let _ = rustix::fs::fadvise(&fd, 0, None, Advice::DontNeed);
+            }
             // A flattening that began after `stat` has moved the text.
             if matches!(found, Ok(Some(_))) || core::mem::replace(&mut stat, Stat::of(&fd)?).size == stat.size {
                 return found;
@@ -77,6 +81,11 @@ impl Placeholder {
         environment().close(fresh);
         Ok(found?.is_some_and(|found| found.id == id))
     }
+}
+
+fn is_on_nfs(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
+    rustix::fs::major(stat.device) == 0
+        && rustix::fs::fstatfs(fd).is_ok_and(|it| it.f_type == rustix::fs::NFS_SUPER_MAGIC)
 }
 
 fn has_more_than_text(fd: BorrowedFd<'_>, stat: &Stat) -> Result<bool> {
