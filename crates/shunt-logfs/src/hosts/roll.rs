@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::fs::FlockOperation;
+use rustix::fs::{Advice, FlockOperation};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType};
 
@@ -198,6 +198,8 @@ impl Roll {
         }
         self.forget_missing(&self.path.join(MEMBERS));
         let Some(mut record) = if_there(File::open(self.record_of(member)))? else { return Ok(Life::Gone) };
+        // A new keeper writes over a dead one's id, and ceph-fuse may go on showing that.
+        let _ = rustix::fs::fadvise(&record, 0, None, Advice::DontNeed);
         // Its keeper locks it first, and writes it second.
         let mut id = [0; 8];
         let id = record.read_exact(&mut id).ok().map(|()| u64::from_le_bytes(id));
