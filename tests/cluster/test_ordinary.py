@@ -74,6 +74,13 @@ class Writers(harness.TwoHosts):
             found = ranks[0](f"[sorted(open(name).read()) for name in {names}]")
             self.assertEqual(found, [list("0123")] * len(names))
 
+    def test_a_reader_that_keeps_a_quiet_file_open_sees_each_change(self) -> None:
+        writer, reader = self.a.program(), self.b.program()
+        written, read = writer.open(), reader.open()
+        for data in [b"first", b"other", b"a longer one"]:
+            writer.write(written, data)
+            self.assertEqual(reader.read(read), data)
+
     def test_a_new_name_is_seen_at_once(self) -> None:
         writer, reader = self.a.program(), self.b.program()
         self.assertEqual([reader(f"os.path.exists({name!r})") for name in ["d/f", "g"]], [False] * 2)
@@ -132,18 +139,19 @@ class Ceph(harness.OnCeph, Writers):
     def pause_with_writes_pending(self) -> tuple[Program, Program, int]:
         self.use("--eager")
         (other, file), (paused, own) = [(rank, rank.open()) for rank in [self.b.program(), self.a.program()]]
-        begin_strides(paused, own, range(0, 200, 2))
+        # These are all in its first lap.
+        begin_strides(paused, own, range(0, 60, 2))
         paused.answer()
         self.a.signal(signal.SIGSTOP)
         return paused, other, file
 
     def test_a_paused_host_loses_nothing_and_overwrites_nothing_newer(self) -> None:
         paused, other, file = self.pause_with_writes_pending()
-        expected = bytearray(records(range(200)))
+        expected = bytearray(records(range(60)))
         for offset, data in [
             (1990, b"newer" * 10),
             (4000, bytes(1000)),
-            *((1000 * at, records(range(at, at + 1))) for at in range(3, 200, 2)),
+            *((1000 * at, records(range(at, at + 1))) for at in range(3, 60, 2)),
         ]:
             other.write(file, data, offset)
             expected[offset : offset + len(data)] = data
@@ -162,7 +170,7 @@ class Ceph(harness.OnCeph, Writers):
         other.end()
         [aside] = self.b.store.glob(".shunt/*/buffers*/aside-*")
         self.assertEqual(
-            (len(self.contents(self.b, "f")), aside.read_bytes()[198_000:]), (10, records(range(198, 199)))
+            (len(self.contents(self.b, "f")), aside.read_bytes()[58_000:]), (10, records(range(58, 59)))
         )
         self.assertIn(aside.name, self.a.messages())
 

@@ -77,6 +77,8 @@ pub enum Guard {
     Appends,
     /// Those, and every write.
     Writes,
+    /// Those, and every other change. Sizes and names are not believed either.
+    Everything,
 }
 
 impl HostsConfig {
@@ -87,7 +89,8 @@ impl HostsConfig {
     fn with_numbers(text: &[u8]) -> Option<Self> {
         let mut numbers = str::from_utf8(text).ok()?.split('.').map(|number| number.parse::<u64>().ok());
         let (device, guard, is_on_network) = (numbers.next()??, numbers.next()??, numbers.next()?? != 0);
-        let guard = *[Guard::None, Guard::Watched, Guard::Appends, Guard::Writes].get(guard as usize)?;
+        let guard =
+            *[Guard::None, Guard::Watched, Guard::Appends, Guard::Writes, Guard::Everything].get(guard as usize)?;
         Some(Self { device, guard, is_on_network, ..Self::default() })
     }
 }

@@ -152,8 +152,9 @@ fn hosts_config(store: &Store, hosts: &Hosts) -> HostsConfig {
     let (facts, [table, absence]) = (Facts::of(store), hosts.paths());
     let guard = match facts.sharing {
         Sharing::Coherent if facts.is_shared => Guard::Watched,
+        Sharing::LosesAppends if facts.keeps_old_pages => Guard::Writes,
         Sharing::LosesAppends => Guard::Appends,
-        Sharing::Cached => Guard::Writes,
+        Sharing::Cached => Guard::Everything,
         Sharing::Coherent | Sharing::Unknown => Guard::None,
     };
     HostsConfig { table, absence, device: facts.device, guard, is_on_network: facts.is_on_network }

@@ -167,6 +167,16 @@ impl Files {
         Ok(left.first().map(|member| host_of(member).into()))
     }
 
+    /// Before another host writes the file. This is for programs outside Shunt, which get no right to read it.
+    pub fn forget_pages(&self, inode: u64, path: &[u8]) {
+        if self.facts.keeps_old_pages
+            && !path.is_empty()
+            && let Some(file) = stores::open_file(&self.store, path, inode, OFlags::RDONLY)
+        {
+            let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+        }
+    }
+
     /// Makes the kernel forget the size and the pages of a plain file that other hosts may have written.
     pub fn refresh(&self, ask: &Ask, is_part: bool) {
         let may_be_stale =

@@ -39,6 +39,8 @@ struct Held {
     may_buffer: bool,
     has_absent: bool,
     writes: Writes,
+    /// A plain file's path, also if it has only been read.
+    path: Vec<u8>,
     /// The calls that have been granted something and are under way, and the parcels that are.
     users: usize,
     parcels: usize,
@@ -60,6 +62,7 @@ impl Held {
             may_buffer,
             has_absent,
             writes,
+            path: Vec::new(),
             users,
             parcels,
             recalled,
@@ -78,6 +81,9 @@ impl Held {
 
     fn note_user(&mut self, ask: &Ask, right: &Right) {
         self.users += 1;
+        if ask.logged.is_none() && !ask.path.is_empty() {
+            self.path.clone_from(&ask.path);
+        }
         match ask.logged {
             _ if !right.is_whole && right.region.is_none() => {}
             Some(_) => self.writes.logged = ask.logged,
@@ -329,6 +335,12 @@ impl Holdings {
             MutexGuard::unlocked(&mut state, || self.files.flush(inode, &writes));
             self.wait_until(&mut state, inode, |held| held.parcels == 0);
             self.files.rights.take_uses(inode);
+        }
+        if state.stage != Stage::Left {
+            let path = state.files[&inode].path.clone();
+            MutexGuard::unlocked(&mut state, || self.files.forget_pages(inode, &path));
+        }
+        if is_total {
             state.files.remove(&inode);
         }
         state.files.entry(inode).and_modify(|held| (held.looks, held.recalled, held.is_ending) = (false, None, false));

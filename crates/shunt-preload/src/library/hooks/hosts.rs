@@ -62,7 +62,7 @@ pub fn before<'a>(
     purpose: Purpose,
 ) -> core::result::Result<(), Errno> {
     let may_matter = |store: &SharedStore| {
-        store.guard == Guard::Writes && purpose != Purpose::Read
+        store.guard == Guard::Everything && purpose != Purpose::Read
             || purpose == Purpose::Shun
             || !store.rights.are_all_free()
     };
@@ -90,7 +90,7 @@ fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), 
             continue;
         };
         let want = match purpose {
-            Purpose::Change if store.guard == Guard::Writes => Want::only(Need::Whole),
+            Purpose::Change if store.guard == Guard::Everything => Want::only(Need::Whole),
             Purpose::Change => Want { can_be_plain: true, ..Want::LOOK },
             Purpose::Shun => Want::only(Need::Shun),
             Purpose::Read | Purpose::Look => Want::LOOK,
@@ -103,7 +103,7 @@ fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), 
             })?;
         }
         // An earlier job on another host may have changed it.
-        if store.guard == Guard::Writes && !is_descriptor && store.rights.is_free(inode) {
+        if store.guard == Guard::Everything && !is_descriptor && store.rights.is_free(inode) {
             let _ = name.stat_with(AtFlags::STATX_FORCE_SYNC);
         }
     }
@@ -143,7 +143,7 @@ fn obtain(
 #[inline]
 pub fn forget_missing(name: Name<'_>) -> bool {
     let is_on_nfs =
-        |stat: Stat| guarded_stores().any(|store| store.guard == Guard::Writes && store.device == stat.device);
+        |stat: Stat| guarded_stores().any(|store| store.guard == Guard::Everything && store.device == stat.device);
     let refresh = || {
         let mut parents = core::iter::successors(Some(split(name.path.to_bytes()).0), |path| {
             (!matches!(*path, b"." | b"/")).then(|| split(path).0)
@@ -152,7 +152,7 @@ pub fn forget_missing(name: Name<'_>) -> bool {
             parents.find_map(|path| Some((path, Stat::at(name.dir, path, AtFlags::STATX_DONT_SYNC).ok()?)))?;
         is_on_nfs(stat).then(|| Stat::at(name.dir, parent, AtFlags::STATX_FORCE_SYNC).ok())?
     };
-    guarded_stores().any(|store| store.guard == Guard::Writes)
+    guarded_stores().any(|store| store.guard == Guard::Everything)
         && section::enter(|_| Ok(refresh())).is_ok_and(|it| it.is_some())
 }
 
@@ -185,13 +185,14 @@ impl Written {
     /// Whether the file system gets the write right only while no other host writes there.
     fn is_guarded(&self) -> bool {
         self.role.is_inside
-            && (self.store.guard == Guard::Writes || self.store.guard == Guard::Appends && self.role.appends)
+            && (matches!(self.store.guard, Guard::Writes | Guard::Everything)
+                || self.store.guard == Guard::Appends && self.role.appends)
     }
 
     /// Without a `len`, the write is one whose bytes the hook has not looked at.
     fn want(&self, offset: Option<u64>, len: Option<usize>, to_buffer: bool) -> Want {
         let offset = || offset.or_else(|| rustix::fs::tell(borrow(self.fd)).ok());
-        let unit = if self.store.guard == Guard::Writes { PAGE } else { 1 };
+        let unit = if self.store.guard == Guard::Everything { PAGE } else { 1 };
         let part =
             len.filter(|_| !self.role.appends).and_then(|len| Some((offset()?, len as u64))).map(|(offset, len)| {
                 Need::Part { offset: offset / unit * unit, len: (offset % unit + len).next_multiple_of(unit) }

@@ -58,7 +58,7 @@ fn open_store(root: &[u8]) -> Result<Arc<Store>> {
     let (job, index) = (job(), job().config.stores.iter().position(|store| store.path == root));
     let jobs = index.map(|index| job.config.stores[index].jobs.clone()).unwrap_or_default();
     let shared = job.shared.iter().find(|store| Some(store.index) == index);
-    let is_exported = shared.is_some_and(|store| store.guard == Guard::Writes && !store.is_on_network);
+    let is_exported = shared.is_some_and(|store| store.guard == Guard::Everything && !store.is_on_network);
     let store = Store::open(root, Options { host: job.host.clone(), is_exported, jobs, ..Options::default() })?;
     shared.inspect(|shared| store.use_rights(shared.rights.clone()));
     Ok(store)
