@@ -173,7 +173,11 @@ def main() -> None:
         os.environ.update(ENVIRONMENT, scratch=made)
         build(scratch)
         for system in [arguments.on] if arguments.on else SYSTEMS:
-            head = [f"on {system}", *(f"{way}, s" for way in WAYS), *(f"{way}, times as fast" for way in list(WAYS)[1:])]
+            head = [
+                f"on {system}",
+                *(f"{way}, s" for way in WAYS),
+                *(f"{way}, times as fast" for way in list(WAYS)[1:]),
+            ]
             text = table(head, rows(system, [scratch] if system == "ext4" else arguments.mounts, arguments))
             print(text, end="\n\n")
             if arguments.write:

@@ -169,9 +169,7 @@ class Ceph(harness.OnCeph, Writers):
         paused.end()
         other.end()
         [aside] = self.b.store.glob(".shunt/*/buffers*/aside-*")
-        self.assertEqual(
-            (len(self.contents(self.b, "f")), aside.read_bytes()[58_000:]), (10, records(range(58, 59)))
-        )
+        self.assertEqual((len(self.contents(self.b, "f")), aside.read_bytes()[58_000:]), (10, records(range(58, 59))))
         self.assertIn(aside.name, self.a.messages())
 
 
