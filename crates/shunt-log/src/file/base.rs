@@ -10,7 +10,9 @@ use rustix::io::Errno;
 use crate::format::control::{Words, notice};
 use crate::format::item::BLOCK;
 use crate::format::placeholder::{self, FileId, LEN, may_be_placeholder};
-use crate::sys::{ATTEMPTS, Identity, Stat, Time, environment, gave_up, proc_path, read_full, reopen_as_owner};
+use crate::sys::{
+    ATTEMPTS, Identity, Stat, Time, environment, gave_up, is_on_nfs, proc_path, read_full, reopen_as_owner,
+};
 use crate::{Error, Result};
 
 const SHORT_READS: usize = 16;
@@ -31,7 +33,7 @@ impl Placeholder {
             }
             let found = Self::read_as(fd.as_fd(), &stat);
             // While a file is open for writing, NFS 3 keeps its pages, even once another host has flattened it.
-            if matches!(found, Ok(Some(_))) && is_on_nfs(fd.as_fd(), &stat) {
+            if matches!(found, Ok(Some(_))) && rustix::fs::major(stat.device) == 0 && is_on_nfs(&fd) {
                 let _ = rustix::fs::fadvise(&fd, 0, None, Advice::DontNeed);
             }
             // A flattening that began after `stat` has moved the text.
@@ -81,11 +83,6 @@ impl Placeholder {
         environment().close(fresh);
         Ok(found?.is_some_and(|found| found.id == id))
     }
-}
-
-fn is_on_nfs(fd: BorrowedFd<'_>, stat: &Stat) -> bool {
-    rustix::fs::major(stat.device) == 0
-        && rustix::fs::fstatfs(fd).is_ok_and(|it| it.f_type == rustix::fs::NFS_SUPER_MAGIC)
 }
 
 fn has_more_than_text(fd: BorrowedFd<'_>, stat: &Stat) -> Result<bool> {

@@ -111,7 +111,8 @@ pub fn is_attached_anywhere(area: &Area, id: FileId) -> Result<bool> {
     for host in area.host_names()? {
         let dir = if host == LOCAL_HOST { area.files_of(&host) } else { area.live_of(&host) };
         if let Some(control) = dir.and_then(|dir| dir.open(&id.to_string(), OFlags::RDONLY)).tolerate(Errno::NOENT)?
-            && (control.is_locked(lock::USERS)? || host != LOCAL_HOST && !area.root.volume.locks_span_hosts())
+            && (control.is_locked_on_any_host(lock::USERS, lock::UPKEEP)?
+                || host != LOCAL_HOST && !area.root.volume.locks_span_hosts())
         {
             return Ok(true);
         }

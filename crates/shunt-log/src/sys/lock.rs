@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::time::Timespec;
 use syscalls::{Sysno, syscall};
 
-use super::Fd;
+use super::proc::reopen;
+use super::{Fd, Tolerate, monotonic_millis, sleep_millis};
 use crate::Result;
 
 /// In nanoseconds.
@@ -17,6 +19,10 @@ const LONGEST_PAUSE: i64 = 8_000_000;
 pub(crate) fn is_local_type(kind: u32) -> bool {
     [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e]
         .contains(&kind)
+}
+
+pub(crate) fn is_on_nfs(fd: impl AsFd) -> bool {
+    rustix::fs::fstatfs(fd).is_ok_and(|volume| volume.f_type == rustix::fs::NFS_SUPER_MAGIC)
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +90,26 @@ impl Fd {
     /// Whether another open file description holds the byte.
     pub fn is_locked(&self, byte: u64) -> Result<bool> {
         self.would_wait(byte, LockMode::Exclusive)
+    }
+
+    /// The same for a byte that another host may hold shared, which NFS 3 does not report. There it tries to take
+    /// the byte, under `turn`, which all hold who try that.
+    pub fn is_locked_on_any_host(&self, byte: u64, turn: u64) -> Result<bool> {
+        const TURN_MILLIS: u64 = 2000;
+        let is_reported = self.is_locked(byte)?;
+        if is_reported || !is_on_nfs(self) {
+            return Ok(is_reported);
+        }
+        // Whoever cannot write the store can neither recover nor free anything.
+        let Some(own) = reopen(self, OFlags::RDWR).tolerate(Errno::ROFS)?.map(Self::new) else { return Ok(false) };
+        let deadline = monotonic_millis() + TURN_MILLIS;
+        while !own.try_lock(turn, LockMode::Exclusive)? {
+            if monotonic_millis() > deadline {
+                return Ok(true);
+            }
+            sleep_millis(10);
+        }
+        own.try_lock(byte, LockMode::Exclusive).map(|is_taken| !is_taken)
     }
 
     /// The same for any byte but `own`, from `first` on.

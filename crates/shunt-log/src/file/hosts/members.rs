@@ -224,7 +224,7 @@ impl Members {
         while theirs.would_wait(lock::USERS, LockMode::Shared)? && monotonic_millis() < deadline {
             sleep_millis(10);
         }
-        theirs.is_locked(lock::USERS)
+        theirs.is_locked_on_any_host(lock::USERS, lock::UPKEEP)
     }
 }
 
