@@ -16,7 +16,7 @@ fn a_link_or_directory_swapped_in_leads_nowhere() {
                  shunt mount {kind} s m -o allow_other,cache=exclusive; ada cat m/f m/d/f m/e/f > /dev/null; sleep 1.1
                  rm -r s/f s/d s/e; ln -s $PWD/private/open/f s/f; ln -s $PWD/private/open s/d; ln -s private/open s/e
                  for path in f d/f e/f; do error ada cat m/$path; error ada truncate -s 0 m/$path; done |
-                    sed 's/^Not a directory$/Permission denied/' # Which refusal it is depends on what is still cached.
+                    sed 's/^Not a directory$/Permission denied/' # A union gives either refusal.
                  ada mkdir m/d/new m/e/new 2>/dev/null || true
                  cat private/open/* s/private/open/*"
             ),
