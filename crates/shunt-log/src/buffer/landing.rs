@@ -160,7 +160,7 @@ impl Landing<'_> {
                 self.entry.step.store(step::APPENDING, Release);
                 self.append(outlet, &batch, 0)?;
             } else {
-                outlet.put(&batch.records, &batch.data, self.entry.writers.load(Acquire), None)?;
+                outlet.put(batch.records.iter().copied(), &batch.data, self.entry.writers.load(Acquire), None)?;
                 self.note_state(outlet)?;
             }
             self.mark();

@@ -321,17 +321,19 @@ impl Lane {
         if board.files[self.owned.lane].load(SeqCst) != inode {
             return Ok((0, 0));
         }
-        let (pending, mut records) = (slot.pending(), Vec::new());
+        let pending = slot.pending();
         let is_in_the_way = |&other: &usize| other != self.owned.lane && order::may_overlap(slot, &board.slots[other]);
-        let data = self.owned.ring.contents(pending.start, &mut records);
+        let (staged, data) = self.owned.ring.contents(pending.start);
         let may_stay =
-            |last: &mut Record| self.due == Due::ButTheLast && !is_final && pending.len() > 1 && last.at >= last.len;
-        let staying = records.pop_if(may_stay).map(|last| (last, Vec::from(&data[last.at as usize..])));
+            |last: &Record| self.due == Due::ButTheLast && !is_final && pending.len() > 1 && last.at >= last.len;
+        let staying = staged.last().map(|last| Record::unstage(last)).filter(may_stay);
+        let staying = staying.map(|last| (last, Vec::from(&data[last.at as usize..])));
+        let records = staged[..staged.len() - usize::from(staying.is_some())].iter().map(|each| Record::unstage(each));
         let mut put = || {
-            let Some(first) = records.first() else { return Ok(0) };
+            let Some(first) = records.clone().next() else { return Ok(0) };
             slot.busy_since.store(Time::now().0, Release);
             let calls = outlet.put(
-                &records,
+                records.clone(),
                 &data[first.at as usize..],
                 entry.writers.load(Acquire),
                 staying.as_ref().map(|(last, _)| (last.end() - 1) / HUGE_PAGE * HUGE_PAGE),

@@ -146,7 +146,7 @@ impl<'a> Outlet<'a> {
     /// A mapping allocates the gaps between writes too. So it is only for gaps that take no block of their
     /// own, that are allocated already, or that the file's other `writers` are likely to fill.
     /// The file may grow to `size`, which a write that follows these has given it.
-    pub fn put(&self, records: &[Record], data: &[u8], writers: u64, size: Option<u64>) -> Result<usize> {
+    pub fn put(&self, records: impl ExactSizeIterator<Item = Record>, data: &[u8], writers: u64, size: Option<u64>) -> Result<usize> {
         let (runs, data) = join(records, data);
         if let Some(hosts) = self.hosts {
             return self.put_exactly(hosts, &runs, &data);
@@ -244,7 +244,7 @@ impl<'a> Outlet<'a> {
 }
 
 /// Joins writes that follow each other, and those that go back into the last run, as Fortran's record markers do.
-fn join<'a>(records: &[Record], data: &'a [u8]) -> (Vec<Run>, Cow<'a, [u8]>) {
+fn join(records: impl ExactSizeIterator<Item = Record>, data: &[u8]) -> (Vec<Run>, Cow<'_, [u8]>) {
     let (mut runs, mut copy, mut done) = (Vec::<Run>::with_capacity(records.len()), None::<Vec<u8>>, 0);
     for record in records {
         let run = Run { offset: record.offset, len: record.len as usize };

@@ -3,8 +3,6 @@
 //! A ring fills from its start and is drained whole; then its next lap begins. Only its owner
 //! writes it. Anyone may copy it, and knows the copy is good if the lap has not changed since.
 
-use alloc::vec::Vec;
-
 use crate::Result;
 use crate::format::record::{Record, RingShape};
 use crate::sys::{Fd, Map, crc32c, prefetch};
@@ -92,11 +90,9 @@ impl Ring {
         self.used += len;
     }
 
-    /// This lap's records from number `first` on, and all of its data.
-    pub fn contents(&mut self, first: usize, records: &mut Vec<Record>) -> &[u8] {
+    /// This lap's records from number `first` on, in the ring's form, and all of its data.
+    pub fn contents(&mut self, first: usize) -> (&[[u8; Record::STAGED_LEN]], &[u8]) {
         let (staged, data) = self.map.bytes().split_at(self.data_at);
-        records.clear();
-        records.extend(staged.chunks_exact(Record::STAGED_LEN).take(self.count).skip(first).map(Record::unstage));
-        &data[..self.used]
+        (&staged.as_chunks().0[first.min(self.count)..self.count], &data[..self.used])
     }
 }

@@ -39,14 +39,14 @@ mod machine {
     cpufeatures::new!(narrow, "sse4.2", "pclmulqdq");
     cpufeatures::new!(wide, "avx512f", "vpclmulqdq");
 
-    #[inline]
+    #[inline(always)]
     pub fn update(state: u32, bytes: &[u8]) -> u32 {
         // SAFETY: each function runs only where the processor has its features.
         unsafe {
             match bytes.len() {
                 _ if !narrow::get() => super::update_by_table(state, bytes),
                 256.. if wide::get() => fold_wide(state, bytes),
-                128.. => fold_narrow(state, bytes),
+                256.. => fold_narrow(state, bytes),
                 _ => by_instruction(state, bytes),
             }
         }

@@ -31,4 +31,5 @@ pub(crate) use proc::{ancestors, reopen};
 pub use proc::{below, path_of, proc_path, read_proc, reopen_as_owner, split};
 pub use stat::{Identity, Stat};
 pub(crate) use try_cell::{Taken, TryCell, thread_hint};
+pub use try_cell::{assume_one_thread, expect_threads};
 pub(crate) use window::{HUGE_PAGE, Window, prefetch};

@@ -3,8 +3,22 @@
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, compiler_fence};
+
+static HAS_ONE_THREAD: AtomicBool = AtomicBool::new(false);
+
+/// Spares each buffered or logged write a locked instruction.
+///
+/// # Safety
+/// No other thread may share the process's memory until [`expect_threads`] has been called.
+pub unsafe fn assume_one_thread() {
+    HAS_ONE_THREAD.store(true, Relaxed);
+}
+
+pub fn expect_threads() {
+    HAS_ONE_THREAD.store(false, SeqCst);
+}
 
 #[derive(Default)]
 pub(crate) struct TryCell<T> {
@@ -18,7 +32,15 @@ unsafe impl<T: Send> Sync for TryCell<T> {}
 impl<T> TryCell<T> {
     #[inline]
     pub fn take(&self) -> Option<Taken<'_, T>> {
-        (!self.busy.swap(true, Acquire)).then(|| Taken(self))
+        if !HAS_ONE_THREAD.load(Relaxed) {
+            return (!self.busy.swap(true, Acquire)).then(|| Taken(self));
+        }
+        // A signal handler that comes between the two steps has let go again before the second.
+        (!self.busy.load(Acquire)).then(|| {
+            self.busy.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            Taken(self)
+        })
     }
 }
 

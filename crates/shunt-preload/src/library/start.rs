@@ -62,6 +62,8 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
     });
     abroad::start_again_if_need_be(strings(arguments), entries());
     environment::install();
+    // SAFETY: no initialiser has run that could start a thread, and the hooks see each later `clone`.
+    unsafe { shunt_log::assume_one_thread() };
     if let Err(errno) = descriptors::start().and_then(|()| usage::start()) {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }

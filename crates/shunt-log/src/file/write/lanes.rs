@@ -166,7 +166,9 @@ impl Lanes {
         let slot = &self.control.row(index).slot;
         let fill = slot.fill.load(Acquire);
         let mut records = core::mem::take(&mut lane.records);
-        let data = ring.contents(Staged::after(slot.drained.load(Acquire), fill).fill as u32 as usize, &mut records);
+        let (staged, data) = ring.contents(Staged::after(slot.drained.load(Acquire), fill).fill as u32 as usize);
+        records.clear();
+        records.extend(staged.iter().map(|each| Record::unstage(each)));
         let outcome = self.append_records(lane, &records, data);
         match outcome {
             Ok(()) => {

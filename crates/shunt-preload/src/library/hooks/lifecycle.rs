@@ -31,6 +31,9 @@ pub fn clone3(call: &Call) -> Reply {
 
 fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     let has = |flag: i32| flags & flag as u64 != 0;
+    if has(libc::CLONE_VM) && !has(libc::CLONE_VFORK) {
+        shunt_log::expect_threads();
+    }
     if has(libc::CLONE_VM) && has(libc::CLONE_FILES) {
         if descriptors::expect_thread() {
             private::make_room_before_threads();

@@ -42,9 +42,11 @@ pub fn count_write(fd: i32, offset: Option<u64>, len: u64) {
     row_of(fd).inspect(|row| course.count_write(row, offset, len));
 }
 
-#[inline]
+#[inline(always)]
 pub fn count_buffered(fd: i32) {
-    is_wanted().then(|| row_of(fd)).flatten().inspect(|row| _ = row.get(Tally::Buffered).fetch_add(1, Relaxed));
+    if is_wanted() {
+        row_of(fd).inspect(|row| _ = row.get(Tally::Buffered).fetch_add(1, Relaxed));
+    }
 }
 
 /// For sections only: runs `land`, and counts its time for the file of `base`.
