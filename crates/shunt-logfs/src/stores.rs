@@ -144,9 +144,12 @@ fn move_in(store: &Store, uid: u32) -> Result<()> {
     let area = UserArea::open(store, uid)?;
     let Some(moving) = Move::begin(&area)? else { return Ok(()) };
     let ids = area.inventory()?;
-    let mut names = BTreeMap::<FileId, Vec<(PathBuf, Placeholder)>>::new();
     // A new store has no logs, and may be a very large directory.
-    for path in candidates(path_of(store), |_| ()).take_while(|_| !ids.is_empty()).flatten() {
+    if ids.is_empty() {
+        return Ok(moving.finish()?);
+    }
+    let mut names = BTreeMap::<FileId, Vec<(PathBuf, Placeholder)>>::new();
+    for path in candidates(path_of(store), |_| ()).flatten() {
         if let Ok(Some(placeholder)) = open_placeholder(&path).map(|found| found.map(|(_, placeholder)| placeholder))
             && placeholder.stat.uid == uid
             && ids.contains_key(&placeholder.id)

@@ -33,7 +33,7 @@ impl UserArea {
         let user = |(name, stat): (String, Stat)| match is_contained {
             true => (stat.uid == me).then_some(me),
             // A copy that cannot be written keeps the names that its areas had.
-            false if stat.uid == me && store.root.area_name(me) == name => Some(me),
+            false if stat.uid == me && (name == me.to_string() || store.root.area_name(me) == name) => Some(me),
             false => name.parse().ok().filter(|&uid| me == 0 || uid == me),
         };
         Ok(store.root.areas()?.into_iter().filter_map(user).collect())

@@ -21,10 +21,11 @@ impl Visits {
         if !area.is_writable {
             return Ok(failures);
         }
-        for host in area.own_hosts()?.iter().filter(|host| host.is_shared || !area.root.is_network) {
+        let hosts = area.own_hosts()?;
+        for host in hosts.iter().filter(|host| host.is_shared || !area.root.is_network) {
             host.remove_stale_positions()?;
         }
-        for id in area.live_ids()? {
+        for id in Area::live_ids_on(&hosts)? {
             match LoggedFile::attach(area, id, None).and_then(|file| file.tidy(seen_before.get(&id).copied())) {
                 Ok(seq) => _ = self.0.insert(id, seq),
                 // It was freed or flattened meanwhile.

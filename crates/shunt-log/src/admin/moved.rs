@@ -15,7 +15,7 @@ use crate::format::label::Label;
 use crate::format::wire;
 use crate::layout::{Area, LOCAL_HOST, outer_user};
 use crate::order::{Chain, Peek};
-use crate::sys::{Fd, Identity, LockMode, Stat, Tolerate, read_full, sync, truncate, write_full};
+use crate::sys::{Dir, Fd, Identity, LockMode, Stat, Tolerate, read_full, sync, truncate, write_full};
 use crate::{Error, Result, Store};
 
 const HOME: &str = "home";
@@ -29,10 +29,12 @@ pub struct Move {
 impl Move {
     /// Gives a restored area the name of this process's user, if that user has none.
     pub fn claim_area(store: &Store) -> Result<()> {
-        let (uid, areas) = (rustix::process::geteuid().as_raw(), store.root.areas()?);
-        if outer_user(uid).is_some() || areas.iter().any(|(name, _)| *name == uid.to_string()) {
+        let uid = rustix::process::geteuid().as_raw();
+        let is_missing = |hidden: Dir| hidden.stat(&uid.to_string()).map(|area| area.is_none());
+        if store.root.hidden().and_then(is_missing).tolerate(Errno::NOENT)? != Some(true) || outer_user(uid).is_some() {
             return Ok(());
         }
+        let areas = store.root.areas()?;
         let restored = areas.iter().find(|(_, stat)| stat.uid == uid);
         restored.map_or(Ok(()), |(name, _)| store.root.hidden()?.rename(name, &uid.to_string()))
     }

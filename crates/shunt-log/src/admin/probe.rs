@@ -21,8 +21,8 @@ pub struct Facts {
     /// It is on a network, or has been given a host's name.
     pub is_shared: bool,
     pub sharing: Sharing,
-    /// ceph-fuse: a page that was read while another host had the file open for writing stays, whatever that host writes.
-    pub keeps_old_pages: bool,
+    /// There a page that was read while another host had the file open for writing stays, whatever that host writes.
+    pub is_ceph_fuse: bool,
     pub device: u64,
     /// Tells this user's keepers of the store on this host from all others on the machine.
     pub keeper_name: String,
@@ -38,7 +38,7 @@ impl Facts {
             is_on_network: root.is_network,
             is_shared: root.is_shared(),
             sharing: if root.options.is_exported { Sharing::Cached } else { root.volume.sharing() },
-            keeps_old_pages: root.volume.is_ceph_fuse(),
+            is_ceph_fuse: root.volume.is_ceph_fuse(),
             device,
             keeper_name: format!("{uid}-{device:x}-{:x}-{host:x}", identity.inode),
         }

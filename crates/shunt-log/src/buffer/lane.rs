@@ -56,6 +56,8 @@ pub struct Lane {
     track: Track,
     /// Present if hosts share the file, and join their rings' strides before those land.
     laps: Option<Laps>,
+    /// How many of the ring's first bytes are strides that wait for those.
+    strided: usize,
 }
 
 /// What a lane knows of its track.
@@ -72,7 +74,7 @@ struct Track {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Due {
     No,
-    /// More would push the first writes out of the processor's cache, or belong with other writers' next laps.
+    /// More would push the first writes out of the processor's cache.
     Soon,
     /// The last write has taken a stride into the file's next huge page. The page cache gives the one before
     /// as a whole only if the file covers it, and no part of it has been written. So the file grows
@@ -90,6 +92,7 @@ impl Lane {
             blocks: 0,
             due: Due::No,
             track: Track::default(),
+            strided: 0,
             laps: board.is_shared.then_some(if board.is_on_network { Laps::Trial } else { Laps::Local }),
         };
         // A second lane may come before this one's writes show their stride.
@@ -242,6 +245,14 @@ impl Lane {
         Ok(())
     }
 
+    /// Whether other writers' rings are to land with this one as soon as it has this write.
+    #[inline(always)]
+    pub fn ends_lap_with(&self, place: Place, len: usize) -> bool {
+        self.laps.zip(self.offset_of(place)).is_some_and(|(laps, offset)| {
+            laps.end_with(offset, len, offset.wrapping_sub(self.last.0), self.owned.ring.used() - self.strided + len)
+        })
+    }
+
     /// Accepts a write, or does nothing: if it does not fit, may be off its track, or the slot's word has changed.
     #[inline(always)]
     pub fn try_write(&mut self, slot: &Slot, place: Place, parts: &[&[u8]], len: usize) -> bool {
@@ -273,7 +284,12 @@ impl Lane {
         }
         self.owned.ring.advance(len);
         self.due = match offset.wrapping_sub(self.last.1) {
-            _ if self.laps.is_some() => self.due_between_hosts(place, offset, len),
+            _ if self.laps.is_some() => {
+                if slot.stride.load(Relaxed) > len as u64 {
+                    self.strided = self.owned.ring.used();
+                }
+                Due::No
+            }
             gap @ 1..
                 if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE
                     && !self.is_empty()
@@ -286,11 +302,6 @@ impl Lane {
         };
         (self.last, self.blocks, self.track.next.0) = ((offset, end), blocks, offset + self.track.stride);
         true
-    }
-
-    fn due_between_hosts(&self, place: Place, offset: u64, len: usize) -> Due {
-        let ends = |laps: Laps| laps.end_with(offset, len, offset.wrapping_sub(self.last.0), self.owned.ring.used());
-        if place != Place::End && self.laps.is_some_and(ends) { Due::Soon } else { Due::No }
     }
 
     /// Widens what the slot says of the lap's writes, to cover the `count`th.
@@ -375,7 +386,7 @@ impl Lane {
         let kept = u128::from(u64::MAX) << 64 | u128::from(fill::FLAGS);
         let _ = slot.word.fetch_update(SeqCst, SeqCst, |word| Some(word & kept | u128::from(fill)));
         self.look(slot);
-        (self.blocks, self.due, self.track.misses) = (0, Due::No, 0);
+        (self.blocks, self.due, self.track.misses, self.strided) = (0, Due::No, 0, 0);
         if let Some((record, _)) = staying {
             self.note_range(slot, self.last, 1);
             self.blocks = u64::from(record.len) / BLOCK + 2;

@@ -3,6 +3,7 @@
 //! Writers of one stride end their laps at the same offsets, so that their rings fill each other's gaps.
 
 use crate::format::board::{LARGE_RING, LARGEST_FILE, RING};
+use crate::rights::Parcel;
 
 /// On a network, a lap that finds no partners lands write by write. So laps are short until one has been joined,
 /// and never have more writes than that way lands within seconds.
@@ -30,16 +31,19 @@ impl Laps {
     pub fn after(self, writes: usize, calls: usize) -> Self {
         match self {
             Self::Local => self,
+            // Other writers may have had a write less in this lap, or none, and their next must be as long.
+            _ if writes <= Parcel::FEWEST_RUNS => self,
             _ if calls == 0 || is_poor(writes, calls) => Self::Trial,
             _ => Self::Long,
         }
     }
 
-    /// Whether a write is its lap's last. It lies `step` after the one before, and the ring has `used` bytes with it.
+    /// Whether a write is its lap's last. It lies `step` after the one before.
+    /// With it, the ring has `loose` bytes besides its strides: a header that only some writers add must not end their laps.
     #[inline]
-    pub fn end_with(self, offset: u64, len: usize, step: u64, used: usize) -> bool {
+    pub fn end_with(self, offset: u64, len: usize, step: u64, loose: usize) -> bool {
         if !(len as u64 + 1..LARGEST_FILE).contains(&step) {
-            return used >= RING.bytes;
+            return loose >= RING.bytes;
         }
         let long = || (LARGE_RING.bytes / len).min(LONG_LAP_WRITES).min((LONG_LAP_SPAN / step) as usize);
         let writes = match self {
@@ -75,5 +79,6 @@ mod tests {
     fn laps_are_long_only_while_they_are_joined() {
         assert!(Laps::Trial.after(64, 1) == Laps::Long && Laps::Local.after(64, 64) == Laps::Local);
         assert!(Laps::Long.after(1024, 1024) == Laps::Trial && Laps::Long.after(1024, 0) == Laps::Trial);
+        assert!(Laps::Trial.after(1, 1) == Laps::Trial && Laps::Long.after(3, 3) == Laps::Long);
     }
 }

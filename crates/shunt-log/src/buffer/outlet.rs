@@ -22,7 +22,8 @@ const SMALLEST_SPAN: u64 = 64 << 10;
 const HUGE_SPAN: u64 = 512 << 10;
 /// A mapping counts as the writer's memory.
 const LARGEST_SPAN: u64 = 4 << 20;
-const FEWEST_TO_GATHER: usize = 4;
+/// Scattered writes make short ascending rows by chance.
+const FEWEST_AMONG_OTHERS: usize = 16;
 const LARGEST_TO_GATHER: usize = 256 << 10;
 /// How much others may have appended while a killed lander was about to.
 const SEARCH_LEN: usize = 1 << 20;
@@ -146,10 +147,26 @@ impl<'a> Outlet<'a> {
     /// A mapping allocates the gaps between writes too. So it is only for gaps that take no block of their
     /// own, that are allocated already, or that the file's other `writers` are likely to fill.
     /// The file may grow to `size`, which a write that follows these has given it.
-    pub fn put(&self, records: impl ExactSizeIterator<Item = Record>, data: &[u8], writers: u64, size: Option<u64>) -> Result<usize> {
+    pub fn put(
+        &self,
+        records: impl ExactSizeIterator<Item = Record>,
+        data: &[u8],
+        writers: u64,
+        size: Option<u64>,
+    ) -> Result<usize> {
         let (runs, data) = join(records, data);
         if let Some(hosts) = self.hosts {
-            return self.put_exactly(hosts, &runs, &data);
+            let (mut data, is_whole) = (&data[..], |row: &[Run]| row.len() == runs.len());
+            let put = |row: &[Run]| {
+                let bytes = data.split_off(..row.iter().map(|run| run.len).sum()).expect("each run has its bytes");
+                self.put_exactly(
+                    hosts,
+                    row,
+                    bytes,
+                    if is_whole(row) { Parcel::FEWEST_RUNS } else { FEWEST_AMONG_OTHERS },
+                )
+            };
+            return runs.chunk_by(|left, right| left.end() < right.offset).map(put).sum();
         }
         let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
@@ -175,12 +192,11 @@ impl<'a> Outlet<'a> {
         Ok(calls)
     }
 
-    /// Writes no byte but the runs' own. Small ones go to the hosts that join them with other writers'.
-    fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8]) -> Result<usize> {
-        let is_worth_gathering = runs.len() >= FEWEST_TO_GATHER
-            && self.spared.is_empty()
-            && data.len() / runs.len() <= LARGEST_TO_GATHER
-            && runs.windows(2).all(|pair| pair[0].end() < pair[1].offset);
+    /// Writes no byte but those of `runs`, which ascend. Small ones go to the hosts that join them with other
+    /// writers', if there are at least `fewest`.
+    fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8], fewest: usize) -> Result<usize> {
+        let is_worth_gathering =
+            runs.len() >= fewest && self.spared.is_empty() && data.len() / runs.len() <= LARGEST_TO_GATHER;
         let mut calls = runs.len();
         if let Some(rights) = hosts.rights.filter(|_| is_worth_gathering) {
             let (stat, path) =

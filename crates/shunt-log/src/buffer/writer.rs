@@ -155,7 +155,7 @@ impl Buffer {
         debug_assert!((1..=MAX_BUFFERED_WRITE).contains(&len));
         let Some((_, mut lane)) = self.take(place) else { return false };
         let Some(lane) = &mut *lane else { return false };
-        self.accept(lane, place, parts, len)
+        !lane.ends_lap_with(place, len) && self.accept(lane, place, parts, len)
     }
 
     /// The same by any means. The buffer takes the position over from the kernel only if it `may_keep_position`:
@@ -202,7 +202,13 @@ impl Buffer {
                 }
             }
             lane.find_order(&self.board, self.inode(), place, len)?;
+            let ends_lap = lane.ends_lap_with(place, len);
             if self.accept(lane, place, parts, len) {
+                // A next write may never come, while the others wait. After a failure, the next call tells the cause.
+                if ends_lap && self.land_ring(lane, base) == Ok(false) {
+                    self.board.close_lane(lane.owned.lane);
+                    lane.look(slot);
+                }
                 return Ok(Taking::Accepted);
             }
             if self.lacks_right(lane, place, len) {

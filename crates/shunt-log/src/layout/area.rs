@@ -117,7 +117,11 @@ impl Area {
 
     /// The files that are busy on this host, or were when their writers died.
     pub fn live_ids(&self) -> Result<BTreeSet<FileId>> {
-        let names = self.own_hosts()?.iter().map(|host| host.live().list()).collect::<Result<Vec<_>>>()?;
+        Self::live_ids_on(&self.own_hosts()?)
+    }
+
+    pub fn live_ids_on(hosts: &[Arc<HostDir>]) -> Result<BTreeSet<FileId>> {
+        let names = hosts.iter().map(|host| host.live().list()).collect::<Result<Vec<_>>>()?;
         Ok(names.iter().flatten().filter_map(|name| id_in(name)).collect())
     }
 

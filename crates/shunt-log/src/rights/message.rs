@@ -80,6 +80,11 @@ pub struct Parcel<'a> {
     pub data: &'a [u8],
 }
 
+impl Parcel<'_> {
+    /// Fewer are written where they are.
+    pub const FEWEST_RUNS: usize = 4;
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request<'a> {
     /// The right stays with the host at least until the connection is closed.

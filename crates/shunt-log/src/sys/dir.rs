@@ -155,9 +155,13 @@ impl Dir {
         self.open(".", OFlags::RDONLY | OFlags::DIRECTORY)
     }
 
+    fn entries(&self) -> Result<rustix::fs::Dir> {
+        Ok(rustix::fs::Dir::new(self.reopen()?.into_owned())?)
+    }
+
     pub fn list(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for entry in rustix::fs::Dir::read_from(self.reopen()?)? {
+        for entry in self.entries()? {
             if let Ok(name) = entry?.file_name().to_str()
                 && name != "."
                 && name != ".."
@@ -170,7 +174,7 @@ impl Dir {
 
     pub fn is_empty(&self) -> Result<bool> {
         // `.` and `..` are two.
-        Ok(rustix::fs::Dir::read_from(self.reopen()?)?.nth(2).transpose()?.is_none())
+        Ok(self.entries()?.nth(2).transpose()?.is_none())
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -27,9 +27,12 @@ const WINDOW: Duration = Duration::from_secs(3);
 const SLOW_WRITE: Duration = Duration::from_millis(4);
 const QUICK_WRITE: Duration = Duration::from_micros(200);
 /// On a network a short lap counts as one of so many bytes, since that is what follows once it has been joined.
+/// The very shortest does not: its partners may have had too few writes to send.
 const USUAL_LAP: f64 = (4 << 20) as f64;
 const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 const MOST_PATIENCE: Duration = Duration::from_secs(1);
+/// For rings that a call or the keeper wants landed. Their partners are on their way, or will not come.
+const MOST_WHEN_URGENT: Duration = Duration::from_millis(250);
 /// A lander's clock is read again after this, and one that has failed is left alone as long.
 const PEER_LIFE: Duration = Duration::from_secs(30);
 
@@ -106,9 +109,7 @@ impl Courier {
         parcel: &Parcel<'_>,
         landers_of: impl Fn(u32) -> Option<Landers>,
     ) -> Option<Answer> {
-        let ([(first, _), .., (last, _)], count) = (&parcel.runs[..], parcel.runs.len() as f64) else { return None };
-        let stride = (last - first) as f64 / (count - 1.0);
-        let share = parcel.data.len() as f64 / (stride * count);
+        let (count, (stride, share)) = (parcel.runs.len() as f64, stride_and_share(&parcel.runs)?);
         let (unit, mut data, mut has_peers) =
             (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, false);
         let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
@@ -117,17 +118,21 @@ impl Courier {
             let (range, bytes) = (runs[0].0 / unit, data.split_off(..runs.iter().map(|run| run.1 as usize).sum())?);
             let landers = landers_of((range + 1).ilog2()).filter(|landers| !landers.cards.is_empty())?;
             let card = &landers.cards[(range % landers.cards.len() as u64) as usize];
-            let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into() };
+            let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into(), patience: 0 };
             loads.entry(card.id).or_insert_with(|| (card.clone(), Vec::new())).1.push(piece);
             has_peers |= landers.has_peers;
         }
         let cost = if has_peers && self.is_on_network { SLOW_WRITE } else { QUICK_WRITE };
-        let writes = if self.is_on_network { count.max(count * USUAL_LAP / parcel.data.len() as f64) } else { count };
-        let patience = if parcel.is_patient {
-            (cost * writes as u32).clamp(LEAST_PATIENCE, MOST_PATIENCE)
-        } else {
-            LEAST_PATIENCE
-        };
+        let leads_to_more = self.is_on_network && parcel.is_patient && parcel.runs.len() > Parcel::FEWEST_RUNS;
+        let laps = if leads_to_more { USUAL_LAP / parcel.data.len() as f64 } else { 1.0 };
+        let writes = count * laps.max(1.0);
+        let longest = loads.values().flat_map(|(_, pieces)| pieces).map(|piece| piece.runs.len()).max()?;
+        let most = if parcel.is_patient { MOST_PATIENCE } else { MOST_WHEN_URGENT };
+        // The few writes at a lap's edge may have no partners, and cost little without them.
+        for piece in loads.values_mut().flat_map(|(_, pieces)| pieces) {
+            let worth = cost.mul_f64(writes * piece.runs.len() as f64 / longest as f64);
+            piece.patience = worth.clamp(LEAST_PATIENCE, most).as_millis() as u64;
+        }
         let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
         let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());
         for ((_, pieces), peer) in loads.into_values().zip(&peers) {
@@ -139,8 +144,7 @@ impl Courier {
                 inode: parcel.inode,
                 path: parcel.path.to_vec().into(),
                 share,
-                stride: stride as u64,
-                patience: patience.as_millis() as u64,
+                stride,
                 is_patient: parcel.is_patient,
                 not_after: now + WINDOW.as_millis() as u64,
                 pieces,
@@ -169,5 +173,42 @@ impl Courier {
         let calls = |outcome: &Outcome| if let Outcome::Landed(calls) = outcome { Some(*calls) } else { None };
         let is_apart = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Apart));
         outcomes.iter().map(calls).sum::<Option<u64>>().map(Answer::Landed).or(is_apart.then_some(Answer::Apart))
+    }
+}
+
+/// How far apart ascending runs are, and what part of the file they fill there. A few leaps, as from a header to
+/// its array, do not count.
+fn stride_and_share(runs: &[(u64, u64)]) -> Option<(u64, f64)> {
+    const MOST_LEAPS: usize = 4;
+    let mut steps: Vec<_> = runs.windows(2).map(|pair| (pair[1].0 - pair[0].0, pair[0].1)).collect();
+    steps.sort_unstable();
+    if steps.len() >= 4 * MOST_LEAPS {
+        let (widest, _) = steps[steps.len() - 1 - MOST_LEAPS];
+        steps.retain(|&(step, _)| step / 2 <= widest);
+    }
+    let (span, bytes) = steps.iter().fold((0, 0), |(span, bytes), (step, len)| (span + step, bytes + len));
+    Some((span.checked_div(steps.len() as u64)?, bytes as f64 / span as f64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn strides(phases: &[u64], stride: u64) -> Vec<(u64, u64)> {
+        (1000..1100).flat_map(|row| phases.iter().map(move |phase| (row * stride + phase, 100))).collect()
+    }
+
+    #[test]
+    fn headers_do_not_change_a_writers_share() {
+        let array = strides(&[0], 400);
+        assert_eq!(stride_and_share(&array), Some((400, 0.25)));
+        assert_eq!(stride_and_share(&[&[(96, 40)], &array[..], &[(1 << 30, 8)]].concat()), Some((400, 0.25)));
+        assert_eq!(stride_and_share(&array[..1]), None);
+    }
+
+    #[test]
+    fn wide_steps_count_if_each_stride_has_one() {
+        let (_, share) = stride_and_share(&strides(&[0, 200, 400], 100_000)).unwrap();
+        assert!((share / 0.003 - 1.0).abs() < 0.01, "{share}");
     }
 }

@@ -21,7 +21,7 @@ use crate::thread::spawn;
 /// Beyond this, senders land their bytes themselves.
 const MOST_BYTES: usize = 256 << 20;
 const CALL: u64 = 1 << 16;
-/// A writer that is behind still counts as coming for so many times a shipment's patience.
+/// A writer that is behind still counts as coming for so many times a piece's patience.
 const FOLLOWING: u32 = 4;
 /// A wait ends this long before a shipment's time does, in milliseconds.
 const TIME_TO_WRITE: u64 = 600;
@@ -148,7 +148,7 @@ impl Lander {
         is_withdrawn: Option<Arc<AtomicBool>>,
         reply: impl Fn(Outcome) + Send + Sync + 'static,
     ) {
-        let Shipment { inode, path, share, stride, patience, is_patient, not_after, pieces, .. } = shipment;
+        let Shipment { inode, path, share, stride, is_patient, not_after, pieces, .. } = shipment;
         let due = Arc::new(Due {
             calls: 0.into(),
             left: pieces.len().into(),
@@ -158,9 +158,7 @@ impl Lander {
             reply: Box::new(reply),
         });
         let span = |milliseconds: u64| Duration::from_millis(milliseconds.min(60_000));
-        let (patience, time_left) =
-            (span(patience), span(not_after.saturating_sub(milliseconds_now() + TIME_TO_WRITE)));
-        let (deadline, last_deadline) = (Instant::now() + patience, Instant::now() + time_left);
+        let last_deadline = Instant::now() + span(not_after.saturating_sub(milliseconds_now() + TIME_TO_WRITE));
         let State { batches, paces, bytes } = &mut *self.state.lock();
         for piece in pieces {
             let len = piece
@@ -170,6 +168,7 @@ impl Lander {
             if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES {
                 break;
             }
+            let (patience, deadline) = (span(piece.patience), Instant::now() + span(piece.patience));
             let (start, end) =
                 (piece.runs.first().map_or(0, |run| run.0), piece.runs.last().map_or(0, |run| run.0 + run.1));
             let stretch = Stretch { phase: start % stride.max(1), share, start, end };

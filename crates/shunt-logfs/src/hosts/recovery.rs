@@ -1,12 +1,10 @@
 //! Landing what dead and silent hosts have left in their rings.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 
 use shunt_log::Store;
-use shunt_log::admin::{UserArea, locks_span_hosts};
+use shunt_log::admin::UserArea;
 use shunt_log::buffer::{Keeping, Since};
 
 use super::roll::{Life, Roll, host_of};
@@ -15,13 +13,9 @@ use crate::stores;
 /// So many living members end a search for dead ones, so that no host has to look at thousands.
 const ROLL_CALL: usize = 8;
 
-pub fn roll_of(store: &Store, area: &UserArea) -> Roll {
-    Roll::new(OsStr::from_bytes(&area.keepers_path()).into(), locks_span_hosts(store))
-}
-
 /// For the tools.
 pub fn complete_files_of_dead_hosts(store: &Store, area: &UserArea) -> io::Result<()> {
-    let roll = roll_of(store, area);
+    let roll = Roll::new(store, area);
     Recovery { store, area, roll: &roll }.bury_the_dead(false, usize::MAX)
 }
 

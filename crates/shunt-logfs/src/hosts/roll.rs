@@ -2,19 +2,24 @@
 //!
 //! Each side makes its mark first and then looks for the other's, so at least one of them sees the other.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::fs::{Advice, FlockOperation};
+use rustix::fs::{Advice, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType};
-
+use shunt_log::admin::{Facts, UserArea, locks_span_hosts};
 use shunt_log::buffer::Since;
+use shunt_log::{Sharing, Store, proc_path};
 
 use super::wire::{Card, Secret};
 
@@ -36,6 +41,9 @@ const ENROLLING: u32 = 6000;
 
 pub struct Roll {
     path: PathBuf,
+    /// ceph-fuse is asked about each step of each path, so there paths start from this descriptor.
+    held: OnceLock<OwnedFd>,
+    facts: Facts,
     locks_span_hosts: bool,
     /// This host's name, its envoy's id and its record, while the envoy is this process.
     /// Closing any other descriptor of the record would drop the lock.
@@ -56,11 +64,21 @@ pub fn host_of(member: &str) -> &str {
     member.rsplit_once('@').map_or(member, |(host, _)| host)
 }
 
+/// The job may also have removed the whole store.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle)
+}
+
 fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => Ok(None),
+        Err(error) if is_gone(&error) => Ok(None),
         outcome => outcome.map(Some),
     }
+}
+
+fn names_in(directory: &Path) -> io::Result<Vec<String>> {
+    let names = fs::read_dir(directory)?.map(|entry| entry.map(|entry| entry.file_name()));
+    Ok(names.collect::<io::Result<Vec<_>>>()?.into_iter().filter_map(|name| name.into_string().ok()).collect())
 }
 
 fn try_lock(file: &File) -> io::Result<bool> {
@@ -71,8 +89,19 @@ fn try_lock(file: &File) -> io::Result<bool> {
 }
 
 impl Roll {
-    pub fn new(path: PathBuf, locks_span_hosts: bool) -> Self {
-        Self { path, locks_span_hosts, own: Mutex::default() }
+    pub fn new(store: &Store, area: &UserArea) -> Self {
+        let (path, (held, own)) = (OsString::from_vec(area.keepers_path()).into(), Default::default());
+        Self { path, held, facts: Facts::of(store), locks_span_hosts: locks_span_hosts(store), own }
+    }
+
+    fn directory(&self, name: &str) -> PathBuf {
+        if self.facts.is_ceph_fuse
+            && self.held.get().is_none()
+            && let Ok(held) = rustix::fs::open(&self.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        {
+            let _ = self.held.set(held);
+        }
+        self.held.get().map_or_else(|| self.path.clone(), |held| proc_path(held).into()).join(name)
     }
 
     pub fn exists(&self) -> bool {
@@ -84,15 +113,14 @@ impl Roll {
         let mut text = self.get("", SECRET)?;
         if text.is_none() {
             for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING, OVERTAKEN] {
+                let path = self.directory(name);
                 // The program's umask is for its own files.
-                match DirBuilder::new().mode(0o700).create(self.path.join(name)) {
+                match DirBuilder::new().mode(0o700).create(&path) {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                        self.forget_missing(&self.path.join(name).with_file_name(""))
+                        self.forget_missing(&path.with_file_name(""));
                     }
-                    Ok(()) if self.path.join(name).metadata()?.mode() & 0o700 == 0o700 => {}
-                    made => {
-                        made.and_then(|()| fs::set_permissions(self.path.join(name), PermissionsExt::from_mode(0o700)))?
-                    }
+                    Ok(()) if path.metadata()?.mode() & 0o700 == 0o700 => {}
+                    made => made.and_then(|()| fs::set_permissions(&path, PermissionsExt::from_mode(0o700)))?,
                 }
             }
             let mut secret = Secret::default();
@@ -103,31 +131,28 @@ impl Roll {
         Ok(serde_json::from_str(&text.ok_or(io::ErrorKind::NotFound)?)?)
     }
 
-    /// Opening a directory makes NFS forget which names it lacks.
-    fn forget_missing(&self, directory: &std::path::Path) {
-        drop(File::open(directory));
+    /// Opening a directory makes NFS forget which names it lacks. Returns whether that may have helped.
+    fn forget_missing(&self, directory: &Path) -> bool {
+        matches!(self.facts.sharing, Sharing::Cached | Sharing::Unknown) && File::open(directory).is_ok()
     }
 
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
-        let names = fs::read_dir(self.path.join(directory))?.map(|entry| entry.map(|entry| entry.file_name()));
-        Ok(names.collect::<io::Result<Vec<_>>>()?.into_iter().filter_map(|name| name.into_string().ok()).collect())
+        names_in(&self.directory(directory))
     }
 
     fn get(&self, directory: &str, name: &str) -> io::Result<Option<String>> {
-        let read = || if_there(fs::read_link(self.path.join(directory).join(name)));
-        let found = read()?.map_or_else(
-            || {
-                self.forget_missing(&self.path.join(directory));
-                read()
-            },
-            |text| Ok(Some(text)),
-        )?;
+        let directory = self.directory(directory);
+        let read = || if_there(fs::read_link(directory.join(name)));
+        let found = match read()? {
+            None if self.forget_missing(&directory) => read()?,
+            found => found,
+        };
         Ok(found.map(|text| text.to_string_lossy().into_owned()))
     }
 
     /// Returns false if the name is taken.
     fn put(&self, directory: &str, name: &str, text: &str) -> io::Result<bool> {
-        match symlink(text, self.path.join(directory).join(name)) {
+        match symlink(text, self.directory(directory).join(name)) {
             // NFS may repeat a request that has succeeded.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 Ok(self.get(directory, name)?.as_deref() == Some(text))
@@ -137,8 +162,8 @@ impl Roll {
     }
 
     fn remove(&self, directory: &str, name: &str) -> io::Result<()> {
-        self.forget_missing(&self.path.join(directory));
-        if_there(fs::remove_file(self.path.join(directory).join(name))).map(drop)
+        self.forget_missing(&self.directory(directory));
+        if_there(fs::remove_file(self.directory(directory).join(name))).map(drop)
     }
 
     fn open(&self, path: PathBuf, creates: bool) -> io::Result<File> {
@@ -146,7 +171,7 @@ impl Roll {
     }
 
     fn record_of(&self, member: &str) -> PathBuf {
-        self.path.join(MEMBERS).join(member)
+        self.directory(MEMBERS).join(member)
     }
 
     pub fn has_record(&self, member: &str) -> bool {
@@ -157,13 +182,13 @@ impl Roll {
     ///
     /// On a network its record is synced. NFS would hide it otherwise, and CephFS can keep a reader waiting for five
     /// seconds behind a change that has not reached its journal.
-    pub fn enroll(&self, member: &str, id: u64, is_on_network: bool) -> io::Result<()> {
+    pub fn enroll(&self, member: &str, id: u64) -> io::Result<()> {
         let mut own = self.own.lock();
         for _ in 0..ENROLLING {
             let mut record = self.open(self.record_of(member), true)?;
             if try_lock(&record)? && if_there(record.metadata())?.is_some_and(|stat| stat.nlink() > 0) {
                 record.write_all(&id.to_le_bytes())?;
-                if is_on_network {
+                if self.facts.is_on_network {
                     record.sync_data()?;
                 }
                 *own = Some((member.into(), id, record));
@@ -174,14 +199,14 @@ impl Roll {
         Err(io::Error::other(format!("another keeper has this host's record, {member}")))
     }
 
-    pub fn withdraw(&self, is_on_network: bool) {
+    pub fn withdraw(&self) {
         if let Some((member, _, record)) = self.own.lock().take() {
             // NFS would keep an open file under another name.
             drop(record);
             for directory in [MEMBERS, STRANDED, ABSENT] {
-                let is_removed = fs::remove_file(self.path.join(directory).join(&member)).is_ok();
-                if is_removed && is_on_network {
-                    let _ = File::open(self.path.join(directory)).and_then(|directory| directory.sync_all());
+                let is_removed = fs::remove_file(self.directory(directory).join(&member)).is_ok();
+                if is_removed && self.facts.is_on_network {
+                    let _ = File::open(self.directory(directory)).and_then(|directory| directory.sync_all());
                 }
             }
         }
@@ -196,7 +221,7 @@ impl Roll {
         if let Some((_, id, _)) = own.as_ref().filter(|(name, ..)| name == member) {
             return Ok(Life::Alive(*id));
         }
-        self.forget_missing(&self.path.join(MEMBERS));
+        self.forget_missing(&self.directory(MEMBERS));
         let Some(mut record) = if_there(File::open(self.record_of(member)))? else { return Ok(Life::Gone) };
         // A new keeper writes over a dead one's id, and ceph-fuse may go on showing that.
         let _ = rustix::fs::fadvise(&record, 0, None, Advice::DontNeed);
@@ -226,9 +251,9 @@ impl Roll {
         }
     }
 
-    /// The number of the latest term, whose arbiter is the only one that counts.
+    /// The number of the latest term, whose arbiter is the only one that counts. It fails once the store has been moved.
     pub fn last_term(&self) -> io::Result<Option<u64>> {
-        Ok(self.list(TERMS)?.iter().filter_map(|name| name.parse().ok()).max())
+        Ok(names_in(&self.path.join(TERMS))?.iter().filter_map(|name| name.parse().ok()).max())
     }
 
     /// `None` if a later term has begun, or the text is damaged.
@@ -246,7 +271,7 @@ impl Roll {
         let terms: Vec<u64> = self.list(TERMS)?.iter().filter_map(|name| name.parse().ok()).collect();
         let last = terms.iter().max().copied();
         for old in terms.iter().filter(|&&each| Some(each) < last) {
-            if_there(fs::remove_file(self.path.join(TERMS).join(old.to_string())))?;
+            if_there(fs::remove_file(self.directory(TERMS).join(old.to_string())))?;
         }
         Ok(last == Some(term))
     }
@@ -299,12 +324,12 @@ impl Roll {
     fn notes(&self, member: &str, inode: u64) -> io::Result<impl Iterator<Item = PathBuf>> {
         let start = format!("{member}.{inode}.");
         let names = self.list(OVERTAKEN)?.into_iter().filter(move |name| name.starts_with(&start));
-        Ok(names.map(|name| self.path.join(OVERTAKEN).join(name)))
+        Ok(names.map(|name| self.directory(OVERTAKEN).join(name)))
     }
 
     /// Before `writer` writes these bytes of such a file, or else changes its size.
     pub fn overtake(&self, member: &str, inode: u64, writer: &str, bytes: Option<Range<u64>>) -> io::Result<()> {
-        let path = self.path.join(OVERTAKEN).join(format!("{member}.{inode}.{writer}"));
+        let path = self.directory(OVERTAKEN).join(format!("{member}.{inode}.{writer}"));
         let mut note = File::options().append(true).create(true).mode(0o600).open(path)?;
         note.write_all(format!("{}\n", serde_json::to_string(&bytes)?).as_bytes()).and_then(|()| note.sync_data())
     }
@@ -317,7 +342,7 @@ impl Roll {
 
     /// Only a member that `was_absent` can have been overtaken.
     pub fn unmark_pending(&self, member: &str, inode: u64, was_absent: bool) -> io::Result<()> {
-        if_there(fs::remove_file(self.path.join(PENDING).join(format!("{member}.{inode}"))))?;
+        if_there(fs::remove_file(self.directory(PENDING).join(format!("{member}.{inode}"))))?;
         if was_absent {
             self.notes(member, inode)?.try_for_each(|note| if_there(fs::remove_file(note)).map(drop))
         } else {
@@ -328,7 +353,7 @@ impl Roll {
     /// Runs `work` while no other keeper completes a dead host's files.
     pub fn alone<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         static THREADS: Mutex<()> = Mutex::new(());
-        let (_turn, file) = (THREADS.lock(), self.open(self.path.join(RECOVERY), true)?);
+        let (_turn, file) = (THREADS.lock(), self.open(self.directory("").join(RECOVERY), true)?);
         for _ in 0..ENROLLING {
             if try_lock(&file)? {
                 return work();

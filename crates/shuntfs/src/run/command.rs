@@ -152,7 +152,7 @@ fn hosts_config(store: &Store, hosts: &Hosts) -> HostsConfig {
     let (facts, [table, absence]) = (Facts::of(store), hosts.paths());
     let guard = match facts.sharing {
         Sharing::Coherent if facts.is_shared => Guard::Watched,
-        Sharing::LosesAppends if facts.keeps_old_pages => Guard::Writes,
+        Sharing::LosesAppends if facts.is_ceph_fuse => Guard::Writes,
         Sharing::LosesAppends => Guard::Appends,
         Sharing::Cached => Guard::Everything,
         Sharing::Coherent | Sharing::Unknown => Guard::None,

@@ -37,6 +37,7 @@ struct Holding {
     looks: bool,
     is_whole: bool,
     regions: Vec<Region>,
+    buffers: bool,
     /// A recall is under way, and whether it is total.
     recall: Option<bool>,
 }
@@ -44,6 +45,11 @@ struct Holding {
 impl Holding {
     fn writes(&self) -> bool {
         self.is_whole || !self.regions.is_empty()
+    }
+
+    /// Buffered strides land well only together with those that fill their gaps.
+    fn has_strides(&self) -> bool {
+        self.buffers && self.regions.iter().any(|region| region.count > 1)
     }
 
     fn may_write_in(&self, region: &Region) -> bool {
@@ -95,6 +101,20 @@ impl File {
         }
     }
 
+    /// Who must be recalled first, whether totally, and whether it writes. Strides are recalled all at once.
+    fn rivals_of(&self, bidder: &Member, need: Need) -> Vec<(Member, bool, bool)> {
+        let in_the_way = |member: &Member, it: &Holding| it.is_in_the_way_of(need).filter(|_| member != bidder);
+        let is_due = |(member, it): (_, &Holding)| {
+            it.has_strides() && it.recall.is_none() && in_the_way(member, it) == Some(true)
+        };
+        let ends_strides = self.holders.iter().any(is_due);
+        let rival = |(member, it): (&Member, &Holding)| {
+            let is_total = if ends_strides && it.has_strides() { true } else { in_the_way(member, it)? };
+            Some((member.clone(), is_total, it.writes()))
+        };
+        self.holders.iter().filter_map(rival).collect()
+    }
+
     fn note_contest(&mut self, now: Instant) {
         if !std::mem::replace(&mut self.is_contested, true) {
             self.strain = if self.last_contest.is_some_and(|last| now - last < QUICK) { self.strain + 1 } else { 1 };
@@ -122,6 +142,7 @@ impl File {
         own.looks |= need == Need::Look;
         own.is_whole |= need == Need::Whole;
         own.regions.extend(region);
+        own.buffers |= bid.want.to_buffer && !bid.is_logged;
         let (may_buffer, region) = (need != Need::Look && !self.is_shunned, region.map(Region::words));
         Right { may_look: need == Need::Look, is_whole: need == Need::Whole, may_buffer, region }
     }
@@ -232,10 +253,7 @@ impl Ledger {
                 self.wanted.entry(bucket).or_default().insert(inode);
                 return;
             }
-            let others = file.holders.iter().filter(|(member, _)| **member != bid.member);
-            let rivals =
-                others.filter_map(|(member, it)| Some((member.clone(), it.is_in_the_way_of(need)?, it.writes())));
-            let rivals: Vec<_> = rivals.collect();
+            let rivals = file.rivals_of(&bid.member, need);
             if !rivals.is_empty() || file.holders.get(&bid.member).is_some_and(|own| own.recall.is_some()) {
                 if rivals.iter().any(|&(_, is_total, writes)| is_total && writes) {
                     file.note_contest(now);
@@ -272,6 +290,27 @@ mod tests {
         }
         ledger.ask(1, bid(&"reader".into(), Need::Look, Region::NONE), now);
         assert_eq!(ledger.take_orders().len(), 1000);
+    }
+
+    #[test]
+    fn buffered_strides_are_recalled_together_so_that_their_landings_meet() {
+        let (mut ledger, now, hosts) = (Ledger::default(), Instant::now(), ["a", "b", "c"].map(Member::from));
+        let buffering = |host, wish: Region| {
+            let want = Want { to_buffer: true, ..Want::only(Need::Part { offset: wish.start, len: wish.len }) };
+            Bid { want, is_logged: false, ..bid(host, want.need, wish) }
+        };
+        ledger.note_watched(&[bucket_of(1) as u16], now);
+        for (rank, host) in (0..).zip(&hosts) {
+            ledger.ask(1, buffering(host, Region { start: rank * 10, len: 10, stride: 30, count: 64 }), now);
+        }
+        ledger.take_orders();
+        ledger.ask(1, buffering(&hosts[0], Region::range(10, 1)), now);
+        assert_eq!(
+            ledger.take_orders(),
+            hosts.clone().map(|member| Order::Recall { member, inode: 1, is_total: true })
+        );
+        hosts.iter().for_each(|host| ledger.release(host, 1, false, now));
+        assert!(matches!(&ledger.take_orders()[..], [Order::Grant { member, .. }] if *member == hosts[0]));
     }
 
     /// Each byte has at most one host that may write it, and then no other may look.

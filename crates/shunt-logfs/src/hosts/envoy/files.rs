@@ -11,7 +11,7 @@ use shunt_log::rights::{Ask, Need, Rights, bucket_of};
 use shunt_log::{FileId, Sharing, Stat, Store};
 
 use crate::hosts::recovery::Recovery;
-use crate::hosts::roll::{Roll, host_of};
+use crate::hosts::roll::{Roll, host_of, is_gone};
 use crate::stores::{self, warn};
 
 /// Where a host may have writes to one file.
@@ -42,7 +42,7 @@ impl Files {
 
     /// Says what has failed, unless the job has removed the store.
     pub fn report(&self, outcome: io::Result<()>) {
-        if let Some(error) = outcome.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        if let Some(error) = outcome.err().filter(|error| !is_gone(error)) {
             warn(format_args!("{}: {error}", stores::path_of(&self.store).display()));
         }
     }
@@ -169,7 +169,7 @@ impl Files {
 
     /// Before another host writes the file. This is for programs outside Shunt, which get no right to read it.
     pub fn forget_pages(&self, inode: u64, path: &[u8]) {
-        if self.facts.keeps_old_pages
+        if self.facts.is_ceph_fuse
             && !path.is_empty()
             && let Some(file) = stores::open_file(&self.store, path, inode, OFlags::RDONLY)
         {

@@ -31,7 +31,7 @@ use self::session::Session;
 use super::arbiter::Arbiter;
 use super::courier::Courier;
 use super::lander::Lander;
-use super::recovery::roll_of;
+use super::roll::Roll;
 use super::wire::{Link, Network, Opening, Secret, Server, SyncUrl};
 use crate::thread::spawn;
 
@@ -63,7 +63,7 @@ impl Hosts {
     pub fn open(store: &Arc<Store>) -> Result<Option<Self>> {
         let (facts, area) = (Facts::of(store), UserArea::open(store, rustix::process::geteuid().as_raw()));
         let Some(area) = area.ok().filter(UserArea::is_writable) else { return Ok(None) };
-        let roll = Arc::new(roll_of(store, &area));
+        let roll = Arc::new(Roll::new(store, &area));
         if !facts.is_shared && !roll.exists() {
             return Ok(None);
         }
@@ -95,7 +95,7 @@ impl Hosts {
     /// Whether any host may be at work in a store that several share.
     pub fn are_at_work(store: &Store) -> bool {
         let area = UserArea::open(store, rustix::process::geteuid().as_raw());
-        area.is_ok_and(|area| roll_of(store, &area).members().is_ok_and(|members| !members.is_empty()))
+        area.is_ok_and(|area| Roll::new(store, &area).members().is_ok_and(|members| !members.is_empty()))
     }
 
     /// What the job's processes give [`Rights::open`].

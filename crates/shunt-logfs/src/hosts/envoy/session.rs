@@ -11,7 +11,7 @@ use shunt_log::rights::Standing;
 
 use super::holdings::{Holdings, Stage};
 use crate::hosts::arbiter::Arbiter;
-use crate::hosts::roll::{Life, host_of};
+use crate::hosts::roll::{Life, host_of, is_gone};
 use crate::hosts::wire::{Card, FromArbiter, Link, Network, Opening, ToArbiter};
 use crate::stores::{self, warn};
 use crate::thread::spawn;
@@ -71,7 +71,7 @@ impl Session {
         while !self.has_left() {
             let mut serve = || {
                 if !is_enrolled {
-                    files.roll.enroll(&files.member, self.network.id(), files.facts.is_on_network)?;
+                    files.roll.enroll(&files.member, self.network.id())?;
                     is_enrolled = true;
                 }
                 self.serve()
@@ -79,8 +79,7 @@ impl Session {
             if let Err(error) = serve() {
                 self.holdings.set_stage(OUT, None);
                 self.holdings.give_up_all();
-                // The job may have removed the store.
-                if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::NotFound) {
+                if !error.downcast_ref().is_some_and(is_gone) {
                     self.tell_trouble(format!("{error:#}"));
                 }
                 self.holdings.set_stage(STRANDED, None);
@@ -91,7 +90,7 @@ impl Session {
         if files.rights.is_absent() == Ok(true) {
             files.end_absence();
         }
-        files.roll.withdraw(files.facts.is_on_network);
+        files.roll.withdraw();
         self.link.lock().take().inspect(|link| link.send(&ToArbiter::Bye));
         self.arbiter.resign();
     }

@@ -122,6 +122,8 @@ pub struct Piece {
     pub range: u64,
     pub runs: Vec<(u64, u64)>,
     pub data: ByteBuf,
+    /// How long the other writers' pieces are worth waiting for, in milliseconds.
+    pub patience: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -133,8 +135,6 @@ pub struct Shipment {
     /// The part of each range that this writer fills.
     pub share: f64,
     pub stride: u64,
-    /// How long the other writers' pieces are worth waiting for, in milliseconds.
-    pub patience: u64,
     pub is_patient: bool,
     /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
     pub not_after: u64,
