@@ -48,6 +48,18 @@ class Writers(harness.TwoHosts):
         if not isinstance(self, harness.OnNfs):
             self.assertRegex(self.a.messages() + self.b.messages(), r"files buffered +1")
 
+    def test_arrays_with_headers_that_only_some_ranks_write(self) -> None:
+        ranks, rows = self.start(), 61
+        for place, (rank, file) in enumerate(ranks):
+            arrays = [range(start + place, start + 4 * rows, 4) for start in [2, 2 + 4 * rows]]
+            indexes = [*arrays[0], *[0, 1][place : place + 1], *arrays[1]]
+            rank.begin(f"sum(os.pwrite({file}, {RECORD}, 1000 * index) for index in {indexes})")
+        for rank, _ in ranks:
+            rank.answer()
+        for rank, _ in ranks:
+            rank.end()
+        self.expect(records(range(2 + 8 * rows)))
+
     def test_appends(self) -> None:
         ranks = self.start(os.O_APPEND)
         for place, (rank, file) in enumerate(ranks):

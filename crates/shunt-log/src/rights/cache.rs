@@ -18,6 +18,7 @@ const LOOK: u64 = 1;
 const WHOLE: u64 = 2;
 const BUFFER: u64 = 4;
 const PART: u64 = 8;
+const PLAIN: u64 = 16;
 
 /// What is known of one file.
 #[derive(Clone, Copy)]
@@ -37,10 +38,10 @@ impl Known {
         let is_covered = match want.need {
             Need::Shun => return false,
             _ if self.flags & WHOLE != 0 => true,
-            Need::Look => self.flags & LOOK != 0,
-            _ if want.can_be_plain && !want.to_buffer && self.flags & LOOK != 0 => true,
+            _ if self.flags & LOOK != 0 && want.can_do_with(Need::Look) => true,
+            _ if self.flags & PLAIN != 0 && want.can_do_with(Need::Plain) => true,
             Need::Part { offset, len } => self.flags & PART != 0 && self.region.covers(offset, len),
-            Need::Whole => false,
+            Need::Look | Need::Plain | Need::Whole => false,
         };
         is_covered && (!want.to_buffer || self.flags & BUFFER != 0)
     }
@@ -67,7 +68,8 @@ impl Known {
 
     pub fn with(self, grant: &Grant) -> Self {
         let kept = if grant.recalls == self.recalls { self.flags } else { 0 };
-        let bits = [(grant.may_look, LOOK), (grant.is_whole, WHOLE), (grant.may_buffer, BUFFER)];
+        let bits =
+            [(grant.may_look, LOOK), (grant.is_plain, PLAIN), (grant.is_whole, WHOLE), (grant.may_buffer, BUFFER)];
         let bits = bits.iter().map(|&(is_set, bit)| u64::from(is_set) * bit).sum::<u64>();
         let (part, region) = if grant.region.len > 0 { (PART, grant.region) } else { (0, self.region) };
         Self { recalls: grant.recalls, flags: kept | bits | part, region, ..self }
@@ -129,8 +131,17 @@ mod tests {
             if must_ask {
                 let (need, region) = known.wish(need);
                 let (is_whole, doubt) = (need == Need::Whole, String::new());
-                let (may_look, may_buffer, has_absent) = Default::default();
-                known = known.with(&Grant { recalls: 0, may_look, is_whole, may_buffer, region, has_absent, doubt });
+                let (may_look, is_plain, may_buffer, has_absent) = Default::default();
+                known = known.with(&Grant {
+                    recalls: 0,
+                    may_look,
+                    is_plain,
+                    is_whole,
+                    may_buffer,
+                    region,
+                    has_absent,
+                    doubt,
+                });
                 assert!(known.serves(Want::only(Need::Part { offset, len })));
             }
             must_ask

@@ -16,17 +16,35 @@ pub enum Need {
     Look,
     /// The same for good: the file is mapped shared, or the kernel uses it.
     Shun,
+    /// To write through the kernel, as other hosts may too, while none of them reads.
+    Plain,
     /// To write these bytes.
     Part { offset: u64, len: u64 },
     /// To do anything.
     Whole,
 }
 
+impl Need {
+    fn words(self) -> [u64; 3] {
+        match self {
+            Self::Look => [0; 3],
+            Self::Shun => [1, 0, 0],
+            Self::Plain => [2, 0, 0],
+            Self::Part { offset, len } => [3, offset, len],
+            Self::Whole => [4, 0, 0],
+        }
+    }
+
+    fn from_words([kind, offset, len]: [u64; 3]) -> Self {
+        [Self::Look, Self::Shun, Self::Plain, Self::Part { offset, len }, Self::Whole][kind as usize % 5]
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Want {
     pub need: Need,
-    /// The file system gets the call right by itself, so the right to look will do.
-    pub can_be_plain: bool,
+    /// What will do as well, because the file system gets the call right by itself: [`Need::Look`] or [`Need::Plain`].
+    pub if_plain: Option<Need>,
     pub to_buffer: bool,
 }
 
@@ -35,22 +53,23 @@ impl Want {
 
     #[inline]
     pub const fn only(need: Need) -> Self {
-        Self { need, can_be_plain: false, to_buffer: false }
+        Self { need, if_plain: None, to_buffer: false }
+    }
+
+    /// Whether `need` is enough for it.
+    #[inline]
+    pub fn can_do_with(self, need: Need) -> bool {
+        self.need == need || self.if_plain == Some(need) && !self.to_buffer
     }
 
     pub fn words(self) -> [u64; 4] {
-        let [kind, offset, len] = match self.need {
-            Need::Look => [0; 3],
-            Need::Shun => [1, 0, 0],
-            Need::Part { offset, len } => [2, offset, len],
-            Need::Whole => [3, 0, 0],
-        };
-        [kind, offset, len, u64::from(self.can_be_plain) | u64::from(self.to_buffer) << 1]
+        let ([kind, offset, len], if_plain) = (self.need.words(), self.if_plain.map_or(0, |need| need.words()[0] + 1));
+        [kind, offset, len, if_plain << 1 | u64::from(self.to_buffer)]
     }
 
     pub fn from_words([kind, offset, len, flags]: [u64; 4]) -> Self {
-        let need = [Need::Look, Need::Shun, Need::Part { offset, len }, Need::Whole][kind as usize % 4];
-        Self { need, can_be_plain: flags & 1 != 0, to_buffer: flags & 2 != 0 }
+        let need = |kind| Need::from_words([kind, offset, len]);
+        Self { need: need(kind), if_plain: (flags >> 1).checked_sub(1).map(need), to_buffer: flags & 1 != 0 }
     }
 }
 
@@ -99,6 +118,7 @@ pub struct Grant {
     /// The table's count for the file.
     pub recalls: u64,
     pub may_look: bool,
+    pub is_plain: bool,
     pub is_whole: bool,
     pub may_buffer: bool,
     pub region: Region,
@@ -181,7 +201,8 @@ impl Answer {
         match self {
             Self::Granted(grant) => {
                 put_all(&mut out, &[0, grant.recalls]);
-                put_all(&mut out, &[grant.may_look, grant.is_whole, grant.may_buffer, grant.has_absent].map(u64::from));
+                let flags = [grant.may_look, grant.is_plain, grant.is_whole, grant.may_buffer, grant.has_absent];
+                put_all(&mut out, &flags.map(u64::from));
                 put_all(&mut out, &grant.region.words());
                 put_bytes(&mut out, grant.doubt.as_bytes());
             }
@@ -201,9 +222,10 @@ impl Answer {
         Some(match reader.number()? {
             0 => {
                 let recalls = reader.number()?;
-                let [may_look, is_whole, may_buffer, has_absent] = numbers(reader)?.map(|flag: u64| flag != 0);
+                let [may_look, is_plain, is_whole, may_buffer, has_absent] =
+                    numbers(reader)?.map(|flag: u64| flag != 0);
                 let (region, doubt) = (Region::from_words(numbers(reader)?), text(reader)?);
-                Self::Granted(Grant { recalls, may_look, is_whole, may_buffer, region, has_absent, doubt })
+                Self::Granted(Grant { recalls, may_look, is_plain, is_whole, may_buffer, region, has_absent, doubt })
             }
             1 => Self::Landed(reader.number()?),
             2 => Self::Declined,

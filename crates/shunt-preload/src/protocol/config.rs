@@ -75,7 +75,7 @@ pub enum Guard {
     Watched,
     /// Those, and every append.
     Appends,
-    /// Those, and every write.
+    /// Those, and every write, though only against readers.
     Writes,
     /// Those, and every other change. Sizes and names are not believed either.
     Everything,

@@ -35,10 +35,11 @@ pub enum Order {
 #[derive(Default)]
 struct Holding {
     looks: bool,
+    is_plain: bool,
     is_whole: bool,
     regions: Vec<Region>,
     buffers: bool,
-    /// A recall is under way, and whether it is total.
+    /// A recall is under way, and whether it is total. Any other takes only the first two rights.
     recall: Option<bool>,
 }
 
@@ -58,13 +59,13 @@ impl Holding {
 
     /// Whether it must be recalled for another host's `need`, and if so, whether totally.
     fn is_in_the_way_of(&self, need: Need) -> Option<bool> {
-        match need {
-            Need::Look | Need::Shun => self.writes().then_some(true),
-            Need::Part { offset, len } if self.writes() && !self.may_write_in(&Region::range(offset, len)) => {
-                self.looks.then_some(false)
-            }
-            _ => Some(true),
-        }
+        let (has_the_bytes, clashes) = match need {
+            Need::Look | Need::Shun => (self.writes(), self.is_plain),
+            Need::Plain => (self.writes(), self.looks),
+            Need::Part { offset, len } => (self.may_write_in(&Region::range(offset, len)), self.looks || self.is_plain),
+            Need::Whole => (true, true),
+        };
+        (has_the_bytes || clashes).then(|| has_the_bytes || !self.writes())
     }
 }
 
@@ -93,11 +94,11 @@ impl File {
         let stays_plain =
             || is_resting || self.is_shunned || !want.to_buffer && !self.others(member).any(Holding::writes);
         let has_too_many = self.holders.get(member).is_some_and(|own| own.regions.len() >= MOST_REGIONS);
-        match want.need {
-            Need::Look | Need::Shun => Need::Look,
-            _ if want.can_be_plain && stays_plain() => Need::Look,
+        match (want.need, want.if_plain) {
+            (Need::Look | Need::Shun, _) => Need::Look,
+            (_, Some(need)) if stays_plain() => need,
             _ if is_resting || has_too_many => Need::Whole,
-            need => need,
+            (need, _) => need,
         }
     }
 
@@ -139,12 +140,14 @@ impl File {
             None
         };
         let own = self.holders.entry(bid.member.clone()).or_default();
-        own.looks |= need == Need::Look;
-        own.is_whole |= need == Need::Whole;
+        let [may_look, is_plain, is_whole] = [Need::Look, Need::Plain, Need::Whole].map(|each| each == need);
+        let may_buffer = (is_whole || region.is_some()) && !self.is_shunned;
+        own.looks |= may_look;
+        own.is_plain |= is_plain;
+        own.is_whole |= is_whole;
         own.regions.extend(region);
-        own.buffers |= bid.want.to_buffer && !bid.is_logged;
-        let (may_buffer, region) = (need != Need::Look && !self.is_shunned, region.map(Region::words));
-        Right { may_look: need == Need::Look, is_whole: need == Need::Whole, may_buffer, region }
+        own.buffers |= may_buffer && bid.want.to_buffer && !bid.is_logged;
+        Right { may_look, is_plain, is_whole, may_buffer, region: region.map(Region::words) }
     }
 }
 
@@ -207,7 +210,7 @@ impl Ledger {
         let Some(file) = self.files.get_mut(&inode) else { return };
         let Some(holding) = file.holders.get_mut(member) else { return };
         let Some(is_total) = holding.recall.take() else { return };
-        holding.looks = false;
+        (holding.looks, holding.is_plain) = (false, false);
         if is_total {
             file.holders.remove(member);
         }
@@ -293,6 +296,18 @@ mod tests {
     }
 
     #[test]
+    fn plain_writers_do_not_take_turns_and_a_reader_recalls_them() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        for host in ["a", "b"].map(Member::from) {
+            let want = Want { if_plain: Some(Need::Plain), ..Want::only(Need::Whole) };
+            ledger.ask(1, Bid { want, ..bid(&host, want.need, Region::NONE) }, now);
+            assert!(matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.is_plain));
+        }
+        ledger.ask(1, bid(&"a".into(), Need::Look, Region::NONE), now);
+        assert_eq!(ledger.take_orders(), [Order::Recall { member: "b".into(), inode: 1, is_total: true }]);
+    }
+
+    #[test]
     fn buffered_strides_are_recalled_together_so_that_their_landings_meet() {
         let (mut ledger, now, hosts) = (Ledger::default(), Instant::now(), ["a", "b", "c"].map(Member::from));
         let buffering = |host, wish: Region| {
@@ -313,7 +328,7 @@ mod tests {
         assert!(matches!(&ledger.take_orders()[..], [Order::Grant { member, .. }] if *member == hosts[0]));
     }
 
-    /// Each byte has at most one host that may write it, and then no other may look.
+    /// A host that may keep a byte pending is alone there, and no host writes beside another that looks.
     #[test]
     fn rights_never_conflict_and_every_bid_is_granted() {
         const BYTES: u64 = 60;
@@ -325,13 +340,15 @@ mod tests {
             if step < 9000 && open < 5 && random.bool() {
                 let (offset, len) = (random.u64(..BYTES), random.u64(1..4));
                 let wish = Region { start: offset, len, stride: random.u64(4..7), count: random.u64(1..9) };
-                let need =
-                    [Need::Look, Need::Whole].get(random.usize(..12)).copied().unwrap_or(Need::Part { offset, len });
+                let need = [Need::Look, Need::Plain, Need::Plain, Need::Whole]
+                    .get(random.usize(..12))
+                    .copied()
+                    .unwrap_or(Need::Part { offset, len });
                 ledger.ask(1, bid(&members[random.usize(..3)], need, wish), now);
                 open += 1;
             } else if !recalls.is_empty() {
                 let (member, is_total) = recalls.swap_remove(random.usize(..recalls.len()));
-                held.entry(member.clone()).or_default().retain(|right| !is_total && !right.may_look);
+                held.entry(member.clone()).or_default().retain(|right| !is_total && !right.may_look && !right.is_plain);
                 ledger.release(&member, 1, false, now);
             }
             for order in ledger.take_orders() {
@@ -350,7 +367,12 @@ mod tests {
                 };
                 let count =
                     |is_so: &dyn Fn(&Right) -> bool| held.values().filter(|rights| rights.iter().any(is_so)).count();
-                assert!(count(&writes) == 0 || count(&|right| writes(right) || right.may_look) == 1, "step {step}");
+                assert!(
+                    count(&writes) == 0 || count(&|right| writes(right) || right.may_look || right.is_plain) == 1,
+                    "step {step}"
+                );
+                let is_mixed = count(&|right| right.may_look) > 0 && count(&|right| right.is_plain) > 0;
+                assert!(!is_mixed || count(&|right| right.may_look || right.is_plain) == 1, "step {step}");
             }
         }
         assert_eq!(open, 0);

@@ -20,8 +20,10 @@ pub struct Writes {
     pub logged: Option<(u32, FileId)>,
     /// The roll says that it may be buffered here.
     pub is_marked: bool,
-    /// A plain file's path from the store's root.
-    pub path: Option<Vec<u8>>,
+    /// The kernel may have some, for the file at `path`.
+    pub is_plain: bool,
+    /// From the store's root. It is known also for a plain file that has only been read.
+    pub path: Vec<u8>,
 }
 
 pub struct Files {
@@ -58,7 +60,7 @@ impl Files {
         {
             warn(format_args!("logged file {id}: cannot show its writes to other hosts: {error}"));
         }
-        if writes.path.is_some() {
+        if writes.is_plain {
             drop(self.rights.hold_calls(inode, true));
             self.write_back(inode, writes);
         }
@@ -72,12 +74,10 @@ impl Files {
 
     /// Sends NFS's cached writes to the server. The program hears of an error when it closes or syncs the file.
     pub fn write_back(&self, inode: u64, writes: &Writes) {
-        let Some(path) =
-            writes.path.as_ref().filter(|_| self.facts.sharing == Sharing::Cached && self.facts.is_on_network)
-        else {
+        if !writes.is_plain || self.facts.sharing != Sharing::Cached || !self.facts.is_on_network {
             return;
-        };
-        match stores::open_file(&self.store, path, inode, OFlags::RDONLY) {
+        }
+        match stores::open_file(&self.store, &writes.path, inode, OFlags::RDONLY) {
             Some(file) => drop(file.sync_data()),
             None => self.write_all_back(),
         }
@@ -155,7 +155,7 @@ impl Files {
         if !self.facts.is_on_network && self.facts.sharing == Sharing::Coherent {
             self.roll.alone(|| writers()?.iter().try_for_each(|member| self.recovery().in_place_of(member)))?;
         }
-        let (left, is_change) = (writers()?, !matches!(ask.want.need, Need::Look) || ask.want.can_be_plain);
+        let (left, is_change) = (writers()?, ask.want.need != Need::Look || ask.want.if_plain.is_some());
         let bytes = if let Need::Part { offset, len } = ask.want.need {
             Some(offset..offset.saturating_add(len))
         } else {

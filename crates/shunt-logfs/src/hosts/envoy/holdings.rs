@@ -34,13 +34,10 @@ struct Held {
     since: Instant,
     /// How long the last grant was waited for.
     cost: Duration,
-    looks: bool,
-    is_whole: bool,
-    may_buffer: bool,
+    /// All but its regions, which only the processes remember.
+    right: Right,
     has_absent: bool,
     writes: Writes,
-    /// A plain file's path, also if it has only been read.
-    path: Vec<u8>,
     /// The calls that have been granted something and are under way, and the parcels that are.
     users: usize,
     parcels: usize,
@@ -52,44 +49,25 @@ struct Held {
 
 impl Held {
     fn new() -> Self {
-        let (looks, is_whole, may_buffer, has_absent, writes, users, parcels, recalled, is_ending, landers) =
-            Default::default();
-        Self {
-            since: Instant::now(),
-            cost: Duration::ZERO,
-            looks,
-            is_whole,
-            may_buffer,
-            has_absent,
-            writes,
-            path: Vec::new(),
-            users,
-            parcels,
-            recalled,
-            is_ending,
-            landers,
-        }
+        let (cost, right, has_absent, writes, users, parcels, recalled, is_ending, landers) = Default::default();
+        Self { since: Instant::now(), cost, right, has_absent, writes, users, parcels, recalled, is_ending, landers }
     }
 
     /// What can be granted without the arbiter.
-    fn right_for(&self, ask: &Ask) -> Option<Right> {
-        let is_look = ask.want.need == Need::Look || ask.want.can_be_plain && !ask.want.to_buffer;
-        let is_held = ask.want.need != Need::Shun && (self.is_whole || self.looks && is_look);
-        let may_buffer = self.is_whole && self.may_buffer;
-        is_held.then_some(Right { may_look: self.looks, is_whole: self.is_whole, may_buffer, region: None })
+    fn right_for(&self, Ask { want, .. }: &Ask) -> Option<Right> {
+        let Right { may_look, is_plain, is_whole, may_buffer, .. } = self.right;
+        let is_held = is_whole || may_look && want.can_do_with(Need::Look) || is_plain && want.can_do_with(Need::Plain);
+        (is_held && want.need != Need::Shun).then_some(Right { may_buffer: is_whole && may_buffer, ..self.right })
     }
 
     fn note_user(&mut self, ask: &Ask, right: &Right) {
         self.users += 1;
         if ask.logged.is_none() && !ask.path.is_empty() {
-            self.path.clone_from(&ask.path);
+            self.writes.path.clone_from(&ask.path);
         }
-        match ask.logged {
-            _ if !right.is_whole && right.region.is_none() => {}
-            Some(_) => self.writes.logged = ask.logged,
-            None => {
-                self.writes.path = Some(ask.path.clone()).filter(|path| !path.is_empty()).or(self.writes.path.take())
-            }
+        if right.is_whole || right.is_plain || right.region.is_some() {
+            self.writes.logged = ask.logged.or(self.writes.logged);
+            self.writes.is_plain |= ask.logged.is_none() && !ask.path.is_empty();
         }
     }
 }
@@ -209,7 +187,7 @@ impl Holdings {
             if right.region.is_none() {
                 held.landers.clear();
             }
-            if held.writes.logged.is_none() && held.writes.path.is_none() {
+            if held.writes.logged.is_none() && !held.writes.is_plain {
                 held.since = Instant::now();
             }
             held.cost = held.cost.max(since.elapsed());
@@ -255,9 +233,9 @@ impl Holdings {
             let using = Use(self, inode);
             let doubt = if local.is_some() { String::new() } else { self.prepare(ask, &right, has_absent) };
             let may_buffer = right.may_buffer && ask.want.to_buffer && doubt.is_empty() && self.mark(inode);
-            let (Right { may_look, is_whole, .. }, region) =
+            let (Right { may_look, is_plain, is_whole, .. }, region) =
                 (right, right.region.map_or(Region::NONE, Region::from_words));
-            return Ok((Grant { recalls, may_look, is_whole, may_buffer, region, has_absent, doubt }, using));
+            return Ok((Grant { recalls, may_look, is_plain, is_whole, may_buffer, region, has_absent, doubt }, using));
         }
     }
 
@@ -268,11 +246,13 @@ impl Holdings {
             self.files.report(Err(error));
             None
         });
-        self.files.refresh(ask, right.region.is_some());
+        self.files.refresh(ask, right.is_plain || right.region.is_some());
         self.change(ask.inode, |held| {
-            held.looks |= right.may_look && doubt.is_none();
-            held.is_whole |= right.is_whole && doubt.is_none();
-            (held.may_buffer, held.has_absent) = (held.may_buffer || right.may_buffer, has_absent);
+            held.right.may_look |= right.may_look && doubt.is_none();
+            held.right.is_plain |= right.is_plain && doubt.is_none();
+            held.right.is_whole |= right.is_whole && doubt.is_none();
+            held.right.may_buffer |= right.may_buffer;
+            held.has_absent = has_absent;
         });
         doubt.unwrap_or_default()
     }
@@ -312,7 +292,7 @@ impl Holdings {
         self.changed.wait_while(state, |state| state.files.get(&inode).is_some_and(|held| !is_so(held)));
     }
 
-    /// Gives up the right to look at a file, and the others too if it `is_total`. If it `is_wanted` by another
+    /// Gives up the rights to look at a file and to write it plainly, and the others too if it `is_total`. If it `is_wanted` by another
     /// host, writers here may first fill their turn. Returns whether they did.
     pub fn give_up(&self, inode: u64, is_total: bool, is_wanted: bool) -> bool {
         let mut state = self.state.lock();
@@ -324,26 +304,29 @@ impl Holdings {
         self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
         let was_busy = is_total
             && is_wanted
-            && state.files[&inode].is_whole
+            && state.files[&inode].right.is_whole
             && MutexGuard::unlocked(&mut state, || self.linger(inode, pause, turn_ends));
 
         state.files.entry(inode).and_modify(|held| held.is_ending = true);
         self.wait_until(&mut state, inode, |held| held.users == 0);
         self.files.rights.recall(inode);
+        let (writes, is_plain) = (state.files[&inode].writes.clone(), state.files[&inode].right.is_plain);
         if is_total {
-            let writes = state.files[&inode].writes.clone();
             MutexGuard::unlocked(&mut state, || self.files.flush(inode, &writes));
             self.wait_until(&mut state, inode, |held| held.parcels == 0);
             self.files.rights.take_uses(inode);
+        } else if is_plain {
+            MutexGuard::unlocked(&mut state, || drop(self.files.rights.hold_calls(inode, true)));
         }
         if state.stage != Stage::Left {
-            let path = state.files[&inode].path.clone();
-            MutexGuard::unlocked(&mut state, || self.files.forget_pages(inode, &path));
+            MutexGuard::unlocked(&mut state, || self.files.forget_pages(inode, &writes.path));
         }
         if is_total {
             state.files.remove(&inode);
         }
-        state.files.entry(inode).and_modify(|held| (held.looks, held.recalled, held.is_ending) = (false, None, false));
+        if let Some(held) = state.files.get_mut(&inode) {
+            (held.right.may_look, held.right.is_plain, held.recalled, held.is_ending) = (false, false, None, false);
+        }
         self.changed.notify_all();
         was_busy
     }

@@ -65,9 +65,10 @@ pub enum ToArbiter {
     Bye,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Right {
     pub may_look: bool,
+    pub is_plain: bool,
     pub is_whole: bool,
     pub may_buffer: bool,
     pub region: Option<[u64; 4]>,

@@ -91,7 +91,7 @@ fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), 
         };
         let want = match purpose {
             Purpose::Change if store.guard == Guard::Everything => Want::only(Need::Whole),
-            Purpose::Change => Want { can_be_plain: true, ..Want::LOOK },
+            Purpose::Change => Want { if_plain: Some(Need::Look), ..Want::LOOK },
             Purpose::Shun => Want::only(Need::Shun),
             Purpose::Read | Purpose::Look => Want::LOOK,
         };
@@ -121,7 +121,7 @@ fn obtain(
     let path = if name.path.is_empty() { path_of(name.dir) } else { hold(name).and_then(path_of) };
     let path = path.or_else(|errno| if errno == Errno::MFILE { Err(errno) } else { Ok(Default::default()) })?;
     let path = below(&job().config.stores[store.index].path, &path);
-    if path.is_none() && !matches!(want.need, Need::Look | Need::Shun) && !want.can_be_plain {
+    if path.is_none() && !matches!(want.need, Need::Look | Need::Shun) && want.if_plain != Some(Need::Look) {
         return Ok(None);
     }
     let permit = match reads {
@@ -182,7 +182,7 @@ impl Written {
         Some(Self { store, fd, inode, role: usage::of(fd).map_or_else(examine, |usage| usage.role(examine)) })
     }
 
-    /// Whether the file system gets the write right only while no other host writes there.
+    /// Whether the file system gets the write right only while other hosts keep away.
     fn is_guarded(&self) -> bool {
         self.role.is_inside
             && (matches!(self.store.guard, Guard::Writes | Guard::Everything)
@@ -197,13 +197,18 @@ impl Written {
             len.filter(|_| !self.role.appends).and_then(|len| Some((offset()?, len as u64))).map(|(offset, len)| {
                 Need::Part { offset: offset / unit * unit, len: (offset % unit + len).next_multiple_of(unit) }
             });
-        Want { need: part.unwrap_or(Need::Whole), can_be_plain: !self.is_guarded(), to_buffer }
+        let if_plain = match self.store.guard {
+            _ if !self.is_guarded() => Some(Need::Look),
+            Guard::Writes if !self.role.appends => Some(Need::Plain),
+            _ => None,
+        };
+        Want { need: part.unwrap_or(Need::Whole), if_plain, to_buffer }
     }
 
     /// Whether the kernel can have any write at once.
     #[inline]
     pub fn is_free(&self) -> bool {
-        let (rights, anything) = (&self.store.rights, Want { can_be_plain: true, ..Want::only(Need::Whole) });
+        let (rights, anything) = (&self.store.rights, Want { if_plain: Some(Need::Look), ..Want::only(Need::Whole) });
         rights.standing() == Standing::Stranded
             || !self.is_guarded() && (rights.is_free(self.inode) || rights.holds(self.inode, anything))
     }
