@@ -118,8 +118,6 @@ class Bench:
             if workload.writes and not workload.warm:
                 warm_memory(192 << 20)
             rate = self.perform(workload, directory)
-        if workload.step == "unpack" and not target.directory and not self.unpacked.exists():
-            (lower / "new").rename(self.unpacked)
         run("rm", "-rf", lower / "new")
         return rate
 
