@@ -57,6 +57,8 @@ WORKS = {
     "one process appends, 100 B": Work("../commands append f 100 64 1"),
     "four processes append, 100 B": Work("../commands append f 100 64 4", is_compared=False),
     "unbuffered Fortran records": Work("../fortran"),
+    "64 writers in strides, 128 B": Work(strides(128, 128, 64)),
+    "64 writers in strides, 1 KiB": Work(strides(KIB, 512, 64)),
     "64 writers in strides, 4 KiB": Work(strides(4 * KIB, 512, 64)),
     "a file of 16 MiB in strides, 4 KiB": Work(strides(4 * KIB, 16)),
     "one writer, 1 MiB": Work(LARGE_FILE),

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use rustix::fd::BorrowedFd;
+use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
@@ -17,7 +17,7 @@ use super::board::{Board, Held, ring_name};
 use super::outlet::{Outlet, Reopened};
 use crate::format::board::{Entry, LARGE_RING, fill, is_append, step};
 use crate::format::record::Record;
-use crate::sys::{Stat, Time, monotonic_nanos, read_full};
+use crate::sys::{Fd, Stat, Time, monotonic_nanos, read_full};
 use crate::{Error, Result};
 
 /// Bounds a lander's memory.
@@ -32,7 +32,7 @@ const FEW_WRITES: usize = 32;
 pub(super) struct Queue {
     pub lane: usize,
     /// The fill before the first of them.
-    fill: u64,
+    pub fill: u64,
     pub records: Vec<Record>,
     done: usize,
 }
@@ -199,7 +199,7 @@ impl Landing<'_> {
     }
 
     /// Returns the size.
-    fn note_state(&self, outlet: &Outlet<'_>) -> Result<u64> {
+    pub fn note_state(&self, outlet: &Outlet<'_>) -> Result<u64> {
         let stat = Stat::of(outlet.base)?;
         self.entry.seen_size.store(stat.size, Release);
         self.entry.seen_modified.store(stat.modified.0, Release);
@@ -217,33 +217,36 @@ impl Landing<'_> {
 
     /// Each lane's pending records, up to the fill that `limit` gives.
     pub fn queues(&self, limit: impl Fn(usize) -> u64) -> Result<Vec<Queue>> {
-        let mut queues = Vec::new();
-        for (lane, limit) in self.board.lanes_of(self.inode).map(|lane| (lane, limit(lane) & !fill::FLAGS)) {
-            let pending = self.board.slots[lane].pending_up_to(limit);
-            if pending.is_empty() {
-                continue;
-            }
-            let mut staged = vec![0; pending.len() * Record::STAGED_LEN];
-            self.read_ring(lane, pending.start * Record::STAGED_LEN, &mut staged)?;
-            let records: Vec<_> = staged.chunks_exact(Record::STAGED_LEN).map(Record::unstage).collect();
-            let mut end = records[0].at as usize;
-            let follows = |record: &Record| {
-                record.len > 0
-                    && record.at as usize == core::mem::replace(&mut end, record.at as usize + record.len as usize)
-            };
-            if !records.iter().all(follows) || end > LARGE_RING.bytes {
-                return Err(Error::damaged(format_args!("{} under .shunt is malformed", ring_name(lane))));
-            }
-            queues.push(Queue { lane, fill: limit >> 32 << 32 | pending.start as u64, records, done: 0 });
+        let lanes = self.board.lanes_of(self.inode);
+        lanes.filter_map(|lane| self.queue(lane, limit(lane), || self.open_ring(lane)).transpose()).collect()
+    }
+
+    /// `None` if the lane has none, and then its `ring` is not needed.
+    pub fn queue<F: AsFd>(&self, lane: usize, limit: u64, ring: impl FnOnce() -> Result<F>) -> Result<Option<Queue>> {
+        let pending = self.board.slots[lane].pending_up_to(limit);
+        if pending.is_empty() {
+            return Ok(None);
         }
-        Ok(queues)
+        let mut staged = vec![0; pending.len() * Record::STAGED_LEN];
+        read_ring(ring()?, lane, pending.start * Record::STAGED_LEN, &mut staged)?;
+        let records: Vec<_> = staged.chunks_exact(Record::STAGED_LEN).map(Record::unstage).collect();
+        let mut end = records[0].at as usize;
+        let follows = |record: &Record| {
+            record.len > 0
+                && record.at as usize == core::mem::replace(&mut end, record.at as usize + record.len as usize)
+        };
+        if !records.iter().all(follows) || end > LARGE_RING.bytes {
+            return Err(Error::damaged(format_args!("{} under .shunt is malformed", ring_name(lane))));
+        }
+        Ok(Some(Queue { lane, fill: limit >> 32 << 32 | pending.start as u64, records, done: 0 }))
+    }
+
+    pub fn open_ring(&self, lane: usize) -> Result<Fd> {
+        self.board.dir.open(&ring_name(lane), OFlags::RDONLY)
     }
 
     pub fn read_ring(&self, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
-        match read_full(self.board.dir.open(&ring_name(lane), OFlags::RDONLY)?, bytes, at as u64)? == bytes.len() {
-            true => Ok(()),
-            false => Err(Error::damaged(format_args!("{} under .shunt is cut short", ring_name(lane)))),
-        }
+        read_ring(self.open_ring(lane)?, lane, at, bytes)
     }
 
     /// The earliest writes that are all appends, or none.
@@ -290,5 +293,12 @@ impl Landing<'_> {
         let data = if is_as_read { read } else { picked.iter().map(bytes).collect::<Vec<_>>().concat() };
         let (lanes, records) = picked.into_iter().map(|(index, record)| (queues[index].lane, record)).unzip();
         Ok(Some(Batch { records, lanes, data }))
+    }
+}
+
+fn read_ring(ring: impl AsFd, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
+    match read_full(ring, bytes, at as u64)? == bytes.len() {
+        true => Ok(()),
+        false => Err(Error::damaged(format_args!("{} under .shunt is cut short", ring_name(lane)))),
     }
 }

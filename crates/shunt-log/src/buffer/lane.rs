@@ -10,6 +10,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::board::{Board, OwnedRing, ring_name};
+use super::crowd::{Crowd, Round, widest_stride};
 use super::laps::Laps;
 use super::order;
 use super::outlet::Outlet;
@@ -39,12 +40,6 @@ pub struct Pattern {
 const MOST_MISSES: u32 = 8;
 const CACHED_BYTES: usize = 256 << 10;
 
-/// With wider strides, a huge page has too few of a writer's bytes to be worth mapping.
-#[inline(always)]
-pub fn widest_stride(len: usize) -> u64 {
-    (4 * len as u64).max(128 << 10)
-}
-
 pub struct Lane {
     pub owned: OwnedRing,
     /// What the slot's word was when this process last saw it.
@@ -54,6 +49,7 @@ pub struct Lane {
     blocks: u64,
     due: Due,
     track: Track,
+    crowd: Crowd,
     /// Present if hosts share the file, and join their rings' strides before those land.
     laps: Option<Laps>,
     /// How many of the ring's first bytes are strides that wait for those.
@@ -92,6 +88,7 @@ impl Lane {
             blocks: 0,
             due: Due::No,
             track: Track::default(),
+            crowd: Crowd::default(),
             strided: 0,
             laps: board.is_shared.then_some(if board.is_on_network { Laps::Trial } else { Laps::Local }),
         };
@@ -148,6 +145,7 @@ impl Lane {
         }
         entry.seen_modified.fetch_max(stat.modified.0, AcqRel);
         entry.writers.fetch_max(others.len() as u64 + 1, AcqRel);
+        self.crowd.look(entry);
         let flags = order::admit(entry, &others);
 
         let start = self.owned.ring.restart(slot.fill());
@@ -293,7 +291,8 @@ impl Lane {
             gap @ 1..
                 if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE
                     && !self.is_empty()
-                    && gap < widest_stride(len) =>
+                    && gap < widest_stride(len)
+                    && self.crowd.ends_lap(slot, self.last.1 - 1, end - 1) =>
             {
                 Due::ButTheLast
             }
@@ -328,38 +327,51 @@ impl Lane {
         let slot = &board.slots[self.owned.lane];
         let Some(entry) = board.entry(inode) else { return Ok((0, 0)) };
         outlet.check_leave()?;
+        let (writes, leaves_last) = (slot.pending().len(), self.due == Due::ButTheLast && !is_final);
+        let boundary = leaves_last.then(|| (self.last.1 - 1) / HUGE_PAGE * HUGE_PAGE);
+        let round = Round { board, entry, inode, own: slot, boundary };
+        let pays = self.laps.is_some() || self.crowd.land(&round, outlet)?;
+        let calls = self.land_rest(board, entry, inode, outlet, boundary)?;
+        self.laps = self.laps.map(|laps| laps.after(writes, calls));
+        Ok((writes, if pays { calls } else { writes }))
+    }
+
+    /// Returns the number of calls. With a `boundary`, the file grows to that and the last write may stay.
+    fn land_rest(
+        &mut self,
+        board: &Board,
+        entry: &Entry,
+        inode: u64,
+        outlet: &Outlet<'_>,
+        boundary: Option<u64>,
+    ) -> Result<usize> {
+        let slot = &board.slots[self.owned.lane];
         let turn = board.shared_turn(entry, inode)?;
         if board.files[self.owned.lane].load(SeqCst) != inode {
-            return Ok((0, 0));
+            return Ok(0);
         }
         let pending = slot.pending();
         let is_in_the_way = |&other: &usize| other != self.owned.lane && order::may_overlap(slot, &board.slots[other]);
         let (staged, data) = self.owned.ring.contents(pending.start);
-        let may_stay =
-            |last: &Record| self.due == Due::ButTheLast && !is_final && pending.len() > 1 && last.at >= last.len;
+        let may_stay = |last: &Record| boundary.is_some() && last.at >= last.len;
         let staying = staged.last().map(|last| Record::unstage(last)).filter(may_stay);
         let staying = staying.map(|last| (last, Vec::from(&data[last.at as usize..])));
         let records = staged[..staged.len() - usize::from(staying.is_some())].iter().map(|each| Record::unstage(each));
         let mut put = || {
             let Some(first) = records.clone().next() else { return Ok(0) };
             slot.busy_since.store(Time::now().0, Release);
-            let calls = outlet.put(
-                records.clone(),
-                &data[first.at as usize..],
-                entry.writers.load(Acquire),
-                staying.as_ref().map(|(last, _)| (last.end() - 1) / HUGE_PAGE * HUGE_PAGE),
-            )?;
+            let calls =
+                outlet.put(records.clone(), &data[first.at as usize..], entry.writers.load(Acquire), boundary)?;
             entry.see(&Stat::of(outlet.base)?);
             slot.busy_since.store(0, Release);
             Ok::<_, Error>(calls)
         };
         let is_alone = entry.step.load(Acquire) == step::NONE
-            && (pending.is_empty()
+            && (records.len() == 0
                 || slot.end.load(Relaxed) != u64::MAX && !board.lanes_of(inode).any(|other| is_in_the_way(&other)));
         if let Some(Ok(calls)) = is_alone.then(&mut put) {
             self.restart(slot, staying);
-            self.laps = self.laps.map(|laps| laps.after(pending.len(), calls));
-            return Ok((pending.len(), calls));
+            return Ok(calls);
         }
         drop(turn);
         // That way also deals with a full disk.
@@ -369,7 +381,7 @@ impl Lane {
             landing.land(outlet)?;
             self.restart(slot, None);
         }
-        Ok((pending.len(), 1))
+        Ok(1)
     }
 
     /// Starts the next lap, with a write that is `staying` as its first. That is pending at every step.

@@ -6,12 +6,14 @@
 //! | part | job |
 //! |---|---|
 //! | `keeping`, `orphans` | land what idle and dead writers left |
-//! | `writer`, `lane`, `order` | take one descriptor's writes |
-//! | `landing`, `reach` | put pending writes in order, and find their file |
+//! | `writer`, `lane` | take one descriptor's writes |
+//! | `crowd`, `laps` | keep many writers, and those on several hosts, in step |
+//! | `landing`, `order`, `reach` | put pending writes in order, and find their file |
 //! | `outlet` | writes them there |
 //! | `board`, `presence`, `glance` | what a user's processes on this host share, and who else is in the store |
 
 mod board;
+mod crowd;
 mod glance;
 mod keeping;
 mod landing;
@@ -25,9 +27,10 @@ mod reach;
 mod writer;
 
 pub use board::Board;
+pub use crowd::widest_stride;
 pub use glance::Glance;
 pub use keeping::Keeping;
-pub use lane::{Pattern, Place, widest_stride};
+pub use lane::{Pattern, Place};
 pub use orphans::{Search, Since};
 pub use presence::{enter_as_stranger, wait_for_buffers};
 pub use writer::{Buffer, MAX_BUFFERED_WRITE, SHUNNED, Taking};

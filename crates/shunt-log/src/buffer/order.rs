@@ -70,7 +70,7 @@ fn do_strides_meet((start, len): (u64, u64), (other_start, other_len): (u64, u64
 
 impl Slot {
     /// Where the lap's writes start and end, their length and their stride.
-    fn extent(&self) -> [u64; 4] {
+    pub(super) fn extent(&self) -> [u64; 4] {
         // The stride comes last: its owner clears it before the start moves.
         [&self.start, &self.end, &self.len, &self.stride].map(|word| word.load(Acquire))
     }

@@ -171,8 +171,8 @@ impl<'a> Outlet<'a> {
         let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
         let is_near = |left: Run, right: Run| {
-            let others = if writers > 1 || right.end() <= allocated { 4 * writers.max(2) } else { 0 };
-            right.offset.checked_sub(left.end()).is_some_and(|gap| gap < BLOCK.max(others * left.len as u64))
+            let writers = if right.end() <= allocated { writers.max(2) } else { writers };
+            right.offset.checked_sub(left.end()).is_some_and(|gap| others_may_fill(gap, left.len as u64, writers))
         };
         let (mut runs, mut data, mut calls) = (&runs[..], &data[..], 0);
         while let [first, ..] = *runs {
@@ -235,28 +235,30 @@ impl<'a> Outlet<'a> {
     /// After a failure, ordinary writes do the work and tell the cause.
     fn put_mapped(&self, runs: &[Run], data: &[u8], size: Option<u64>) -> bool {
         let span = runs[0].offset..runs[runs.len() - 1].end();
-        let len = span.end - span.start;
-        let map = || {
-            let file = self.open(OFlags::empty(), OFlags::RDWR)?;
-            // An ordinary write of whole blocks needs none of their old bytes.
-            let are_blocks = runs.iter().all(|run| (run.offset | run.len as u64).is_multiple_of(BLOCK));
-            if are_blocks && Window::would_read(file, span.clone()) {
-                return Err(Errno::AGAIN.into());
-            }
-            environment().before(Call::Allocate, file)?;
-            // Unlike `ftruncate`, this never cuts off what another writer has added. It also sets the time, and tells inotify.
-            rustix::fs::fallocate(
-                file,
-                FallocateFlags::empty(),
-                span.start,
-                size.unwrap_or(0).max(span.end) - span.start,
-            )?;
-            Window::open(file, span.clone(), len >= HUGE_SPAN)
-        };
+        let are_blocks = || runs.iter().all(|run| (run.offset | run.len as u64).is_multiple_of(BLOCK));
+        let map = || self.window(span.clone(), size.unwrap_or(0).max(span.end), are_blocks());
         runs.len() >= FEWEST_TO_MAP
-            && len >= SMALLEST_SPAN
+            && span.end - span.start >= SMALLEST_SPAN
             && map().is_ok_and(|window| window.fill(runs.iter().map(|run| (run.offset, run.len)), data))
     }
+
+    /// Allocates the file from the start of `span` to `size`, and maps `span`.
+    pub fn window(&self, span: Range<u64>, size: u64, are_blocks: bool) -> Result<Window> {
+        let file = self.open(OFlags::empty(), OFlags::RDWR)?;
+        // An ordinary write of whole blocks needs none of their old bytes.
+        if are_blocks && Window::would_read(file, span.clone()) {
+            return Err(Errno::AGAIN.into());
+        }
+        environment().before(Call::Allocate, file)?;
+        // Unlike `ftruncate`, this never cuts off what another writer has added. It also sets the time, and tells inotify.
+        rustix::fs::fallocate(file, FallocateFlags::empty(), span.start, size - span.start)?;
+        Window::open(file, span.clone(), span.end - span.start >= HUGE_SPAN)
+    }
+}
+
+/// Whether the gap after a write of `len` bytes takes no block of its own, or is likely to be the other writers'.
+pub fn others_may_fill(gap: u64, len: u64, writers: u64) -> bool {
+    gap < BLOCK || writers > 1 && gap < 4 * writers * len
 }
 
 /// Joins writes that follow each other, and those that go back into the last run, as Fortran's record markers do.

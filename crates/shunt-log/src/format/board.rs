@@ -1,6 +1,6 @@
 //! Where each word of the board lies, and what follows the ring in a lane's file.
 
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use portable_atomic::AtomicU128;
 
@@ -109,6 +109,8 @@ shared_struct! {
         pub busy_since: AtomicU64,
         /// When a plain call that changes the file last began or ended.
         pub changed_at: AtomicU64,
+        /// Counts the times that one writer has landed for many. Those wait for it to change.
+        pub rounds: AtomicU32,
     }
 }
 

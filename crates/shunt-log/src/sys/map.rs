@@ -3,7 +3,7 @@
 
 use alloc::vec::Vec;
 use core::ptr::NonNull;
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::fd::AsFd;
 use rustix::mm::{Advice, MapFlags, MsyncFlags, ProtFlags};
@@ -19,6 +19,8 @@ pub(crate) unsafe trait Shared: Sync {}
 
 // SAFETY: an atomic.
 unsafe impl Shared for AtomicU64 {}
+// SAFETY: as above.
+unsafe impl Shared for AtomicU32 {}
 
 /// Declares a `repr(C)` struct of [`Shared`] fields, which is then [`Shared`] itself.
 macro_rules! shared_struct {

@@ -6,6 +6,7 @@ use core::ops::Range;
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use syscalls::{Sysno, syscall};
 
@@ -82,13 +83,30 @@ impl Window {
         }
     }
 
+    /// The address and the length of a part of the file, as an `iovec` has them.
+    #[inline]
+    fn place(&self, (offset, len): (u64, usize)) -> [usize; 2] {
+        assert!(self.range.start <= offset && offset + len as u64 <= self.range.end);
+        [self.address + (offset - self.range.start) as usize, len]
+    }
+
+    /// Spreads the bytes of `source`, from `at` on, over `parts` of the file. A fault gives an error, and no signal.
+    pub fn fill_from(&self, source: impl AsFd, mut at: u64, parts: &[(u64, usize)]) -> Result<()> {
+        parts.chunks(PARTS_A_CALL).try_for_each(|parts| {
+            environment().before(Call::Read, source.as_fd())?;
+            let to: Vec<_> = parts.iter().map(|&part| self.place(part)).collect();
+            // SAFETY: the pairs are `iovec`s that lie in the mapping, to which nothing refers.
+            let read = unsafe { syscall!(Sysno::preadv, source.as_fd().as_raw_fd(), to.as_ptr(), to.len(), at, 0) };
+            let len = parts.iter().map(|(_, len)| len).sum();
+            at += len as u64;
+            if read == Ok(len) { Ok(()) } else { Err(Errno::FAULT.into()) }
+        })
+    }
+
     /// Spreads `data` over `parts` of the file. Returns false if the file would not take all of it,
     /// as on a full disk or after a truncation from outside.
     pub fn fill(self, parts: impl Iterator<Item = (u64, usize)> + Clone, mut data: &[u8]) -> bool {
-        let place = |(offset, len): (u64, usize)| {
-            assert!(self.range.start <= offset && offset + len as u64 <= self.range.end);
-            [self.address + (offset - self.range.start) as usize, len]
-        };
+        let place = |part| self.place(part);
         let store = || {
             let (mut data, mut ahead) = (data, parts.clone().skip(PARTS_AHEAD).map(place));
             for [address, len] in parts.clone().map(place) {

@@ -28,6 +28,15 @@ fn writers_are_killed_at_random() {
 }
 
 #[test]
+fn many_writers_that_land_for_each_other_are_killed_at_random() {
+    Scratch::new().sh(&format!(
+        "{}shunt run s -- ./records write strided s/f counts 40 20000 kill
+        ./records check strided s/f counts 40 20000",
+        compile("records")
+    ));
+}
+
+#[test]
 fn the_whole_job_is_killed_at_random() {
     Scratch::new().expect(
         &format!(

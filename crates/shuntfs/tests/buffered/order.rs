@@ -35,6 +35,29 @@ fn writers_that_work_at_once_lose_and_tear_nothing() {
 }
 
 #[test]
+fn many_writers_land_together_in_the_order_of_their_writes() {
+    Scratch::new().sh(r#"cat >many.py <<'E'
+import multiprocessing, os, sys
+WRITERS, ROWS, LEN = 24, 1000, int(sys.argv[2])
+barrier = multiprocessing.Barrier(WRITERS)
+def write(rank):
+    fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+    for turn, rows in enumerate([range(ROWS - 20 * rank), range(ROWS // 2, ROWS)]):
+        barrier.wait()
+        place = (rank + turn) % WRITERS
+        for row in rows: os.pwrite(fd, (b"%d %d %d " % (turn, rank, row)).ljust(LEN), (row * WRITERS + place) * LEN)
+ranks = [multiprocessing.Process(target=write, args=[rank]) for rank in range(WRITERS)]
+for rank in ranks: rank.start()
+for rank in ranks: rank.join()
+E
+        for len in 1000 4096; do
+            rm -f s/f model; python3 many.py model $len
+            shunt run s -- strace -f --seccomp-bpf -o trace -e trace=preadv python3 many.py s/f $len
+            cmp model s/f; grep -q preadv trace
+        done"#);
+}
+
+#[test]
 fn another_job_sees_a_write_as_soon_as_it_has_returned() {
     Scratch::new().expect(
         &format!(
