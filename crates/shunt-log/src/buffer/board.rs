@@ -20,11 +20,13 @@ use crate::format::board::{BALLAST_AT, Entry, LANES, LARGE_RING, RING, fill, loc
 use crate::layout::{BUFFERS, Ring};
 use crate::rights::Rights;
 use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
-use crate::sys::{sleep_millis, split, sync_data, truncate};
+use crate::sys::{environment, sleep_millis, split, sync_data, truncate};
 use crate::{Error, Result};
 
 /// The most rings that one process has.
 const RINGS_A_PROCESS: usize = 8;
+/// Freeing a ring's blocks can wait for the disk, and such waits overlap.
+const SWEEPERS: usize = 16;
 /// For how long landers of single rings stand back for one who wants them all.
 const PRECEDENCE_MILLIS: u32 = 50;
 
@@ -230,16 +232,29 @@ impl Board {
         ring.map_or(Ok(false), |ring| ring.is_locked(0))
     }
 
-    /// Removes the rings that have neither an owner nor a file.
-    pub(super) fn sweep(&self) -> Result<()> {
-        let is_idle = |&lane: &usize| self.slots[lane].owner.load(Acquire) != 0 && self.files[lane].load(SeqCst) == 0;
-        for lane in self.used().filter(is_idle) {
-            let name = ring_name(lane);
-            let Some(ring) = self.dir.open(&name, OFlags::RDWR).tolerate(Errno::NOENT)? else { continue };
-            if ring.try_lock(0, LockMode::Exclusive)? && is_idle(&lane) && Stat::of(&ring)?.links > 0 {
-                self.slots[lane].owner.store(0, Release);
-                self.dir.remove(&name)?;
-            }
+    fn is_idle(&self, lane: usize) -> bool {
+        self.slots[lane].owner.load(Acquire) != 0 && self.files[lane].load(SeqCst) == 0
+    }
+
+    /// Removes the rings that have neither an owner nor a file. One that stays is used again.
+    pub(super) fn sweep(&self) {
+        self.sweep_lanes(&self.used().filter(|&lane| self.is_idle(lane)).collect::<Vec<_>>(), SWEEPERS);
+    }
+
+    fn sweep_lanes(&self, lanes: &[usize], threads: usize) {
+        if lanes.len().min(threads) < 2 {
+            return lanes.iter().for_each(|&lane| drop(self.remove_if_idle(lane)));
+        }
+        let (first, second) = lanes.split_at(lanes.len() / 2);
+        environment()
+            .side_by_side(&mut || self.sweep_lanes(first, threads / 2), &|| self.sweep_lanes(second, threads / 2));
+    }
+
+    fn remove_if_idle(&self, lane: usize) -> Result<()> {
+        let ring = self.dir.open(&ring_name(lane), OFlags::RDWR)?;
+        if ring.try_lock(0, LockMode::Exclusive)? && self.is_idle(lane) && Stat::of(&ring)?.links > 0 {
+            self.slots[lane].owner.store(0, Release);
+            self.dir.remove(&ring_name(lane))?;
         }
         Ok(())
     }

@@ -226,8 +226,7 @@ impl Keeping {
         }
         self.visits += 1;
         if sweeps {
-            // A ring that stays is used again.
-            let _ = board.sweep();
+            board.sweep();
         }
         failures
     }

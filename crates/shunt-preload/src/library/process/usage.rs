@@ -30,8 +30,6 @@ const SLOWEST_ON_NETWORK: u64 = 200_000_000;
 const RING_NANOS: u64 = 10_000_000;
 /// Writes that are further apart in the file must keep a stride.
 const NEAR: u64 = 4096;
-/// Wider strides have many writers, whose rings only a whole run pays for.
-const NARROW: u64 = 128 << 10;
 /// Values of `refusals`: this descriptor is never buffered, and its file is not through any other either.
 const NEVER: u32 = 1 << 30;
 const SHUNNED: u32 = 1 << 31;
@@ -253,8 +251,7 @@ impl Usage {
             {
                 is_strided = step > len as u64;
                 // Plain writes in strides leave small pages in the cache, which slow every later landing there.
-                let is_urgent = is_strided && (is_on_network || step <= NARROW.max(4 * len as u64));
-                weight += if is_urgent { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
+                weight += if is_strided { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
             // Writes that had no seek may lie between two that had one.
             } else if step.wrapping_add(NEAR) > 2 * NEAR && !is_at_position {
                 run = 0;
