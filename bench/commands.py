@@ -8,6 +8,7 @@ It needs cc, gfortran, sqlite3 and tar.
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import statistics
@@ -63,10 +64,11 @@ WORKS = {
     "a file of 16 MiB in strides, 4 KiB": Work(strides(4 * KIB, 16)),
     "one writer, 1 MiB": Work(LARGE_FILE),
     "overwriting in place, 64 KiB": Work(f"../commands sequential f {64 * KIB} 1024 1", LARGE_FILE),
-    "four readers, 1 MiB": Work(f"../commands read f {MIB} 1024 4", LARGE_FILE),
+    "four readers of one file, 1 MiB": Work(f"../commands read f {MIB} 4096 4", LARGE_FILE),
     "random reads, 4 KiB": Work(f"../commands random-read f {4 * KIB} 1024 1", LARGE_FILE),
     "unpacking /usr/include": Work("tar xf ../tree.tar", is_compared=False),
     "`stat` of its files, ten times": Work(f"du -s --count-links{' include' * 10}", "tar xf ../tree.tar", False),
+    "nothing: the start and the end": Work("true", is_compared=False),
     "SQLite, 100 transactions": Work("sqlite3 -init ../script.sql f .quit", is_compared=False),
 }
 
@@ -100,7 +102,8 @@ def run(work: Path, what: Work, way: str, is_checked: bool) -> tuple[float, str]
 def measure(work: Path, what: Work, repeats: int) -> dict[str, list[float]]:
     times, checksums = defaultdict(list), set()
     for repeat in range(repeats):
-        for way in list(WRAPS)[:: -1 if repeat % 2 else 1]:
+        # A run is slowed by what the one before has left to the kernel, so each order gets its turn.
+        for way in list(itertools.permutations(WRAPS))[repeat]:
             elapsed, checksum = run(work, what, way, what.is_compared and repeat == 0)
             times[way].append(elapsed)
             checksums.add(checksum)
@@ -121,7 +124,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         prepare(Path(work))
         chosen = {label: what for label, what in WORKS.items() if arguments.only in label}
-        times = {label: measure(Path(work), what, 1 if arguments.quick else 3) for label, what in chosen.items()}
+        times = {label: measure(Path(work), what, 1 if arguments.quick else 6) for label, what in chosen.items()}
 
     def speedup(label: str, way: str) -> float:
         return statistics.median(times[label][BARE]) / statistics.median(times[label][way])

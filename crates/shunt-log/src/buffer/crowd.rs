@@ -17,7 +17,7 @@ use super::order;
 use super::outlet::{Outlet, others_may_fill};
 use crate::Result;
 use crate::format::board::{BLOCK, BLOCKS_A_RING, Entry, LARGE_RING, RING, Slot, fill, step};
-use crate::sys::{HUGE_PAGE, Time, monotonic_millis};
+use crate::sys::{HUGE_PAGE, Time, Tolerate, monotonic_millis};
 
 /// Fewer writers, or larger writes, land sooner side by side.
 const FEWEST_WRITERS: u64 = 12;
@@ -94,7 +94,7 @@ impl Crowd {
         let Some(length) = length else { return Ok(true) };
         let (has_given_up, mut writers) = (!round.wait(), u64::MAX);
         if !round.has_landed()
-            && let Some(landing) = round.board.landing(round.inode, true)?.filter(|_| !round.has_landed())
+            && let Some(landing) = round.turn()?.filter(|_| !round.has_landed())
         {
             writers = round.land(&landing, outlet, length);
             drop(landing);
@@ -116,6 +116,11 @@ impl Crowd {
 impl Round<'_> {
     fn stride(&self) -> u64 {
         self.own.stride.load(Relaxed)
+    }
+
+    /// `None` also where another writer has been stopped while it lands.
+    fn turn(&self) -> Result<Option<Landing<'_>>> {
+        Ok(self.board.landing(self.inode, false).tolerate(Errno::AGAIN)?.flatten())
     }
 
     fn are_most(&self, writers: u64) -> bool {

@@ -31,7 +31,13 @@ fn writers_are_killed_at_random() {
 fn many_writers_that_land_for_each_other_are_killed_at_random() {
     Scratch::new().sh(&format!(
         "{}shunt run s -- ./records write strided s/f counts 40 20000 kill
-        ./records check strided s/f counts 40 20000",
+        ./records check strided s/f counts 40 20000
+        for call in preadv futex; do
+            rm s/f counts
+            shunt run s -- strace -f -o trace -e trace=$call -e inject=$call:signal=KILL:when=3 \\
+                ./records write strided s/f counts 40 5000 2>/dev/null || true
+            grep -q SIGKILL trace; ./records check strided s/f counts 40 5000
+        done",
         compile("records")
     ));
 }
