@@ -93,6 +93,15 @@ class Writers(harness.TwoHosts):
             writer.write(written, data)
             self.assertEqual(reader.read(read), data)
 
+    def test_a_host_that_writes_a_file_sees_what_another_wrote_before(self) -> None:
+        (reader, file), (other, own) = [(rank, rank.open()) for rank in [self.a.program(), self.b.program()]]
+        reader.write(file, b"a" * 9000)
+        for letter in [b"b", b"c", b"d"]:
+            reader.read(file)
+            other.write(own, letter)
+            reader.write(file, b"e", 8999)
+            self.assertEqual(reader.read(file), letter + b"a" * 8998 + b"e")
+
     def test_a_new_name_is_seen_at_once(self) -> None:
         writer, reader = self.a.program(), self.b.program()
         self.assertEqual([reader(f"os.path.exists({name!r})") for name in ["d/f", "g"]], [False] * 2)

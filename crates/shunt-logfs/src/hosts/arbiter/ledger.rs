@@ -39,6 +39,8 @@ struct Holding {
     is_whole: bool,
     regions: Vec<Region>,
     buffers: bool,
+    /// Another host has had a right since this one's first grant.
+    has_had_company: bool,
     /// A recall is under way, and whether it is total. Any other takes only the first two rights.
     recall: Option<bool>,
 }
@@ -139,7 +141,11 @@ impl File {
             self.landers.clear();
             None
         };
-        let own = self.holders.entry(bid.member.clone()).or_default();
+        self.holders.entry(bid.member.clone()).or_default();
+        if self.holders.len() > 1 {
+            self.holders.values_mut().for_each(|holding| holding.has_had_company = true);
+        }
+        let own = self.holders.get_mut(&bid.member).expect("it has just been added");
         let [may_look, is_plain, is_whole] = [Need::Look, Need::Plain, Need::Whole].map(|each| each == need);
         let may_buffer = (is_whole || region.is_some()) && !self.is_shunned;
         own.looks |= may_look;
@@ -147,7 +153,14 @@ impl File {
         own.is_whole |= is_whole;
         own.regions.extend(region);
         own.buffers |= may_buffer && bid.want.to_buffer && !bid.is_logged;
-        Right { may_look, is_plain, is_whole, may_buffer, region: region.map(Region::words) }
+        Right {
+            may_look,
+            is_plain,
+            is_whole,
+            may_buffer,
+            is_alone: !own.has_had_company,
+            region: region.map(Region::words),
+        }
     }
 }
 
@@ -305,6 +318,16 @@ mod tests {
         }
         ledger.ask(1, bid(&"a".into(), Need::Look, Region::NONE), now);
         assert_eq!(ledger.take_orders(), [Order::Recall { member: "b".into(), inode: 1, is_total: true }]);
+    }
+
+    #[test]
+    fn a_host_is_alone_until_another_gets_a_right() {
+        let (mut ledger, now, [a, b]) = (Ledger::default(), Instant::now(), ["a", "b"].map(Member::from));
+        let mut is_alone = |host, offset| {
+            ledger.ask(1, bid(host, Need::Part { offset, len: 1 }, Region::NONE), now);
+            matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.is_alone)
+        };
+        assert_eq!([is_alone(&a, 0), is_alone(&a, 1), is_alone(&b, 2), is_alone(&a, 3)], [true, true, false, false]);
     }
 
     #[test]

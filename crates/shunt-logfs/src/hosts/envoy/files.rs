@@ -178,10 +178,8 @@ impl Files {
     }
 
     /// Makes the kernel forget the size and the pages of a plain file that other hosts may have written.
-    pub fn refresh(&self, ask: &Ask, is_part: bool) {
-        let may_be_stale =
-            self.facts.sharing == Sharing::Cached || self.facts.sharing == Sharing::LosesAppends && !is_part;
-        if may_be_stale && self.facts.is_on_network && ask.logged.is_none() {
+    pub fn refresh(&self, ask: &Ask) {
+        if self.facts.is_on_network && ask.logged.is_none() {
             let open = |access| stores::open_file(&self.store, &ask.path, ask.inode, access);
             let Some(file) = open(OFlags::RDONLY).or_else(|| open(OFlags::PATH)) else { return };
             let _ = Stat::fresh(&file);

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use shunt_log::Sharing;
 use shunt_log::rights::{Ask, Grant, Need, Region, Standing};
 
 use super::files::{Files, Writes};
@@ -36,6 +37,8 @@ struct Held {
     cost: Duration,
     /// All but its regions, which only the processes remember.
     right: Right,
+    /// The kernel has forgotten what it knew of the file before the first grant.
+    is_refreshed: bool,
     has_absent: bool,
     writes: Writes,
     /// The calls that have been granted something and are under way, and the parcels that are.
@@ -49,8 +52,21 @@ struct Held {
 
 impl Held {
     fn new() -> Self {
-        let (cost, right, has_absent, writes, users, parcels, recalled, is_ending, landers) = Default::default();
-        Self { since: Instant::now(), cost, right, has_absent, writes, users, parcels, recalled, is_ending, landers }
+        let (cost, right, is_refreshed, has_absent, writes, users, parcels, recalled, is_ending, landers) =
+            Default::default();
+        Self {
+            since: Instant::now(),
+            cost,
+            right,
+            is_refreshed,
+            has_absent,
+            writes,
+            users,
+            parcels,
+            recalled,
+            is_ending,
+            landers,
+        }
     }
 
     /// What can be granted without the arbiter.
@@ -246,8 +262,20 @@ impl Holdings {
             self.files.report(Err(error));
             None
         });
-        self.files.refresh(ask, right.is_plain || right.region.is_some());
+        // A host that has a file to itself keeps the pages that it has written, at the price of forgetting the others first.
+        let is_alone = right.is_alone && !right.is_whole && !has_absent && self.files.facts.is_ceph_fuse;
+        let is_refreshed = self.change(ask.inode, |held| held.is_refreshed) == Some(true);
+        let is_needed = match self.files.facts.sharing {
+            Sharing::Cached => true,
+            Sharing::LosesAppends if is_alone => !is_refreshed,
+            Sharing::LosesAppends => right.may_look || right.is_whole,
+            Sharing::Coherent | Sharing::Unknown => false,
+        };
+        if is_needed {
+            self.files.refresh(ask);
+        }
         self.change(ask.inode, |held| {
+            held.is_refreshed |= is_needed;
             held.right.may_look |= right.may_look && doubt.is_none();
             held.right.is_plain |= right.is_plain && doubt.is_none();
             held.right.is_whole |= right.is_whole && doubt.is_none();

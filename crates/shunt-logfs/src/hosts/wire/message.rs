@@ -71,6 +71,8 @@ pub struct Right {
     pub is_plain: bool,
     pub is_whole: bool,
     pub may_buffer: bool,
+    /// No other host has had a right to the file since this one got its first.
+    pub is_alone: bool,
     pub region: Option<[u64; 4]>,
 }
 
