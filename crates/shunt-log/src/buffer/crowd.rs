@@ -71,6 +71,13 @@ pub struct Round<'a> {
     pub boundary: Option<u64>,
 }
 
+/// One lane's part in a round: its writes up to `fill`, as far as they lie in `span`.
+struct Share {
+    lane: usize,
+    fill: u64,
+    span: Range<u64>,
+}
+
 impl Crowd {
     pub fn look(&mut self, entry: &Entry) {
         self.has_company = entry.writers.load(Acquire) > 1;
@@ -173,44 +180,44 @@ impl Round<'_> {
         let end = self.boundary.unwrap_or(self.own.end.load(Relaxed) + stride);
         let range = end.saturating_sub(length + 2 * stride)..end;
         // The fills come first: what a slot says of its writes only grows.
-        let mut chosen: Vec<_> = self.lanes().map(|(lane, slot)| (lane, slot, slot.fill())).collect();
-        let all: Vec<_> = chosen.iter().map(|&(_, slot, _)| slot).collect();
-        let are_tracked = all.iter().all(|slot| slot.fill() & (fill::TRACKED | fill::TIMED) == fill::TRACKED);
-        chosen.retain(|&(_, slot, fill)| {
-            let [start, _, own_len, own_stride] = slot.extent();
-            let is_in_the_way = |&other: &&Slot| !core::ptr::eq(slot, other) && order::may_overlap(slot, other);
-            (own_len, own_stride) == (len, stride)
+        let all: Vec<_> = self.lanes().map(|(lane, slot)| (lane, slot, slot.fill())).collect();
+        let are_tracked = all.iter().all(|(_, slot, _)| slot.fill() & (fill::TRACKED | fill::TIMED) == fill::TRACKED);
+        let choose = |&(lane, slot, fill): &(usize, &Slot, u64)| {
+            let ([start, _, its_len, its_stride], last) = (slot.extent(), slot.pending_up_to(fill).next_back()?);
+            let is_in_the_way = |&(other, it, _): &(usize, &Slot, u64)| other != lane && order::may_overlap(slot, it);
+            let is_fit = (its_len, its_stride) == (len, stride)
                 && range.contains(&start)
-                && !slot.pending_up_to(fill).is_empty()
-                && (are_tracked || !all.iter().any(is_in_the_way))
-        });
-        let starts = chosen.iter().map(|(_, slot, _)| slot.start.load(Relaxed));
-        // A slot's own end may be that of a write that is never accepted.
-        let ends = chosen.iter().map(|&(_, slot, fill)| {
-            (slot.start.load(Relaxed) + (slot.pending_up_to(fill).end as u64 - 1) * stride + len).min(end)
-        });
+                && (are_tracked || !all.iter().any(is_in_the_way));
+            // A slot's own end may be that of a write that is never accepted.
+            is_fit.then(|| Share { lane, fill, span: start..end.min(start + last as u64 * stride + len) })
+        };
+        let shares: Vec<_> = all.iter().filter_map(choose).collect();
+        let span = shares
+            .iter()
+            .map(|share| share.span.clone())
+            .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end));
         let is_fit = self.entry.step.load(Acquire) == step::NONE
             && others_may_fill(stride - len, len, self.entry.writers.load(Acquire));
-        match starts.min().zip(ends.max()).filter(|_| is_fit) {
-            Some((start, end)) if put(landing, outlet, &chosen, start..end).is_ok() => chosen.len() as u64,
+        let are_blocks = shares.iter().all(|share| (share.span.start | len | stride).is_multiple_of(BLOCK));
+        match span.filter(|_| is_fit) {
+            Some(span) if put(landing, outlet, &shares, span.clone(), are_blocks).is_ok() => shares.len() as u64,
             _ => 0,
         }
     }
 }
 
-/// Lands those of each lane's first writes that lie in `range`. An accepted write has made the file reach its end.
-fn put(landing: &Landing<'_>, outlet: &Outlet<'_>, lanes: &[(usize, &Slot, u64)], range: Range<u64>) -> Result<()> {
+/// Lands those of each lane's first writes that lie in `span`. An accepted write has made the file reach its end.
+fn put(landing: &Landing<'_>, outlet: &Outlet<'_>, shares: &[Share], span: Range<u64>, are_blocks: bool) -> Result<()> {
     landing.entry.busy_since.store(Time::now().0, Release);
-    let are_blocks = lanes.iter().all(|(_, slot, _)| slot.extent().iter().all(|word| word.is_multiple_of(BLOCK)));
-    let put = outlet.window(range.clone(), range.end, are_blocks).and_then(|window| {
-        lanes.iter().try_for_each(|&(lane, slot, fill)| {
+    let put = outlet.window(span.clone(), span.end, are_blocks).and_then(|window| {
+        shares.iter().try_for_each(|&Share { lane, fill, .. }| {
             let ring = landing.open_ring(lane)?;
             let Some(queue) = landing.queue(lane, fill, || Ok(&ring))? else { return Ok(()) };
             let inside =
-                queue.records.iter().take_while(|record| range.start <= record.offset && record.end() <= range.end);
+                queue.records.iter().take_while(|record| span.start <= record.offset && record.end() <= span.end);
             let parts: Vec<_> = inside.map(|record| (record.offset, record.len as usize)).collect();
             window.fill_from(&ring, (LARGE_RING.data_at() + queue.records[0].at as usize) as u64, &parts)?;
-            slot.landed.store(queue.fill + parts.len() as u64, Release);
+            landing.board.slots[lane].landed.store(queue.fill + parts.len() as u64, Release);
             Ok(())
         })
     });
