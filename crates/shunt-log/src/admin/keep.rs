@@ -3,10 +3,13 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use rustix::io::Errno;
+
 use super::UserArea;
 use crate::file::{LoggedFile, stored};
 use crate::format::placeholder::FileId;
 use crate::layout::{Area, DOOMED};
+use crate::sys::Tolerate;
 use crate::{Error, Result};
 
 /// What a keeper remembers of one user's files: each busy one's sequence number at the last visit.
@@ -34,7 +37,9 @@ impl Visits {
             }
         }
         let doomed = Area::ids_in(area.dir.child(DOOMED))?;
-        failures.extend(doomed.into_iter().filter_map(|id| Some((id, stored::reap(area, id).err()?))));
+        // Another host's keeper may be freeing the same file. What is left then waits for the next visit.
+        let reap = |id| stored::reap(area, id).tolerate(Errno::RESTART).tolerate(Errno::STALE);
+        failures.extend(doomed.into_iter().filter_map(|id| Some((id, reap(id).err()?))));
         Ok(failures)
     }
 }
