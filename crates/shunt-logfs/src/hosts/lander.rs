@@ -168,7 +168,8 @@ impl Lander {
             if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES {
                 break;
             }
-            let (patience, deadline) = (span(piece.patience), Instant::now() + span(piece.patience));
+            let patience = span(piece.patience);
+            let deadline = Instant::now() + patience;
             let (start, end) =
                 (piece.runs.first().map_or(0, |run| run.0), piece.runs.last().map_or(0, |run| run.0 + run.1));
             let stretch = Stretch { phase: start % stride.max(1), share, start, end };

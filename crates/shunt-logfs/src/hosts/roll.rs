@@ -94,7 +94,7 @@ impl Roll {
         Self { path, held, facts: Facts::of(store), locks_span_hosts: locks_span_hosts(store), own }
     }
 
-    fn directory(&self, name: &str) -> PathBuf {
+    fn way_to(&self, name: &str) -> PathBuf {
         if self.facts.is_ceph_fuse
             && self.held.get().is_none()
             && let Ok(held) = rustix::fs::open(&self.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
@@ -113,7 +113,7 @@ impl Roll {
         let mut text = self.get("", SECRET)?;
         if text.is_none() {
             for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING, OVERTAKEN] {
-                let path = self.directory(name);
+                let path = self.way_to(name);
                 // The program's umask is for its own files.
                 match DirBuilder::new().mode(0o700).create(&path) {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -137,11 +137,11 @@ impl Roll {
     }
 
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
-        names_in(&self.directory(directory))
+        names_in(&self.way_to(directory))
     }
 
     fn get(&self, directory: &str, name: &str) -> io::Result<Option<String>> {
-        let directory = self.directory(directory);
+        let directory = self.way_to(directory);
         let read = || if_there(fs::read_link(directory.join(name)));
         let found = match read()? {
             None if self.forget_missing(&directory) => read()?,
@@ -152,7 +152,7 @@ impl Roll {
 
     /// Returns false if the name is taken.
     fn put(&self, directory: &str, name: &str, text: &str) -> io::Result<bool> {
-        match symlink(text, self.directory(directory).join(name)) {
+        match symlink(text, self.way_to(directory).join(name)) {
             // NFS may repeat a request that has succeeded.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 Ok(self.get(directory, name)?.as_deref() == Some(text))
@@ -162,8 +162,8 @@ impl Roll {
     }
 
     fn remove(&self, directory: &str, name: &str) -> io::Result<()> {
-        self.forget_missing(&self.directory(directory));
-        if_there(fs::remove_file(self.directory(directory).join(name))).map(drop)
+        self.forget_missing(&self.way_to(directory));
+        if_there(fs::remove_file(self.way_to(directory).join(name))).map(drop)
     }
 
     fn open(&self, path: PathBuf, creates: bool) -> io::Result<File> {
@@ -171,7 +171,7 @@ impl Roll {
     }
 
     fn record_of(&self, member: &str) -> PathBuf {
-        self.directory(MEMBERS).join(member)
+        self.way_to(MEMBERS).join(member)
     }
 
     pub fn has_record(&self, member: &str) -> bool {
@@ -204,9 +204,9 @@ impl Roll {
             // NFS would keep an open file under another name.
             drop(record);
             for directory in [MEMBERS, STRANDED, ABSENT] {
-                let is_removed = fs::remove_file(self.directory(directory).join(&member)).is_ok();
+                let is_removed = fs::remove_file(self.way_to(directory).join(&member)).is_ok();
                 if is_removed && self.facts.is_on_network {
-                    let _ = File::open(self.directory(directory)).and_then(|directory| directory.sync_all());
+                    let _ = File::open(self.way_to(directory)).and_then(|directory| directory.sync_all());
                 }
             }
         }
@@ -221,7 +221,7 @@ impl Roll {
         if let Some((_, id, _)) = own.as_ref().filter(|(name, ..)| name == member) {
             return Ok(Life::Alive(*id));
         }
-        self.forget_missing(&self.directory(MEMBERS));
+        self.forget_missing(&self.way_to(MEMBERS));
         let Some(mut record) = if_there(File::open(self.record_of(member)))? else { return Ok(Life::Gone) };
         // A new keeper writes over a dead one's id, and ceph-fuse may go on showing that.
         let _ = rustix::fs::fadvise(&record, 0, None, Advice::DontNeed);
@@ -271,7 +271,7 @@ impl Roll {
         let terms: Vec<u64> = self.list(TERMS)?.iter().filter_map(|name| name.parse().ok()).collect();
         let last = terms.iter().max().copied();
         for old in terms.iter().filter(|&&each| Some(each) < last) {
-            if_there(fs::remove_file(self.directory(TERMS).join(old.to_string())))?;
+            if_there(fs::remove_file(self.way_to(TERMS).join(old.to_string())))?;
         }
         Ok(last == Some(term))
     }
@@ -324,12 +324,12 @@ impl Roll {
     fn notes(&self, member: &str, inode: u64) -> io::Result<impl Iterator<Item = PathBuf>> {
         let start = format!("{member}.{inode}.");
         let names = self.list(OVERTAKEN)?.into_iter().filter(move |name| name.starts_with(&start));
-        Ok(names.map(|name| self.directory(OVERTAKEN).join(name)))
+        Ok(names.map(|name| self.way_to(OVERTAKEN).join(name)))
     }
 
     /// Before `writer` writes these bytes of such a file, or else changes its size.
     pub fn overtake(&self, member: &str, inode: u64, writer: &str, bytes: Option<Range<u64>>) -> io::Result<()> {
-        let path = self.directory(OVERTAKEN).join(format!("{member}.{inode}.{writer}"));
+        let path = self.way_to(OVERTAKEN).join(format!("{member}.{inode}.{writer}"));
         let mut note = File::options().append(true).create(true).mode(0o600).open(path)?;
         note.write_all(format!("{}\n", serde_json::to_string(&bytes)?).as_bytes()).and_then(|()| note.sync_data())
     }
@@ -342,7 +342,7 @@ impl Roll {
 
     /// Only a member that `was_absent` can have been overtaken.
     pub fn unmark_pending(&self, member: &str, inode: u64, was_absent: bool) -> io::Result<()> {
-        if_there(fs::remove_file(self.directory(PENDING).join(format!("{member}.{inode}"))))?;
+        if_there(fs::remove_file(self.way_to(PENDING).join(format!("{member}.{inode}"))))?;
         if was_absent {
             self.notes(member, inode)?.try_for_each(|note| if_there(fs::remove_file(note)).map(drop))
         } else {
@@ -353,7 +353,7 @@ impl Roll {
     /// Runs `work` while no other keeper completes a dead host's files.
     pub fn alone<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         static THREADS: Mutex<()> = Mutex::new(());
-        let (_turn, file) = (THREADS.lock(), self.open(self.directory("").join(RECOVERY), true)?);
+        let (_turn, file) = (THREADS.lock(), self.open(self.way_to(RECOVERY), true)?);
         for _ in 0..ENROLLING {
             if try_lock(&file)? {
                 return work();

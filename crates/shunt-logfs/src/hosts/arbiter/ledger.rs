@@ -107,15 +107,13 @@ impl File {
     /// Who must be recalled first, whether totally, and whether it writes. Strides are recalled all at once.
     fn rivals_of(&self, bidder: &Member, need: Need) -> Vec<(Member, bool, bool)> {
         let in_the_way = |member: &Member, it: &Holding| it.is_in_the_way_of(need).filter(|_| member != bidder);
-        let is_due = |(member, it): (_, &Holding)| {
-            it.has_strides() && it.recall.is_none() && in_the_way(member, it) == Some(true)
+        let all: Vec<_> = self.holders.iter().map(|(member, it)| (member, it, in_the_way(member, it))).collect();
+        let ends_strides =
+            all.iter().any(|&(_, it, is_total)| is_total == Some(true) && it.has_strides() && it.recall.is_none());
+        let rival = |(member, it, is_total): (&Member, &Holding, Option<bool>)| {
+            Some((member.clone(), ends_strides && it.has_strides() || is_total?, it.writes()))
         };
-        let ends_strides = self.holders.iter().any(is_due);
-        let rival = |(member, it): (&Member, &Holding)| {
-            let is_total = if ends_strides && it.has_strides() { true } else { in_the_way(member, it)? };
-            Some((member.clone(), is_total, it.writes()))
-        };
-        self.holders.iter().filter_map(rival).collect()
+        all.into_iter().filter_map(rival).collect()
     }
 
     fn note_contest(&mut self, now: Instant) {
