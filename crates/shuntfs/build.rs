@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+use walkdir::WalkDir;
+
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let (target, out) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
@@ -33,7 +35,10 @@ fn main() {
 
     let library = fs::read(work.join(&target).join(profile).join("libshunt_preload.so")).expect("it was just built");
     fs::write(out.join("libshunt.so"), &library).expect("OUT_DIR can be written");
-    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&library);
+    // The decoder's plans are cached beside the library, so a new decoder needs a new place too.
+    let decoder = WalkDir::new("../shunt-preload/src/decoder").sort_by_file_name().into_iter().flatten();
+    let decoder: Vec<_> = decoder.filter_map(|entry| fs::read(entry.path()).ok()).collect();
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((&library, decoder));
     println!("cargo::rustc-env=SHUNT_LIBRARY_HASH={hash:016x}");
     for source in ["shunt-preload", "shunt-log/src", "shunt-log/Cargo.toml"] {
         println!("cargo::rerun-if-changed=../{source}");

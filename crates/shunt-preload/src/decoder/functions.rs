@@ -16,6 +16,12 @@ pub struct Function<'a> {
     pub is_all_code: bool,
 }
 
+impl<'a> Function<'a> {
+    pub fn around(image: &Image<'a>, address: u64) -> Option<Self> {
+        by_unwinding_table(image, address).or_else(|| by_symbol(image, address))
+    }
+}
+
 pub struct Survey<'a> {
     /// In order, and apart.
     pub functions: Vec<Function<'a>>,
@@ -39,7 +45,7 @@ impl<'a> Survey<'a> {
         for &candidate in &candidates {
             let free_from = functions.last().map_or(0, |last| last.span.range().end);
             if candidate >= free_from {
-                let found = by_unwinding_table(image, candidate).or_else(|| by_symbol(image, candidate));
+                let found = Function::around(image, candidate);
                 functions.extend(found.filter(|function| function.span.address >= free_from));
             }
         }

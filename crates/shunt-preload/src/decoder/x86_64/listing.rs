@@ -1,6 +1,6 @@
 //! A library's instructions on x86-64, and the ways in which control reaches them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::vec;
 use std::vec::Vec;
 
@@ -29,6 +29,10 @@ pub struct Listing<'a> {
     pub targets: HashSet<u64>,
     /// Where control may arrive other than from the instruction before: the targets, and more.
     pub entries: HashSet<u64>,
+    /// Those of them to which something may lead that is not listed.
+    pub unseen_entries: HashSet<u64>,
+    /// For each address, the listed instructions that branch there.
+    pub branches: HashMap<u64, Vec<usize>>,
     /// The starts of the functions in which something is no instruction.
     with_constants: HashSet<u64>,
     /// For each instruction, whether control can be followed to it from a target.
@@ -37,9 +41,10 @@ pub struct Listing<'a> {
 
 impl<'a> Listing<'a> {
     pub fn decode(image: &'a Image<'a>, survey: &'a Survey<'a>) -> Self {
-        let [targets, entries, with_constants] = <[HashSet<u64>; 3]>::default();
+        let (targets, entries, unseen_entries, branches, with_constants) = Default::default();
+        let (instructions, is_reached) = Default::default();
         let mut listing =
-            Self { image, survey, instructions: vec![], targets, entries, with_constants, is_reached: vec![] };
+            Self { image, survey, instructions, targets, entries, unseen_entries, branches, with_constants, is_reached };
         for Function { span, is_all_code } in &survey.functions {
             let first = listing.instructions.len();
             listing.instructions.extend(decode(*span));
@@ -122,7 +127,11 @@ impl<'a> Listing<'a> {
     }
 
     fn note_entries(&mut self) {
-        self.targets.extend(self.instructions.iter().filter_map(branch_target));
+        self.unseen_entries = &self.targets | &self.entries;
+        for (index, target) in (0..).zip(&self.instructions).filter_map(|(at, each)| Some((at, branch_target(each)?))) {
+            self.branches.entry(target).or_default().push(index);
+        }
+        self.targets.extend(self.branches.keys());
         // Functions and landing pads begin after these, with no branch that names them.
         let is_end =
             |each: &&Instruction| !falls_through(each) || matches!(each.mnemonic(), Mnemonic::Nop | Mnemonic::Call);
@@ -141,27 +150,6 @@ impl<'a> Listing<'a> {
     pub fn is_certainly_code(&self, index: usize) -> bool {
         let function = self.survey.function_at(self.instructions[index].ip());
         function.is_some_and(|function| function.is_all_code) || self.is_reached[index]
-    }
-
-    /// The number of the call at `site`, if the straight code before it fixes that.
-    pub fn number_at(&self, site: usize) -> Option<u32> {
-        let (mut register, mut factory) = (Register::RAX, InstructionInfoFactory::new());
-        for each in self.instructions[..site].iter().rev() {
-            if self.entries.contains(&each.next_ip()) || each.code() == Code::Syscall {
-                return None;
-            }
-            if !writes(&mut factory, each, register) {
-                continue;
-            }
-            match (each.mnemonic(), each.op1_kind()) {
-                _ if each.op0_register().size() < 4 => return None,
-                (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => return Some(each.immediate(1) as u32),
-                (Mnemonic::Mov, OpKind::Register) => register = each.op1_register().full_register(),
-                (Mnemonic::Xor, OpKind::Register) if each.op0_register() == each.op1_register() => return Some(0),
-                _ => return None,
-            }
-        }
-        None
     }
 }
 
@@ -198,7 +186,7 @@ fn branch_target(instruction: &Instruction) -> Option<u64> {
     (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
 }
 
-fn writes(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> bool {
+pub fn writes(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> bool {
     let is_read_only = |access| matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::None);
     let mut used = factory.info(instruction).used_registers().iter();
     used.any(|used| used.register().full_register() == register && !is_read_only(used.access()))

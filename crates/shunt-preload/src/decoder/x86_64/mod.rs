@@ -5,6 +5,7 @@
 //! kernel then blocks where libc's cancellation and unwinding expect it to.
 
 mod listing;
+mod numbers;
 
 use std::ops::Range;
 use std::vec;
@@ -46,7 +47,8 @@ pub fn plan(image: &Image<'_>, survey: &Survey<'_>, is_hooked: &dyn Fn(u32) -> b
     let mut plan = Plan { code: vec![0; ENTRY_LEN], ..Plan::default() };
     let mut free_from = 0;
     for (index, site) in listing.instructions.iter().enumerate().filter(|(_, each)| each.code() == Code::Syscall) {
-        if !listing.explains(site.ip()) || listing.number_at(index).is_some_and(|number| !is_hooked(number)) {
+        let is_harmless = || listing.numbers_at(index).is_some_and(|numbers| !numbers.into_iter().any(is_hooked));
+        if !listing.explains(site.ip()) || is_harmless() {
             continue;
         }
         if !listing.is_certainly_code(index) {
@@ -236,6 +238,22 @@ mod tests {
         assert_eq!(patched(b"\xba\xca\0\0\0\x89\xd0\x0f\x05\xc3").unwrap(), [0; 0]);
         // mov rax, rdi; mov rdi, rsi; syscall; ret
         assert_eq!(patched(b"\x48\x89\xf8\x48\x89\xf7\x0f\x05\xc3").unwrap(), [0]);
+    }
+
+    #[test]
+    fn a_number_is_followed_along_every_branch() {
+        // mov edx, futex; again: mov eax, edx; syscall; test eax, eax; STEP; jne again; ret
+        let looping = |step: &[u8; 2]| [b"\xba\xca\0\0\0\x89\xd0\x0f\x05\x85\xc0", &step[..], b"\x75\xf6\xc3"].concat();
+        let (idle, to_read, to_unknown, jump_anywhere) = (b"\x89\xc6", b"\x31\xd2", b"\x89\xf2", b"\xff\xe6");
+        assert_eq!(patched(&looping(idle)).unwrap(), [0; 0]);
+        assert_eq!(patched(&looping(to_read)).unwrap(), [5]);
+        assert_eq!(patched(&looping(to_unknown)).unwrap(), [5]);
+        // It may be to `again`.
+        assert_eq!(patched(&[&looping(idle), &jump_anywhere[..]].concat()).unwrap(), [5]);
+        // From another function: jmp again
+        assert_eq!(outcome(Role::Glibc, &[&looping(idle), &b"\xeb\xf3"[..]].concat(), 16).unwrap(), [5]);
+        // Its callers choose: start: mov eax, edx; syscall; mov edx, futex; jmp start
+        assert_eq!(patched(b"\x90\x89\xd0\x0f\x05\xba\xca\0\0\0\xeb\xf4").unwrap().len(), 1);
     }
 
     #[test]
