@@ -16,7 +16,7 @@ use rustix_futex_sync::{Mutex, MutexGuard};
 use super::glance::{BOARD, Glance};
 use super::outlet::{ABSENT, Hosts, Outlet, Reopened};
 use super::presence::Presence;
-use crate::format::board::{BALLAST_AT, Entry, LANES, LARGE_RING, RING, fill, lock};
+use crate::format::board::{BALLAST_AT, LANES, LARGE_RING, RING, fill, lock};
 use crate::layout::{BUFFERS, Ring};
 use crate::rights::Rights;
 use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
@@ -136,8 +136,9 @@ impl Board {
     }
 
     /// For landing one ring, while others land theirs.
-    pub(super) fn shared_turn(&self, entry: &Entry, inode: u64) -> Result<Held<'_>> {
-        let is_wanted = |_: &u32| entry.wanted_until.load(Acquire) > monotonic_millis();
+    pub(super) fn shared_turn(&self, inode: u64) -> Result<Held<'_>> {
+        let is_wanted =
+            |_: &u32| self.entry(inode).is_some_and(|it| it.wanted_until.load(Acquire) > monotonic_millis());
         (0..PRECEDENCE_MILLIS).take_while(is_wanted).for_each(|_| sleep_millis(1));
         self.hold(self.thread_turn(inode), lock::turn(inode), LockMode::Shared)
     }

@@ -232,7 +232,7 @@ impl Keeping {
     }
 
     fn land(&self, inode: u64, ends: bool, waits: bool, search: Search<'_>) -> Result<()> {
-        let (board, reopened) = (&self.board, Reopened::default());
+        let board = &self.board;
         let is_deserted = |lane: usize| board.is_owned(lane) == Ok(false);
         let Some(landing) = board.landing(inode, waits)? else { return Ok(()) };
         let file = landing.entry.identity();
@@ -240,7 +240,7 @@ impl Keeping {
             let Some(base) = board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) else {
                 return Ok(());
             };
-            landing.land(&board.outlet(base.ok_or(Errno::NOENT)?.as_fd(), &reopened)?).map(drop)
+            landing.land(&landing.visitors_outlet(base.ok_or(Errno::NOENT)?.as_fd(), &Reopened::default())?).map(drop)
         };
         match if ends { landing.end_with(land) } else { landing.drop_dead_lanes_after(land) } {
             Err(Error::Os(Errno::NOENT)) if board.lanes_of(inode).all(is_deserted) => {

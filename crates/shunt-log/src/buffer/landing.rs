@@ -72,18 +72,29 @@ impl Board {
     }
 
     fn land_once(&self, base: BorrowedFd<'_>, ends: bool) -> Result<()> {
-        let (stat, reopened) = (Stat::of(base)?, Reopened::default());
+        let stat = Stat::of(base)?;
         let landing = (stat.device == self.device).then(|| self.landing(stat.identity.inode, true)).transpose()?;
         let Some(landing) = landing.flatten() else { return Ok(()) };
         // The file of a killed writer was removed, and this one has its inode number.
         if !landing.entry.identity().matches(stat.identity) {
             return landing.end_with(|| Ok(()));
         }
-        landing.on_demand(&self.outlet(base, &reopened)?, ends)
+        let can_write = rustix::fs::fcntl_getfl(base)?.intersects(OFlags::WRONLY | OFlags::RDWR);
+        let (writers, reopened) = ((!can_write).then(|| self.reach(stat.identity)).flatten(), Reopened::default());
+        landing.on_demand(&landing.visitors_outlet(writers.as_ref().map_or(base, AsFd::as_fd), &reopened)?, ends)
     }
 }
 
 impl Landing<'_> {
+    /// For a lander that closes `reopened` again at once. Where one process writes the file, inotify's watchers
+    /// would take that for its end.
+    pub fn visitors_outlet<'a>(&'a self, base: BorrowedFd<'a>, reopened: &'a Reopened) -> Result<Outlet<'a>> {
+        let mut processes =
+            self.board.lanes_of(self.inode).map(|lane| self.board.slots[lane].owner.load(Acquire) >> 32);
+        let first = processes.next();
+        Ok(self.board.outlet(base, reopened)?.discreet(processes.all(|process| Some(process) == first)))
+    }
+
     pub fn on_demand(&self, outlet: &Outlet<'_>, ends: bool) -> Result<()> {
         if !ends {
             let poor = match self.land(outlet)? {

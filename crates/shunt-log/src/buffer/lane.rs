@@ -346,7 +346,7 @@ impl Lane {
         boundary: Option<u64>,
     ) -> Result<usize> {
         let slot = &board.slots[self.owned.lane];
-        let turn = board.shared_turn(entry, inode)?;
+        let turn = board.shared_turn(inode)?;
         if board.files[self.owned.lane].load(SeqCst) != inode {
             return Ok(0);
         }

@@ -32,5 +32,6 @@ pub use glance::Glance;
 pub use keeping::Keeping;
 pub use lane::{Pattern, Place};
 pub use orphans::{Search, Since};
+pub use outlet::Reopened;
 pub use presence::{enter_as_stranger, wait_for_buffers};
 pub use writer::{Buffer, MAX_BUFFERED_WRITE, SHUNNED, Taking};

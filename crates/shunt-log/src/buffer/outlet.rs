@@ -36,6 +36,8 @@ pub struct Outlet<'a> {
     hosts: Option<Hosts<'a>>,
     /// The writers that fill the gaps may still be at work.
     is_patient: bool,
+    /// The file is not opened again merely for speed.
+    is_discreet: bool,
     /// What other hosts have written since, in the order of its starts. It must stay as it is.
     spared: &'a [Range<u64>],
 }
@@ -55,6 +57,14 @@ pub const ABSENT: Error = Error::Os(Errno::HOSTDOWN);
 pub struct Reopened(OnceLock<Fd>);
 
 impl Reopened {
+    pub fn is_open(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    pub fn is_on(&self, file: &Stat) -> bool {
+        self.0.get().is_some_and(|fd| Stat::of(fd).is_ok_and(|stat| stat.is_same_file(file)))
+    }
+
     /// If it `is_needed`, and not merely faster, the file's owner may change its mode for the moment.
     fn get(&self, base: BorrowedFd<'_>, is_needed: bool) -> Result<BorrowedFd<'_>> {
         if self.0.get().is_none() {
@@ -85,7 +95,12 @@ impl Run {
 
 impl<'a> Outlet<'a> {
     pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened, hosts: Option<Hosts<'a>>) -> Result<Self> {
-        Ok(Self { base, flags: rustix::fs::fcntl_getfl(base)?, reopened, hosts, is_patient: false, spared: &[] })
+        let flags = rustix::fs::fcntl_getfl(base)?;
+        Ok(Self { base, flags, reopened, hosts, is_patient: false, is_discreet: false, spared: &[] })
+    }
+
+    pub fn discreet(self, is_discreet: bool) -> Self {
+        Self { is_discreet, ..self }
     }
 
     pub fn patient(self) -> Self {
@@ -106,7 +121,8 @@ impl<'a> Outlet<'a> {
         if !self.flags.intersects(unfit | OFlags::DIRECT | OFlags::PATH) && self.flags.intersects(access) {
             return Ok(self.base);
         }
-        self.reopened.get(self.base, access.contains(OFlags::WRONLY))
+        let is_needed = access.contains(OFlags::WRONLY);
+        if is_needed || !self.is_discreet { self.reopened.get(self.base, is_needed) } else { Err(Errno::AGAIN.into()) }
     }
 
     fn to_write(&self, unfit: OFlags) -> Result<BorrowedFd<'_>> {

@@ -62,12 +62,18 @@ pub struct Buffer {
     has_appended: AtomicBool,
     has_filled_a_ring: AtomicBool,
     poor_rings: AtomicU32,
-    reopened: Reopened,
+    pub reopened: Arc<Reopened>,
 }
 
 impl Buffer {
     /// Begins to buffer the writes through `base`, which is at `path`. An error says why the file stays plain.
-    pub fn open(board: &Arc<Board>, base: BorrowedFd<'_>, stat: &Stat, path: &[u8], pattern: Pattern) -> Result<Self> {
+    pub fn open(
+        board: &Arc<Board>,
+        (base, reopened): (BorrowedFd<'_>, Arc<Reopened>),
+        stat: &Stat,
+        path: &[u8],
+        pattern: Pattern,
+    ) -> Result<Self> {
         let (flags, plain) = (rustix::fs::fcntl_getfl(base)?, |why: &str| Error::explained(Errno::NOTSUP, why));
         let path = below(&board.root, path).filter(|_| stat.device == board.device);
         let path = path.ok_or_else(|| plain("it is on another file system"))?;
@@ -90,7 +96,7 @@ impl Buffer {
             has_appended: false.into(),
             has_filled_a_ring: false.into(),
             poor_rings: 0.into(),
-            reopened: Reopened::default(),
+            reopened,
         };
         buffer.join(0, &mut buffer.lanes[0].take().expect("nobody else has the buffer"), base, pattern)?;
         // Each side marks first and looks second, so at least one of them sees the other.
@@ -329,8 +335,8 @@ impl Buffer {
             // A thread may have been interrupted with a lane in its hands.
             let landing = is_pending().then(|| board.landing(inode, true)).transpose()?.flatten();
             landing.map_or(Ok(0), |landing| landing.land(&board.outlet(base, &self.reopened)?))?;
-            let Some(entry) = board.entry(inode) else { return Ok(()) };
-            let (_turn, members) = (board.shared_turn(entry, inode)?, board.members(inode)?);
+            // A lander has the file open for writing during its turn, and so would make an exec of it fail.
+            let (_turn, members) = (board.shared_turn(inode)?, board.members(inode)?);
             board.remove_lanes(inode, &self.numbers().collect::<Vec<_>>(), &members);
             Ok(())
         };

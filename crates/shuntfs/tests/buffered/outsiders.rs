@@ -17,6 +17,36 @@ fn the_file_is_whole_after_a_pause_an_fsync_or_a_close() {
 }
 
 #[test]
+fn inotify_tells_of_a_close_only_when_the_writer_closes() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}cat >watch.py <<'E'
+import contextlib, ctypes, fcntl
+libc, CLOSE_WRITE = ctypes.CDLL(None), 8
+watch = libc.inotify_init1(os.O_NONBLOCK)
+libc.inotify_add_watch(watch, b"s/f", CLOSE_WRITE)
+def closes():
+    with contextlib.suppress(BlockingIOError): return bool(os.read(watch, 4096))
+    return False
+def write(step, count):
+    for n in range(count): os.pwrite(fd, b"x" * 100, n * step)
+for step in 100, 200:
+    for call in lambda: os.stat("s/f"), lambda: open("s/f").read(), lambda: os.system(":"), lambda: time.sleep(1.6):
+        # The first lands through its writer's mapping, if it has gaps, and the second stays pending.
+        write(step, 20000); write(step, 1000); call()
+print(closes())
+os.close(fd)
+print(closes())
+fd = os.open("s/f", os.O_WRONLY); write(200, 20000); os.system(":")
+print(fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK))
+E
+            pending "$(<watch.py)""#
+        ),
+        &["False", "True", "0"],
+    );
+}
+
+#[test]
 fn a_reader_sees_only_what_the_file_has_been() {
     Scratch::new().sh(&format!(
         r#"{HELPERS}seq 600000 >whole; mkdir s; touch s/f

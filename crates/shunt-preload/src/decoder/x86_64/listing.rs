@@ -43,8 +43,17 @@ impl<'a> Listing<'a> {
     pub fn decode(image: &'a Image<'a>, survey: &'a Survey<'a>) -> Self {
         let (targets, entries, unseen_entries, branches, with_constants) = Default::default();
         let (instructions, is_reached) = Default::default();
-        let mut listing =
-            Self { image, survey, instructions, targets, entries, unseen_entries, branches, with_constants, is_reached };
+        let mut listing = Self {
+            image,
+            survey,
+            instructions,
+            targets,
+            entries,
+            unseen_entries,
+            branches,
+            with_constants,
+            is_reached,
+        };
         for Function { span, is_all_code } in &survey.functions {
             let first = listing.instructions.len();
             listing.instructions.extend(decode(*span));

@@ -13,7 +13,7 @@ use crate::library::process::closing::{before_close, flush};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::state::Process;
-use crate::library::process::{parked, peer, private, section, submissions, usage};
+use crate::library::process::{parked, peer, private, reopened, section, submissions, usage};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::library::runtime::thread;
 
@@ -34,7 +34,7 @@ pub fn close(call: &Call) -> Reply {
     }
     let landed = landing::close_buffer(fd);
     usage::forget(fd as u32, fd as u32);
-    if landed.is_ok() && !parked::may_be_any() && descriptors::mark(fd, Kind::Unknown) {
+    if landed.is_ok() && !parked::may_be_any() && !reopened::is_any_kept() && descriptors::mark(fd, Kind::Unknown) {
         return Ok(None);
     }
     section::enter(|_| {

@@ -13,7 +13,7 @@ use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::usage::{self, Usage};
-use crate::library::process::{section, tally};
+use crate::library::process::{reopened, section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 use crate::protocol::FSTATAT;
 
@@ -308,8 +308,13 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
         libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
             descriptor(call.int(0), Attributes)
         }
-        // Landing may open the file, which would break a lease; and closing it would drop the process's locks.
-        libc::F_SETLK | libc::F_SETLKW | libc::F_SETLEASE => shun_descriptor(call.int(0)),
+        // Landing may open the file, and closing it would drop the process's locks.
+        libc::F_SETLK | libc::F_SETLKW => shun_descriptor(call.int(0)),
+        // A lease is for a file's only descriptor.
+        libc::F_SETLEASE => {
+            shun_descriptor(call.int(0))?;
+            section::enter(|_| Ok(reopened::take(call.int(0)).map(drop))).map(drop)
+        }
         _ => Ok(()),
     }
 }

@@ -19,7 +19,7 @@ use super::job::job;
 use super::per_process::PerProcess;
 use super::state::{Process, explain, hold};
 use super::usage::Usage;
-use super::{minder, private, spare, tally, usage};
+use super::{minder, private, reopened, spare, tally, usage};
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
 use crate::protocol::{Message, SHARED_POSITION};
@@ -65,7 +65,9 @@ impl Process {
             if pattern.len > usage::LARGEST_IN_A_ROW as u64 && overwrites && !is_urged {
                 return Err(plain("it is overwritten in large writes"));
             }
-            Buffer::open(&board, base, &stat, &path, pattern)
+            let reopened = reopened::take(fd).filter(|kept| kept.is_on(&stat)).unwrap_or_default();
+            Buffer::open(&board, (base, reopened.clone()), &stat, &path, pattern)
+                .inspect_err(|_| reopened::keep(fd, &reopened))
         };
         match (descriptors::kind(fd) == Kind::Plain).then(open) {
             Some(Ok(buffer)) => {
@@ -157,6 +159,7 @@ pub fn close(fd: i32) -> core::result::Result<(), Errno> {
     };
     let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(()) };
     let closed = with_landing(fd, || buffer.close(borrow(fd)));
+    reopened::keep(fd, &buffer.reopened);
     descriptors::take(fd);
     descriptors::mark(fd, Kind::Plain);
     usage::of(fd).filter(|_| buffer.has_not_paid() || closed.is_err()).inspect(|usage| usage.refuse());

@@ -7,7 +7,7 @@ use shunt_log::Error;
 
 use super::description::{Description, note_sharing};
 use super::state::{Process, explain};
-use super::{buffering, descriptors, minder, parked, spare};
+use super::{buffering, descriptors, minder, parked, reopened, spare};
 use crate::library::runtime::call::{Name, borrow};
 
 /// Puts this process's writes in their log.
@@ -25,6 +25,7 @@ pub fn flush(fd: i32, description: &Description) -> Result<(), Errno> {
 /// Forgets `fd`. The description is to be dropped after the real `close`, which lets it free an unlinked file.
 pub fn before_close(fd: i32) -> (Option<Arc<Description>>, Result<(), Errno>) {
     let landed = buffering::close(fd);
+    reopened::take(fd);
     parked::close_with(borrow(fd));
     let Some(description) = descriptors::take(fd) else { return (None, landed) };
     let flushed = flush(fd, &description);

@@ -16,6 +16,7 @@ pub mod peer;
 mod per_process;
 pub mod private;
 pub mod program;
+pub mod reopened;
 pub mod section;
 pub mod spare;
 pub mod state;
