@@ -134,6 +134,11 @@ class Ceph(harness.OnCeph, Programs):
 class Nfs(harness.OnNfs, Programs):
     ways = ("", "--keep-logs --flatten")
 
+    def setUp(self) -> None:
+        super().setUp()
+        # On NFS, MPI locks the file for each of HDF5's values. Under emulation all of them take ten minutes.
+        self.a.variables["FEW_VALUES"] = "1"
+
 
 @slow
 class Slurm(harness.TwoHosts):

@@ -1,18 +1,19 @@
 // Ranks write parts of chunked datasets, alone and together. HDF5 first fills a chunk on one rank, and passes a barrier.
 #include <hdf5.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-enum { PART = 1000, MOST_RANKS = 8, FILL = -7 };
+enum { MOST_VALUES = 1000, MOST_RANKS = 8, FILL = -7 };
 
 int main(int argc, char **argv) {
-    static int own[PART], all[(MOST_RANKS + 1) * PART];
-    int rank, ranks, wrong = 0, fill = FILL;
+    static int own[MOST_VALUES], all[(MOST_RANKS + 1) * MOST_VALUES];
+    int rank, ranks, wrong = 0, fill = FILL, values = getenv("FEW_VALUES") ? MOST_VALUES / 10 : MOST_VALUES;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     // Each rank has every so-manyth value, and one more column keeps the fill value.
-    hsize_t columns = ranks + 1, whole = columns * PART, part = PART, first = rank;
-    for (int index = 0; index < PART; index++) own[index] = index * columns + rank + 1;
+    hsize_t columns = ranks + 1, whole = columns * values, part = values, first = rank;
+    for (int index = 0; index < values; index++) own[index] = index * columns + rank + 1;
     hid_t access = H5Pcreate(H5P_FILE_ACCESS), layout = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL);
     H5Pset_chunk(layout, 1, &whole);
