@@ -2,6 +2,7 @@
 //! after all that one user has in a store.
 
 mod area;
+mod dissolve;
 mod file;
 mod hosts;
 mod keep;
@@ -10,6 +11,7 @@ mod probe;
 mod verify;
 
 pub use area::UserArea;
+pub use dissolve::dissolve;
 pub use file::{File, Info, open_base, refuse_homeless};
 pub use hosts::machine_path;
 pub use keep::Visits;

@@ -46,10 +46,10 @@ impl Glance {
         }
     }
 
-    /// It changes whenever a lane comes or goes, and is odd while any file is buffered.
+    /// Whether any file is buffered.
     #[inline]
-    pub fn state(&self) -> u64 {
-        self.state.load(SeqCst)
+    pub fn is_busy(&self) -> bool {
+        self.state.load(SeqCst) & 1 != 0
     }
 
     pub fn has(&self, inode: u64) -> bool {

@@ -163,7 +163,7 @@ impl Keeping {
             board.magic.store(MAGIC, Release);
             board.boot.store(self.boot, Release);
         }
-        if board.state() & 1 != 0 {
+        if board.is_busy() {
             board.announce();
         }
     }

@@ -14,6 +14,7 @@ use super::landing::Landing;
 use super::outlet::{Outlet, Reopened};
 use crate::format::board::{LARGE_RING, era, fill, is_append, step};
 use crate::format::record::Record;
+use crate::layout::ASIDE;
 use crate::sys::{Identity, Stat, crc32c, random, read_full, sync, truncate, warn};
 use crate::{Error, Result};
 
@@ -129,7 +130,7 @@ impl Landing<'_> {
 
     /// Lands the writes in a new file, each at its offset, because their own cannot have them.
     pub(super) fn set_aside(&self, why: &str) -> Result<()> {
-        let (name, file_name) = (format!("aside-{:08x}", random() as u32), self.name());
+        let (name, file_name) = (format!("{ASIDE}{:08x}", random() as u32), self.name());
         let ((aside, _), reopened) = (self.board.dir.create(&name)?, Reopened::default());
         let is_appending = self.entry.step.load(Acquire) == step::APPENDING;
         let land = || {

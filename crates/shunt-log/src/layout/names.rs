@@ -10,6 +10,8 @@ use crate::format::placeholder::FileId;
 pub const HIDDEN_NAME: &str = ".shunt";
 /// The host of all files that only one machine uses, whatever that machine is called.
 pub const LOCAL_HOST: &str = "local";
+/// Starts the name of a file that holds writes which could not land.
+pub const ASIDE: &str = "aside-";
 pub const BUFFERS: &str = "buffers";
 pub const DOOMED: &str = "doomed";
 pub const INODES: &str = "inodes";

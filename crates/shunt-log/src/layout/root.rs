@@ -132,6 +132,10 @@ impl Root {
         self.is_network || self.options.host.is_some() || self.options.is_exported
     }
 
+    pub fn dir(&self) -> &Dir {
+        &self.dir
+    }
+
     pub fn hidden(&self) -> Result<Dir> {
         self.dir.child(HIDDEN_NAME)
     }

@@ -172,9 +172,14 @@ impl Dir {
         Ok(names)
     }
 
+    /// Its first few names, whatever bytes they have.
+    pub fn list_some(&self, most: usize) -> Result<Vec<Vec<u8>>> {
+        let names = self.entries()?.map(|entry| Ok(Vec::from(entry?.file_name().to_bytes())));
+        names.filter(|name| !matches!(name.as_deref(), Ok(b"." | b".."))).take(most).collect()
+    }
+
     pub fn is_empty(&self) -> Result<bool> {
-        // `.` and `..` are two.
-        Ok(self.entries()?.nth(2).transpose()?.is_none())
+        Ok(self.list_some(1)?.is_empty())
     }
 
     pub fn sync(&self) -> Result<()> {

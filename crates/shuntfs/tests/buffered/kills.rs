@@ -1,15 +1,7 @@
 //! A killed program loses nothing that `write` accepted.
 
 use crate::harness::Scratch;
-use crate::{HELPERS, compile};
-
-/// Kills the job, and all of Shunt's processes with it, while its writes are pending.
-const KILL_ALL: &str = r#"
-kill_all() {
-    setsid -fw shunt run s --eager -- python3 pending.py 'os.killpg(0, 9)' 2>/dev/null || true
-    soon bash -c '! grep -q "$(stat -c :%i s/.shunt/*/buffers/board) " /proc/locks'
-}
-"#;
+use crate::{HELPERS, KILL_ALL, compile};
 
 pub fn kill_writers() -> String {
     format!(

@@ -9,6 +9,7 @@ mod kills;
 mod order;
 mod outsiders;
 mod policy;
+mod removal;
 mod stats;
 mod unhooked;
 
@@ -32,4 +33,12 @@ lines(1, 1000)
 exec(sys.argv[1])
 E
 pending() { shunt run s --eager "${@:2}" -- python3 pending.py "$1"; }
+"#;
+
+/// Kills the job, and all of Shunt's processes with it, while its writes are pending.
+const KILL_ALL: &str = r#"
+kill_all() {
+    setsid -fw shunt run s --eager -- python3 pending.py 'os.killpg(0, 9)' 2>/dev/null || true
+    soon bash -c '! grep -q "$(stat -c :%i s/.shunt/*/buffers/board) " /proc/locks'
+}
 "#;

@@ -1,7 +1,7 @@
 //! Programs that the hooks cannot reach run as they do without Shunt, and get right bytes.
 
-use crate::HELPERS;
 use crate::harness::Scratch;
+use crate::{HELPERS, compile};
 
 const STATIC: &str = r#"
 cat >size.c <<'E'
@@ -55,5 +55,39 @@ fn a_32_bit_program_is_refused_only_where_there_are_logs() {
         diff <(status shunt run s -- ./old | tail -n 1) <(status ./old | tail -n 1)
         job 'echo x >s/f'; status shunt run s -- ./old"#,
         &["shunt: cannot run ./old: it would see placeholders, …", "shunt: cannot run ./old: …", "status 126"],
+    );
+}
+
+#[test]
+fn a_program_that_confines_itself_is_not_killed_for_a_call_of_the_hooks() {
+    for options in ["--eager", "--keep-logs"] {
+        Scratch::new().sh(&format!(
+            r#"{}for rules in strict filter filter-and-exec landlock; do
+                rm -rf s; shunt run s {options} -- sh -c "seq 1000 >s/old; ./confined $rules"
+                shunt cat s/f | cmp - <(seq 1000 | sed 's/.*/before/'; seq 1000; seq 100000 | sed 's/.*/after/')
+            done"#,
+            compile("confined")
+        ));
+    }
+}
+
+#[test]
+fn where_no_code_may_be_changed_a_program_is_refused_only_if_there_are_logs() {
+    let forbidden = "shunt: cannot hook …libc.so.6: the system forbids changing code in memory: …";
+    Scratch::new().expect(
+        &format!(
+            r#"{}./confined fixed-code shunt run s --eager -- sh -c 'seq 3 >s/f; cat s/f | wc -l' 2>said; uniq said
+            status ./confined fixed-code shunt run s --keep-logs -- true"#,
+            compile("confined")
+        ),
+        &["3", &format!("{forbidden}; files stay plain"), forbidden, "status 126"],
+    );
+}
+
+#[test]
+fn a_program_that_cannot_reach_the_library_hears_nothing_of_it() {
+    as_root!().expect(
+        r#"XDG_CACHE_HOME=$PWD/cache shunt run s -- unshare --mount sh -c 'mount -t tmpfs none cache; /bin/echo quiet'"#,
+        &["quiet"],
     );
 }

@@ -36,15 +36,15 @@ fn exec(call: &Call, name: Result<Name<'_>, Errno>, environment: usize) -> Reply
     let prepare = |process: &Process| {
         let Some(program) = program::examine(process, name)? else { return Ok(None) };
         // The loader would only warn, and run the program without the hooks.
-        let can_preload =
-            || rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok();
+        let can_preload = program != Program::ThirtyTwoBit
+            && rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok();
         let mut is_supervised = job().is_supervised.load(Acquire);
-        if program != Program::Hookable || !can_preload() {
+        if program != Program::Hookable || !can_preload {
             locks.iter_mut().zip(process.make_way_for_stranger()).for_each(|(place, lock)| *place = Some(lock));
             is_supervised = guard_logs_from(process, name, program)?;
         }
         closing::let_go(process, true);
-        complete_environment(call, call.word(environment), is_supervised, program != Program::ThirtyTwoBit)
+        complete_environment(call, call.word(environment), is_supervised, can_preload)
     };
     let entries = section::enter_alone(prepare)?;
     let call = entries.as_ref().map_or(*call, |entries| call.with(environment, entries.address()));

@@ -102,7 +102,7 @@ pub fn chdir(call: &Call) -> Reply {
 }
 
 /// Before the process loses its way to `.shunt`.
-fn leave_store(why: &str) -> Result<(), Errno> {
+pub fn leave_store(why: &str) -> Result<(), Errno> {
     section::enter(|process| {
         process.become_stranger();
         process.flatten_all(false, why)

@@ -7,12 +7,14 @@ mod asynchronous;
 mod attributes;
 mod buffered;
 mod classify;
+pub mod confinement;
 mod control;
 mod counting;
 mod create;
 mod devices;
 mod duplicate;
 mod exec;
+mod hidden;
 mod hosts;
 mod landing;
 mod lifecycle;
@@ -108,6 +110,9 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::setreuid, lifecycle::change_user),
     (Sysno::setresuid, lifecycle::change_user),
     (Sysno::setfsuid, lifecycle::change_user),
+    (Sysno::seccomp, confinement::seccomp),
+    (Sysno::prctl, confinement::prctl),
+    (Sysno::landlock_restrict_self, confinement::confine),
 ];
 
 /// The older forms, which later architectures lack.
@@ -129,6 +134,7 @@ const OLD_ROWS: &[(Sysno, Hook)] = &[
     (Sysno::utimes, |call| attributes::set_times(Name::here(call, 0, true))),
     (Sysno::futimesat, |call| attributes::utimensat(&call.with(3, 0))),
     (Sysno::unlink, |call| names::unlink(call, Name::here(call, 0, false))),
+    (Sysno::rmdir, |call| hidden::rmdir(call, Name::here(call, 0, false))),
     (Sysno::link, |call| names::link(Name::here(call, 0, false), Name::here(call, 1, false))),
     (Sysno::rename, |call| names::rename(call, Name::here(call, 0, false), Name::here(call, 1, false), 0)),
     (Sysno::getdents, listing::getdents),
@@ -177,6 +183,10 @@ static STEPS: [Option<landing::Step>; CALL_LIMIT] = {
 /// Returns whether the call is done, with its result in place of its number.
 pub extern "C" fn dispatch(call: &mut Call) -> bool {
     let Some(hook) = HOOKS.get(call.number).copied().unwrap_or(Some(unknown::call)) else { return false };
+    if confinement::is_confined() {
+        confinement::before(call);
+        return false;
+    }
     if tally::is_wanted() {
         counting::before(call);
     }

@@ -7,6 +7,7 @@ use shunt_log::{Stat, may_be_placeholder, split};
 use syscalls::Sysno;
 
 use super::classify::{on_names, suspect};
+use super::hidden;
 use crate::library::process::locate;
 use crate::library::process::state::{Process, with_base};
 use crate::library::runtime::call::{Call, Name, Reply};
@@ -16,7 +17,7 @@ type Given<'a> = Result<Name<'a>, Errno>;
 pub fn unlinkat(call: &Call) -> Reply {
     match call.int(2) {
         0 => unlink(call, Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW)),
-        _ => Ok(None),
+        _ => hidden::rmdir(call, Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW)),
     }
 }
 
@@ -58,7 +59,7 @@ pub fn rename(call: &Call, from: Given<'_>, to: Given<'_>, flags: u32) -> Reply 
     on_names(&[from, to], |process| {
         prepare_to_move(process, from, to)?;
         match flags & libc::RENAME_EXCHANGE {
-            0 => process.stores.remove(to.dir, to.path, || call.perform().map(Some)),
+            0 => process.stores.remove(to.dir, to.path, || hidden::replace(process, call, to).map(Some)),
             _ => prepare_to_move(process, to, from).map(|()| None),
         }
     })

@@ -32,7 +32,7 @@ pub struct Code {
 pub enum Outcome {
     Diverted,
     NothingToDivert,
-    /// The decoder's reason.
+    /// With a reason that decoding it again would not change.
     Unserved(String),
 }
 
@@ -72,10 +72,12 @@ impl Code {
             stubs::link(code.get_mut(link.at as usize..).ok_or_else(mismatch)?, at(link.target));
         }
         stubs::publish_code(code);
-        protect(place, MprotectFlags::READ | MprotectFlags::EXEC)?;
-
-        // It stays executable meanwhile, because this code calls `memcpy`.
-        protect(self.memory.clone(), self.access | MprotectFlags::READ | MprotectFlags::WRITE)?;
+        // The code stays executable meanwhile, because this calls `memcpy`.
+        let unlocked = protect(place, MprotectFlags::READ | MprotectFlags::EXEC)
+            .and_then(|()| protect(self.memory.clone(), self.access | MprotectFlags::READ | MprotectFlags::WRITE));
+        if let Err(why) = unlocked {
+            return Ok(Outcome::Unserved(why));
+        }
         let is_planned =
             tables.patches().all(|patch| self.site(at(patch.at)).is_some_and(|site| patch.original.starts_with(site)));
         if is_planned {

@@ -15,6 +15,8 @@ use super::apply::{Code, Outcome};
 use super::cache::{Index, Key};
 use super::dispatch::{Dispatch, Hooks};
 use super::{decoding, loaded, stubs};
+use crate::library::hooks::confinement;
+use crate::library::process::state::Process;
 use crate::library::process::{minder, section, supervision};
 use crate::library::runtime::call::{Call, borrow};
 use crate::library::runtime::plans;
@@ -36,7 +38,7 @@ pub fn at_start() -> Result<(), String> {
         let Err(why) = diverted else { continue };
         let why = cannot_hook(&if path.is_empty() { "the program".into() } else { printable(path) }, &why);
         if is_glibc {
-            return Err(why);
+            return go_without_hooks(why);
         }
         unserved.get_or_insert(why);
     }
@@ -46,6 +48,14 @@ pub fn at_start() -> Result<(), String> {
     drop(index);
     unserved
         .map_or(Ok(()), |why| supervision::begin_for_process(&why).map_err(|obstacle| format!("{why}; and {obstacle}")))
+}
+
+/// With no hook on `exec`, what the program starts could not be told that it is supervised.
+fn go_without_hooks(why: String) -> Result<(), String> {
+    let make_way = |process: &Process| Ok((!process.may_meet_logs()).then(|| process.become_stranger()));
+    section::enter(make_way).ok().flatten().ok_or_else(|| why.clone())?;
+    minder::tell(Message::Warning, format_args!("{why}; files stay plain"));
+    Ok(())
 }
 
 const NO_FILE: &str = "its file cannot be read";
@@ -90,6 +100,7 @@ impl Dispatch for Loader {
 
     extern "C" fn dispatch(call: &mut Call) -> bool {
         let result = match () {
+            _ if confinement::is_confined() => return false,
             _ if call.is(Sysno::munmap) => unmap(call),
             _ if call.is(Sysno::mmap) && call.int(2) & libc::PROT_EXEC != 0 && call.int(4) >= 0 => map_code(call),
             _ if call.is(Sysno::write) || call.is(Sysno::writev) => return Hooks::dispatch(call),

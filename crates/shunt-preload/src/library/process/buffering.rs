@@ -31,7 +31,7 @@ static IS_STRANGER: PerProcess<AtomicBool> = PerProcess::new();
 /// The boards on which any file is buffered now.
 #[inline]
 pub fn busy_boards() -> impl Iterator<Item = &'static (usize, Glance)> {
-    job().boards.iter().filter(|(_, board)| board.state() & 1 != 0)
+    job().boards.iter().filter(|(_, board)| board.is_busy())
 }
 
 #[inline]
@@ -76,7 +76,11 @@ impl Process {
             }
             Some(Err(error)) => {
                 usage.refuse();
-                minder::note_plain(base, &format!("{error}"));
+                let is_gone = error == Errno::NOENT.into();
+                minder::note_plain(
+                    base,
+                    &if is_gone { "its store has been removed".into() } else { format!("{error}") },
+                );
             }
             None => {}
         }

@@ -1,0 +1,80 @@
+//! Programs that confine themselves, with seccomp or Landlock. Their rules know nothing of the calls that the hooks
+//! make, and may kill them for one. So from then on they run as static programs do, and so does all that they start.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+use super::lifecycle;
+use crate::library::process::supervision;
+use crate::library::runtime::call::{Call, Reply};
+use crate::library::runtime::thread;
+use crate::protocol::config::value_of;
+use crate::protocol::{is_library, preloads};
+
+const WHY: &str = "its program confines itself";
+
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn is_confined() -> bool {
+    IS_CONFINED.load(Relaxed)
+}
+
+/// Libraries ask what the kernel can do with calls that have no filter, or a flag too many.
+pub fn seccomp(call: &Call) -> Reply {
+    match call.int(0) as u32 {
+        libc::SECCOMP_SET_MODE_STRICT if call.int(1) == 0 => confine_strictly(),
+        libc::SECCOMP_SET_MODE_FILTER if call.word(2) != 0 => confine(call),
+        _ => Ok(None),
+    }
+}
+
+pub fn prctl(call: &Call) -> Reply {
+    match (call.int(0), call.int(1) as u32) {
+        (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) => confine_strictly(),
+        (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER) if call.word(2) != 0 => confine(call),
+        _ => Ok(None),
+    }
+}
+
+pub fn confine(_call: &Call) -> Reply {
+    stand_down_after(|| supervision::begin_for_process(WHY).is_ok())
+}
+
+/// The process can open nothing more, and the kernel would refuse this mode beside a supervisor's filter.
+fn confine_strictly() -> Reply {
+    stand_down_after(|| lifecycle::leave_store(WHY).is_ok())
+}
+
+/// If the process cannot `avoid_placeholders` by itself, the hooks stay.
+fn stand_down_after(avoid_placeholders: impl FnOnce() -> bool) -> Reply {
+    if !thread::is_vfork_child() && avoid_placeholders() {
+        IS_CONFINED.store(true, Relaxed);
+    }
+    Ok(None)
+}
+
+/// Stands in for all hooks, and makes no system call.
+#[cold]
+pub fn before(call: &Call) {
+    let _ = match () {
+        _ if call.is(Sysno::execve) => blank_library(call, call.word(2)),
+        _ if call.is(Sysno::execveat) => blank_library(call, call.word(3)),
+        _ => Ok(()),
+    };
+}
+
+/// Writes separators over the library's path in `LD_PRELOAD`.
+fn blank_library(call: &Call, environment: usize) -> Result<(), Errno> {
+    for index in 0.. {
+        let entry = call.string(call.load(environment, index)?)?;
+        let library = value_of(entry, "LD_PRELOAD").into_iter().flat_map(preloads).find(|each| is_library(each));
+        if let Some((address, len)) = library.map(|path| (path.as_ptr() as usize, path.len())) {
+            call.bytes_mut(address, len)?.fill(b':');
+        }
+    }
+    Ok(())
+}
