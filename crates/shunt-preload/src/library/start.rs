@@ -16,7 +16,7 @@ use super::patch::divert;
 use super::process::job::{self, Job, SharedStore};
 use super::process::state::Process;
 use super::process::{abroad, descriptors, environment, minder, section, usage};
-use super::runtime::unwinding;
+use super::runtime::{optional, unwinding};
 use crate::protocol::CANNOT_RUN;
 use crate::protocol::config::{
     Config, HostsConfig, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of,
@@ -31,6 +31,10 @@ static START: unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_
 
 /// The loader runs this before any other library's initialiser.
 unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, environment: *const *const c_char) {
+    // musl's loader heeds `LD_PRELOAD` too, and passes no arguments. Its programs run as static ones do.
+    if optional::glibc_clone().is_none() {
+        return;
+    }
     let strings = |array: *const *const c_char| {
         // SAFETY: the loader passes arrays of strings that end with null.
         (0..).map_while(move |index| unsafe { array.add(index).read().as_ref().map(|first| CStr::from_ptr(first)) })

@@ -91,3 +91,16 @@ fn a_program_that_cannot_reach_the_library_hears_nothing_of_it() {
         &["quiet"],
     );
 }
+
+#[test]
+fn a_program_that_musl_loads_runs_and_gets_right_bytes() {
+    for options in ["", "--keep-logs"] {
+        Scratch::new().expect(
+            &format!(
+                r#"{HELPERS}{STATIC}musl-gcc -o size size.c
+                pending 'os.system("echo | ./size | tail -n 1")' {options}"#
+            ),
+            &["3893"],
+        );
+    }
+}

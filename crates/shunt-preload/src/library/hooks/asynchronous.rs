@@ -1,5 +1,4 @@
 //! Linux AIO and io_uring, where the kernel reads and writes by itself.
-#![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::Release;
 
@@ -11,6 +10,7 @@ use super::{landing, names, unknown};
 use crate::library::process::job::job;
 use crate::library::process::{private, section, submissions};
 use crate::library::runtime::call::{Call, Name, Reply};
+use crate::library::runtime::optional;
 
 const IOCB_DESCRIPTOR_AT: usize = 20;
 
@@ -50,7 +50,7 @@ pub fn io_uring_setup(call: &Call) -> Reply {
     let flags_at = call.word(1).wrapping_add(SETUP_FLAGS_AT);
     let Ok(flags) = call.load::<u32>(flags_at, 0) else { return Ok(None) };
     // libuv makes a uring whether it needs one or not, and does well without.
-    if uses_libuv() {
+    if optional::libuv().is_some() {
         return Err(Errno::NOSYS);
     }
     section::enter_alone(|process| {
@@ -130,22 +130,4 @@ fn restrict(call: &Call, uring: usize, is_watched: bool) -> Result<(), Errno> {
         .find_map(|count| register(REGISTER_RESTRICTIONS, rules.as_ptr() as usize, count).ok())
         .ok_or(Errno::INVAL)?;
     register(REGISTER_ENABLE_URING, 0, 0).map(drop)
-}
-
-core::arch::global_asm!(
-    ".weak uv_loop_init",
-    ".pushsection .data.rel.ro,\"aw\"",
-    ".balign 8",
-    ".globl shunt_libuv",
-    ".hidden shunt_libuv",
-    "shunt_libuv: .8byte uv_loop_init",
-    ".popsection",
-);
-
-fn uses_libuv() -> bool {
-    unsafe extern "C" {
-        static shunt_libuv: usize;
-    }
-    // SAFETY: the loader wrote the word before any code ran.
-    unsafe { shunt_libuv != 0 }
 }

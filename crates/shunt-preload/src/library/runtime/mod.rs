@@ -5,6 +5,7 @@
 pub mod arch;
 pub mod call;
 pub mod heap;
+pub mod optional;
 pub mod plans;
 pub mod signals;
 pub mod stack;

@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use rustix::mm::MprotectFlags;
 use rustix::process::{Pid, WaitOptions};
 
-use super::arch;
 use super::heap::Pages;
+use super::{arch, optional};
 
 const STACK_LEN: usize = 512 << 10;
 const GUARD_LEN: usize = 64 << 10;
@@ -43,15 +43,14 @@ impl Stack {
 
     /// The same in a `vfork` child, whose end raises `signal`, or none for 0. `None` if the work does not return.
     pub fn run_in_child<T>(&mut self, signal: i32, work: impl FnOnce() -> T) -> Option<T> {
-        unsafe extern "C" {
-            // By this name, sanitizers leave it alone.
-            fn __clone(start: unsafe extern "C" fn(*mut ()), top: *mut u8, flags: i32, argument: *mut (), ...) -> i32;
-        }
+        type Clone = unsafe extern "C" fn(unsafe extern "C" fn(*mut ()), *mut u8, i32, *mut (), ...) -> i32;
+        // SAFETY: that is the function's type.
+        let clone = unsafe { core::mem::transmute::<usize, Clone>(optional::glibc_clone()?) };
         let (mut work, mut outcome) = (Some(work), None);
         let mut once: &mut dyn FnMut() = &mut || outcome = work.take().map(|work| work());
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | signal;
         // SAFETY: as in `run`; this thread waits until the child has ended.
-        let child = unsafe { __clone(call, self.0.add(STACK_LEN), flags, (&raw mut once).cast()) };
+        let child = unsafe { clone(call, self.0.add(STACK_LEN), flags, (&raw mut once).cast()) };
         let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
         let _ = rustix::process::waitpid(Some(Pid::from_raw(child.max(0))?), any_kind);
         outcome
