@@ -81,6 +81,11 @@ impl Store {
         users.filter(|&uid| me == 0 || uid == me).any(|uid| has_logs(uid) != Ok(false))
     }
 
+    /// A quick guess at that: whether this user has ever prepared for logs here.
+    pub fn has_had_logs(&self) -> bool {
+        self.own_area().map_or(true, |area| area.has_hosts())
+    }
+
     /// What `sync` does before the kernel's own: that covers the files at rest, which have no rings.
     pub fn sync(&self) -> Result<()> {
         let area = self.own_area()?;

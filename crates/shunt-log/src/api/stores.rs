@@ -13,7 +13,7 @@ use super::{Handle, Store};
 use crate::file::{Attributes, Placeholder, stored};
 use crate::format::placeholder::may_be_placeholder;
 use crate::layout::{Position, Positions, may_be_token};
-use crate::sys::{Identity, Stat, below, path_of, reopen, split};
+use crate::sys::{Identity, Stat, Tolerate, below, path_of, reopen, split};
 use crate::{Error, Result};
 
 type Opener = dyn Fn(&[u8]) -> Result<Arc<Store>> + Send + Sync;
@@ -166,8 +166,12 @@ impl Stores {
     pub fn open(&self, base: BorrowedFd<'_>, will_change: bool) -> Result<Option<Handle>> {
         let mut stat = Stat::of(base)?;
         // Where there is no `O_TMPFILE`, a placeholder is empty for a moment.
-        if stat.is_regular() && stat.size == 0 && !self.named.is_empty() {
-            let path = path_of(base)?;
+        // A sandbox may lack /proc.
+        if stat.is_regular()
+            && stat.size == 0
+            && !self.named.is_empty()
+            && let Some(path) = path_of(base).tolerate(Errno::NOENT)?
+        {
             self.named_around(&path).map_or(Ok(()), |root| self.at(root)?.finish_creation(base, &path))?;
             stat = Stat::fresh(base)?;
         }

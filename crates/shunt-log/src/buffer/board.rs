@@ -174,10 +174,6 @@ impl Board {
         self.locks.lock(byte, mode).map(|()| Held { locks: &self.locks, byte, _in_this_process })
     }
 
-    pub(super) fn close_lane(&self, lane: usize) {
-        self.slots[lane].word.fetch_or(fill::CLOSED.into(), SeqCst);
-    }
-
     /// Takes closed lanes from a file. The last one takes its entry along.
     pub(super) fn remove_lanes(&self, inode: u64, lanes: &[usize], _members: &Held<'_>) {
         for &lane in lanes {

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill};
 use crate::format::wire::digest;
-use crate::sys::{Identity, Map, Stat, Time};
+use crate::sys::{Identity, Map, Stat, Time, sleep_millis};
 use crate::{Error, Result};
 
 pub const BOARD: &str = "board";
@@ -64,6 +64,21 @@ impl Glance {
     pub fn shun(&self, file: Identity) {
         let (word, bit) = self.shun_bit(file);
         word.fetch_or(bit, SeqCst);
+    }
+
+    /// The same for every file, for a process that can reach nothing but this mapping. It gives writers and
+    /// the keeper the time to land what is pending.
+    pub fn shun_all(&self) {
+        const LONGEST_WAIT_MILLIS: u32 = 1000;
+        self.shunned.iter().for_each(|word| word.store(u64::MAX, SeqCst));
+        let lanes = || self.used().filter(|&lane| self.files[lane].load(SeqCst) != 0);
+        lanes().for_each(|lane| self.close_lane(lane));
+        let is_any_pending = |_: &u32| lanes().any(|lane| !self.slots[lane].pending().is_empty());
+        (0..LONGEST_WAIT_MILLIS).take_while(is_any_pending).for_each(|_| sleep_millis(1));
+    }
+
+    pub(super) fn close_lane(&self, lane: usize) {
+        self.slots[lane].word.fetch_or(fill::CLOSED.into(), SeqCst);
     }
 
     /// Around a call that changes a buffered file, so that a recovery does not take that for an outsider's change.

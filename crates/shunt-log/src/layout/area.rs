@@ -81,6 +81,10 @@ impl Area {
         is_open || !matches!(self.host_dir(name), Err(Error::Os(Errno::NOENT)))
     }
 
+    pub fn has_hosts(&self) -> bool {
+        !matches!(self.dir.stat(HOSTS), Ok(None))
+    }
+
     pub fn host_names(&self) -> Result<Vec<String>> {
         Ok(self.dir.child(HOSTS).and_then(|hosts| hosts.list()).tolerate(Errno::NOENT)?.unwrap_or_default())
     }

@@ -50,6 +50,8 @@ pub struct StoreConfig {
     pub is_eager: bool,
     /// New files are logged.
     pub keeps_logs: bool,
+    /// As of the job's start, for a process that can no longer reach the store.
+    pub has_had_logs: bool,
     pub hosts: Option<HostsConfig>,
     /// A name for each `shunt run --flatten` of this store that the process runs under.
     pub jobs: Vec<String>,
@@ -116,6 +118,7 @@ impl Config {
             fields.extend(store.board.iter().map(|path| ("board", path.as_slice())));
             fields.extend(store.is_eager.then_some(("eager", &b"1"[..])));
             fields.extend(store.keeps_logs.then_some(("logs", &b"1"[..])));
+            fields.extend(store.has_had_logs.then_some(("had-logs", &b"1"[..])));
             fields.extend(store.jobs.iter().map(|job| ("job", job.as_bytes())));
             if let Some((hosts, numbers)) = store.hosts.as_ref().zip(numbers.as_ref()) {
                 fields.extend([("hosts", numbers.as_bytes()), ("table", &hosts.table), ("absence", &hosts.absence)]);
@@ -145,6 +148,7 @@ impl Config {
                 b"board" => config.stores.last_mut()?.board = Some(value),
                 b"eager" => config.stores.last_mut()?.is_eager = true,
                 b"logs" => config.stores.last_mut()?.keeps_logs = true,
+                b"had-logs" => config.stores.last_mut()?.has_had_logs = true,
                 b"job" => config.stores.last_mut()?.jobs.push(String::from_utf8(value).ok()?),
                 b"hosts" => config.stores.last_mut()?.hosts = Some(HostsConfig::with_numbers(&value)?),
                 b"table" => config.stores.last_mut()?.hosts.as_mut()?.table = value,

@@ -20,7 +20,7 @@ use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
 
 use super::signals::Original;
 use super::stats::Counters;
-use super::{Arguments, library};
+use super::{Arguments, library, untouched};
 
 const NOT_FOUND: u8 = 127;
 
@@ -106,6 +106,7 @@ pub fn prepare(
         jobs,
         board: duties.board(),
         is_eager: arguments.eager,
+        has_had_logs: store.has_had_logs(),
         keeps_logs: arguments.keep_logs && may_keep_writes,
     });
     ensure!(stores.len() <= MAX_STORES, "a job can have at most {MAX_STORES} stores");
@@ -193,6 +194,7 @@ impl Start {
         // With the hooks in place, this exec is examined like any later one.
         let before_exec = move || {
             library.iter().for_each(|library| load(library));
+            untouched::restore();
             signals.restore();
             Ok(())
         };

@@ -13,6 +13,7 @@ mod service;
 mod signals;
 mod stats;
 mod supervisor;
+mod untouched;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

@@ -7,11 +7,14 @@
 #include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
+#include <sched.h>
+#include <signal.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
@@ -35,6 +38,8 @@ static void finish(int fd, int old) {
     repeat(fd, "after\n", 100000);
     syscall(SYS_exit, 0);
 }
+
+static int close_input(void *unused) { return syscall(SYS_close, 0); }
 
 int main(int count, char **arguments) {
     const char *rules = arguments[1];
@@ -61,6 +66,11 @@ int main(int count, char **arguments) {
     if (!strcmp(rules, "strict")) {
         // Inside a container's filter this mode cannot be had.
         if (!prctl(PR_GET_SECCOMP) && prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)) err(1, "prctl");
+    } else if (!strcmp(rules, "foreign-storage")) {
+        static char stack[1 << 14], storage[1 << 14];
+        int status, flags = CLONE_VM | CLONE_VFORK | CLONE_SETTLS | SIGCHLD;
+        waitpid(clone(close_input, stack + sizeof stack, flags, NULL, NULL, storage + (1 << 13)), &status, 0);
+        if (status) errx(1, "the child ended with status %d", status);
     } else {
         // A kernel without Landlock refuses both calls.
         struct landlock_ruleset_attr nothing = {LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE};

@@ -62,7 +62,7 @@ fn a_32_bit_program_is_refused_only_where_there_are_logs() {
 fn a_program_that_confines_itself_is_not_killed_for_a_call_of_the_hooks() {
     for options in ["--eager", "--keep-logs"] {
         Scratch::new().sh(&format!(
-            r#"{}for rules in strict filter filter-and-exec landlock; do
+            r#"{}for rules in strict filter filter-and-exec foreign-storage landlock; do
                 rm -rf s; shunt run s {options} -- sh -c "seq 1000 >s/old; ./confined $rules"
                 shunt cat s/f | cmp - <(seq 1000 | sed 's/.*/before/'; seq 1000; seq 100000 | sed 's/.*/after/')
             done"#,
@@ -103,4 +103,21 @@ fn a_program_that_musl_loads_runs_and_gets_right_bytes() {
             &["3893"],
         );
     }
+}
+
+#[test]
+fn a_sandbox_without_the_stores_path_or_proc_sees_each_write() {
+    as_root!().expect(
+        &format!(
+            r#"{HELPERS}{STATIC}mkdir root; cp size root; touch empty
+            export SANDBOX='bwrap --unshare-all --bind root / --bind s /s /size'
+            pending 'from subprocess import Popen, PIPE
+size = Popen(os.environ["SANDBOX"].split(), stdin=PIPE, stdout=PIPE, stderr=open("empty"), bufsize=0)
+size.stdout.readline()
+def is_seen(n): lines(n, n); size.stdin.write(b"\n"); return int(size.stdout.readline()) == 3893 + 5 * (n - 1000)
+fd = os.open("s/f", os.O_WRONLY | os.O_APPEND)
+print(all(map(is_seen, range(1001, 2000))))'"#
+        ),
+        &["True"],
+    );
 }

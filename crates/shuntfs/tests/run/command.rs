@@ -97,3 +97,12 @@ fn each_rank_may_have_a_shunt_run_of_its_own() {
         &["0 wrong", "logged", "3760800"],
     );
 }
+
+#[test]
+fn the_command_inherits_an_ignored_sigpipe_and_closed_streams() {
+    Scratch::new().sh(
+        r#"show() { "$@" sh -c 'grep SigIgn /proc/self/status; test -e /proc/self/fd/0 || echo closed'; }
+        diff <(show env) <(show shunt run s --)
+        trap '' PIPE; diff <(show env <&-) <(show shunt run s -- <&-)"#,
+    );
+}

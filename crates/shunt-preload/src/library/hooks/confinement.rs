@@ -7,8 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use super::lifecycle;
-use crate::library::process::supervision;
+use crate::library::process::{descriptors, private, supervision};
 use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::thread;
 use crate::protocol::config::value_of;
@@ -46,13 +45,17 @@ pub fn confine(_call: &Call) -> Reply {
 
 /// The process can open nothing more, and the kernel would refuse this mode beside a supervisor's filter.
 fn confine_strictly() -> Reply {
-    stand_down_after(|| lifecycle::leave_store(WHY).is_ok())
+    stand_down_after(|| supervision::leave_store(WHY).is_ok())
 }
 
 /// If the process cannot `avoid_placeholders` by itself, the hooks stay.
 fn stand_down_after(avoid_placeholders: impl FnOnce() -> bool) -> Reply {
     if !thread::is_vfork_child() && avoid_placeholders() {
         IS_CONFINED.store(true, Relaxed);
+        // A directory's descriptor is a way out of a sandbox. But another thread may still be in a hook.
+        if !descriptors::has_threads() {
+            private::close_directories();
+        }
     }
     Ok(None)
 }

@@ -1,12 +1,12 @@
 //! Forks, exits, cancellation, and changes of directory and user.
 
-use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::create::SMALLEST_SIZE_LIMIT;
-use super::landing;
+use super::{confinement, landing};
 use crate::library::process::description::note_sharing;
 use crate::library::process::state::Process;
+use crate::library::process::supervision::leave_store;
 use crate::library::process::{buffering, closing, descriptors, job, locate, private, section};
 use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::{heap, thread, unwinding};
@@ -31,6 +31,13 @@ pub fn clone3(call: &Call) -> Reply {
 
 fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     let has = |flag: i32| flags & flag as u64 != 0;
+    // The child's thread storage will lack the library's, as in Chromium's sandbox.
+    if has(libc::CLONE_SETTLS) && !has(libc::CLONE_THREAD) {
+        confinement::confine(call)?;
+        if confinement::is_confined() {
+            return Ok(None);
+        }
+    }
     if has(libc::CLONE_VM) && !has(libc::CLONE_VFORK) {
         shunt_log::expect_threads();
     }
@@ -101,14 +108,6 @@ pub fn chdir(call: &Call) -> Reply {
     changed.map(Some)
 }
 
-/// Before the process loses its way to `.shunt`.
-pub fn leave_store(why: &str) -> Result<(), Errno> {
-    section::enter(|process| {
-        process.become_stranger();
-        process.flatten_all(false, why)
-    })
-}
-
 /// Inside, neither the store nor /proc may be there.
 pub fn chroot(call: &Call) -> Reply {
     if rustix::thread::capabilities(None)
@@ -119,8 +118,16 @@ pub fn chroot(call: &Call) -> Reply {
     chdir(call)
 }
 
+/// The same for `pivot_root`, and for a `setns` that may be into other mounts.
+pub fn change_mounts(call: &Call) -> Reply {
+    if call.is(Sysno::setns) && call.int(1) != 0 && call.int(1) & libc::CLONE_NEWNS == 0 {
+        return Ok(None);
+    }
+    leave_store("its program changes its root").and_then(|()| chdir(call))
+}
+
 /// An open file stays usable when its process becomes another user, who cannot reach its logs.
-pub fn change_user(call: &Call) -> Result<Option<usize>, Errno> {
+pub fn change_user(call: &Call) -> Reply {
     let wanted = call.int(if call.is(Sysno::setuid) || call.is(Sysno::setfsuid) { 0 } else { 1 });
     if wanted > 0 && rustix::process::geteuid().is_root() {
         leave_store("its program becomes another user")?;

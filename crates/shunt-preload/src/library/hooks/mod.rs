@@ -104,6 +104,8 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::chdir, lifecycle::chdir),
     (Sysno::fchdir, lifecycle::chdir),
     (Sysno::chroot, lifecycle::chroot),
+    (Sysno::pivot_root, lifecycle::change_mounts),
+    (Sysno::setns, lifecycle::change_mounts),
     (Sysno::setrlimit, |call| lifecycle::set_limit(call, 0)),
     (Sysno::prlimit64, |call| lifecycle::set_limit(call, 1)),
     (Sysno::setuid, lifecycle::change_user),

@@ -108,14 +108,16 @@ impl Process {
     /// Before calls that no hook will see: makes all files plain, for as long as the descriptors returned are open.
     /// A program that is started meanwhile inherits them.
     pub fn make_way_for_stranger(&self) -> Vec<OwnedFd> {
-        let enter = |&(index, _): &(usize, Glance)| {
-            let lock = enter_as_stranger(&job().config.stores[index].path).ok()?;
+        let enter = |(index, board): &(usize, Glance)| {
+            let lock = enter_as_stranger(&job().config.stores[*index].path).inspect_err(|_| board.shun_all()).ok()?;
             let lock = private::duplicate_high(lock.as_fd()).unwrap_or(lock);
             rustix::io::fcntl_setfd(&lock, FdFlags::empty()).ok().map(|()| lock)
         };
-        let locks = job().boards.iter().filter_map(enter).collect();
         close_all();
-        if let Err(error) = self.land_everything(true) {
+        let locks = job().boards.iter().filter_map(enter).collect();
+        if let Err(error) = self.land_everything(true)
+            && error != Errno::NOENT.into()
+        {
             minder::tell(Message::Warning, format_args!("some writes cannot land: {error}"));
         }
         for store in job().shared.iter().filter(|store| !store.rights.are_all_free()) {

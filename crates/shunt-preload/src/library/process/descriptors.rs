@@ -100,7 +100,7 @@ fn advise() {
 /// Empties the table in a forked child, where the kernel has not.
 pub fn forget_parent() {
     thread::set_leader(true);
-    if table().generation.load(Relaxed) != 0 || end() != 0 || table().has_threads.load(Relaxed) {
+    if table().generation.load(Relaxed) != 0 || end() != 0 || has_threads() {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
         // SAFETY: the child has one thread, and zeros are an empty table.
@@ -281,6 +281,10 @@ fn wait_until(is_so: impl Fn() -> bool) -> bool {
             false
         }
     })
+}
+
+pub fn has_threads() -> bool {
+    table().has_threads.load(Acquire)
 }
 
 /// To be called before a thread starts. Returns whether it is the first.

@@ -10,6 +10,7 @@ use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix_futex_sync::Mutex;
+use shunt_log::Stat;
 
 use super::descriptors::{self, Kind};
 use super::per_process::PerProcess;
@@ -56,6 +57,12 @@ pub fn forget(descriptor: &AtomicI32) {
 /// In ascending order.
 pub fn numbers() -> Vec<i32> {
     HELD.get().filter(|_| !thread::is_vfork_child()).map_or(Vec::new(), |held| held.lock().keys().copied().collect())
+}
+
+/// For a process that will run no hook again. Closing any other descriptor could drop a lock.
+pub fn close_directories() {
+    let is_directory = |number: &i32| Stat::of(borrow(*number)).is_ok_and(|stat| stat.kind().is_dir());
+    numbers().into_iter().filter(is_directory).for_each(close);
 }
 
 /// Frees a number for the program. No other thread may be in a section.

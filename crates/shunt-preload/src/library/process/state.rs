@@ -92,7 +92,7 @@ impl Process {
     /// Whether a program that the hooks do not reach could meet a logged file.
     pub fn may_meet_logs(&self) -> bool {
         let may_have_logs =
-            |store: &StoreConfig| self.stores.at(&store.path).map_or(true, |store| store.may_have_logs());
+            |store: &StoreConfig| self.stores.at(&store.path).map_or(store.has_had_logs, |store| store.may_have_logs());
         job().config.logs_new_files() || job().config.stores.iter().any(may_have_logs)
     }
 

@@ -17,6 +17,14 @@ use crate::library::runtime::arch;
 use crate::protocol::supervised::CALLS;
 use crate::protocol::{CALL_LIMIT, Message};
 
+/// Before the process loses its way to `.shunt`.
+pub fn leave_store(why: &str) -> Result<(), Errno> {
+    section::enter(|process| {
+        process.become_stranger();
+        process.flatten_all(false, why)
+    })
+}
+
 /// Before the process runs code whose calls no hook would see: supervises all of it, if it could meet a logged file.
 /// `why` is for `--stats`. Returns what stood in the way.
 pub fn begin_for_process(why: &str) -> Result<(), &'static str> {
