@@ -30,11 +30,10 @@ pub fn dissolve(root: &[u8], prepare: impl FnOnce() -> Result<()>) -> Result<()>
 }
 
 fn why_needed(store: &Store) -> Result<Option<&'static str>> {
-    let me = rustix::process::geteuid().as_raw();
-    for (name, stat) in store.root.areas()? {
-        if me != 0 && stat.uid != me {
-            return Ok(Some("a part of it is another user's"));
-        }
+    if store.has_other_users() {
+        return Ok(Some("a part of it is another user's"));
+    }
+    for (name, _) in store.root.areas()? {
         let area = store.root.hidden()?.child(&name)?;
         for board in area.list()?.iter().filter(|board| board.starts_with(BUFFERS)) {
             let path = [store.path(), format!("/{HIDDEN_NAME}/{name}/{board}").as_bytes()].concat();

@@ -7,6 +7,7 @@ mod plain;
 mod recent;
 mod store;
 mod stores;
+mod tree;
 
 pub use handle::{Handle, Locking};
 pub use names::by_name;

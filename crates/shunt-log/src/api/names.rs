@@ -1,6 +1,7 @@
 //! Names are the kernel's. The logs must follow when one is removed, or leaves its store.
 
 use alloc::string::ToString;
+use alloc::sync::Arc;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,7 +9,8 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::stores::unless_out_of_descriptors;
-use super::{Found, Stores};
+use super::tree::may_have_placeholders;
+use super::{Found, Store, Stores};
 use crate::file::{Placeholder, stored};
 use crate::format::control::notice;
 use crate::layout::{DOOMED, Root};
@@ -65,16 +67,21 @@ impl Stores {
     }
 
     /// Before `source` gets a name in the directory `destination`. A placeholder outside its store would be
-    /// cut off from its bytes, so it is flattened. A directory gets EXDEV, on which `mv` copies.
+    /// cut off from its bytes, so it is flattened. A directory that may have one gets EXDEV, on which `mv` copies.
     pub fn prepare_to_move(&self, source: BorrowedFd<'_>, destination: BorrowedFd<'_>) -> Result<()> {
         let stat = Stat::of(source)?;
         let is_outside = |root: &[u8]| Ok::<_, Error>(below(root, &path_of(destination)?).is_none());
         if stat.kind().is_dir() {
             let (from, to) = (path_of(source)?, path_of(destination)?);
             let around = self.named_around(&from).map(|root| self.at(root)).transpose()?;
-            let ways = ancestors(&from).skip(1).take_while(|left| below(left, &to).is_none());
-            let mut ways = ways.map(|left| around.as_ref().map_or((CWD, left), |store| store.root.way_to(left)));
-            return if ways.any(|(dir, left)| Root::is_store(dir, left)) { Err(Errno::XDEV.into()) } else { Ok(()) };
+            let is_store = |left: &&[u8]| {
+                let (dir, way) = around.as_ref().map_or((CWD, *left), |store| store.root.way_to(left));
+                Root::is_store(dir, way)
+            };
+            let mut left = ancestors(&from).skip(1).take_while(|left| below(left, &to).is_none()).filter(is_store);
+            let may_have_logs = |store: Arc<Store>| store.may_have_logs() || store.has_other_users();
+            let strands = left.any(|root| self.at(root).map_or(true, may_have_logs)) && may_have_placeholders(source);
+            return if strands { Err(Errno::XDEV.into()) } else { Ok(()) };
         }
         match self.find(source, &stat)? {
             // Between file systems the kernel refuses anyway, and the file can stay as it is.

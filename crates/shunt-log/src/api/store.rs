@@ -81,7 +81,13 @@ impl Store {
         users.filter(|&uid| me == 0 || uid == me).any(|uid| has_logs(uid) != Ok(false))
     }
 
-    /// A quick guess at that: whether this user has ever prepared for logs here.
+    /// Whether a part of `.shunt` is closed to this process.
+    pub(crate) fn has_other_users(&self) -> bool {
+        let me = rustix::process::geteuid().as_raw();
+        me != 0 && self.root.areas().map_or(true, |areas| areas.iter().any(|(_, stat)| stat.uid != me))
+    }
+
+    /// A quick guess at [`may_have_logs`](Self::may_have_logs): whether this user has ever prepared for logs here.
     pub fn has_had_logs(&self) -> bool {
         self.own_area().map_or(true, |area| area.has_hosts())
     }

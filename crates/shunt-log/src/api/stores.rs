@@ -13,7 +13,7 @@ use super::{Handle, Store};
 use crate::file::{Attributes, Placeholder, stored};
 use crate::format::placeholder::may_be_placeholder;
 use crate::layout::{Position, Positions, may_be_token};
-use crate::sys::{Identity, Stat, Tolerate, below, path_of, reopen, split};
+use crate::sys::{Identity, Stat, Tolerate, below, environment, path_of, reopen, split};
 use crate::{Error, Result};
 
 type Opener = dyn Fn(&[u8]) -> Result<Arc<Store>> + Send + Sync;
@@ -96,9 +96,9 @@ impl Stores {
         }
         let placeholder = match Placeholder::read(base, stat) {
             // It is not open for reading, or only for direct I/O.
-            Err(Error::Os(Errno::BADF | Errno::INVAL)) => match reopen(base, OFlags::RDONLY) {
-                Err(Errno::ACCESS) => self.find_by_inode(base, stat)?,
-                readable => readable.map_err(Error::from).and_then(|fd| Placeholder::read(&fd, &Stat::of(&fd)?))?,
+            Err(Error::Os(Errno::BADF | Errno::INVAL)) => match read_anew(base) {
+                Err(Error::Os(Errno::ACCESS)) => self.find_by_inode(base, stat)?,
+                read => read?,
             },
             read => read?,
         };
@@ -231,4 +231,13 @@ impl Stores {
             }
         })
     }
+}
+
+/// Reads a placeholder through a descriptor of its own. The file may be a plain one that the program has locked.
+fn read_anew(base: BorrowedFd<'_>) -> Result<Option<Placeholder>> {
+    let mut read = Err(Errno::AGAIN.into());
+    environment().keeping_locks(&mut || {
+        read = reopen(base, OFlags::RDONLY).map_err(Error::from).and_then(|fd| Placeholder::read(&fd, &Stat::of(&fd)?));
+    });
+    read
 }

@@ -3,12 +3,15 @@
 //!
 //! Each holds a lock on the one file that all can open, `.shunt/format`.
 
+use alloc::vec::Vec;
+
 use rustix::fd::OwnedFd;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
 
 use crate::Result;
 use crate::layout::HIDDEN_NAME;
-use crate::sys::{Fd, LockMode, sleep_millis};
+use crate::sys::{Fd, LockMode, Stat, sleep_millis};
 
 /// Held by each process that has buffered a file.
 const BUFFERING: u64 = 0;
@@ -22,10 +25,13 @@ pub(super) struct Presence {
     own: u64,
 }
 
+fn format_path(root: &[u8]) -> Vec<u8> {
+    [root, b"/", HIDDEN_NAME.as_bytes(), b"/format"].concat()
+}
+
 fn open_format(root: &[u8]) -> Result<Fd> {
-    let path = [root, b"/", HIDDEN_NAME.as_bytes(), b"/format"].concat();
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    Ok(Fd::new(rustix::fs::open(path.as_slice(), flags, Mode::empty())?))
+    Ok(Fd::new(rustix::fs::open(format_path(root).as_slice(), flags, Mode::empty())?))
 }
 
 /// Nothing begins to be buffered in the store at `root` while the descriptor is open.
@@ -44,6 +50,12 @@ pub fn wait_for_buffers(root: &[u8]) -> Result<()> {
 impl Presence {
     pub fn open(root: &[u8], board_inode: u64) -> Result<Self> {
         Ok(Self { format: open_format(root)?.keep(), own: STRANGERS + 2 + (board_inode << 3 >> 2) })
+    }
+
+    /// New processes find the board by the store's path, so with another store there it is `ENOENT` too.
+    pub fn check_place(&self, root: &[u8]) -> Result<()> {
+        let (found, own) = (Stat::at(CWD, format_path(root).as_slice(), AtFlags::empty())?, Stat::of(&self.format)?);
+        if found.is_same_file(&own) { Ok(()) } else { Err(Errno::NOENT.into()) }
     }
 
     pub fn enter(&self) -> Result<()> {

@@ -83,6 +83,7 @@ impl Buffer {
             _ if board.presence.has_strangers()? => Err(plain("the store has users that the hooks do not reach")),
             _ => Ok(()),
         };
+        board.presence.check_place(&board.root)?;
         check().and_then(|()| board.presence.begin_buffering())?;
         let buffer = Self {
             board: board.clone(),

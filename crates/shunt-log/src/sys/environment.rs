@@ -38,6 +38,11 @@ pub trait Environment: Sync {
     /// The store is done with a descriptor on a program's file. Closing it drops the process's `fcntl` locks there.
     fn close(&self, _descriptor: OwnedFd) {}
 
+    /// Runs `work`, which opens and closes one of the program's files, so that the program keeps its `fcntl` locks.
+    fn keeping_locks(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+
     /// The file of `base` has been made plain, because of `why`.
     fn flattened(&self, _base: BorrowedFd<'_>, _why: &str) {}
 

@@ -12,7 +12,7 @@ use super::glob;
 pub const VARIABLE: &str = "SHUNT_RUN";
 /// Set for the descendants of a program that bypasses libc.
 pub const SUPERVISED_VARIABLE: &str = "SHUNT_SUPERVISED";
-/// Names a process that kept `fcntl` locks on logged files through an exec.
+/// Names a process that kept `fcntl` locks through an exec.
 pub const LOCKS_VARIABLE: &str = "SHUNT_LOCKS";
 /// A `shunt run` inside another adds its store to the outer one's.
 pub const MAX_STORES: usize = 16;
@@ -215,6 +215,7 @@ mod tests {
             board: Some(b"/b".into()),
             is_eager: true,
             keeps_logs: true,
+            has_had_logs: true,
         };
         let config = Config {
             user: 7,

@@ -120,3 +120,11 @@ print(peak() - before < 12 << 10)'"#
         &["True"],
     );
 }
+
+#[test]
+fn a_writer_that_gives_up_all_descriptors_goes_on() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}pending 'import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0)); lines(1001, 100000); os.fstat(fd)'
+        cmp s/f <(seq 100000)"#
+    ));
+}

@@ -1,18 +1,21 @@
-//! A program removes a store, whose `.shunt` it cannot see.
+//! A program removes a store, whose `.shunt` it cannot see, or takes a part of it away.
 
 use crate::harness::Scratch;
 use crate::{HELPERS, KILL_ALL};
 
 #[test]
-fn a_job_removes_its_store_and_makes_it_again() {
-    Scratch::new().expect(
-        &format!(
-            r#"{HELPERS}pending 'import shutil; shutil.rmtree("s"); os.mkdir("s")
-lines(1, 1000); fd = os.open("s/g", os.O_WRONLY | os.O_CREAT); lines(1, 100000); os.system("wc -l <s/g")' --stats 2>stats
-            grep -c 's/g: its store has been removed' stats; ls -A s"#
-        ),
-        &["100000", "1", "g"],
-    );
+fn a_job_removes_or_renames_its_store_and_makes_it_again() {
+    for clear in [r#"import shutil; shutil.rmtree("s")"#, r#"os.rename("s", "old")"#] {
+        Scratch::new().expect(
+            &format!(
+                r#"{HELPERS}pending '{clear}; os.mkdir("s"); lines(1, 1000)
+reader = os.popen("read go; wc -l <s/g", "w")
+fd = os.open("s/g", os.O_WRONLY | os.O_CREAT); lines(1, 100000); reader.close()' --stats 2>stats
+                grep -c 's/g: its store has been moved or removed' stats; ls -A s"#
+            ),
+            &["100000", "1", "g"],
+        );
+    }
 }
 
 #[test]
@@ -48,4 +51,16 @@ fn what_only_the_hidden_directory_holds_is_kept() {
             "1000",
         ],
     );
+}
+
+#[test]
+fn a_directory_is_renamed_out_of_the_store_with_all_its_writes() {
+    for before in [":", "job 'echo logged >s/log'"] {
+        Scratch::new().sh(&format!(
+            r#"{HELPERS}{before}
+            pending 'os.mkdir("s/d"); fd = os.open("s/d/f", os.O_WRONLY | os.O_CREAT); lines(1, 1000)
+os.rename("s/d", "d"); lines(1001, 2000); os.kill(os.getpid(), 9)' || true
+            cmp d/f <(seq 2000)"#
+        ));
+    }
 }

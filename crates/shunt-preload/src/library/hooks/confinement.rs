@@ -13,6 +13,8 @@ use crate::library::runtime::thread;
 use crate::protocol::config::value_of;
 use crate::protocol::{is_library, preloads};
 
+/// The bits of an instruction that say what kind it is.
+const CLASS: u32 = 7;
 const WHY: &str = "its program confines itself";
 
 static IS_CONFINED: AtomicBool = AtomicBool::new(false);
@@ -22,11 +24,11 @@ pub fn is_confined() -> bool {
     IS_CONFINED.load(Relaxed)
 }
 
-/// Libraries ask what the kernel can do with calls that have no filter, or a flag too many.
+/// Libraries ask what the kernel can do with a flag too many.
 pub fn seccomp(call: &Call) -> Reply {
     match call.int(0) as u32 {
         libc::SECCOMP_SET_MODE_STRICT if call.int(1) == 0 => confine_strictly(),
-        libc::SECCOMP_SET_MODE_FILTER if call.word(2) != 0 => confine(call),
+        libc::SECCOMP_SET_MODE_FILTER if may_refuse_calls(call) => confine(call),
         _ => Ok(None),
     }
 }
@@ -34,9 +36,21 @@ pub fn seccomp(call: &Call) -> Reply {
 pub fn prctl(call: &Call) -> Reply {
     match (call.int(0), call.int(1) as u32) {
         (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) => confine_strictly(),
-        (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER) if call.word(2) != 0 => confine(call),
+        (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER) if may_refuse_calls(call) => confine(call),
         _ => Ok(None),
     }
+}
+
+/// Whether the third argument is a filter that does more than watch, as strace's does.
+fn may_refuse_calls(call: &Call) -> bool {
+    let Ok(program) = call.load::<libc::sock_fprog>(call.word(2), 0) else { return false };
+    let steps = (0..program.len.into()).map_while(|index| call.load(program.filter as usize, index).ok());
+    let lets_through = |step: libc::sock_filter| {
+        let action = step.k & libc::SECCOMP_RET_ACTION_FULL;
+        u32::from(step.code) == libc::BPF_RET | libc::BPF_K
+            && matches!(action, libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG | libc::SECCOMP_RET_TRACE)
+    };
+    !steps.filter(|step: &libc::sock_filter| u32::from(step.code) & CLASS == libc::BPF_RET).all(lets_through)
 }
 
 pub fn confine(_call: &Call) -> Reply {

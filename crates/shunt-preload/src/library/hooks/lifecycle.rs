@@ -12,6 +12,8 @@ use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::{heap, thread, unwinding};
 
 const CLONE3_STACK: usize = 5;
+/// What a child needs to land or drain in its parent's place, with the standard streams.
+const FEWEST_DESCRIPTORS: u64 = 16;
 
 #[cfg(target_arch = "x86_64")]
 pub fn vfork(call: &Call) -> Reply {
@@ -135,16 +137,21 @@ pub fn change_user(call: &Call) -> Reply {
     Ok(None)
 }
 
-/// A small limit on sizes would stop the logs before their file. `resource` is the index of that argument.
+/// A small limit on sizes would stop the logs before their file, and one on descriptors all landing.
+/// `resource` is the index of that argument.
 pub fn set_limit(call: &Call, resource: usize) -> Reply {
-    let is_own = resource == 0 || call.int(0) == 0 || call.int(0) == rustix::process::getpid().as_raw_pid();
-    let is_small = || call.load::<u64>(call.word(resource + 1), 0).is_ok_and(|limit| limit < SMALLEST_SIZE_LIMIT);
-    let is_for_sizes = call.int(resource) == libc::RLIMIT_FSIZE as i32 && is_own && call.word(resource + 1) != 0;
+    let is_own = || resource == 0 || call.int(0) == 0 || call.int(0) == rustix::process::getpid().as_raw_pid();
+    let is_for = |kind| call.int(resource) == kind as i32 && call.word(resource + 1) != 0 && is_own();
+    let is_below = |least| call.load::<u64>(call.word(resource + 1), 0).is_ok_and(|limit| limit < least);
+    if is_for(libc::RLIMIT_NOFILE) && is_below(FEWEST_DESCRIPTORS) {
+        let _ = leave_store("its program can open no more files");
+    }
+    let is_for_sizes = is_for(libc::RLIMIT_FSIZE);
     if is_for_sizes {
         // Landing a write that was accepted before must not meet the limit.
         landing::close_buffers();
     }
-    if is_for_sizes && is_small() {
+    if is_for_sizes && is_below(SMALLEST_SIZE_LIMIT) {
         // Failing that, the files stay logged, and a write to them may fail early.
         let _ = section::enter(|process| process.flatten_all(false, "the size of files is limited"));
     }

@@ -17,6 +17,9 @@ pub fn flock(call: &Call) -> Reply {
 
 pub fn lock_range(call: &Call) -> Reply {
     let is_query = matches!(call.int(1), libc::F_GETLK | libc::F_OFD_GETLK);
+    if matches!(call.int(1), libc::F_SETLK | libc::F_SETLKW) {
+        parked::note_lock();
+    }
     let ranges = on_logged(call.int(0), |file, base| {
         let asked = call.load::<libc::flock>(call.word(2), 0)?;
         // The kernel knows neither the position nor the size.
@@ -34,7 +37,6 @@ pub fn lock_range(call: &Call) -> Reply {
     let Some((asked, mut range)) = ranges else { return Ok(None) };
     let absolute = call.with(2, &raw mut range as usize);
     if !is_query {
-        parked::note_lock();
         return lock(&absolute, i32::from(range.l_type) != libc::F_UNLCK);
     }
     absolute.perform()?;

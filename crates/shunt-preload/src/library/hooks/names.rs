@@ -1,15 +1,16 @@
 //! Unlinking, linking and renaming. The kernel does all three; the logs must follow.
 
-use rustix::fd::AsFd;
+use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use shunt_log::{Stat, may_be_placeholder, split};
+use shunt_log::{Stat, below, may_be_placeholder, path_of, split};
 use syscalls::Sysno;
 
 use super::classify::{on_names, suspect};
 use super::hidden;
+use crate::library::process::job::job;
 use crate::library::process::locate;
-use crate::library::process::state::{Process, with_base};
+use crate::library::process::state::{Process, hold, with_base};
 use crate::library::runtime::call::{Call, Name, Reply};
 
 type Given<'a> = Result<Name<'a>, Errno>;
@@ -70,10 +71,25 @@ pub fn prepare_to_move(process: &Process, from: Name<'_>, to: Name<'_>) -> shunt
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     match rustix::fs::openat(to.dir, split(trimmed).0, flags, Mode::empty()) {
         Ok(parent) => {
+            if parts_files_from_board(from, parent.as_fd()) {
+                process.land_everything(true)?;
+            }
             with_base(from, |source| process.stores.prepare_to_move(source, parent.as_fd()).map(Some)).map(drop)
         }
         Err(Errno::MFILE) => Err(Errno::MFILE.into()),
         // The kernel reports it.
         Err(_) => Ok(()),
     }
+}
+
+/// Whether moving `from` into `parent` takes a directory out of a store, or a store from its path. No keeper would
+/// find a killed writer's file there, and no new process the board.
+fn parts_files_from_board(from: Name<'_>, parent: BorrowedFd<'_>) -> bool {
+    let is_directory = from.stat().is_ok_and(|stat| stat.kind().is_dir());
+    let paths = is_directory.then(|| hold(from).and_then(path_of).ok().zip(path_of(parent).ok())).flatten();
+    paths.is_some_and(|(from, to)| {
+        let is_in = |outer: &[u8], path: &[u8]| below(outer, path).is_some();
+        let mut roots = job().config.stores.iter().map(|store| &store.path);
+        roots.any(|root| is_in(&from, root) || is_in(root, &from) && !is_in(root, &to))
+    })
 }

@@ -79,7 +79,7 @@ impl Process {
                 let is_gone = error == Errno::NOENT.into();
                 minder::note_plain(
                     base,
-                    &if is_gone { "its store has been removed".into() } else { format!("{error}") },
+                    &if is_gone { "its store has been moved or removed".into() } else { format!("{error}") },
                 );
             }
             None => {}

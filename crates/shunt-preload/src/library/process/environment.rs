@@ -7,6 +7,7 @@ use rustix::fd::{BorrowedFd, OwnedFd};
 use shunt_log::Environment;
 
 use super::{minder, parked, private};
+use crate::library::runtime::stack::Stack;
 use crate::protocol::Message;
 
 struct InsideLibc;
@@ -23,6 +24,14 @@ impl Environment for InsideLibc {
 
     fn close(&self, descriptor: OwnedFd) {
         parked::close_later(descriptor);
+    }
+
+    /// A child has descriptors, and so locks, of its own.
+    fn keeping_locks(&self, work: &mut dyn FnMut()) {
+        let mut in_child = || Stack::take().ok()?.run_in_child(0, &mut *work);
+        if !parked::may_hold_locks() || in_child().is_none() {
+            work();
+        }
     }
 
     fn flattened(&self, base: BorrowedFd<'_>, why: &str) {

@@ -18,7 +18,7 @@ use crate::library::runtime::thread;
 type Parked = (Stat, Box<AtomicI32>);
 
 static PARKED: PerProcess<Mutex<Vec<Parked>>> = PerProcess::new();
-/// The generation of the last process that locked a logged file. A child inherits no locks.
+/// The generation of the last process that locked a file. A child inherits no locks.
 static LOCKER: AtomicU64 = AtomicU64::new(0);
 
 pub fn note_lock() {

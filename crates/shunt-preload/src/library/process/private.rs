@@ -90,9 +90,7 @@ fn renumber(descriptor: &AtomicI32) -> Result<(), Errno> {
 pub fn close(number: i32) {
     #[allow(unsafe_code)]
     // SAFETY: callers own the number, and do not use it again.
-    unsafe {
-        rustix::io::close(number)
-    };
+    let _ = unsafe { syscalls::syscall!(syscalls::Sysno::close, number) };
 }
 
 /// Above the program's soft limit if the hard one allows, so that it can open as many files as ever.

@@ -50,7 +50,16 @@ macro_rules! plain {
     )*};
 }
 plain!(u8, u16, i16, u32, i32, u64, i64, usize);
-plain!(libc::stat, libc::statx, libc::flock, libc::iovec, libc::msghdr, libc::cmsghdr);
+plain!(
+    libc::stat,
+    libc::statx,
+    libc::flock,
+    libc::iovec,
+    libc::msghdr,
+    libc::cmsghdr,
+    libc::sock_fprog,
+    libc::sock_filter
+);
 // SAFETY: its elements are `Plain`.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
 
