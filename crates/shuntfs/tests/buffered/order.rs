@@ -108,3 +108,13 @@ fn what_is_set_after_writing_stays_set() {
         &["3893 7", "3893 4555", "1", "new"],
     );
 }
+
+#[test]
+fn a_change_of_o_append_by_another_process_holds_for_the_next_write() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}pending 'import fcntl
+if not os.fork(): wait_for("go"); fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND); os._exit(0)
+os.pwrite(fd, b"0", 0); tell("go"); os.wait(); os.pwrite(fd, b"1001\n", 0)'
+        cmp s/f <(echo 0; seq 2 1001)"#
+    ));
+}

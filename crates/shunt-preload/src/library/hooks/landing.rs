@@ -301,9 +301,10 @@ fn times(call: &Call, flags: i32) -> Result<(), Errno> {
 fn fcntl(call: &Call) -> Result<(), Errno> {
     match call.int(1) {
         libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => close_buffer(call.int(0)),
+        // Another process may be buffering through the same description.
         libc::F_SETFL => {
             usage::if_used(call.int(0)).inspect(|usage| usage.forget_role());
-            close_buffer(call.int(0))
+            descriptor(call.int(0), Plain)
         }
         libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
             descriptor(call.int(0), Attributes)
