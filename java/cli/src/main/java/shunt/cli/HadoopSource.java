@@ -38,6 +38,8 @@ final class HadoopSource {
           // Closing a file would often sleep for 400 ms. These wait as long in all.
           "dfs.client.block.write.locateFollowingBlock.initial.delay.ms", "10",
           "dfs.client.block.write.locateFollowingBlock.retries", "11",
+          // With fewer data nodes than replicas, a file could be created but never appended to.
+          "dfs.client.block.write.replace-datanode-on-failure.best-effort", "true",
           "hadoop.kerberos.keytab.login.autorenewal.enabled", "true",
           // The last has the environment, ~/.aws, and the roles of containers and instances.
           "fs.s3a.aws.credentials.provider",

@@ -7,6 +7,7 @@ import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.util.Map;
 import java.util.function.Predicate;
+import java.util.regex.Pattern;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.s3a.Constants;
 import org.apache.hadoop.fs.s3a.Invoker;
@@ -35,6 +36,10 @@ import software.amazon.awssdk.transfer.s3.model.CopyRequest;
 final class Bucket {
   private static final int LONGEST_KEY = 1024;
 
+  /** What XML cannot carry spoils a whole listing, and S3A leaves EMR's old markers out of one. */
+  private static final Pattern UNLISTABLE =
+      Pattern.compile("[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f\\x{fffe}\\x{ffff}]|_\\$folder\\$\\z");
+
   private final S3AFileSystem files;
   private final S3Client client;
   private final RequestFactory requests;
@@ -61,6 +66,9 @@ final class Bucket {
     // A directory's key has a slash more.
     if (key.getBytes(UTF_8).length >= LONGEST_KEY) {
       throw Errno.ENAMETOOLONG.exception();
+    }
+    if (UNLISTABLE.matcher(key).find()) {
+      throw Errno.EINVAL.exception();
     }
     return key;
   }

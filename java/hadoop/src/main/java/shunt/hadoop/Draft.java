@@ -285,6 +285,9 @@ final class Draft implements Closeable {
     Version stored = upload.finish();
     upload = null;
     sent = 0;
+    if (appending && stored.size() < size) {
+      throw StoreErrors.refusal(Errno.EIO, path, "the store has not kept what was appended");
+    }
     if (appending || overtaken || stored.size() != size || (size > STEP && !hasSeekedBack)) {
       restart(stored);
     } else {

@@ -5,6 +5,7 @@ import java.lang.System.Logger.Level;
 import java.nio.channels.ClosedChannelException;
 import java.util.Map;
 import java.util.Set;
+import org.apache.hadoop.fs.BlockLocation;
 import org.apache.hadoop.fs.CommonPathCapabilities;
 import org.apache.hadoop.fs.FSDataInputStream;
 import org.apache.hadoop.fs.FileStatus;
@@ -179,7 +180,15 @@ final class HdfsStore extends Store {
 
   @Override
   boolean appends(Version current) throws IOException {
-    return super.appends(current) && !current.status.isErasureCoded();
+    return super.appends(current)
+        && !current.status.isErasureCoded()
+        && !(isWeb && lacksReplicas(current));
+  }
+
+  /** Under WebHDFS a data node appends, by its own settings, and gives up on such a block. */
+  private boolean lacksReplicas(Version version) throws IOException {
+    BlockLocation[] last = files.getFileBlockLocations(version.path, version.size() - 1, 1);
+    return last.length > 0 && last[0].getHosts().length < version.status.getReplication();
   }
 
   @Override

@@ -29,7 +29,7 @@ class HdfsTest extends StoreContract {
 
   @Override
   String settings() {
-    return "dfs.replication=1,dfs.blocksize=8m";
+    return "dfs.blocksize=8m";
   }
 
   @Test

@@ -2,6 +2,7 @@ package shunt.tests;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static shunt.tests.Workbench.python;
 import static shunt.tests.Workbench.sh;
 
 import java.io.IOException;
@@ -37,6 +38,17 @@ class S3Test extends StoreContract {
     sh(local, "echo theirs > f");
     cluster.curl(local, "-T f", "/" + here.getFileName() + "/f");
     assertEquals("theirs\n644", sh(elsewhere, "cat f; stat -c %a f"));
+  }
+
+  @Test
+  @Tag("smoke")
+  void aNameThatNoListingCouldShowIsRefused() {
+    assertEquals(
+        "EINVAL\nEINVAL\n[]",
+        python(
+            here,
+            "[attempt(os.open, name, os.O_CREAT) for name in [chr(1), 'd_$folder$']];"
+                + " print(os.listdir())"));
   }
 
   @Test
