@@ -4,4 +4,4 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
 
-need_packages attr bindfs bsdutils bubblewrap e2fsprogs gcc git jq mount musl-tools python3 rsync strace util-linux xfsprogs xz-utils
+need_packages attr bindfs bsdutils btrfs-progs bubblewrap e2fsprogs gcc git jq mount musl-tools python3 rsync strace util-linux xfsprogs xz-utils

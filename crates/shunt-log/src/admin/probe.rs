@@ -23,6 +23,7 @@ pub struct Facts {
     pub sharing: Sharing,
     /// There a page that was read while another host had the file open for writing stays, whatever that host writes.
     pub is_ceph_fuse: bool,
+    pub mappings_need_space: bool,
     pub device: u64,
     /// Tells this user's keepers of the store on this host from all others on the machine.
     pub keeper_name: String,
@@ -39,6 +40,7 @@ impl Facts {
             is_shared: root.is_shared(),
             sharing: if root.options.is_exported { Sharing::Cached } else { root.volume.sharing() },
             is_ceph_fuse: root.volume.is_ceph_fuse(),
+            mappings_need_space: root.volume.mappings_need_space(),
             device,
             keeper_name: format!("{uid}-{device:x}-{:x}-{host:x}", identity.inode),
         }

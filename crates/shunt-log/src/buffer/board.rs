@@ -201,7 +201,6 @@ impl Board {
             let file = self.dir.open_or_create(&ring_name(lane))?;
             if file.try_lock(0, LockMode::Exclusive)? && is_free(lane) && Stat::of(&file)?.links > 0 {
                 self.slots[lane].owner.store(1, Release);
-                never_copy_on_write(&file);
                 let ring = Ring::map(file, if self.is_on_network { LARGE_RING } else { RING }, 0, self.is_on_network)?;
                 *count += 1;
                 return Ok(OwnedRing { lane, ring });
@@ -261,13 +260,5 @@ impl Board {
         for lane in self.lanes_of(inode) {
             let _ = self.dir.open(&ring_name(lane), OFlags::RDWR).and_then(|ring| truncate(ring, BALLAST_AT));
         }
-    }
-}
-
-/// On Btrfs, a store into a mapped file needs new space, and raises SIGBUS without it.
-pub(super) fn never_copy_on_write(file: &Fd) {
-    const BTRFS: u32 = 0x9123_683e;
-    if rustix::fs::fstatfs(file).is_ok_and(|volume| volume.f_type as u32 == BTRFS) {
-        let _ = rustix::fs::ioctl_setflags(file, rustix::fs::IFlags::NOCOW);
     }
 }

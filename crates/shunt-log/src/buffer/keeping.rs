@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use rustix::fd::AsFd;
 use rustix::io::Errno;
 
-use super::board::{Board, never_copy_on_write};
+use super::board::Board;
 use super::glance::BOARD;
 use super::orphans::{Search, Since};
 use super::outlet::{ABSENT, Reopened};
@@ -57,7 +57,6 @@ impl Keeping {
         if is_own {
             let file = area.dir.child_or_create(&name)?.open_or_create(BOARD)?;
             if Stat::of(&file)?.size < size_of::<Words>() as u64 {
-                never_copy_on_write(&file);
                 file.allocate(0, size_of::<Words>() as u64)?;
             }
         }

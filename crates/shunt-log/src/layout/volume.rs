@@ -10,6 +10,8 @@ use crate::sys::{is_local_type, read_proc};
 
 pub const EXT4: u32 = 0xef53;
 pub const OVERLAY: u32 = 0x794c_7630;
+const BTRFS: u32 = 0x9123_683e;
+const BCACHEFS: u32 = 0xca45_1a4e;
 const NFS: u32 = 0x6969;
 const FUSE: u32 = 0x6573_5546;
 const CEPH: u32 = 0x00c3_6400;
@@ -59,6 +61,11 @@ impl Volume {
             NFS | LUSTRE => !self.mount().is_empty() && !self.mount().split([' ', ',']).any(is_local),
             _ => self.sharing() != Sharing::Unknown,
         }
+    }
+
+    /// There a store into a mapped file raises SIGBUS at a full disk or quota, whatever was allocated before.
+    pub fn mappings_need_space(&self) -> bool {
+        matches!(self.kind, BTRFS | BCACHEFS)
     }
 
     pub fn is_ceph_fuse(&self) -> bool {

@@ -23,7 +23,8 @@ pub struct Buffers {
 
 /// NFS has a cache of its own for that. Without locks that span hosts, nobody could complete a dead one's files.
 fn can_buffer(store: &Store) -> bool {
-    matches!(Facts::of(store).sharing, Sharing::Coherent | Sharing::LosesAppends) && locks_span_hosts(store)
+    let Facts { sharing, mappings_need_space, .. } = Facts::of(store);
+    matches!(sharing, Sharing::Coherent | Sharing::LosesAppends) && !mappings_need_space && locks_span_hosts(store)
 }
 
 /// Completes this user's files that killed jobs left. `None` if the store has no buffers.

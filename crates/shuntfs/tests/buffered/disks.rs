@@ -17,7 +17,7 @@ try:
     while os.pwrite(fd, b"%0999d\n" % count, count * stride) == 1000:
         count += 1
         if count == 1500: exec(sys.argv[2])
-except OSError as error: assert error.errno == 28, error
+except OSError as error: assert error.errno in (28, 122), error
 os.close(fd)
 print(count)
 E
@@ -38,6 +38,15 @@ fn a_full_disk_is_reported_by_the_write_that_meets_it() {
             done"#
         ));
     }
+}
+
+#[test]
+fn a_quota_on_btrfs_is_reported_by_a_write_and_raises_no_signal() {
+    as_root!().sh(&format!(
+        r#"{FILL}disk btrfs 300 s; btrfs quota enable s; btrfs quota rescan -w s; btrfs qgroup limit 40M s
+        count=$(shunt run s -- python3 fill.py 1000 'os.sync()')
+        ((count > 30000)); holds $count 1000"#
+    ));
 }
 
 #[test]

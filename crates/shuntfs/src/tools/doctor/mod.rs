@@ -157,6 +157,9 @@ fn abilities(report: &Report<'_>, store: &Store) -> Result<()> {
         "such a copy reads as its original does now; copy logged files under `shunt run`",
     );
     let facts = Facts::of(store);
+    if facts.mappings_need_space {
+        report.row(false, "a file system on which files can be buffered", "here a full disk would kill their writers");
+    }
     if facts.is_on_network {
         report.row(
             matches!(facts.sharing, Sharing::Coherent | Sharing::LosesAppends),
