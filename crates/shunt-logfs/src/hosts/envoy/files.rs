@@ -12,6 +12,7 @@ use shunt_log::{FileId, Sharing, Stat, Store};
 
 use crate::hosts::recovery::Recovery;
 use crate::hosts::roll::{Roll, host_of, is_gone};
+use crate::hosts::wire::Right;
 use crate::stores::{self, warn};
 
 /// Where a host may have writes to one file.
@@ -21,7 +22,7 @@ pub struct Writes {
     /// The roll says that it may be buffered here.
     pub is_marked: bool,
     /// The kernel may have some, for the file at `path`.
-    pub is_plain: bool,
+    pub is_in_kernel: bool,
     /// From the store's root. It is known also for a plain file that has only been read.
     pub path: Vec<u8>,
 }
@@ -60,7 +61,7 @@ impl Files {
         {
             warn(format_args!("logged file {id}: cannot show its writes to other hosts: {error}"));
         }
-        if writes.is_plain {
+        if writes.is_in_kernel {
             drop(self.rights.hold_calls(inode, true));
             self.write_back(inode, writes);
         }
@@ -74,7 +75,7 @@ impl Files {
 
     /// Sends NFS's cached writes to the server. The program hears of an error when it closes or syncs the file.
     pub fn write_back(&self, inode: u64, writes: &Writes) {
-        if !writes.is_plain || self.facts.sharing != Sharing::Cached || !self.facts.is_on_network {
+        if !writes.is_in_kernel || self.facts.sharing != Sharing::Cached || !self.facts.is_on_network {
             return;
         }
         match stores::open_file(&self.store, &writes.path, inode, OFlags::RDONLY) {
@@ -174,6 +175,18 @@ impl Files {
             && let Some(file) = stores::open_file(&self.store, path, inode, OFlags::RDONLY)
         {
             let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+        }
+    }
+
+    /// Whether the kernel's view of a file may be too old for a new right. That it `was_refreshed` for an earlier one
+    /// is enough for a host that has the file to itself, which so keeps the pages that it has written.
+    pub fn is_stale_for(&self, right: &Right, has_absent: bool, was_refreshed: bool) -> bool {
+        let is_alone = right.is_alone && !right.is_whole && !has_absent && self.facts.is_ceph_fuse;
+        match self.facts.sharing {
+            Sharing::Cached => true,
+            Sharing::LosesAppends if is_alone => !was_refreshed,
+            Sharing::LosesAppends => right.may_look || right.is_whole,
+            Sharing::Coherent | Sharing::Unknown => false,
         }
     }
 

@@ -6,7 +6,6 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use shunt_log::Sharing;
 use shunt_log::rights::{Ask, Grant, Need, Region, Standing};
 
 use super::files::{Files, Writes};
@@ -83,7 +82,7 @@ impl Held {
         }
         if right.is_whole || right.is_plain || right.region.is_some() {
             self.writes.logged = ask.logged.or(self.writes.logged);
-            self.writes.is_plain |= ask.logged.is_none() && !ask.path.is_empty();
+            self.writes.is_in_kernel |= ask.logged.is_none() && !ask.path.is_empty();
         }
     }
 }
@@ -203,7 +202,7 @@ impl Holdings {
             if right.region.is_none() {
                 held.landers.clear();
             }
-            if held.writes.logged.is_none() && !held.writes.is_plain {
+            if held.writes.logged.is_none() && !held.writes.is_in_kernel {
                 held.since = Instant::now();
             }
             held.cost = held.cost.max(since.elapsed());
@@ -262,15 +261,8 @@ impl Holdings {
             self.files.report(Err(error));
             None
         });
-        // A host that has a file to itself keeps the pages that it has written, at the price of forgetting the others first.
-        let is_alone = right.is_alone && !right.is_whole && !has_absent && self.files.facts.is_ceph_fuse;
-        let is_refreshed = self.change(ask.inode, |held| held.is_refreshed) == Some(true);
-        let is_needed = match self.files.facts.sharing {
-            Sharing::Cached => true,
-            Sharing::LosesAppends if is_alone => !is_refreshed,
-            Sharing::LosesAppends => right.may_look || right.is_whole,
-            Sharing::Coherent | Sharing::Unknown => false,
-        };
+        let was_refreshed = self.change(ask.inode, |held| held.is_refreshed) == Some(true);
+        let is_needed = self.files.is_stale_for(right, has_absent, was_refreshed);
         if is_needed {
             self.files.refresh(ask);
         }
