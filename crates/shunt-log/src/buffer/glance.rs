@@ -46,10 +46,16 @@ impl Glance {
         }
     }
 
+    /// It changes whenever a lane comes or goes.
+    #[inline]
+    pub fn state(&self) -> u64 {
+        self.state.load(SeqCst)
+    }
+
     /// Whether any file is buffered.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.state.load(SeqCst) & 1 != 0
+        self.state() & 1 != 0
     }
 
     pub fn has(&self, inode: u64) -> bool {

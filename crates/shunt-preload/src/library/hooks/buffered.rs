@@ -32,31 +32,35 @@ pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
 #[inline(always)]
 pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply {
     let (fd, len) = (call.int(0), parts.map_or(0, |parts| parts.iter().map(|part| part.len()).sum()));
-    let shared = Written::of(fd);
-    let plainly = || match shared.filter(|file| !file.is_free()) {
-        Some(file) => {
-            let perform = || file.write(call, offset, parts.map(|_| len));
-            through_kernel_by(call, offset.is_none(), Some(Need::Change), Some(&perform))
-        }
-        None => through_kernel(call, offset.is_none(), Some(Need::Change)),
-    };
-    let Some(parts) = parts.filter(|_| (1..=MAX_BUFFERED_WRITE).contains(&len)) else {
-        usage::end_run(fd);
-        return plainly();
-    };
-    let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
-    let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());
-    let is_due = |usage: &Usage| {
-        usage.count_write((likely, offset.is_none()), len, is_on_network, || is_urged(fd)) && may_begin(fd, usage)
-    };
-    if descriptors::kind(fd) != Kind::Buffered && !usage::of(fd).is_some_and(is_due)
-        || !write_in_section(fd, shared, (offset, likely), parts)?
-    {
-        return plainly();
+    if usage::if_used(fd).is_some_and(Usage::is_known_to_be_no_file) {
+        return Ok(None);
     }
-    job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
-    tally::count_buffered(fd);
-    Ok(Some(len))
+    let shared = if job().shared.is_empty() { None } else { Written::of(fd) };
+    let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
+    if let Some(parts) = parts.filter(|_| (1..=MAX_BUFFERED_WRITE).contains(&len)) {
+        let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());
+        let is_due = |usage: &Usage| {
+            usage.count_write((likely, offset.is_none()), len, is_on_network, || is_urged(fd)) && may_begin(fd, usage)
+        };
+        if (descriptors::kind(fd) == Kind::Buffered || usage::of(fd).is_some_and(is_due))
+            && write_in_section(fd, shared, (offset, likely), parts)?
+        {
+            job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
+            tally::count_buffered(fd);
+            return Ok(Some(len));
+        }
+    } else {
+        usage::end_run(fd);
+    }
+    match shared.filter(|file| !file.is_free()) {
+        Some(file) => write_by_right(call, file, offset, parts.map(|_| len)),
+        None => through_kernel(call, offset.is_none(), Some(Need::Change)),
+    }
+}
+
+#[inline(never)]
+fn write_by_right(call: &Call, file: Written, offset: Option<u64>, len: Option<usize>) -> Reply {
+    through_kernel_by(call, offset.is_none(), Some(Need::Change), Some(&|| file.write(call, offset, len)))
 }
 
 /// `None` for an append that names an offset, which must not move the position.
@@ -69,11 +73,12 @@ fn place(buffer: &Buffer, offset: Option<u64>) -> Option<Place> {
     }
 }
 
+#[inline(always)]
 fn is_eager() -> bool {
     job().config.stores.iter().any(|store| store.is_eager)
 }
 
-#[inline]
+#[inline(always)]
 fn is_urged(fd: i32) -> bool {
     is_eager() || landing::board_with(fd).is_some()
 }

@@ -15,7 +15,6 @@ use crate::library::process::job::job;
 use crate::library::process::usage::{self, Usage};
 use crate::library::process::{reopened, section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
-use crate::protocol::FSTATAT;
 
 pub type Step = fn(&Call) -> Result<(), Errno>;
 
@@ -55,14 +54,11 @@ impl Need {
     }
 }
 
-/// Reads, writes and seeks are missing here: their hooks end in [`through_kernel`].
+/// Reads, writes and seeks are missing here: their hooks end in [`through_kernel`]. Those of `stat` use [`look`].
 pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::openat, |call| truncating(call.int(2), Name::at(call, 0, 0))),
     (Sysno::openat2, |call| truncating_somehow(call.load(call.word(2), 0).unwrap_or(0))),
     (Sysno::open_by_handle_at, |call| truncating_somehow(call.int(2))),
-    (Sysno::fstat, |call| descriptor(call.int(0), Attributes)),
-    (FSTATAT, |call| named(|| Name::at(call, 0, call.int(3)), Attributes)),
-    (Sysno::statx, |call| named(|| Name::at(call, 0, call.int(2)), Attributes)),
     (Sysno::fsync, |call| syncing(call.int(0))),
     (Sysno::fdatasync, |call| syncing(call.int(0))),
     (Sysno::sync_file_range, |call| descriptor(call.int(0), Need::Sync)),
@@ -101,10 +97,6 @@ pub const ROWS: &[(Sysno, Step)] = &[
     #[cfg(target_arch = "x86_64")]
     (Sysno::dup2, |call| close_buffer(call.int(0))),
     #[cfg(target_arch = "x86_64")]
-    (Sysno::stat, |call| named(|| Name::here(call, 0, true), Attributes)),
-    #[cfg(target_arch = "x86_64")]
-    (Sysno::lstat, |call| named(|| Name::here(call, 0, false), Attributes)),
-    #[cfg(target_arch = "x86_64")]
     (Sysno::chmod, |call| named(|| Name::here(call, 0, true), Plain)),
     #[cfg(target_arch = "x86_64")]
     (Sysno::chown, |call| named(|| Name::here(call, 0, true), Plain)),
@@ -122,15 +114,20 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::rename, |call| [0, 1].into_iter().try_for_each(|index| removing(|| Name::here(call, index, false)))),
 ];
 
-#[inline]
-fn is_any_buffered() -> bool {
+#[inline(always)]
+pub fn is_any_buffered() -> bool {
     busy_boards().next().is_some()
 }
 
 /// The board on which any process is buffering the file of `fd`.
-#[inline]
+#[inline(always)]
 pub fn board_with(fd: i32) -> Option<(&'static Glance, u64)> {
-    is_any_buffered().then(|| file_of(fd)).flatten().and_then(board_of)
+    if is_any_buffered() { board_of_descriptor(fd) } else { None }
+}
+
+#[inline(never)]
+fn board_of_descriptor(fd: i32) -> Option<(&'static Glance, u64)> {
+    file_of(fd).and_then(board_of)
 }
 
 fn board_of((device, inode): (u64, u64)) -> Option<(&'static Glance, u64)> {
@@ -152,11 +149,17 @@ fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<()
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
     if matches!(need, Bytes | Attributes | Need::Sync) {
         usage::end_run(fd);
     }
+    let is_quiet = job().shared.is_empty() && !is_any_buffered() && descriptors::kind(fd) != Kind::Buffered;
+    if is_quiet { Ok(()) } else { land_descriptor(fd, need) }
+}
+
+#[inline(never)]
+fn land_descriptor(fd: i32, need: Need) -> Result<(), Errno> {
     if descriptors::kind(fd) != Kind::Logged {
         need.ask_hosts(|| Ok(Name::of(borrow(fd))))?;
     }
@@ -201,6 +204,26 @@ fn named<'a>(name: impl Fn() -> Result<Name<'a>, Errno>, need: Need) -> Result<(
     file.and_then(board_of).map_or(Ok(()), |found| land(name, found, need))
 }
 
+/// Runs `stat`, which gives the device and inode of a file, as if that had no pending writes.
+#[inline(always)]
+pub fn look<'a>(
+    name: impl Fn() -> Result<Name<'a>, Errno>,
+    descriptor_meant: Option<i32>,
+    stat: impl Fn() -> Result<(u64, u64), Errno>,
+) -> Result<(), Errno> {
+    if let Some(fd) = descriptor_meant {
+        return descriptor(fd, Attributes).and_then(|()| stat()).map(drop);
+    }
+    Attributes.ask_hosts(&name)?;
+    // Few files are buffered, so it goes first. A lane that has left meanwhile may have been this file's.
+    let states = || job().boards.iter().map(|(_, board)| board.state()).fold(0, u64::wrapping_add);
+    let (before, file) = (states(), stat()?);
+    match states() == before && (!is_any_buffered() || board_of(file).is_none()) {
+        true => Ok(()),
+        false => named(name, Attributes).and_then(|()| stat()).map(drop),
+    }
+}
+
 pub fn everything(ends: bool) -> Result<(), Errno> {
     let land = || on_names(&[Name::of(rustix::fs::CWD)], |process| process.land_everything(ends));
     if is_any_buffered() { land() } else { Ok(()) }
@@ -233,13 +256,13 @@ pub fn shun_descriptor(fd: i32) -> Result<(), Errno> {
 }
 
 /// Ends a read, a write or a seek that the library does not serve.
-#[inline]
+#[inline(always)]
 pub fn through_kernel(call: &Call, uses_position: bool, need: Option<Need>) -> Reply {
     through_kernel_by(call, uses_position, need, None)
 }
 
 /// The same, where `perform` may have to make the call.
-#[inline]
+#[inline(always)]
 pub fn through_kernel_by(
     call: &Call,
     uses_position: bool,

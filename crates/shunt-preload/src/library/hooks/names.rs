@@ -8,6 +8,7 @@ use syscalls::Sysno;
 
 use super::classify::{on_names, suspect};
 use super::hidden;
+use super::landing::is_any_buffered;
 use crate::library::process::job::job;
 use crate::library::process::locate;
 use crate::library::process::state::{Process, hold, with_base};
@@ -71,7 +72,7 @@ pub fn prepare_to_move(process: &Process, from: Name<'_>, to: Name<'_>) -> shunt
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     match rustix::fs::openat(to.dir, split(trimmed).0, flags, Mode::empty()) {
         Ok(parent) => {
-            if parts_files_from_board(from, parent.as_fd()) {
+            if is_any_buffered() && parts_files_from_board(from, parent.as_fd()) {
                 process.land_everything(true)?;
             }
             with_base(from, |source| process.stores.prepare_to_move(source, parent.as_fd()).map(Some)).map(drop)

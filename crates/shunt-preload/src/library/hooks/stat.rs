@@ -5,6 +5,7 @@ use rustix::io::Errno;
 use shunt_log::{Attributes, Stat, Time, may_be_placeholder};
 
 use super::classify::{on_base, on_logged};
+use super::landing::look;
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
@@ -12,21 +13,35 @@ use crate::library::runtime::call::{Call, Name, Reply, borrow};
 const MAX_CHANGES: u32 = 1 << 16;
 
 pub fn fstat(call: &Call) -> Reply {
-    correct_stat(call, || Ok(Name::of(borrow(call.int(0)))), call.word(1))
+    correct_stat(call, || Ok(Name::of(borrow(call.int(0)))), Some(call.int(0)), call.word(1))
 }
 
+#[inline(always)]
 pub fn fstatat(call: &Call) -> Reply {
-    correct_stat(call, || Name::at(call, 0, call.int(3)), call.word(2))
+    correct_stat(call, || Name::at(call, 0, call.int(3)), descriptor_meant(call, call.int(3)), call.word(2))
 }
 
-#[inline]
-fn correct_stat<'a>(call: &Call, name: impl Fn() -> Result<Name<'a>, Errno>, answer: usize) -> Reply {
+/// libc's `fstat` is such a call with an empty path.
+#[inline(always)]
+fn descriptor_meant(call: &Call, flags: i32) -> Option<i32> {
+    let has_no_path = || call.word(1) == 0 || call.load::<u8>(call.word(1), 0) == Ok(0);
+    (flags & libc::AT_EMPTY_PATH != 0 && call.int(0) >= 0 && has_no_path()).then(|| call.int(0))
+}
+
+#[inline(always)]
+fn correct_stat<'a>(
+    call: &Call,
+    name: impl Fn() -> Result<Name<'a>, Errno>,
+    descriptor: Option<i32>,
+    answer: usize,
+) -> Reply {
     if descriptors::kind(call.int(0)) == Kind::Private {
         return Err(Errno::BADF);
     }
     for _ in 0..MAX_CHANGES {
-        call.perform()?;
-        let mut stat = call.load::<libc::stat>(answer, 0)?;
+        let answer_of = || call.load::<libc::stat>(answer, 0);
+        look(&name, descriptor, || call.perform().and_then(|_| answer_of()).map(|stat| (stat.st_dev, stat.st_ino)))?;
+        let mut stat = answer_of()?;
         if !may_be_placeholder(stat.st_mode, stat.st_size as u64) {
             return Ok(Some(0));
         }
@@ -54,12 +69,15 @@ pub fn statx(call: &Call) -> Reply {
         & (libc::STATX_SIZE | libc::STATX_BLOCKS | libc::STATX_MTIME | libc::STATX_CTIME | libc::STATX_NLINK)
         != 0;
     for _ in 0..MAX_CHANGES {
-        call.perform()?;
-        let mut stat = call.load::<libc::statx>(call.word(4), 0)?;
+        let answer = || call.load::<libc::statx>(call.word(4), 0);
+        let file = |stat: libc::statx| (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino);
+        let (name, descriptor) = (|| Name::at(&call, 0, call.int(2)), descriptor_meant(&call, call.int(2)));
+        look(name, descriptor, || call.perform().and_then(|_| answer()).map(file))?;
+        let mut stat = answer()?;
         if !may_be_placeholder(stat.stx_mode.into(), stat.stx_size) {
             return Ok(Some(0));
         }
-        let attributes = match attributes(Name::at(&call, 0, call.int(2))?, stat.stx_ino, stat.stx_size) {
+        let attributes = match attributes(name()?, stat.stx_ino, stat.stx_size) {
             Ok(Finding::Logged(attributes)) => attributes,
             Ok(Finding::Plain) => return Ok(Some(0)),
             Ok(Finding::Changed) => continue,

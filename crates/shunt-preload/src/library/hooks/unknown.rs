@@ -27,7 +27,7 @@ pub fn call(call: &Call) -> Reply {
 }
 
 /// Runs `hook` for a call whose argument `index` holds flags, after those that name its files.
-#[inline]
+#[inline(always)]
 pub fn with_flags(call: &Call, index: usize, known: i32, hook: Hook) -> Reply {
     if call.int(index) & !known != 0 {
         flatten_arguments(call, index)?;

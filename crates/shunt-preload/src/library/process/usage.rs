@@ -177,6 +177,12 @@ impl Usage {
         Some((self.device.load(Relaxed), self.inode.load(Relaxed))).filter(|&(_, inode)| inode != u64::MAX)
     }
 
+    /// As a pipe, a socket or a device is, once [`file`](Self::file) has been asked.
+    #[inline]
+    pub fn is_known_to_be_no_file(&self) -> bool {
+        self.inode.load(Relaxed) == u64::MAX
+    }
+
     /// `examine` is asked once, and again after [`forget_role`](Self::forget_role).
     #[inline]
     pub fn role(&self, examine: impl FnOnce() -> Role) -> Role {
@@ -230,7 +236,7 @@ impl Usage {
     }
 
     /// Counts a small write. Returns whether the run is now long and quick enough. With `is_urged`, any first run is.
-    #[inline]
+    #[inline(always)]
     pub fn count_write(
         &self,
         (offset, is_at_position): (Option<u64>, bool),
