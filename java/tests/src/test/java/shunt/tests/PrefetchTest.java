@@ -22,6 +22,12 @@ class PrefetchTest extends RelayedS3 {
   private static final String SHUFFLED = "md5sum $(ls | shuf --random-source=/bin/bash)";
   private static final StoreOptions LEAST_MEMORY = StoreOptions.DEFAULT.memory(16 << 20);
 
+  /** The kernel may drop the pages of a file that was read at any time, and then asks again. */
+  private void readAllBut(Path mount, String alreadyRead) throws Exception {
+    String command = SHUFFLED.replace("ls", "ls | grep -Evx '" + alreadyRead + "'");
+    assertEquals(sh(local, command), sh(mount, command));
+  }
+
   @Test
   void aFewReadsFetchTheRestOfADirectoryOnce() throws Exception {
     putFiles(100, 3000, 1);
@@ -30,7 +36,7 @@ class PrefetchTest extends RelayedS3 {
     assertEquals(2, gets());
     sh(mount, "cat 1033 > /dev/null");
     bench.await(() -> gets() == 100);
-    assertEquals(sh(local, SHUFFLED), sh(mount, SHUFFLED));
+    readAllBut(mount, "1070|1005|1033");
     assertEquals(100, gets());
     assertEquals(3, relay.count("HEAD .*/\\d+"));
   }
@@ -43,7 +49,7 @@ class PrefetchTest extends RelayedS3 {
     bench.await(() -> gets() > 10);
     Thread.sleep(300); // long enough for a prefetch without a bound to show
     assertTrue(gets() * 500_000 < 16 << 20, gets() + " files");
-    assertEquals(sh(local, SHUFFLED), sh(mount, SHUFFLED));
+    readAllBut(mount, "1000|1020|1040");
     assertEquals(60, gets());
   }
 
