@@ -39,6 +39,7 @@ class PrefetchTest extends RelayedS3 {
     readAllBut(mount, "1070|1005|1033");
     assertEquals(100, gets());
     assertEquals(3, relay.count("HEAD .*/\\d+"));
+    assertEquals(sh(local, SHUFFLED), sh(mount, SHUFFLED));
   }
 
   @Test
@@ -51,6 +52,7 @@ class PrefetchTest extends RelayedS3 {
     assertTrue(gets() * 500_000 < 16 << 20, gets() + " files");
     readAllBut(mount, "1000|1020|1040");
     assertEquals(60, gets());
+    assertEquals(sh(local, SHUFFLED), sh(mount, SHUFFLED));
   }
 
   @Test
