@@ -3,12 +3,11 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use rustix::fs::AtFlags;
 use rustix::io::Errno;
 
 use crate::buffer::Glance;
-use crate::layout::{ASIDE, BUFFERS, HIDDEN_NAME, Options, Root};
-use crate::sys::{Dir, Tolerate};
+use crate::layout::{ASIDE, BUFFERS, HIDDEN_NAME, Options, RING_PREFIX, Root};
+use crate::sys::Dir;
 use crate::{Error, Result, Store};
 
 /// Shunt makes no deeper directories.
@@ -38,7 +37,7 @@ fn why_needed(store: &Store) -> Result<Option<&'static str>> {
         for board in area.list()?.iter().filter(|board| board.starts_with(BUFFERS)) {
             let path = [store.path(), format!("/{HIDDEN_NAME}/{name}/{board}").as_bytes()].concat();
             let names: Vec<_> = area.child(board)?.list()?;
-            let has_rings = names.iter().any(|name| name.starts_with("ring."));
+            let has_rings = names.iter().any(|name| name.starts_with(RING_PREFIX));
             if names.iter().any(|name| name.starts_with(ASIDE)) || has_rings && Glance::open(&path)?.is_busy() {
                 return Ok(Some("it holds writes that are in no file"));
             }
@@ -52,7 +51,7 @@ fn remove_all(parent: &Dir, name: &str, depth: usize) -> Result<()> {
         Err(Error::Os(Errno::ISDIR)) if depth > 0 => {
             let child = parent.child(name)?;
             child.list()?.iter().try_for_each(|entry| remove_all(&child, entry, depth - 1))?;
-            rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR).tolerate(Errno::NOENT).map(drop)
+            parent.remove_dir(name, None)
         }
         outcome => outcome,
     }

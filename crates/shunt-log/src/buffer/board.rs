@@ -17,7 +17,7 @@ use super::glance::{BOARD, Glance};
 use super::outlet::{ABSENT, Hosts, Outlet, Reopened};
 use super::presence::Presence;
 use crate::format::board::{BALLAST_AT, LANES, LARGE_RING, RING, fill, lock};
-use crate::layout::{BUFFERS, Ring};
+use crate::layout::{BUFFERS, RING_PREFIX, Ring};
 use crate::rights::Rights;
 use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
 use crate::sys::{environment, sleep_millis, split, sync_data, truncate};
@@ -79,7 +79,7 @@ impl Deref for Board {
 }
 
 pub(super) fn ring_name(lane: usize) -> String {
-    format!("ring.{lane}")
+    format!("{RING_PREFIX}{lane}")
 }
 
 impl Board {

@@ -18,6 +18,8 @@ pub const INODES: &str = "inodes";
 pub const INTENTS: &str = "intents";
 pub const KEEPERS: &str = "keepers";
 pub const LAUNCH: &str = "launch";
+/// Starts the name of a lane's ring.
+pub const RING_PREFIX: &str = "ring.";
 pub const WRITTEN: &str = "written";
 /// A log's number holds its session above this many bits.
 pub const LOG_BITS: u32 = 24;

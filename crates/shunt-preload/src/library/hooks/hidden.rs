@@ -13,10 +13,7 @@ use crate::protocol::config::Guard;
 pub fn rmdir(call: &Call, directory: Result<Name<'_>, Errno>) -> Reply {
     let Ok(directory) = directory else { return Ok(None) };
     match call.perform() {
-        Err(errno) if is_not_empty(errno) => section::enter(|process| {
-            make_empty(process, directory);
-            call.perform()
-        }),
+        Err(errno) if is_not_empty(errno) => section::enter(|process| empty_and_repeat(process, call, directory)),
         outcome => outcome,
     }
     .map(Some)
@@ -25,12 +22,14 @@ pub fn rmdir(call: &Call, directory: Result<Name<'_>, Errno>) -> Reply {
 /// For sections only: makes a call that puts a directory in the place of `target`.
 pub fn replace(process: &Process, call: &Call, target: Name<'_>) -> Result<usize, Errno> {
     match call.perform() {
-        Err(errno) if is_not_empty(errno) => {
-            make_empty(process, target);
-            call.perform()
-        }
+        Err(errno) if is_not_empty(errno) => empty_and_repeat(process, call, target),
         outcome => outcome,
     }
+}
+
+fn empty_and_repeat(process: &Process, call: &Call, directory: Name<'_>) -> Result<usize, Errno> {
+    make_empty(process, directory);
+    call.perform()
 }
 
 /// POSIX allows either.

@@ -204,23 +204,24 @@ fn named<'a>(name: impl Fn() -> Result<Name<'a>, Errno>, need: Need) -> Result<(
     file.and_then(board_of).map_or(Ok(()), |found| land(name, found, need))
 }
 
-/// Runs `stat`, which gives the device and inode of a file, as if that had no pending writes.
+/// Runs `stat` as if its file had no pending writes. `file_in` takes the device and inode from its answer.
 #[inline(always)]
-pub fn look<'a>(
+pub fn look<'a, T>(
     name: impl Fn() -> Result<Name<'a>, Errno>,
     descriptor_meant: Option<i32>,
-    stat: impl Fn() -> Result<(u64, u64), Errno>,
-) -> Result<(), Errno> {
+    stat: impl Fn() -> Result<T, Errno>,
+    file_in: impl Fn(&T) -> (u64, u64),
+) -> Result<T, Errno> {
     if let Some(fd) = descriptor_meant {
-        return descriptor(fd, Attributes).and_then(|()| stat()).map(drop);
+        return descriptor(fd, Attributes).and_then(|()| stat());
     }
     Attributes.ask_hosts(&name)?;
     // Few files are buffered, so it goes first. A lane that has left meanwhile may have been this file's.
     let states = || job().boards.iter().map(|(_, board)| board.state()).fold(0, u64::wrapping_add);
-    let (before, file) = (states(), stat()?);
-    match states() == before && (!is_any_buffered() || board_of(file).is_none()) {
-        true => Ok(()),
-        false => named(name, Attributes).and_then(|()| stat()).map(drop),
+    let (before, answer) = (states(), stat()?);
+    match states() == before && (!is_any_buffered() || board_of(file_in(&answer)).is_none()) {
+        true => Ok(answer),
+        false => named(name, Attributes).and_then(|()| stat()),
     }
 }
 

@@ -110,21 +110,19 @@ pub fn chdir(call: &Call) -> Reply {
     changed.map(Some)
 }
 
-/// Inside, neither the store nor /proc may be there.
 pub fn chroot(call: &Call) -> Reply {
-    if rustix::thread::capabilities(None)
-        .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_CHROOT))
-    {
-        leave_store("its program changes its root")?;
-    }
-    chdir(call)
+    let is_allowed = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_CHROOT));
+    if is_allowed { change_root(call) } else { chdir(call) }
 }
 
-/// The same for `pivot_root`, and for a `setns` that may be into other mounts.
-pub fn change_mounts(call: &Call) -> Reply {
-    if call.is(Sysno::setns) && call.int(1) != 0 && call.int(1) & libc::CLONE_NEWNS == 0 {
-        return Ok(None);
-    }
+pub fn setns(call: &Call) -> Reply {
+    let may_change_mounts = call.int(1) == 0 || call.int(1) & libc::CLONE_NEWNS != 0;
+    if may_change_mounts { change_root(call) } else { Ok(None) }
+}
+
+/// Inside, neither the store nor /proc may be there.
+pub fn change_root(call: &Call) -> Reply {
     leave_store("its program changes its root").and_then(|()| chdir(call))
 }
 

@@ -38,10 +38,9 @@ fn correct_stat<'a>(
     if descriptors::kind(call.int(0)) == Kind::Private {
         return Err(Errno::BADF);
     }
+    let ask = || call.perform().and_then(|_| call.load::<libc::stat>(answer, 0));
     for _ in 0..MAX_CHANGES {
-        let answer_of = || call.load::<libc::stat>(answer, 0);
-        look(&name, descriptor, || call.perform().and_then(|_| answer_of()).map(|stat| (stat.st_dev, stat.st_ino)))?;
-        let mut stat = answer_of()?;
+        let mut stat = look(&name, descriptor, ask, |stat| (stat.st_dev, stat.st_ino))?;
         if !may_be_placeholder(stat.st_mode, stat.st_size as u64) {
             return Ok(Some(0));
         }
@@ -68,12 +67,11 @@ pub fn statx(call: &Call) -> Reply {
     let is_of_interest = call.word(3) as u32
         & (libc::STATX_SIZE | libc::STATX_BLOCKS | libc::STATX_MTIME | libc::STATX_CTIME | libc::STATX_NLINK)
         != 0;
+    let (name, descriptor) = (|| Name::at(&call, 0, call.int(2)), descriptor_meant(&call, call.int(2)));
+    let ask = || call.perform().and_then(|_| call.load::<libc::statx>(call.word(4), 0));
+    let file_in = |stat: &libc::statx| (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino);
     for _ in 0..MAX_CHANGES {
-        let answer = || call.load::<libc::statx>(call.word(4), 0);
-        let file = |stat: libc::statx| (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino);
-        let (name, descriptor) = (|| Name::at(&call, 0, call.int(2)), descriptor_meant(&call, call.int(2)));
-        look(name, descriptor, || call.perform().and_then(|_| answer()).map(file))?;
-        let mut stat = answer()?;
+        let mut stat = look(name, descriptor, ask, file_in)?;
         if !may_be_placeholder(stat.stx_mode.into(), stat.stx_size) {
             return Ok(Some(0));
         }
