@@ -24,6 +24,7 @@ import software.amazon.awssdk.core.ResponseInputStream;
 import software.amazon.awssdk.core.sync.RequestBody;
 import software.amazon.awssdk.services.s3.S3Client;
 import software.amazon.awssdk.services.s3.model.CopyObjectRequest;
+import software.amazon.awssdk.services.s3.model.GetObjectRequest;
 import software.amazon.awssdk.services.s3.model.GetObjectResponse;
 import software.amazon.awssdk.services.s3.model.HeadObjectResponse;
 import software.amazon.awssdk.services.s3.model.ListObjectsV2Response;
@@ -46,7 +47,10 @@ final class Bucket {
   private final Invoker invoker;
   private final long copiedInParts;
 
-  Bucket(S3AFileSystem files) {
+  /** May be null. */
+  private final PlainGets plain;
+
+  Bucket(S3AFileSystem files) throws IOException {
     this.files = files;
     client = files.getS3AInternals().getAmazonS3Client("Shunt");
     requests = files.getRequestFactory();
@@ -58,6 +62,7 @@ final class Bucket {
                 .getLongBytes(
                     Constants.MIN_MULTIPART_THRESHOLD, Constants.DEFAULT_MIN_MULTIPART_THRESHOLD)
             : Long.MAX_VALUE;
+    plain = PlainGets.of(files, client);
   }
 
   /** Empty for the bucket itself. */
@@ -92,23 +97,33 @@ final class Bucket {
       end += part.length;
     }
     String range = "bytes=" + offset + "-" + (end - 1);
+    PlainGets.Reading fill =
+        in -> {
+          boolean ignoredRange = offset > 0 && in.response().contentRange() == null;
+          if (ignoredRange || !expected.test(in.response())) {
+            in.abort();
+            return false;
+          }
+          DataInputStream data = new DataInputStream(in);
+          for (byte[] part : parts) {
+            data.readFully(part);
+          }
+          return true;
+        };
+    GetObjectResponse got = plain == null ? null : plain.get(key, range, fill);
+    if (got != null) {
+      return got;
+    }
     try {
       return send(
           "get",
           key,
           () -> {
+            GetObjectRequest request =
+                requests.newGetObjectRequestBuilder(key).range(range).build();
             try (ResponseInputStream<GetObjectResponse> in =
-                client.getObject(requests.newGetObjectRequestBuilder(key).range(range).build())) {
-              boolean ignoredRange = offset > 0 && in.response().contentRange() == null;
-              if (ignoredRange || !expected.test(in.response())) {
-                in.abort();
-                return null;
-              }
-              DataInputStream data = new DataInputStream(in);
-              for (byte[] part : parts) {
-                data.readFully(part);
-              }
-              return in.response();
+                client.getObject(plain == null ? request : plain.observing(request))) {
+              return fill.read(in) ? in.response() : null;
             }
           });
     } catch (FileNotFoundException | RangeNotSatisfiableEOFException e) {
@@ -170,6 +185,12 @@ final class Bucket {
         "delete",
         key,
         () -> client.deleteObject(requests.newDeleteObjectRequestBuilder(key).build()));
+  }
+
+  void close() {
+    if (plain != null) {
+      plain.close();
+    }
   }
 
   private <T> T send(String action, String key, CallableRaisingIOE<T> request) throws IOException {

@@ -50,7 +50,7 @@ final class S3Store extends Store {
   /** The time of a directory that has no object of its own. */
   private final Instant started = Instant.now();
 
-  private S3Store(S3AFileSystem files) {
+  private S3Store(S3AFileSystem files) throws IOException {
     super(files);
     bucket = new Bucket(files);
   }
@@ -330,5 +330,10 @@ final class S3Store extends Store {
     String object = version.isDirectory() ? key + "/" : key;
     copy(object, object, notes);
     return get(version.path);
+  }
+
+  @Override
+  void close() {
+    bucket.close();
   }
 }

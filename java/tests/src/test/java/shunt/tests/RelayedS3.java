@@ -28,9 +28,11 @@ abstract class RelayedS3 {
 
   private final Deque<AutoCloseable> servers = new ArrayDeque<>();
   private final Deque<AutoCloseable> mounts = new ArrayDeque<>();
-  private final Configuration configuration = new Configuration();
   Cluster s3;
   S3Relay relay;
+
+  /** For the mounts of one test. */
+  Configuration configuration;
 
   /** The test's own directory in the bucket, with a slash before it. */
   String prefix;
@@ -43,8 +45,14 @@ abstract class RelayedS3 {
     bench.start();
     servers.push(s3 = Cluster.s3(bench.directory()));
     servers.push(relay = new S3Relay(s3.address()));
+  }
+
+  @BeforeEach
+  void configure() throws IOException {
+    configuration = new Configuration();
     String settings =
         Cluster.s3Settings(relay.endpoint())
+            + ",fs.s3a.audit.enabled=false"
             + ",fs.s3a.input.stream.type=classic,fs.s3a.attempts.maximum=1,fs.s3a.retry.limit=2"
             + ",fs.s3a.retry.interval=10ms,fs.s3a.retry.throttle.interval=10ms,fs.s3a.buffer.dir="
             + bench.directory();
@@ -74,6 +82,7 @@ abstract class RelayedS3 {
   void unmount() throws Exception {
     unmountKeepingRequests();
     relay.requests.clear();
+    relay.heads.clear();
   }
 
   /** When this returns, nothing is under way in the background. */

@@ -29,6 +29,10 @@ final class S3Relay implements AutoCloseable {
   }
 
   final Queue<String> requests = new ConcurrentLinkedQueue<>();
+
+  /** The same with all their headers. */
+  final Queue<String> heads = new ConcurrentLinkedQueue<>();
+
   volatile Gate gate = request -> null;
 
   private final URI server;
@@ -82,6 +86,7 @@ final class S3Relay implements AutoCloseable {
         String request =
             head.substring(0, head.indexOf(" HTTP/")) + (range.find() ? " " + range.group(1) : "");
         requests.add(request);
+        heads.add(head);
         String answer = gate.answer(request);
         if (answer == null) {
           upstream
