@@ -22,6 +22,8 @@ fn main() {
     cargo.args(["--crate-type=cdylib", "--profile", profile, "--target", &target, "--target-dir"]).arg(&work);
     // It must be started before any library whose initialiser could open a file.
     cargo.args(["--", "-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs,-soname,libshunt.so"]);
+    // The C runtime's start and end would cost each process four searches for a symbol, and two page faults.
+    cargo.arg("-Clink-arg=-nostartfiles");
     // A cancelled thread unwinds through the hooks.
     cargo.arg("-Cforce-unwind-tables");
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");

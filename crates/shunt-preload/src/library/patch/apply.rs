@@ -5,6 +5,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::OwnedFd;
@@ -78,8 +79,15 @@ impl Code {
         if let Err(why) = unlocked {
             return Ok(Outcome::Unserved(why));
         }
-        let is_planned =
-            tables.patches().all(|patch| self.site(at(patch.at)).is_some_and(|site| patch.original.starts_with(site)));
+        let is_as_planned = |site: &mut [u8], original: &[u8]| {
+            // A load would fault first, and the store after it again. This changes nothing, but faults as a store.
+            // SAFETY: the byte is borrowed from `site`.
+            let first = unsafe { AtomicU8::from_ptr(site.as_mut_ptr()) };
+            first.compare_exchange(original[0], original[0], Relaxed, Relaxed).is_ok() && original.starts_with(site)
+        };
+        let is_planned = tables
+            .patches()
+            .all(|patch| self.site(at(patch.at)).is_some_and(|site| is_as_planned(site, &patch.original)));
         if is_planned {
             // A second libc, from `dlmopen`, shares the first one's function.
             let cancellable = tables.cancellable.map_or(0, |function| at(function.get()));
