@@ -2,7 +2,7 @@
 # only: shunt run
 seq 30000 | tee private shared written > grown
 python3 - <<'E'
-import mmap, os
+import ctypes, mmap, os
 fd = os.open("private", os.O_RDWR)
 private = mmap.mmap(fd, 0, flags=mmap.MAP_PRIVATE); private[:3] = b"own"
 print(private[:8], os.pread(fd, 8, 0), private[-6:])
@@ -19,6 +19,9 @@ fd = os.open("written", os.O_RDWR); os.lseek(fd, 100, 0)
 reading = mmap.mmap(os.open("written", os.O_RDONLY), 0, prot=mmap.PROT_READ)
 writing = mmap.mmap(fd, 0); writing[:6] = b"mapped"; os.write(fd, b"after")
 print(reading[:8], os.pread(fd, 8, 0), writing[98:108], os.lseek(fd, 0, 1))
+
+libc, fd = ctypes.CDLL(None, use_errno=True), os.open("private", os.O_WRONLY)
+for size, kind in (0, mmap.MAP_PRIVATE), (1, 0): print(libc.mmap(None, size, mmap.PROT_READ, kind, fd, None), ctypes.get_errno())
 
 fd = os.open("grown", os.O_WRONLY | os.O_APPEND)
 for _ in range(3):

@@ -23,5 +23,6 @@ E
 cp sparse copy
 seq 100000 > f
 fallocate --punch-hole -o 1000 -l 20000 f; fallocate --zero-range -o 580000 -l 20000 f; fallocate -n -l 1M f
+fallocate -n -o 1E -l 1 f 2>&1 | cut -d: -f3
 seq 100000 > collapsed; fallocate --collapse-range -o 4096 -l 8192 collapsed; cksum collapsed
 (exec >limited; echo first; trap '' XFSZ; ulimit -f 8; seq 5000 || echo too large >&3) 3>&1

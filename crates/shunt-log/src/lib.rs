@@ -40,4 +40,6 @@ pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, may_be_placeholder
 pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
 pub use layout::{HIDDEN_NAME, Options, Sharing, Tuning, may_be_token};
 pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, monotonic_nanos, set_environment};
-pub use sys::{assume_one_thread, below, expect_threads, path_of, proc_path, read_proc, reopen_as_owner, split};
+pub use sys::{
+    assume_one_thread, below, expect_threads, path_of, proc_path, read_proc, reopen_as_owner, signal_restorer, split,
+};

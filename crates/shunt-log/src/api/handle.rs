@@ -293,7 +293,7 @@ impl Handle {
             let Some(file) = file else {
                 return Ok(rustix::fs::fallocate(base, mode, range.start, range.end - range.start)?);
             };
-            if grows && range.end > file.writer.max_size {
+            if range.end > if grows { file.writer.max_size } else { file.control().area.root.max_size } {
                 return Err(Errno::FBIG.into());
             }
             file.punch_hole(if zeroes { range.clone() } else { 0..0 })?;

@@ -35,7 +35,7 @@ pub(super) unsafe fn guarded(mapping: Range<usize>, store: impl FnOnce()) -> Opt
     }
     GUARDED.iter().zip([mapping.start, mapping.end]).for_each(|(word, end)| word.store(end, SeqCst));
     let flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | SA_RESTORER;
-    let own = [on_fault as *const () as usize, flags as usize, restore as *const () as usize, usize::MAX];
+    let own = [on_fault as *const () as usize, flags as usize, signal_restorer(), usize::MAX];
     // SAFETY: both are the kernel's structure, and the handler is safe at any time.
     let installed =
         unsafe { syscall!(Sysno::rt_sigaction, libc::SIGBUS, own.as_ptr(), PROGRAMS_ACTION.as_ptr(), MASK_LEN) };
@@ -70,6 +70,11 @@ extern "C" fn on_fault(signal: i32, info: &libc::siginfo_t) {
             let _ = syscall!(Sysno::rt_tgsigqueueinfo, process, thread, signal, core::ptr::from_ref(info));
         }
     }
+}
+
+/// The address to which a signal's handler returns.
+pub fn signal_restorer() -> usize {
+    restore as *const () as usize
 }
 
 #[unsafe(naked)]

@@ -25,6 +25,7 @@ pub use error::{Error, Result};
 pub(crate) use fd::{
     Fd, open_by_inode, punch, read_full, read_parts, reserve, start_writeback, sync, sync_data, truncate, write_full,
 };
+pub use guard::signal_restorer;
 pub(crate) use lock::{LockMode, is_local_type, is_on_nfs, take_lease};
 pub(crate) use map::{Map, Shared, SharedRegions, shared_struct};
 pub(crate) use proc::{ancestors, reopen};

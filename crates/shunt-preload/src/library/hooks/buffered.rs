@@ -28,22 +28,33 @@ pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
     is_accepted
 }
 
-/// For any other write. Without `parts`, the write is one that no buffer takes.
+/// For a write that no buffer takes.
+pub fn write_past(call: &Call, offset: Option<u64>) -> Reply {
+    write(call, offset, None, || None::<[&[u8]; 0]>)
+}
+
+/// For any other write. Its `parts` are asked for only if a buffer is to take them, which it cannot without their `len`.
 #[inline(always)]
-pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply {
-    let (fd, len) = (call.int(0), parts.map_or(0, |parts| parts.iter().map(|part| part.len()).sum()));
+pub fn write<'a, P: AsRef<[&'a [u8]]>>(
+    call: &Call,
+    offset: Option<u64>,
+    len: Option<usize>,
+    parts: impl FnOnce() -> Option<P>,
+) -> Reply {
+    let fd = call.int(0);
     if usage::if_used(fd).is_some_and(Usage::is_known_to_be_no_file) {
         return Ok(None);
     }
     let shared = if job().shared.is_empty() { None } else { Written::of(fd) };
     let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
-    if let Some(parts) = parts.filter(|_| (1..=MAX_BUFFERED_WRITE).contains(&len)) {
+    if let Some(len @ 1..=MAX_BUFFERED_WRITE) = len {
         let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());
         let is_due = |usage: &Usage| {
             usage.count_write((likely, offset.is_none()), len, is_on_network, || is_urged(fd)) && may_begin(fd, usage)
         };
         if (descriptors::kind(fd) == Kind::Buffered || usage::of(fd).is_some_and(is_due))
-            && write_in_section(fd, shared, (offset, likely), parts)?
+            && let Some(parts) = parts()
+            && write_in_section(fd, shared, (offset, likely), parts.as_ref())?
         {
             job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
             tally::count_buffered(fd);
@@ -53,7 +64,7 @@ pub fn write(call: &Call, offset: Option<u64>, parts: Option<&[&[u8]]>) -> Reply
         usage::end_run(fd);
     }
     match shared.filter(|file| !file.is_free()) {
-        Some(file) => write_by_right(call, file, offset, parts.map(|_| len)),
+        Some(file) => write_by_right(call, file, offset, len),
         None => through_kernel(call, offset.is_none(), Some(Need::Change)),
     }
 }

@@ -9,7 +9,7 @@ use syscalls::Sysno;
 
 use crate::library::process::{descriptors, private, supervision};
 use crate::library::runtime::call::{Call, Reply};
-use crate::library::runtime::thread;
+use crate::library::runtime::{faults, thread};
 use crate::protocol::config::value_of;
 use crate::protocol::{is_library, preloads};
 
@@ -66,6 +66,7 @@ fn confine_strictly() -> Reply {
 fn stand_down_after(avoid_placeholders: impl FnOnce() -> bool) -> Reply {
     if !thread::is_vfork_child() && avoid_placeholders() {
         IS_CONFINED.store(true, Relaxed);
+        faults::stop();
         // A directory's descriptor is a way out of a sandbox. But another thread may still be in a hook.
         if !descriptors::has_threads() {
             private::close_directories();

@@ -17,7 +17,7 @@ pub fn before(call: &Call) -> Option<()> {
         Sysno::pwrite64 => (Some(call.long(3) as u64), call.word(2) as u64),
         Sysno::writev | Sysno::pwritev | Sysno::pwritev2 => {
             let vectors = Vectors::of(call).ok()?;
-            (vectors.offset, vectors.parts().flatten().fold(0, |sum: u64, (_, len)| sum.wrapping_add(len as u64)))
+            (vectors.offset, vectors.len().ok()? as u64)
         }
         Sysno::lseek if call.int(2) == libc::SEEK_SET => {
             return position().map(|it| it.store(call.long(1) as u64, Relaxed));

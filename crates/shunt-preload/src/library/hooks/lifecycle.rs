@@ -1,4 +1,7 @@
-//! Forks, exits, cancellation, and changes of directory and user.
+//! Forks, exits, and changes of directory and user.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use syscalls::Sysno;
 
@@ -9,11 +12,14 @@ use crate::library::process::state::Process;
 use crate::library::process::supervision::leave_store;
 use crate::library::process::{buffering, closing, descriptors, job, locate, private, section};
 use crate::library::runtime::call::{Call, Reply};
-use crate::library::runtime::{heap, thread, unwinding};
+use crate::library::runtime::{heap, thread};
 
 const CLONE3_STACK: usize = 5;
 /// What a child needs to land or drain in its parent's place, with the standard streams.
 const FEWEST_DESCRIPTORS: u64 = 16;
+
+/// Another process has this one's memory and descriptors, and goes on after its exit.
+static HAS_SIBLINGS: AtomicBool = AtomicBool::new(false);
 
 #[cfg(target_arch = "x86_64")]
 pub fn vfork(call: &Call) -> Reply {
@@ -33,8 +39,8 @@ pub fn clone3(call: &Call) -> Reply {
 
 fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     let has = |flag: i32| flags & flag as u64 != 0;
-    // The child's thread storage will lack the library's, as in Chromium's sandbox.
-    if has(libc::CLONE_SETTLS) && !has(libc::CLONE_THREAD) {
+    // The child's thread storage will lack the library's, as in Chromium's sandbox, or it will change descriptors unseen.
+    if has(libc::CLONE_SETTLS) && !has(libc::CLONE_THREAD) || has(libc::CLONE_FILES) && !has(libc::CLONE_VM) {
         confinement::confine(call)?;
         if confinement::is_confined() {
             return Ok(None);
@@ -44,6 +50,7 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
         shunt_log::expect_threads();
     }
     if has(libc::CLONE_VM) && has(libc::CLONE_FILES) {
+        HAS_SIBLINGS.fetch_or(!has(libc::CLONE_THREAD), Relaxed);
         if descriptors::expect_thread() {
             private::make_room_before_threads();
         }
@@ -83,25 +90,13 @@ pub fn exit_group(call: &Call) -> Reply {
     if !Process::has_stores() {
         return Ok(None);
     }
-    // Other threads stop at the gate.
+    // Other threads stop at the gate, which would stay shut for a sibling.
     section::enter_alone(|process| {
-        closing::let_go(process, false);
-        call.perform().map(Some)
+        let has_siblings = HAS_SIBLINGS.load(Relaxed);
+        closing::let_go(process, has_siblings);
+        if has_siblings { Ok(None) } else { call.perform().map(Some) }
     })
     .or(Ok(None))
-}
-
-pub fn sigaction(call: &Call) -> Reply {
-    // Another thread may have borrowed the signal, to land writes through a mapping.
-    if call.int(0) == libc::SIGBUS && Process::has_stores() {
-        return section::enter_alone(|_| call.perform().map(Some));
-    }
-    if call.int(0) != unwinding::SIGCANCEL || call.word(1) == 0 {
-        return Ok(None);
-    }
-    let installed = call.perform();
-    unwinding::wrap_handler();
-    installed.map(Some)
 }
 
 pub fn chdir(call: &Call) -> Reply {

@@ -8,7 +8,8 @@ use crate::library::runtime::call::{Call, Reply};
 
 pub fn mmap(call: &Call) -> Reply {
     let (access, flags, fd) = (call.int(2), call.int(3), call.int(4));
-    if flags & libc::MAP_ANONYMOUS != 0 {
+    // The kernel refuses a mapping of no bytes, or of no type.
+    if flags & libc::MAP_ANONYMOUS != 0 || call.word(1) == 0 || flags & libc::MAP_TYPE == 0 {
         return Ok(None);
     }
     let is_shared = flags & libc::MAP_SHARED != 0;

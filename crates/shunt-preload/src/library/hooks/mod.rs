@@ -3,6 +3,7 @@
 //! To hook another call, add a row to [`ROWS`] for logged files, and to [`landing::ROWS`] for buffered
 //! ones. Its sites are found by its number.
 
+mod actions;
 mod asynchronous;
 mod attributes;
 mod buffered;
@@ -100,7 +101,7 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::clone, lifecycle::clone),
     (Sysno::clone3, lifecycle::clone3),
     (Sysno::exit_group, lifecycle::exit_group),
-    (Sysno::rt_sigaction, lifecycle::sigaction),
+    (Sysno::rt_sigaction, actions::sigaction),
     (Sysno::chdir, lifecycle::chdir),
     (Sysno::fchdir, lifecycle::chdir),
     (Sysno::chroot, lifecycle::chroot),

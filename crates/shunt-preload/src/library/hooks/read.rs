@@ -16,6 +16,9 @@ use crate::library::process::{job, usage};
 use crate::library::runtime::call::{Call, MAX_TRANSFER, Reply};
 use crate::protocol::stats::Counter;
 
+/// Trying a buffer takes memory for each of its pages.
+const LONGEST_TO_TRY: usize = 256 << 10;
+
 pub fn read(call: &Call) -> Reply {
     read_into(call, None)
 }
@@ -30,35 +33,55 @@ fn read_into(call: &Call, offset: Option<u64>) -> Reply {
     if !may_be_logged(fd)? {
         return through_kernel(call, offset.is_none(), Some(Need::Bytes));
     }
-    let buffer =
-        || call.bytes_mut(call.word(1), call.word(2)).map(|all| all.split_at_mut(all.len().min(MAX_TRANSFER)).0);
+    let (address, len) = (call.word(1), call.word(2).min(MAX_TRANSFER));
     if let Some(description) = descriptors::use_logged(fd).filter(|description| description.can_read)
-        && let Ok(buffer) = buffer()
+        && len <= LONGEST_TO_TRY
+        && let Ok(buffer) = call.bytes_mut(address, len)
         && description.try_read(offset, buffer)
     {
         job::count(&[(Counter::Reads, 1), (Counter::BytesRead, buffer.len()), (Counter::CallsSaved, 1)]);
         return Ok(Some(buffer.len()));
     }
-    let count = on_logged(fd, |file, base| read_parts(file, base, offset, &mut [buffer()?]))?;
+    let count = on_logged(fd, |file, base| read_parts(call, file, base, offset, &[(address, len)]))?;
     count.map_or_else(|| through_kernel(call, offset.is_none(), Some(Need::Bytes)), |count| Ok(Some(count)))
 }
 
 pub fn readv(call: &Call) -> Reply {
     let count = on_logged(call.int(0), |file, base| {
         let vectors = Vectors::of(call)?;
-        let parts = vectors.parts().map(|part| part.and_then(|(address, len)| call.bytes_mut(address, len)));
-        read_parts(file, base, vectors.offset, &mut parts.collect::<Result<Vec<_>, _>>()?)
+        read_parts(call, file, base, vectors.offset, &vectors.parts().collect::<Result<Vec<_>, _>>()?)
     })?;
     count.map_or_else(|| through_kernel(call, !call.is(Sysno::preadv), Some(Need::Bytes)), |count| Ok(Some(count)))
 }
 
+/// Each part is an address and a length. What lies beyond the file's end need be no memory, and is not touched if it is much.
 fn read_parts(
+    call: &Call,
     file: &Description,
     base: BorrowedFd<'_>,
     offset: Option<u64>,
-    parts: &mut [&mut [u8]],
+    parts: &[(usize, usize)],
 ) -> shunt_log::Result<usize> {
-    let count = if file.can_read { file.read(base, offset, parts)? } else { return Err(Errno::BADF.into()) };
+    if !file.can_read {
+        return Err(Errno::BADF.into());
+    }
+    let first = |mut room: usize| {
+        let cut = |&(address, len): &(usize, usize)| {
+            let len = len.min(room);
+            room -= len;
+            call.bytes_mut(address, len)
+        };
+        parts.iter().map(cut).collect::<Result<Vec<_>, _>>()
+    };
+    let len = parts.iter().map(|(_, len)| len).sum();
+    let mut buffers = match (len <= LONGEST_TO_TRY).then(|| first(len)) {
+        Some(Ok(whole)) => whole,
+        _ => {
+            let start = offset.map_or_else(|| file.seek(base, SeekFrom::Current(0)), Ok)?;
+            first(file.size(base)?.saturating_sub(start) as usize)?
+        }
+    };
+    let count = file.read(base, offset, &mut buffers)?;
     job::count(&[(Counter::Reads, 1), (Counter::BytesRead, count)]);
     Ok(count)
 }

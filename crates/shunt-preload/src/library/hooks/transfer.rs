@@ -79,6 +79,9 @@ fn ends(call: &Call, from: (i32, usize), to: (i32, usize)) -> Result<Option<(End
     if !may_be_logged(from.0)? && !may_be_logged(to.0)? {
         return Ok(None);
     }
+    for offset_at in [from.1, to.1].into_iter().filter(|&address| address != 0) {
+        call.bytes_mut(offset_at, size_of::<i64>())?;
+    }
     let end = |(fd, offset_at)| Stat::of(borrow(fd)).map(|stat| End { call, fd, stat, offset_at });
     Ok(Some((end(from)?, end(to)?)))
 }

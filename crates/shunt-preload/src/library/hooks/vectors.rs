@@ -44,4 +44,19 @@ impl<'a> Vectors<'a> {
             Ok((part.iov_base as usize, len))
         })
     }
+
+    pub fn len(&self) -> Result<usize, Errno> {
+        self.parts().map(|part| part.map(|(_, len)| len)).sum()
+    }
+
+    pub fn bytes(&self) -> impl Iterator<Item = Result<&'a [u8], Errno>> {
+        self.parts().map(|part| part.and_then(|(address, len)| self.call.bytes(address, len)))
+    }
+
+    /// The same without an allocation, if all are good and have `room`.
+    pub fn bytes_in<'r>(&self, room: &'r mut [&'a [u8]]) -> Option<&'r [&'a [u8]]> {
+        let room = room.get_mut(..self.count)?;
+        self.bytes().zip(&mut *room).try_for_each(|(part, place)| part.map(|bytes| *place = bytes)).ok()?;
+        Some(room)
+    }
 }

@@ -7,6 +7,7 @@ use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use rustix::process::Resource;
 use shunt_log::At;
+use shunt_log::buffer::MAX_BUFFERED_WRITE;
 
 use super::buffered;
 use super::classify::{flatten_first, may_be_logged, on_logged};
@@ -32,8 +33,8 @@ pub fn pwrite(call: &Call) -> Reply {
 
 #[inline(always)]
 fn write_from(call: &Call, offset: Option<u64>) -> Reply {
-    let data = || call.bytes(call.word(1), call.word(2)).ok();
-    match (descriptors::kind(call.int(0)) == Kind::Buffered).then(data).flatten() {
+    let may_fit = descriptors::kind(call.int(0)) == Kind::Buffered && call.word(2) <= MAX_BUFFERED_WRITE;
+    match may_fit.then(|| call.bytes(call.word(1), call.word(2)).ok()).flatten() {
         Some(data) if buffered::try_write(call.int(0), offset, &[data]) => Ok(Some(data.len())),
         _ => write_otherwise(call, offset),
     }
@@ -41,41 +42,36 @@ fn write_from(call: &Call, offset: Option<u64>) -> Reply {
 
 #[inline(never)]
 fn write_otherwise(call: &Call, offset: Option<u64>) -> Reply {
-    let fd = call.int(0);
-    let data = call.bytes(call.word(1), call.word(2)).map(|all| &all[..all.len().min(MAX_TRANSFER)]);
+    let (fd, len) = (call.int(0), call.word(2).min(MAX_TRANSFER));
     if !may_be_logged(fd)? {
-        return buffered::write(call, offset, data.as_ref().ok().map(core::slice::from_ref));
+        return buffered::write(call, offset, Some(len), || call.bytes(call.word(1), len).ok().map(|data| [data]));
     }
+    let data = call.bytes(call.word(1), len);
     if let Some(len) = data.ok().and_then(|data| try_write(fd, offset, &[data])) {
         return Ok(Some(len));
     }
-    write_parts(fd, offset, 0, || Ok([data?]))?.map_or_else(|| buffered::write(call, offset, None), |len| Ok(Some(len)))
+    write_parts(fd, offset, 0, || Ok([data?]))?.map_or_else(|| buffered::write_past(call, offset), |len| Ok(Some(len)))
 }
 
 pub fn writev(call: &Call) -> Reply {
     let (fd, vectors) = (call.int(0), Vectors::of(call));
-    let bytes = |part: Result<_, Errno>| part.and_then(|(address, len)| call.bytes(address, len));
-    let mut parts: [&[u8]; FEW_PARTS] = [&[]; FEW_PARTS];
-    let few =
-        vectors.as_ref().ok().filter(|all| (1..=FEW_PARTS).contains(&all.count) && all.flags == 0).and_then(|all| {
-            all.parts().zip(&mut parts).try_for_each(|(part, place)| bytes(part).map(|data| *place = data)).ok()?;
-            Some(&parts[..all.count])
-        });
     let offset = vectors.as_ref().ok().and_then(|all| all.offset);
+    let few = vectors.as_ref().ok().filter(|all| (1..=FEW_PARTS).contains(&all.count) && all.flags == 0);
+    let room = &mut [&[][..]; FEW_PARTS];
     if !may_be_logged(fd)? {
-        let taken =
-            few.filter(|parts| descriptors::kind(fd) == Kind::Buffered && buffered::try_write(fd, offset, parts));
-        let len = |parts: &[&[u8]]| Ok(Some(parts.iter().map(|part| part.len()).sum()));
-        return taken.map_or_else(|| buffered::write(call, offset, few), len);
-    }
-    let written = match (few.and_then(|parts| try_write(fd, offset, parts)), vectors) {
-        (Some(len), _) => Some(len),
-        (None, Ok(all)) => {
-            write_parts(fd, offset, all.flags, || all.parts().map(bytes).collect::<Result<Vec<_>, _>>())?
+        let len = few.and_then(|few| few.len().ok());
+        let may_fit = descriptors::kind(fd) == Kind::Buffered && len.is_some_and(|len| len <= MAX_BUFFERED_WRITE);
+        if may_fit && few.and_then(|few| few.bytes_in(room)).is_some_and(|all| buffered::try_write(fd, offset, all)) {
+            return Ok(len);
         }
+        return buffered::write(call, offset, len, || few?.bytes_in(room));
+    }
+    let written = match (few.and_then(|few| try_write(fd, offset, few.bytes_in(room)?)), vectors) {
+        (Some(len), _) => Some(len),
+        (None, Ok(all)) => write_parts(fd, offset, all.flags, || all.bytes().collect::<Result<Vec<_>, _>>())?,
         (None, Err(errno)) => on_logged(fd, |_, _| Err(errno.into()))?,
     };
-    written.map_or_else(|| buffered::write(call, offset, None), |len| Ok(Some(len)))
+    written.map_or_else(|| buffered::write_past(call, offset), |len| Ok(Some(len)))
 }
 
 #[inline(always)]

@@ -19,7 +19,7 @@ use crate::library::hooks::confinement;
 use crate::library::process::state::Process;
 use crate::library::process::{minder, section, supervision};
 use crate::library::runtime::call::{Call, borrow};
-use crate::library::runtime::plans;
+use crate::library::runtime::{faults, plans};
 use crate::protocol::plan::Role;
 use crate::protocol::{Message, printable};
 
@@ -46,6 +46,7 @@ pub fn at_start() -> Result<(), String> {
         return Err("this program does not use glibc".into());
     }
     drop(index);
+    faults::start();
     unserved
         .map_or(Ok(()), |why| supervision::begin_for_process(&why).map_err(|obstacle| format!("{why}; and {obstacle}")))
 }

@@ -35,8 +35,9 @@ pub fn before_close(fd: i32) -> (Option<Arc<Description>>, Result<(), Errno>) {
 }
 
 /// Does for every file what closing it would, before an exit or an exec, and leaves the descriptors open.
-pub fn let_go(process: &Process, is_exec: bool) {
-    if is_exec {
+/// They `are_used_on` by the next program, or by a process that shares them.
+pub fn let_go(process: &Process, are_used_on: bool) {
+    if are_used_on {
         note_sharing();
     }
     buffering::close_all();
@@ -49,7 +50,7 @@ pub fn let_go(process: &Process, is_exec: bool) {
         }
         // By its position, the next program knows a locked file without opening it again.
         let is_inherited = || rustix::io::fcntl_getfd(borrow(fd)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC));
-        if !(is_exec && parked::may_hold_locks() && is_inherited()) {
+        if !(are_used_on && parked::may_hold_locks() && is_inherited()) {
             let _ = description.remove_descriptor(borrow(fd));
         }
     }

@@ -62,6 +62,30 @@ pub unsafe extern "C" fn on_stack(argument: *mut (), function: unsafe extern "C"
     )
 }
 
+/// Reads a byte and returns true, unless the handler of a fault has it return false.
+///
+/// # Safety
+/// The program has lent the address.
+#[unsafe(naked)]
+pub unsafe extern "C" fn probe_reading(address: usize) -> bool {
+    naked_asm!(".cfi_startproc", "ldrb w1, [x0]", "mov w0, 1", "ret", ".cfi_endproc")
+}
+
+/// The same, and writes it back.
+///
+/// # Safety
+/// The program has lent the address, to be written.
+#[unsafe(naked)]
+pub unsafe extern "C" fn probe_writing(address: usize) -> bool {
+    naked_asm!(".cfi_startproc", "ldrb w1, [x0]", "strb w1, [x0]", "mov w0, 1", "ret", ".cfi_endproc")
+}
+
+/// Whether this is one of the probes' instructions that can fault.
+pub fn is_in_probe(instruction: usize) -> bool {
+    let (reading, writing) = (probe_reading as *const () as usize, probe_writing as *const () as usize);
+    [reading, writing, writing + 4].contains(&instruction)
+}
+
 /// The registers from which an unwinder starts on a thread that a signal has interrupted.
 #[derive(Clone, Copy)]
 pub struct Frame {

@@ -1,7 +1,6 @@
 //! A program's system call, and the memory that its arguments point to.
 //!
-//! The hooks trust a pointer as the program's own code would. One that is plainly no address
-//! gives EFAULT; any other bad one faults.
+//! Each page is tried before it is used, so a bad pointer gives EFAULT.
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
@@ -12,13 +11,15 @@ use rustix::fd::BorrowedFd;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
+use super::faults::{PAGE, is_readable, is_writable};
+use super::signals::Action;
+
 /// What a hook returns. `Ok(None)` leaves the call to the kernel, at its own site.
 pub type Reply = Result<Option<usize>, Errno>;
 pub type Hook = fn(&Call) -> Reply;
 
 /// Linux moves no more than this in one call.
 pub const MAX_TRANSFER: usize = 0x7fff_f000;
-const PAGE: usize = 4096;
 
 /// The address of the function in which glibc, from 2.41, makes all calls that can be cancelled.
 pub static CANCELLABLE: AtomicUsize = AtomicUsize::new(0);
@@ -49,7 +50,7 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(u8, u16, i16, u32, i32, u64, i64, usize);
+plain!(u8, u16, i16, u32, i32, u64, i64, usize, Action);
 plain!(
     libc::stat,
     libc::statx,
@@ -128,32 +129,43 @@ impl Call {
     #[inline]
     pub fn bytes(&self, address: usize, len: usize) -> Result<&[u8], Errno> {
         // SAFETY: the program lends this memory for the length of the call.
-        Ok(unsafe { core::slice::from_raw_parts(plausible(address, len)?, len) })
+        Ok(unsafe { core::slice::from_raw_parts(usable(address, len, is_readable)?, len) })
     }
 
     #[inline]
     #[expect(clippy::mut_from_ref, reason = "the memory is the program's, not the call's")]
     pub fn bytes_mut(&self, address: usize, len: usize) -> Result<&mut [u8], Errno> {
         // SAFETY: the program lends this memory, to be written, for the length of the call.
-        Ok(unsafe { core::slice::from_raw_parts_mut(plausible(address, len)?, len) })
+        Ok(unsafe { core::slice::from_raw_parts_mut(usable(address, len, is_writable)?, len) })
     }
 
     pub fn string(&self, address: usize) -> Result<&CStr, Errno> {
-        // SAFETY: the program lends this string for the length of the call.
-        Ok(unsafe { CStr::from_ptr(plausible(address, 1)?.cast()) })
+        let mut end = address;
+        loop {
+            let (start, room) = (usable(end, 1, is_readable)?, PAGE - end % PAGE);
+            // SAFETY: the program lends this string for the length of the call, and its page can be read.
+            let len = unsafe { libc::strnlen(start.cast(), room) };
+            end += len;
+            if len < room {
+                // SAFETY: these are the string's bytes, and the zero that ends them.
+                return Ok(unsafe {
+                    CStr::from_bytes_with_nul_unchecked(core::slice::from_raw_parts(address as _, end - address + 1))
+                });
+            }
+        }
     }
 
     /// Element `index` of the array at `address`.
     #[inline]
     pub fn load<T: Plain>(&self, address: usize, index: usize) -> Result<T, Errno> {
-        let at = plausible(address.wrapping_add(index.wrapping_mul(size_of::<T>())), size_of::<T>())?;
+        let at = usable(address.wrapping_add(index.wrapping_mul(size_of::<T>())), size_of::<T>(), is_readable)?;
         // SAFETY: the program lends this memory, and any bytes are a `T`.
         Ok(unsafe { at.cast::<T>().read_unaligned() })
     }
 
     pub fn store<T: Plain>(&self, address: usize, value: T) -> Result<(), Errno> {
         // SAFETY: the program lends this memory, to be written.
-        unsafe { plausible(address, size_of::<T>())?.cast::<T>().write_unaligned(value) };
+        unsafe { usable(address, size_of::<T>(), is_writable)?.cast::<T>().write_unaligned(value) };
         Ok(())
     }
 }
@@ -163,11 +175,13 @@ fn outcome(result: usize) -> Result<usize, Errno> {
     if result > -4096isize as usize { Err(Errno::from_raw_os_error(-(result as i32))) } else { Ok(result) }
 }
 
-#[inline]
-fn plausible(address: usize, len: usize) -> Result<*mut u8, Errno> {
+#[inline(always)]
+fn usable(address: usize, len: usize, probe: impl FnOnce(usize, usize) -> bool) -> Result<*mut u8, Errno> {
+    // These need no fault, which a thread that blocks its signal would not survive.
+    let is_plausible = address >= PAGE && address.checked_add(len).is_some_and(|end| end as isize > 0);
     match len {
         0 => Ok(core::ptr::dangling_mut()),
-        _ if address >= PAGE && address.checked_add(len).is_some_and(|end| end as isize > 0) => Ok(address as *mut u8),
+        _ if is_plausible && probe(address, len) => Ok(address as *mut u8),
         _ => Err(Errno::FAULT),
     }
 }

@@ -9,33 +9,18 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use syscalls::{Sysno, syscall};
-
 use super::arch::Frame;
 use super::plans;
+use super::signals::{Action, Handler};
 
 pub const SIGCANCEL: c_int = 32;
-
-type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut libc::ucontext_t);
-
-/// The kernel's `struct sigaction`.
-#[derive(Default)]
-#[repr(C)]
-struct Action {
-    handler: usize,
-    flags: usize,
-    restorer: usize,
-    mask: u64,
-}
 
 static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
 /// Wraps libc's handler, if it is installed: at the start before glibc 2.34, and since then at the
 /// first `pthread_cancel`.
 pub fn wrap_handler() {
-    let mut action = Action::default();
-    // SAFETY: the kernel fills in its own structure.
-    let _ = unsafe { syscall!(Sysno::rt_sigaction, SIGCANCEL, 0, &raw mut action, size_of::<u64>()) };
+    let action = Action::of(SIGCANCEL).unwrap_or_default();
     if action.handler <= libc::SIG_IGN || action.flags & libc::SA_SIGINFO as usize == 0 {
         return;
     }
@@ -43,9 +28,7 @@ pub fn wrap_handler() {
     if LIBC_HANDLER.compare_exchange(0, action.handler, Release, Relaxed).is_err_and(|first| first != action.handler) {
         return;
     }
-    action.handler = on_cancel as Handler as usize;
-    // SAFETY: the new handler has the old one's type.
-    let _ = unsafe { syscall!(Sysno::rt_sigaction, SIGCANCEL, &raw const action, 0, size_of::<u64>()) };
+    let _ = Action { handler: on_cancel as Handler as usize, ..action }.install(SIGCANCEL);
 }
 
 unsafe extern "C" fn on_cancel(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
