@@ -18,6 +18,8 @@ pub(crate) struct OpenFile<F: FileSystem> {
     pub(crate) handle: F::File,
     pub(crate) flush: bool,
     pub(crate) direct: bool,
+    /// It can be mapped for writing.
+    pub(crate) is_read_write: bool,
     pub(crate) has_locked: AtomicBool,
 }
 
@@ -29,6 +31,7 @@ impl<F: FileSystem> OpenFile<F> {
             handle,
             flush: false,
             direct: false,
+            is_read_write: false,
             has_locked: AtomicBool::new(false),
         }
     }

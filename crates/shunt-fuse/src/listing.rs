@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use shunt_vfs::{Entry, FileKind, FileSystem, Ino, Listing, Policy};
 
 use crate::kernel::reply::{ENTRY_SIZE, Reply, listed_size};
+use crate::passthrough::Passthrough;
 
 /// Learns whether the programs that list directories go on to look at the files.
 ///
@@ -46,6 +47,7 @@ impl Habits {
 pub(crate) struct Listed<'a, 'b, F> {
     pub(crate) file_system: &'a F,
     pub(crate) policy: &'a Policy,
+    pub(crate) passthrough: &'a Passthrough,
     pub(crate) reply: &'a mut Reply<'b>,
     pub(crate) room: usize,
     pub(crate) with_entries: bool,
@@ -82,7 +84,7 @@ impl<F: FileSystem> Listing for Listed<'_, '_, F> {
             let number = self.file_system.inode_number(entry.attr.ino);
             if self.with_entries {
                 self.allowance = self.allowance.saturating_sub(1);
-                self.reply.entry(entry, number, self.policy);
+                self.reply.entry(&self.passthrough.distrust_entry(entry), number, self.policy);
             }
             self.reply.listed_name(name, next, number, entry.attr.kind);
         }

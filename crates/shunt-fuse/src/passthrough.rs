@@ -3,50 +3,69 @@
 //! The kernel fails an open with EIO unless all opens of an inode agree: while one uses a backing
 //! file all must name that same one, and while one uses the page cache none may. A release comes
 //! here after the kernel has let go, so what is recorded here always outlasts the kernel's view.
+//!
+//! A store into a mapping of a backing file changes its times, and nobody hears of it. So the kernel may keep
+//! no attributes of an inode that could be mapped for writing.
 
-use std::collections::hash_map::Entry;
+use std::collections::hash_map;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use shunt_vfs::{Errno, Ino, Result};
+use shunt_vfs::{Attr, Entry, Errno, Ino, Result};
 
 use crate::kernel::device::{Backing, Device};
 
 pub(crate) struct Passthrough {
     device: Arc<Device>,
     inodes: Mutex<FxHashMap<Ino, OpenInode>>,
+    /// The sum of all their `read_writes`.
+    read_writes: AtomicUsize,
     shared_with_others: bool,
     forbidden: AtomicBool,
 }
 
 struct OpenInode {
     opens: usize,
+    read_writes: usize,
     backing: Option<Backing>,
 }
 
 impl Passthrough {
     pub(crate) fn new(device: Arc<Device>, shared_with_others: bool) -> Self {
-        Self { device, inodes: Mutex::default(), shared_with_others, forbidden: AtomicBool::new(false) }
+        Self {
+            device,
+            inodes: Mutex::default(),
+            read_writes: 0.into(),
+            shared_with_others,
+            forbidden: AtomicBool::new(false),
+        }
     }
 
     /// Counts an open, and returns the backing id that its reply must carry.
-    pub(crate) fn open(&self, ino: Ino, backing_file: Option<BorrowedFd>) -> Option<u32> {
+    pub(crate) fn open(&self, ino: Ino, is_read_write: bool, backing_file: Option<BorrowedFd>) -> Option<u32> {
         let mut inodes = self.inodes.lock();
-        let inode = inodes
-            .entry(ino)
-            .or_insert_with(|| OpenInode { opens: 0, backing: backing_file.and_then(|file| self.register(file)) });
+        let inode = inodes.entry(ino).or_insert_with(|| OpenInode {
+            opens: 0,
+            read_writes: 0,
+            backing: backing_file.and_then(|file| self.register(file)),
+        });
         inode.opens += 1;
+        inode.read_writes += usize::from(is_read_write);
+        self.read_writes.fetch_add(is_read_write.into(), Ordering::SeqCst);
         inode.backing.as_ref().map(|backing| backing.id)
     }
 
-    pub(crate) fn release(&self, ino: Ino) {
+    pub(crate) fn release(&self, ino: Ino, is_read_write: bool) {
         let mut inodes = self.inodes.lock();
-        if let Entry::Occupied(mut inode) = inodes.entry(ino) {
+        if let hash_map::Entry::Occupied(mut inode) = inodes.entry(ino) {
             inode.get_mut().opens -= 1;
+            inode.get_mut().read_writes -= usize::from(is_read_write);
+            self.read_writes.fetch_sub(is_read_write.into(), Ordering::SeqCst);
             if inode.get().opens == 0 {
                 // Closing the backing file can take long, and needs no lock.
                 let last = inode.remove();
@@ -54,6 +73,20 @@ impl Passthrough {
                 drop(last);
             }
         }
+    }
+
+    /// `attr`, which the kernel may not keep if its inode could be mapped for writing.
+    pub(crate) fn distrust(&self, attr: Attr) -> Attr {
+        let is_mappable = |inode: &OpenInode| inode.read_writes > 0 && inode.backing.is_some();
+        match self.read_writes.load(Ordering::SeqCst) > 0 && self.inodes.lock().get(&attr.ino).is_some_and(is_mappable)
+        {
+            true => Attr { ttl: Some(Duration::ZERO), ..attr },
+            false => attr,
+        }
+    }
+
+    pub(crate) fn distrust_entry(&self, entry: &Entry) -> Entry {
+        Entry { attr: self.distrust(entry.attr), ..*entry }
     }
 
     fn register(&self, file: BorrowedFd) -> Option<Backing> {

@@ -157,6 +157,7 @@ impl Frame {
             atime: self.time(),
             mtime: self.time(),
             ctime: self.time(),
+            birth: None,
             ttl: None,
         }
     }

@@ -66,6 +66,8 @@ pub struct Attr {
     pub atime: SystemTime,
     pub mtime: SystemTime,
     pub ctime: SystemTime,
+    /// When it was made. Programs see it only under [`Policy::birth_times`](crate::Policy).
+    pub birth: Option<SystemTime>,
     /// How long the kernel may keep these attributes, if not [`Policy::attr_ttl`](crate::Policy).
     pub ttl: Option<Duration>,
 }
@@ -87,6 +89,7 @@ impl Attr {
             atime: SystemTime::UNIX_EPOCH,
             mtime: SystemTime::UNIX_EPOCH,
             ctime: SystemTime::UNIX_EPOCH,
+            birth: None,
             ttl: None,
         }
     }

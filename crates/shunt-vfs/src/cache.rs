@@ -90,6 +90,9 @@ pub struct Policy {
     /// `.` for any inode, even a forgotten one, and `..` for a directory. An inode number that goes to
     /// another file must then always come with a new [`Entry::generation`](crate::Entry).
     pub exports: bool,
+    /// `statx` shows [`Attr::birth`](crate::Attr), from Linux 6.6. That costs a request for each inode on which a
+    /// program asks for it, as Rust's and Node's `stat` always do.
+    pub birth_times: bool,
 }
 
 impl Policy {
@@ -112,6 +115,7 @@ impl Policy {
             applies_umask: false,
             locks: false,
             exports: false,
+            birth_times: false,
         }
     }
 }

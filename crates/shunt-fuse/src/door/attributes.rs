@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shunt_vfs::{Access, Errno, FileSystem, Ino, Result, XattrFlags};
+use shunt_vfs::{Access, Errno, FileSystem, Ino, Invalidator, Result, XattrFlags};
 
 use super::{Call, Door};
 use crate::control::{DURABILITY_IOCTL, STATUS_IOCTL};
 use crate::handles::OpenFile;
 use crate::kernel::opcodes::Opcode;
+use crate::kernel::reply::Reply;
 
 const HAS_HANDLE: u32 = 1;
 const ON_DIRECTORY: u32 = 1 << 4;
@@ -19,11 +20,12 @@ impl<F: FileSystem> Door<F> {
         self.files.get(handle?).filter(|file| file.ino == ino)
     }
 
-    pub(super) fn getattr(&self, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
+    pub(super) fn getattr(&self, opcode: Opcode, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
         let (flags, handle) = (fields.u32()?, fields.skip(4)?.u64()?);
         let file = self.file_of(ino, (flags & HAS_HANDLE != 0).then_some(handle));
-        let attr = self.fs.getattr(caller, ino, file.as_ref().map(|file| &file.handle))?;
-        reply.attr(&attr, self.fs.inode_number(attr.ino), &self.policy);
+        let attr = self.passthrough.distrust(self.fs.getattr(caller, ino, file.as_ref().map(|file| &file.handle))?);
+        let put = if opcode == Opcode::Statx { Reply::statx } else { Reply::attr };
+        put(reply, &attr, self.fs.inode_number(attr.ino), &self.policy);
         Ok(())
     }
 
@@ -31,7 +33,7 @@ impl<F: FileSystem> Door<F> {
         let (changes, handle) = fields.changes()?;
         let file = self.file_of(ino, handle);
         let attr = self.fs.setattr(caller, ino, file.as_ref().map(|file| &file.handle), &changes)?;
-        reply.attr(&attr, self.fs.inode_number(attr.ino), &self.policy);
+        reply.attr(&self.passthrough.distrust(attr), self.fs.inode_number(attr.ino), &self.policy);
         Ok(())
     }
 
@@ -83,7 +85,13 @@ impl<F: FileSystem> Door<F> {
         reply.zeros(16);
         if flags & ON_DIRECTORY == 0 || ![STATUS_IOCTL, DURABILITY_IOCTL].contains(&command) {
             data.resize(given.max(wanted), 0);
-            return self.fs.ioctl(caller, ino, command, &mut data).map(|()| _ = reply.bytes(&data[..wanted]));
+            self.fs.ioctl(caller, ino, command, &mut data)?;
+            // It may have changed something, as `chattr` does the ctime.
+            if given > 0 {
+                self.shared.kernel.attributes(ino);
+            }
+            reply.bytes(&data[..wanted]);
+            return Ok(());
         }
         self.shared.counts.discount(Opcode::Ioctl);
         if self.dirs.get(handle).is_some_and(|dir| !dir.uncounted.swap(true, Relaxed)) {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shunt_vfs::{Caller, Errno, FallocateFlags, FileSystem, Ino, OFlags, Opened, Result, Seek, WriteFlags};
+use shunt_vfs::{
+    Caller, Entry, Errno, FallocateFlags, FileSystem, Ino, Invalidator, OFlags, Opened, Result, Seek, WriteFlags,
+};
 
 use super::{Call, Door, refused_open, unless_unsupported};
 use crate::handles::OpenFile;
@@ -32,18 +34,24 @@ impl<F: FileSystem> Door<F> {
         })
     }
 
-    /// Numbers a new handle and tells the kernel how to use it.
-    pub(super) fn adopt(&self, opened: Opened<OpenFile<F>>, reply: &mut Reply) {
+    /// Numbers a new handle and tells the kernel how to use it, after the `entry` of a file that has been created.
+    pub(super) fn adopt(&self, opened: Opened<OpenFile<F>>, flags: OFlags, entry: Option<&Entry>, reply: &mut Reply) {
         let (mut file, mut backing) = (opened.handle, None);
+        file.is_read_write = flags & OFlags::ACCMODE == OFlags::RDWR;
         file.direct = opened.direct_io || self.direct_io;
         if self.has(Feature::Passthrough) {
             // The kernel would write to a backing file without syncing it.
             let backing_file = self.fs.backing_file(&file.handle).filter(|_| !self.sync.load(Relaxed));
-            backing = self.passthrough.open(file.ino, backing_file);
+            backing = self.passthrough.open(file.ino, file.is_read_write, backing_file);
             if backing.is_some() {
                 // Direct I/O is how a handle that must name its inode's backing file avoids using it.
                 file.direct = backing_file.is_none();
             }
+        }
+        match entry {
+            Some(entry) => self.put_entry(reply, entry),
+            None if file.is_read_write && backing.is_some() => self.shared.kernel.attributes(file.ino),
+            None => {}
         }
         // A close is the only word that the kernel gives of an fcntl lock's end.
         file.flush = opened.flush || self.policy.locks;
@@ -62,9 +70,10 @@ impl<F: FileSystem> Door<F> {
         if self.has(Feature::NoOpen) {
             return Err(Errno::NOSYS);
         }
-        let mut opened = self.fs.open(caller, ino, fields.open_flags()?).map_err(refused_open)?;
+        let flags = fields.open_flags()?;
+        let mut opened = self.fs.open(caller, ino, flags).map_err(refused_open)?;
         opened.keep_cache |= self.policy.no_open;
-        self.adopt(opened.map(|handle| OpenFile::new(&self.fs, ino, handle)), reply);
+        self.adopt(opened.map(|handle| OpenFile::new(&self.fs, ino, handle)), flags, None, reply);
         Ok(())
     }
 
@@ -110,7 +119,7 @@ impl<F: FileSystem> Door<F> {
         if let Some(file) = self.files.remove(handle) {
             let has_locked = file.has_locked.load(Relaxed);
             if self.has(Feature::Passthrough) {
-                self.passthrough.release(ino);
+                self.passthrough.release(ino, file.is_read_write);
             }
             drop(file);
             if has_locked {

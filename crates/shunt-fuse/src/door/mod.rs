@@ -123,7 +123,7 @@ impl<F: FileSystem> Door<F> {
     }
 
     fn put_entry(&self, reply: &mut Reply, entry: &Entry) {
-        reply.entry(entry, self.fs.inode_number(entry.attr.ino), &self.policy);
+        reply.entry(&self.passthrough.distrust_entry(entry), self.fs.inode_number(entry.attr.ino), &self.policy);
     }
 
     fn forget(&self, ino: Ino, count: u64) {
@@ -209,7 +209,8 @@ impl<F: FileSystem> Service for Door<F> {
             Link => self.link(call),
             Unlink | RmDir => self.remove(opcode, call),
             Rename | RenameWithFlags => self.rename(opcode, call),
-            GetAttr => self.getattr(call),
+            Statx if !self.policy.birth_times => Err(Errno::NOSYS),
+            GetAttr | Statx => self.getattr(opcode, call),
             SetAttr => self.setattr(call),
             Access => self.access(call),
             ReadLink => self.read_link(call),

@@ -73,8 +73,7 @@ impl<F: FileSystem> Door<F> {
             self.fs.forget(entry.attr.ino, 1);
             return Err(error);
         }
-        self.put_entry(reply, &entry);
-        self.adopt(opened, reply);
+        self.adopt(opened, flags, Some(&entry), reply);
         Ok(())
     }
 

@@ -31,6 +31,7 @@ opcodes! {
     32 SetLk "setlk", 33 SetLkWait "setlk", 34 Access "access", 35 Create "create", 36 Interrupt "interrupt",
     39 Ioctl "ioctl", 42 BatchForget "forget", 43 Fallocate "fallocate", 44 ReadDirPlus "readdirplus",
     45 RenameWithFlags "rename", 46 Lseek "lseek", 47 CopyFileRange "copy_file_range", 51 TmpFile "tmpfile",
+    52 Statx "getattr",
     // Never sent: it is a flag on a lock request.
     0 Flock "flock",
 }

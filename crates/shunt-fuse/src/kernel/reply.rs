@@ -89,11 +89,25 @@ impl<'a> Reply<'a> {
         self.u64(ttl.as_secs()).u32(ttl.subsec_nanos()).zeros(4).stat(attr, number)
     }
 
+    /// The same, with the time of birth.
+    pub(crate) fn statx(&mut self, attr: &Attr, number: u64, policy: &Policy) -> &mut Self {
+        let ttl = attr.ttl.unwrap_or(policy.attr_ttl);
+        let known = libc::STATX_BASIC_STATS | attr.birth.map_or(0, |_| libc::STATX_BTIME);
+        self.u64(ttl.as_secs()).u32(ttl.subsec_nanos()).zeros(20).u32(known).u32(attr.block_size).zeros(8);
+        self.u32(attr.nlink).u32(attr.uid).u32(attr.gid).u16(mode_of(attr) as u16).zeros(2);
+        self.u64(number).u64(attr.size).u64(attr.blocks).zeros(8);
+        for time in [attr.atime, attr.birth.unwrap_or(SystemTime::UNIX_EPOCH), attr.ctime, attr.mtime] {
+            let (seconds, nanoseconds) = since_epoch(time);
+            self.u64(seconds as u64).u32(nanoseconds).zeros(4);
+        }
+        self.u32(libc::major(attr.rdev.into())).u32(libc::minor(attr.rdev.into())).zeros(120)
+    }
+
     fn stat(&mut self, attr: &Attr, number: u64) -> &mut Self {
         let [atime, mtime, ctime] = [attr.atime, attr.mtime, attr.ctime].map(since_epoch);
         self.u64(number).u64(attr.size).u64(attr.blocks);
         self.u64(atime.0 as u64).u64(mtime.0 as u64).u64(ctime.0 as u64).u32(atime.1).u32(mtime.1).u32(ctime.1);
-        self.u32(attr.kind.mode_bits() | u32::from(attr.perm & 0o7777)).u32(attr.nlink).u32(attr.uid).u32(attr.gid);
+        self.u32(mode_of(attr)).u32(attr.nlink).u32(attr.uid).u32(attr.gid);
         self.u32(attr.rdev).u32(attr.block_size).zeros(4)
     }
 
@@ -117,6 +131,10 @@ impl<'a> Reply<'a> {
         };
         self.u64(held.start).u64(held.end).u32(kind as u32).u32(held.pid)
     }
+}
+
+fn mode_of(attr: &Attr) -> u32 {
+    attr.kind.mode_bits() | u32::from(attr.perm & 0o7777)
 }
 
 /// The room that [`Reply::listed_name`] takes.

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::fs::SeekFrom;
+use rustix::fs::{Mode, SeekFrom};
 use shunt_log::{At, Stat, Store};
 use shunt_stack::{Mirror, MirrorDir, forward};
 use shunt_vfs::*;
@@ -135,8 +135,8 @@ impl FileSystem for Log {
         refuse_hidden(parent, name)?;
         self.prepare_for(caller).map_err(lower.explain(parent))?;
         let created = lower.mirror.create_with(caller, (parent, Some(name)), perm, flags, |directory, flags, mode| {
-            // Another file system that is mounted inside the store is no part of it.
-            if !lower.store.is_beside(&Stat::of(directory)?) {
+            // Another file system that is mounted inside the store is no part of it. Writing a placeholder would clear set-id bits.
+            if !lower.store.is_beside(&Stat::of(directory)?) || mode.intersects(Mode::SUID | Mode::SGID) {
                 return rustix::fs::openat(directory, name, flags | OFlags::CREATE | OFlags::EXCL, mode);
             }
             let (base, new) =

@@ -56,8 +56,11 @@ impl Status {
 
     /// Tells apart the files that have had one key; zero where the file system keeps no such time.
     pub(crate) fn birth(&self) -> u32 {
-        let known = self.statx.stx_mask & StatxFlags::BTIME.bits() != 0;
-        if known { folded(nanoseconds(self.statx.stx_btime)) } else { 0 }
+        self.birth_time().map_or(0, |stamp| folded(nanoseconds(stamp)))
+    }
+
+    fn birth_time(&self) -> Option<StatxTimestamp> {
+        (self.statx.stx_mask & StatxFlags::BTIME.bits() != 0).then_some(self.statx.stx_btime)
     }
 
     /// A number that changes with the contents; zero if a change now might leave it the same.
@@ -104,6 +107,7 @@ impl Status {
             atime: time(status.stx_atime),
             mtime: time(status.stx_mtime),
             ctime: time(status.stx_ctime),
+            birth: self.birth_time().map(time),
             ttl: None,
         }
     }

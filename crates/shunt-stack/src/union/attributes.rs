@@ -13,6 +13,7 @@ use super::disk::Disk;
 use super::options::UnionOptions;
 use super::policy::{Function, Rule};
 use crate::Mirror;
+use crate::mirror::changes_flags;
 
 /// An inode of the mirror, and its disk.
 type Located = (Arc<Disk>, Ino);
@@ -168,6 +169,25 @@ impl Union {
         // Another copy may lie where the caller could not go.
         let may_differ = function != Function::GetAttr && !self.mirror().options().allow_other;
         may_differ.then(by_policy).flatten().map_or_else(|| Ok((self.disk_of(ino)?, ino)), Ok)
+    }
+
+    /// `chattr` reaches the copies that `chmod` does.
+    pub(super) fn control_flags(
+        &self,
+        caller: Caller<'static>,
+        ino: Ino,
+        command: u32,
+        data: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let control = move |mirror: &Mirror, target| {
+            let mut data = data.clone();
+            mirror.control_flags(&caller, target, command, &mut data).map(|()| data)
+        };
+        if changes_flags(command) {
+            return self.change_each(Function::Chmod, &caller, ino, control);
+        }
+        let (disk, shown) = self.searched(&self.pool().options, Function::GetAttr, ino)?;
+        disk.run(move |mirror| control(mirror, shown))
     }
 
     pub(super) fn read_xattr(&self, caller: Caller<'static>, ino: Ino, name: &OsStr) -> Result<Vec<u8>> {

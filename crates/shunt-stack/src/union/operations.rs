@@ -84,6 +84,7 @@ impl FileSystem for Union {
         // Offsets here are places in one handle's list of names.
         policy.no_open_dir = false;
         policy.cache_symlinks &= options.is_on("cache.symlinks");
+        policy.birth_times = true;
         policy.exports = options.is_on("export-support");
         policy.acls &= !options.changes_access() && options.text("xattr") != "nosys";
         policy
@@ -303,6 +304,13 @@ impl FileSystem for Union {
 
     fn try_flock(&self, ino: Ino, file: &UnionFile, kind: LockKind) -> Result<()> {
         self.mirror().try_flock(ino, &file.lower, kind)
+    }
+
+    fn ioctl(&self, caller: &Caller, ino: Ino, command: u32, data: &mut [u8]) -> Result<()> {
+        if ino == CONTROL {
+            return Err(Errno::NOTTY);
+        }
+        self.control_flags(caller.detached(), ino, command, data.to_vec()).map(|answer| data.copy_from_slice(&answer))
     }
 
     fn open_dir(&self, caller: &Caller, ino: Ino) -> Result<OpenedDir<UnionDir>> {

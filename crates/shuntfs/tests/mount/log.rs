@@ -201,3 +201,14 @@ fn two_hosts_see_what_the_other_has_closed() {
         &["m1 n1 m2 n2 m3 n3", "XX n1", "6"],
     );
 }
+
+#[test]
+fn a_new_file_keeps_its_set_id_bits() {
+    let t = scratch!();
+    t.expect(
+        "chmod 1777 s; shunt mount log s m -o allow_other
+         setpriv --reuid 65534 --regid 65534 --clear-groups perl -MFcntl -e 'sysopen F, q(m/f), O_WRONLY | O_CREAT, 06755'
+         stat -c %a m/f s/f",
+        &["6755", "6755"],
+    );
+}

@@ -190,3 +190,22 @@ fn an_idle_mount_uses_no_processor() {
          switches() { cat /proc/$pid/task/*/status | grep ctxt_switches | cksum; cut -d' ' -f14,15 /proc/$pid/stat; }
          still() { before=$(switches); sleep 0.7; [[ $before == $(switches) ]]; }; soon still");
 }
+
+#[test]
+fn a_write_through_a_mapping_shows_in_the_times_at_once() {
+    for kind in ["mirror", "mirror -o cache=exclusive", "union"] {
+        let t = scratch!();
+        t.sh(&format!("touch s/old; shunt mount {kind} s m"));
+        t.python(
+            "import mmap, os
+for name in 'm/old', 'm/new':
+    fd = os.open(name, os.O_RDWR | os.O_CREAT); os.ftruncate(fd, 4096); os.utime(fd, (7, 7))
+    for _ in range(2):
+        view = mmap.mmap(fd, 0); os.close(fd)
+        assert [os.stat(each.path).st_mtime for each in os.scandir('m') if each.path == name] == [7]
+        view[0] = 1; view.close()
+        assert os.stat(name).st_mtime > 7
+        os.utime(name, (7, 7)); os.stat(name); fd = os.open(name, os.O_RDWR)",
+        );
+    }
+}

@@ -158,3 +158,25 @@ fn the_options_for_searching_counting_and_waiting() {
         &["newer", "600 644", "16M", "8M", "2", "1", "1"],
     );
 }
+
+#[test]
+fn chattr_reaches_each_copy_for_those_who_may() {
+    let t = scratch!();
+    t.expect(
+        "mkdir -p s/d b/d; touch s/f b/f b/last; shunt mount union s:b m -o allow_other
+         flags() { lsattr -d $* | cut -d' ' -f1 | tr -cd 'di\\n' | xargs; }
+         stat m/f >/dev/null; sleep 0.02; chattr +d m/f m/d m/last; [[ $(stat -c %z m/f) == $(stat -c %z s/f) ]]
+         flags s/f b/f s/d b/d b/last m/f m/d
+         ! setpriv --reuid 65534 chattr -d m/f 2>/dev/null; flags m/f",
+        &["d d d d d d d", "d"],
+    );
+}
+
+#[test]
+fn statx_shows_all_that_the_branch_does() {
+    let t = scratch!();
+    t.sh("mkdir s/d; echo text > s/f; touch -a -d @7 s/f; touch -m -d @-9.5 s/f; chown 5:6 s/f; mknod s/c c 300 70000
+          shunt mount union s m
+          look() { (cd $1; stat -c '%n %f %h %u %g %s %b %t %T %x %y %z %w' f c d); }
+          diff <(look s) <(look m)");
+}
