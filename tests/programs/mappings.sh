@@ -6,6 +6,7 @@ import ctypes, mmap, os
 fd = os.open("private", os.O_RDWR)
 private = mmap.mmap(fd, 0, flags=mmap.MAP_PRIVATE); private[:3] = b"own"
 print(private[:8], os.pread(fd, 8, 0), private[-6:])
+print(all(os.pwrite(fd, b"%03d" % n, 99999) and private[99999:100002] == b"%03d" % n for n in range(400)))
 
 shared = mmap.mmap(os.open("shared", os.O_RDONLY), 8192, prot=mmap.PROT_READ, offset=4096)
 os.pwrite(os.open("shared", os.O_WRONLY), b"seen", 4096); print(shared[:8])

@@ -23,7 +23,7 @@ use crate::{Error, Result};
 /// Larger writes gain less than their second copy costs.
 pub const MAX_BUFFERED_WRITE: usize = 48 << 10;
 /// Why a file that has been shunned stays plain.
-pub const SHUNNED: &str = "it is mapped shared, locked, or used by the kernel";
+pub const SHUNNED: &str = "it is mapped, locked, or used by the kernel";
 /// With less free space, files stay plain, so that each write meets a full disk itself.
 const LEAST_FREE: u64 = 32 << 20;
 /// A further ring needs this much more for each that is in use, so that they take only a small share of the disk.

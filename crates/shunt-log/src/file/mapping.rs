@@ -17,16 +17,16 @@ use crate::layout::{BlobReader, twin_name};
 use crate::order::Control;
 use crate::sys::{Fd, LockMode, SharedRegions, Stat, Tolerate, reopen, truncate, write_full};
 
-/// Up to this size, a private mapping gets a copy in memory.
-const SMALL: u64 = 4 << 20;
+/// The most that an update of the twin copies at once.
+const STEP: u64 = 4 << 20;
 /// How many descriptors an update of the twin may have open at once.
 const DESCRIPTORS: usize = 6;
 
-/// A read-only descriptor with the file's bytes, to be mapped and then dropped. A shared mapping
+/// A read-only descriptor with the file's bytes, to be mapped and then dropped. The mapping
 /// sees later writes on this host.
 pub fn open(reader: &Reader, is_shared: bool) -> Result<Fd> {
     let (control, publisher) = (&reader.pending.control, &reader.pending.publisher);
-    if !control.area.is_writable || !is_shared && reader.size()? <= SMALL {
+    if !control.area.is_writable {
         let copy = Fd::new(rustix::fs::memfd_create(c"shunt", MemfdFlags::CLOEXEC)?);
         return copy_to(reader, &copy, reader.size()?, false).and_then(|()| reopen_locked(&copy, &[]));
     }
@@ -80,8 +80,8 @@ pub fn update(reader: &Reader, changed: Range<u64>) -> Result<()> {
     truncate(&twin, pause.size)?;
     let (mut blobs, mut buffer) = (BlobReader::default(), alloc::vec::Vec::new());
     for range in [changed.start..changed.end.min(pause.size), tail] {
-        for at in range.clone().step_by(SMALL as usize) {
-            buffer.resize((range.end - at).min(SMALL) as usize, 0);
+        for at in range.clone().step_by(STEP as usize) {
+            buffer.resize((range.end - at).min(STEP) as usize, 0);
             reader.fill(&mut blobs, &Pattern::range(at, buffer.len() as u64), &mut buffer, true)?;
             write_full(&twin, &[&buffer], at)?;
         }

@@ -14,7 +14,7 @@ pub const MAX_MESSAGE: usize = 20 << 20;
 pub enum Need {
     /// That no other host has pending writes.
     Look,
-    /// The same for good: the file is mapped shared, or the kernel uses it.
+    /// The same for good: the file is mapped, or the kernel uses it.
     Shun,
     /// To write through the kernel, as other hosts may too, while none of them reads.
     Plain,

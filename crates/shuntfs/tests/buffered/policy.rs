@@ -25,7 +25,7 @@ write("unmatched", 100, 5000)' 2>&1 | sed -n '/hot file/q; /buffered/,$p'"#,
             "    s/duplicated: its position is shared with other descriptors",
             "    s/few: it had no long run of small writes",
             "    s/large: it had no long run of small writes",
-            "    s/locked: it is mapped shared, locked, or used by the kernel",
+            "    s/locked: it is mapped, locked, or used by the kernel",
             "    s/unmatched: it does not match --only",
         ],
     );

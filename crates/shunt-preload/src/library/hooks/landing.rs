@@ -13,7 +13,7 @@ use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::usage::{self, Usage};
-use crate::library::process::{reopened, section, tally};
+use crate::library::process::{locate, reopened, section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
 
 pub type Step = fn(&Call) -> Result<(), Errno>;
@@ -356,14 +356,18 @@ fn ioctl(call: &Call) -> Result<(), Errno> {
     }
 }
 
+/// A private mapping shows later writes too, in the pages that it has not changed.
 fn mmap(call: &Call) -> Result<(), Errno> {
-    match call.int(3) {
-        flags if flags & libc::MAP_ANONYMOUS != 0 => Ok(()),
-        flags if flags & libc::MAP_SHARED != 0 => {
-            shun_descriptor(call.int(4)).and_then(|()| descriptor(call.int(4), Bytes))
-        }
-        _ => descriptor(call.int(4), Bytes),
+    let (flags, fd) = (call.int(3), call.int(4));
+    if flags & libc::MAP_ANONYMOUS != 0 {
+        return Ok(());
     }
+    // Most such mappings are of the system's files, which would crowd the board.
+    let is_outside = || Stat::of(borrow(fd)).is_ok_and(|stat| locate::is_file_outside(fd, &stat));
+    if flags & libc::MAP_SHARED != 0 || !is_outside() {
+        shun_descriptor(fd)?;
+    }
+    descriptor(fd, Bytes)
 }
 
 fn transfer(from: i32, to: i32) -> Result<(), Errno> {

@@ -140,18 +140,17 @@ impl Call {
     }
 
     pub fn string(&self, address: usize) -> Result<&CStr, Errno> {
-        let mut end = address;
-        loop {
-            let (start, room) = (usable(end, 1, is_readable)?, PAGE - end % PAGE);
-            // SAFETY: the program lends this string for the length of the call, and its page can be read.
-            let len = unsafe { libc::strnlen(start.cast(), room) };
-            end += len;
-            if len < room {
-                // SAFETY: these are the string's bytes, and the zero that ends them.
-                return Ok(unsafe {
-                    CStr::from_bytes_with_nul_unchecked(core::slice::from_raw_parts(address as _, end - address + 1))
-                });
+        let (start, mut len) = (usable(address, 1, is_readable)?, 0);
+        // Not `strnlen`, which a sanitizer replaces with one that works only after its own start.
+        // SAFETY: the program lends this string for the length of the call, and each page is tried first.
+        unsafe {
+            while start.add(len).read() != 0 {
+                len += 1;
+                if (address + len).is_multiple_of(PAGE) {
+                    usable(address + len, 1, is_readable)?;
+                }
             }
+            Ok(CStr::from_bytes_with_nul_unchecked(core::slice::from_raw_parts(start, len + 1)))
         }
     }
 
