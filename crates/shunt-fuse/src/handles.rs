@@ -21,6 +21,8 @@ pub(crate) struct OpenFile<F: FileSystem> {
     /// It can be mapped for writing.
     pub(crate) is_read_write: bool,
     pub(crate) has_locked: AtomicBool,
+    /// It is direct, and the page cache has been filled through it all the same.
+    pub(crate) is_mapped: AtomicBool,
 }
 
 impl<F: FileSystem> OpenFile<F> {
@@ -33,6 +35,7 @@ impl<F: FileSystem> OpenFile<F> {
             direct: false,
             is_read_write: false,
             has_locked: AtomicBool::new(false),
+            is_mapped: AtomicBool::new(false),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Sends a file system's invalidations to the kernel.
+//! Tells the kernel's caches what has changed.
 
 use std::ffi::OsStr;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use crate::serving::desk::outside_request;
 
 const FORGET_INODE: i32 = 2;
 const FORGET_NAME: i32 = 3;
+const STORE: i32 = 4;
 const FORGET_ALL_NAMES: i32 = 8;
 
 pub(crate) struct Kernel {
@@ -35,14 +36,23 @@ impl Kernel {
         self.contents_epoch.load(Ordering::Acquire)
     }
 
+    /// Puts `data` into the page cache.
+    pub(crate) fn store(&self, ino: Ino, offset: u64, data: &[u8]) {
+        if let Some(device) = self.device() {
+            notify(&device, STORE, data.len(), |message| {
+                message.u64(ino).u64(offset).u32(data.len() as u32).zeros(4).bytes(data);
+            });
+        }
+    }
+
     fn device(&self) -> Option<Arc<Device>> {
         self.device.read().clone()
     }
 }
 
 /// False if the kernel does not take it, as when it holds no such inode.
-fn notify(device: &Device, code: i32, name_length: usize, fill: impl FnOnce(&mut Reply)) -> bool {
-    let mut buffer = vec![0; HEADER_SIZE + 24 + name_length];
+fn notify(device: &Device, code: i32, extra_length: usize, fill: impl FnOnce(&mut Reply)) -> bool {
+    let mut buffer = vec![0; HEADER_SIZE + 24 + extra_length];
     let mut message = Reply::new(&mut buffer);
     fill(&mut message);
     device.send(message.into_notification(code)).is_ok()

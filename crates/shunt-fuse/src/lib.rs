@@ -21,6 +21,7 @@ mod invalidator;
 mod kernel;
 mod listing;
 mod lock_waiters;
+mod mapped;
 mod mount;
 mod negotiate;
 mod options;

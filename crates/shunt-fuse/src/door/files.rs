@@ -18,6 +18,8 @@ const KEEP_CACHE: u32 = 1 << 1;
 const NO_FLUSH: u32 = 1 << 5;
 const PARALLEL_WRITES: u32 = 1 << 6;
 const PASS_THROUGH: u32 = 1 << 7;
+// In a read: a program waits for it, and not the page cache.
+const HAS_OWNER: u32 = 1 << 1;
 // In a write.
 const FROM_MAPPING: u32 = 1;
 const CLEAR_SET_ID: u32 = 1 << 2;
@@ -79,7 +81,11 @@ impl<F: FileSystem> Door<F> {
 
     pub(super) fn read(&self, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
         let (file, offset) = (self.file(caller, ino, fields.u64()?, false)?, fields.u64()?);
-        reply.fill(fields.u32()? as usize, |buffer| self.fs.read(caller, ino, &file.handle, offset, buffer))
+        let (length, how) = (fields.u32()? as usize, fields.u32()?);
+        if file.direct && how & HAS_OWNER == 0 && !file.is_mapped.swap(true, Relaxed) {
+            self.mapped.add(ino);
+        }
+        reply.fill(length, |buffer| self.fs.read(caller, ino, &file.handle, offset, buffer))
     }
 
     pub(super) fn write(&self, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
@@ -90,8 +96,12 @@ impl<F: FileSystem> Door<F> {
             append: opened & libc::O_APPEND != 0 && how & FROM_MAPPING == 0,
             clear_set_id: how & CLEAR_SET_ID != 0,
         };
-        let written =
-            self.fs.write(caller, ino, &file.handle, offset, fields.skip(4)?.bytes(length as usize)?, flags)?;
+        let data = fields.skip(4)?.bytes(length as usize)?;
+        let written = self.fs.write(caller, ino, &file.handle, offset, data, flags)?;
+        // An append may have gone elsewhere than the kernel thinks.
+        if file.direct && how & FROM_MAPPING == 0 && !flags.append {
+            self.mapped.pass_on(&self.shared.kernel, ino, offset, &data[..written.min(data.len())]);
+        }
         // After a direct write the kernel sends no `fsync`.
         if file.direct && (opened & libc::O_DSYNC != 0 || self.sync.load(Relaxed)) {
             unless_unsupported(self.fs.sync(caller, ino, &file.handle, opened & libc::O_SYNC == libc::O_DSYNC))?;
@@ -120,6 +130,9 @@ impl<F: FileSystem> Door<F> {
             let has_locked = file.has_locked.load(Relaxed);
             if self.has(Feature::Passthrough) {
                 self.passthrough.release(ino, file.is_read_write);
+            }
+            if file.is_mapped.load(Relaxed) {
+                self.mapped.remove(ino);
             }
             drop(file);
             if has_locked {

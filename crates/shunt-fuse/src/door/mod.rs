@@ -19,6 +19,7 @@ use crate::kernel::reply::Reply;
 use crate::kernel::request::{Fields, Request};
 use crate::listing::Habits;
 use crate::lock_waiters::{LockRequest, LockWaiters, Wanted};
+use crate::mapped::Mapped;
 use crate::negotiate::{Feature, Features};
 use crate::passthrough::Passthrough;
 use crate::serving::desk::{Answer, Service};
@@ -59,6 +60,7 @@ pub(crate) struct Door<F: FileSystem> {
     unopened_files: Recent<OpenFile<F>>,
     unopened_dirs: Recent<OpenDir<F>>,
     passthrough: Passthrough,
+    mapped: Mapped,
     habits: Habits,
     lock_waiters: Arc<LockWaiters<F>>,
 }
@@ -93,6 +95,7 @@ impl<F: FileSystem> Door<F> {
             dirs: Numbered::new(),
             unopened_files: Recent::new(),
             unopened_dirs: Recent::new(),
+            mapped: Mapped::new(options.workers),
             habits: Habits::default(),
             passthrough: Passthrough::new(device.clone(), options.allow_other),
             lock_waiters: LockWaiters::new(fs.clone()),

@@ -209,3 +209,21 @@ for name in 'm/old', 'm/new':
         );
     }
 }
+
+/// The limit on the rate holds the second write up, while its page is faulted in.
+#[test]
+fn a_mapped_page_does_not_undo_a_direct_write_beside_it() {
+    let t = scratch!();
+    t.sh("truncate -s 4096 s/f; shunt mount bind s m -o direct-io,write-rate=4000");
+    if t.has_feature("direct_io_allow_mmap") {
+        t.python(
+            "import mmap, os, time
+fd = os.open('m/f', os.O_RDWR); view = mmap.mmap(fd, 0)
+if not os.fork(): os.pwrite(fd, b'w' * 2000, 0); os.pwrite(fd, b'x' * 2000, 2000); os._exit(0)
+while open('s/f', 'rb').read(1) != b'w': time.sleep(0.01)
+time.sleep(0.1); view[4000] = 1
+os.wait(); view.close()
+assert open('s/f', 'rb').read(4001) == b'w' * 2000 + b'x' * 2000 + bytes([1])",
+        );
+    }
+}

@@ -93,6 +93,7 @@ final class Failures {
       for (Errno errno : Errno.values()) {
         String words = errno.description().toLowerCase(Locale.ROOT);
         if (text.equals(words)
+            || text.endsWith("': " + words)
             || text.endsWith("(" + words + ")")
             || text.startsWith(words + " or unable to access")) {
           return OptionalInt.of(errno.number());

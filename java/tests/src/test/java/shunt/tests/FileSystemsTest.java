@@ -107,6 +107,12 @@ class FileSystemsTest {
     assertEquals(python(bench.directory(), program), python(mount(scheme, "cache=none"), program));
   }
 
+  @Test
+  void anAttributeThatIsTooLongFailsAsInAPlainDirectory() throws IOException {
+    String program = "open('f', 'w'); attempt(os.setxattr, 'f', 'user.a', bytes(60000))";
+    assertEquals(python(bench.directory(), program), python(mount("file", ""), program));
+  }
+
   @ParameterizedTest
   @ValueSource(strings = {"mem", "file"})
   void otherUsersOwnWhatTheyMakeAndGetNothingMore(String scheme) throws IOException {
