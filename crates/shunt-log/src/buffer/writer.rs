@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{Access, AtFlags, CWD, OFlags, SeekFrom, StatVfsMountFlags};
+use rustix::fs::{Access, AtFlags, CWD, IFlags, OFlags, SeekFrom, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::process::Resource;
 use rustix_futex_sync::Mutex;
@@ -363,8 +363,10 @@ fn has_room(file: BorrowedFd<'_>, extra: u64) -> bool {
 }
 
 fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Option<&'static str> {
-    let is_synchronous =
-        || rustix::fs::fstatvfs(base).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::SYNCHRONOUS));
+    let is_synchronous = || {
+        rustix::fs::fstatvfs(base).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::SYNCHRONOUS))
+            || rustix::fs::ioctl_getflags(base).is_ok_and(|flags| flags.contains(IFlags::SYNC))
+    };
     let may_reopen =
         || rustix::fs::accessat(CWD, proc_path(base).as_str(), Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS);
     Some(match () {

@@ -98,3 +98,26 @@ fcntl.ioctl(root, SHUTDOWN, struct.pack("I", WITHOUT_FLUSH)); os._exit(0)' 2>/de
         ));
     }
 }
+
+#[test]
+fn a_flag_that_chattr_sets_holds_for_the_next_call() {
+    as_root!().sh(r#"disk ext4 300 s
+        cat >flags.py <<'E'
+import os, subprocess, sys
+def attempt(call, *arguments):
+    try: return call(*arguments)
+    except OSError as error: return error.strerror
+for flag in "iaS":
+    name = f"s/{flag}{sys.argv[1]}"
+    fd = os.open(name, os.O_RDWR | os.O_CREAT)
+    for n in range(1000): os.pwrite(fd, b"x", n)
+    subprocess.run(["chattr", "+" + flag, name], check=True)
+    print(attempt(os.pwrite, fd, b"y", 1000), os.stat(name).st_size)
+    print(attempt(os.ftruncate, fd, 5), attempt(os.close, fd), attempt(os.truncate, name, 3), open(name).read())
+E
+        python3 flags.py bare >expected
+        for option in --eager --keep-logs; do
+            shunt run s $option -- python3 flags.py $option | diff expected -; cmp s/Sbare s/S$option
+        done
+        touch s/f; chattr +S s/f; shunt run s --eager --stats -- sh -c 'echo x >>s/f' 2>&1 | grep 'must reach the disk'"#);
+}

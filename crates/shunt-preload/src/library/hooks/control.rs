@@ -3,7 +3,7 @@
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::classify::on_logged;
+use super::classify::{flatten_first, on_logged};
 use super::{devices, duplicate, locks, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::runtime::call::{Call, Reply};
@@ -14,6 +14,10 @@ const LOOP_SET_FD: u32 = 0x4c00;
 const LOOP_CHANGE_FD: u32 = 0x4c06;
 const LOOP_CONFIGURE: u32 = 0x4c0a;
 const FICLONE: u32 = 0x4004_9409;
+/// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, whose arguments start with flags.
+pub const SETTING_FLAGS: [u32; 2] = [0x4008_6602, 0x401c_5820];
+/// In either, those of a synchronous, an immutable and an append-only file.
+const BINDING_FLAGS: u32 = 0x38;
 /// Requests whose structure names a second file, and where: `FICLONERANGE`, ext4's `MOVE_EXT`,
 /// XFS's `EXCHANGE_RANGE`, `COMMIT_RANGE` and `SWAPEXT`, and F2FS's `MOVE_RANGE`.
 const WITH_SECOND_FILE: [(u32, usize); 6] =
@@ -60,6 +64,11 @@ pub fn ioctl(call: &Call) -> Reply {
         LOOP_CONFIGURE => call.load(argument, 0).map_or(Ok(None), devices::use_descriptor),
         FICLONE => refuse(fd).and_then(|_| refuse(argument as i32)),
         FIBMAP => refuse(fd),
+        _ if SETTING_FLAGS.contains(&request)
+            && call.load(argument, 0).is_ok_and(|flags: u32| flags & BINDING_FLAGS != 0) =>
+        {
+            flatten_first(fd, "only the kernel can heed its flags")
+        }
         _ => match (family, number) {
             // Terminals' and descriptors' requests; the block size, flags, versions, project ids,
             // labels, the file system's id, XFS's alignment and CephFS's layout.

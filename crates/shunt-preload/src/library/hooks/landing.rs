@@ -8,6 +8,7 @@ use shunt_log::buffer::{Glance, SHUNNED};
 use syscalls::Sysno;
 
 use super::classify::on_names;
+use super::control::SETTING_FLAGS;
 use super::hosts::{self, Purpose, file_of};
 use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
@@ -350,6 +351,7 @@ fn ioctl(call: &Call) -> Result<(), Errno> {
         Attributes.ask_hosts(|| Ok(Name::of(borrow(call.int(0)))))?;
     }
     match call.int(1).to_le_bytes()[1] {
+        _ if SETTING_FLAGS.contains(&(call.int(1) as u32)) => descriptor(call.int(0), Plain),
         // Those of ext4, XFS, Btrfs and F2FS may name a second file.
         b'f' | b'X' | 0x94 | 0xf5 => descriptor(call.int(0), Need::Change).and_then(|()| everything(false)),
         _ => descriptor(call.int(0), Need::Change),
