@@ -19,6 +19,7 @@ cat > "$SCRATCH/t.c" <<'C'
 #include <sys/wait.h>
 #include <unistd.h>
 #define TRY(call) show(#call, (call))
+enum { CLONE3 = 435, OPENAT2 = 437 };
 static int file;
 static char *bad, other_stack[1 << 16];
 static sigjmp_buf back;
@@ -44,7 +45,7 @@ static void calls(void) {
   TRY(pread(file, bad, 10, 0)); TRY(preadv(file, parts, 1, 0)); TRY(read(file, bad, 10)); TRY(sendfile(1, file, (void *)bad, 0));
   TRY(open(bad, O_WRONLY | O_CREAT | O_TRUNC, 0600)); TRY(unlink(bad)); TRY(rename("f", bad)); TRY(link(bad, "g"));
   TRY(truncate(bad, 0)); TRY(chmod(bad, 0)); TRY(fstat(file, (void *)bad)); TRY(fstatat(file, bad, &(struct stat){}, AT_EMPTY_PATH));
-  TRY(syscall(SYS_openat2, AT_FDCWD, "f", bad, 24)); TRY(syscall(SYS_clone3, bad, 64)); TRY(fcntl(file, F_OFD_GETLK, bad));
+  TRY(syscall(OPENAT2, AT_FDCWD, "f", bad, 24)); TRY(syscall(CLONE3, bad, 64)); TRY(fcntl(file, F_OFD_GETLK, bad));
   TRY(execve("/bin/true", (char *[]){"true", NULL}, (char *[]){bad, NULL})); TRY(syscall(SYS_rt_sigaction, SIGSEGV, bad, NULL, 8));
 }
 static void crash(void) { *(volatile char *)bad = 1; }

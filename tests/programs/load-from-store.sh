@@ -13,6 +13,9 @@ data = open("libanswer.so", "rb").read()
 fd = os.open("headlast.so", os.O_WRONLY | os.O_CREAT)
 os.pwrite(fd, data[2:], 2); os.pwrite(fd, data[:2], 0); os.close(fd)
 print(ctypes.CDLL("./headlast.so").answer(), ctypes.CDLL("./bytewise.so").answer())
+fd = os.open("open.so", os.O_WRONLY | os.O_CREAT)
+for at in range(0, len(data), 10): os.write(fd, data[at:at + 10])
+print(ctypes.CDLL("./open.so").answer())
 E
 printf '#!/bin/sh\necho inner "$@"\n' > inner; printf '#!%s\n' "$PWD/inner" > outer; echo 'echo bare' > bare
 chmod +x inner outer bare

@@ -44,9 +44,9 @@ pub fn run(offset: u64, hooked: &[u32], cache: &Path) -> Result<()> {
 fn plan(image: &Image<'_>, hooked: &[u32]) -> Result<Plan> {
     ensure!(!image.is_go, "it holds Go code, whose stacks are too small for the hooks");
     let is_hooked = |number: u32| match image.role {
-        Role::Loader => {
-            [Sysno::mmap, Sysno::munmap, Sysno::write, Sysno::writev].iter().any(|&call| call as u32 == number)
-        }
+        Role::Loader => [Sysno::openat, Sysno::mmap, Sysno::munmap, Sysno::write, Sysno::writev]
+            .iter()
+            .any(|&call| call as u32 == number),
         _ => number as usize >= CALL_LIMIT || hooked.contains(&number),
     };
     let plan = arch::plan(image, &Survey::of(image), &is_hooked)?;

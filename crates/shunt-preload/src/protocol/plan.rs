@@ -30,7 +30,7 @@ pub enum Role {
     Any,
     /// Its calls are in small functions, with nothing in the wide vector registers or the flags.
     Glibc,
-    /// Only its messages are diverted, and `mmap` and `munmap`, which show what `dlopen` brings.
+    /// Only its messages are diverted, and `openat`, `mmap` and `munmap`, which show what `dlopen` brings.
     Loader,
     /// Its calls cannot be diverted. In place of code, the plan holds the reason.
     Unserved,

@@ -86,6 +86,8 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::fsetxattr, |call| descriptor(call.int(0), Plain)),
     (Sysno::setxattr, |call| named(|| Name::here(call, 0, true), Plain)),
     (Sysno::lsetxattr, |call| named(|| Name::here(call, 0, false), Plain)),
+    (Sysno::setxattrat, |call| named(|| Name::at(call, 0, call.int(2)), Plain)),
+    (Sysno::file_setattr, |call| named(|| Name::at(call, 0, call.int(4)), Plain)),
     (Sysno::unlinkat, |call| removing(|| Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW))),
     (Sysno::renameat, renameat),
     (Sysno::renameat2, renameat),
@@ -291,6 +293,11 @@ pub fn through_kernel_by(
         board.note_change(inode);
     }
     outcome.map(Some)
+}
+
+/// For the loader's `openat`. Its reads come to no hook.
+pub fn loading(call: &Call) -> Result<(), Errno> {
+    named(|| Name::at(call, 0, 0), Bytes)
 }
 
 #[inline]

@@ -17,7 +17,7 @@ mod duplicate;
 mod exec;
 mod hidden;
 mod hosts;
-mod landing;
+pub mod landing;
 mod lifecycle;
 mod listing;
 mod locks;

@@ -15,7 +15,7 @@ use super::apply::{Code, Outcome};
 use super::cache::{Index, Key};
 use super::dispatch::{Dispatch, Hooks};
 use super::{decoding, loaded, stubs};
-use crate::library::hooks::confinement;
+use crate::library::hooks::{confinement, landing};
 use crate::library::process::state::Process;
 use crate::library::process::{minder, section, supervision};
 use crate::library::runtime::call::{Call, borrow};
@@ -102,6 +102,7 @@ impl Dispatch for Loader {
     extern "C" fn dispatch(call: &mut Call) -> bool {
         let result = match () {
             _ if confinement::is_confined() => return false,
+            _ if call.is(Sysno::openat) => landing::loading(call).and_then(|()| call.perform()),
             _ if call.is(Sysno::munmap) => unmap(call),
             _ if call.is(Sysno::mmap) && call.int(2) & libc::PROT_EXEC != 0 && call.int(4) >= 0 => map_code(call),
             _ if call.is(Sysno::write) || call.is(Sysno::writev) => return Hooks::dispatch(call),
