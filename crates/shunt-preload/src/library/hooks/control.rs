@@ -4,6 +4,7 @@ use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
 use super::classify::{flatten_first, on_logged};
+use super::landing::SETTING_FLAGS;
 use super::{devices, duplicate, locks, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::runtime::call::{Call, Reply};
@@ -14,9 +15,7 @@ const LOOP_SET_FD: u32 = 0x4c00;
 const LOOP_CHANGE_FD: u32 = 0x4c06;
 const LOOP_CONFIGURE: u32 = 0x4c0a;
 const FICLONE: u32 = 0x4004_9409;
-/// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, whose arguments start with flags.
-pub const SETTING_FLAGS: [u32; 2] = [0x4008_6602, 0x401c_5820];
-/// In either, those of a synchronous, an immutable and an append-only file.
+/// In either of the [`SETTING_FLAGS`], those of a synchronous, an immutable and an append-only file.
 const BINDING_FLAGS: u32 = 0x38;
 /// Requests whose structure names a second file, and where: `FICLONERANGE`, ext4's `MOVE_EXT`,
 /// XFS's `EXCHANGE_RANGE`, `COMMIT_RANGE` and `SWAPEXT`, and F2FS's `MOVE_RANGE`.

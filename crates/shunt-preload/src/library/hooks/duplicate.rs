@@ -9,6 +9,7 @@ use syscalls::Sysno;
 
 use super::classify::{flatten_first, may_be_logged, on_logged, on_names};
 use super::landing;
+use super::lifecycle;
 use crate::library::process::closing::{before_close, flush};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
@@ -45,6 +46,9 @@ pub fn close(call: &Call) -> Reply {
 
 pub fn close_range(call: &Call) -> Reply {
     let (first, last, flags) = (call.int(0) as u32, call.int(1) as u32, call.int(2) as u32);
+    if flags & libc::CLOSE_RANGE_UNSHARE != 0 {
+        lifecycle::before_own_descriptors(call)?;
+    }
     if first > last || flags & !libc::CLOSE_RANGE_UNSHARE == libc::CLOSE_RANGE_CLOEXEC || thread::is_vfork_child() {
         return Ok(None);
     }

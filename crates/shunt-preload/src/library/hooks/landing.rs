@@ -8,7 +8,6 @@ use shunt_log::buffer::{Glance, SHUNNED};
 use syscalls::Sysno;
 
 use super::classify::on_names;
-use super::control::SETTING_FLAGS;
 use super::hosts::{self, Purpose, file_of};
 use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
@@ -16,6 +15,9 @@ use crate::library::process::job::job;
 use crate::library::process::usage::{self, Usage};
 use crate::library::process::{locate, reopened, section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
+
+/// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, whose arguments start with flags.
+pub const SETTING_FLAGS: [u32; 2] = [0x4008_6602, 0x401c_5820];
 
 pub type Step = fn(&Call) -> Result<(), Errno>;
 

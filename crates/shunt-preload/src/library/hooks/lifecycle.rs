@@ -39,8 +39,11 @@ pub fn clone3(call: &Call) -> Reply {
 
 fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     let has = |flag: i32| flags & flag as u64 != 0;
-    // The child's thread storage will lack the library's, as in Chromium's sandbox, or it will change descriptors unseen.
-    if has(libc::CLONE_SETTLS) && !has(libc::CLONE_THREAD) || has(libc::CLONE_FILES) && !has(libc::CLONE_VM) {
+    // As in Chromium's sandbox.
+    let lacks_library_storage = has(libc::CLONE_SETTLS) && !has(libc::CLONE_THREAD);
+    // What the library knows of descriptors lies in memory, so it holds only if both are shared, or neither.
+    let parts_them = if has(libc::CLONE_FILES) { !has(libc::CLONE_VM) } else { has(libc::CLONE_THREAD) };
+    if lacks_library_storage || parts_them {
         confinement::confine(call)?;
         if confinement::is_confined() {
             return Ok(None);
@@ -67,6 +70,15 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     } else {
         fork(call)
     }
+}
+
+pub fn unshare(call: &Call) -> Reply {
+    if call.int(0) & libc::CLONE_FILES == 0 { Ok(None) } else { before_own_descriptors(call) }
+}
+
+/// Before a thread gets a table of descriptors to itself.
+pub fn before_own_descriptors(call: &Call) -> Reply {
+    if descriptors::has_threads() { confinement::confine(call) } else { Ok(None) }
 }
 
 /// The child starts afresh. It must not keep its parent's locks alive, which say who is at work.

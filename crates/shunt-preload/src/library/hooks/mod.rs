@@ -100,6 +100,7 @@ const ROWS: &[(Sysno, Hook)] = &[
     (Sysno::execveat, exec::execveat),
     (Sysno::clone, lifecycle::clone),
     (Sysno::clone3, lifecycle::clone3),
+    (Sysno::unshare, lifecycle::unshare),
     (Sysno::exit_group, lifecycle::exit_group),
     (Sysno::rt_sigaction, actions::sigaction),
     (Sysno::chdir, lifecycle::chdir),
