@@ -71,13 +71,21 @@ pub unsafe extern "C" fn probe_reading(address: usize) -> bool {
     naked_asm!(".cfi_startproc", "ldrb w1, [x0]", "mov w0, 1", "ret", ".cfi_endproc")
 }
 
-/// The same, and writes it back.
+/// The same, and writes it back in one step: a read may leave the byte to another thread.
 ///
 /// # Safety
 /// The program has lent the address, to be written.
 #[unsafe(naked)]
 pub unsafe extern "C" fn probe_writing(address: usize) -> bool {
-    naked_asm!(".cfi_startproc", "ldrb w1, [x0]", "strb w1, [x0]", "mov w0, 1", "ret", ".cfi_endproc")
+    naked_asm!(
+        ".cfi_startproc",
+        "2: ldxrb w1, [x0]",
+        "stxrb w2, w1, [x0]",
+        "cbnz w2, 2b",
+        "mov w0, 1",
+        "ret",
+        ".cfi_endproc"
+    )
 }
 
 /// Whether this is one of the probes' instructions that can fault.

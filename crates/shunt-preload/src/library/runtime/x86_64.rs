@@ -64,13 +64,13 @@ pub unsafe extern "C" fn probe_reading(address: usize) -> bool {
     naked_asm!(".cfi_startproc", "movzx eax, byte ptr [rdi]", "mov eax, 1", "ret", ".cfi_endproc")
 }
 
-/// The same, and writes it back.
+/// The same, and writes it back in one step: a read may leave the byte to another thread.
 ///
 /// # Safety
 /// The program has lent the address, to be written.
 #[unsafe(naked)]
 pub unsafe extern "C" fn probe_writing(address: usize) -> bool {
-    naked_asm!(".cfi_startproc", "or byte ptr [rdi], 0", "mov eax, 1", "ret", ".cfi_endproc")
+    naked_asm!(".cfi_startproc", "lock or byte ptr [rdi], 0", "mov eax, 1", "ret", ".cfi_endproc")
 }
 
 /// Whether this is one of the probes' instructions that can fault.
