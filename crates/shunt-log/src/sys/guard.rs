@@ -11,16 +11,15 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use rustix::mm::{MapFlags, ProtFlags};
 use syscalls::{Sysno, syscall};
 
-/// The kernel's `sigaction`: the handler, the flags, the restorer and the mask.
-type Action = [AtomicUsize; 4];
+use super::SignalAction;
 
-const SA_RESTORER: i32 = 0x0400_0000;
 const MASK_LEN: usize = 8;
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
 static GUARDED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-static PROGRAMS_ACTION: Action = [const { AtomicUsize::new(0) }; 4];
+/// A [`SignalAction`], which the kernel fills in before the handler can run.
+static PROGRAMS_ACTION: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 /// Runs `store`, and returns whether the file took all of it. `None` means that it could not be run now.
 ///
@@ -34,11 +33,11 @@ pub(super) unsafe fn guarded(mapping: Range<usize>, store: impl FnOnce()) -> Opt
         return None;
     }
     GUARDED.iter().zip([mapping.start, mapping.end]).for_each(|(word, end)| word.store(end, SeqCst));
-    let flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART | SA_RESTORER;
-    let own = [on_fault as *const () as usize, flags as usize, signal_restorer(), usize::MAX];
+    let flags = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART) as usize;
+    let own = SignalAction { handler: on_fault as *const () as usize, flags, restorer: 0, mask: !0 }.with_restorer();
     // SAFETY: both are the kernel's structure, and the handler is safe at any time.
     let installed =
-        unsafe { syscall!(Sysno::rt_sigaction, libc::SIGBUS, own.as_ptr(), PROGRAMS_ACTION.as_ptr(), MASK_LEN) };
+        unsafe { syscall!(Sysno::rt_sigaction, libc::SIGBUS, &raw const own, PROGRAMS_ACTION.as_ptr(), MASK_LEN) };
     let outcome = installed.ok().map(|_| {
         store();
         give_back();
@@ -70,17 +69,4 @@ extern "C" fn on_fault(signal: i32, info: &libc::siginfo_t) {
             let _ = syscall!(Sysno::rt_tgsigqueueinfo, process, thread, signal, core::ptr::from_ref(info));
         }
     }
-}
-
-/// The address to which a signal's handler returns.
-pub fn signal_restorer() -> usize {
-    restore as *const () as usize
-}
-
-#[unsafe(naked)]
-unsafe extern "C" fn restore() {
-    #[cfg(target_arch = "x86_64")]
-    core::arch::naked_asm!("mov eax, {}", "syscall", const Sysno::rt_sigreturn as u32);
-    #[cfg(target_arch = "aarch64")]
-    core::arch::naked_asm!("mov x8, {}", "svc 0", const Sysno::rt_sigreturn as u32);
 }

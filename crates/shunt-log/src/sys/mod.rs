@@ -10,6 +10,7 @@ mod guard;
 mod lock;
 mod map;
 mod proc;
+mod signal;
 mod stat;
 mod try_cell;
 mod window;
@@ -25,11 +26,11 @@ pub use error::{Error, Result};
 pub(crate) use fd::{
     Fd, open_by_inode, punch, read_full, read_parts, reserve, start_writeback, sync, sync_data, truncate, write_full,
 };
-pub use guard::signal_restorer;
 pub(crate) use lock::{LockMode, is_local_type, is_on_nfs, take_lease};
 pub(crate) use map::{Map, Shared, SharedRegions, shared_struct};
 pub(crate) use proc::{ancestors, reopen};
 pub use proc::{below, path_of, proc_path, read_proc, reopen_as_owner, split};
+pub use signal::SignalAction;
 pub use stat::{Identity, Stat};
 pub(crate) use try_cell::{Taken, TryCell, thread_hint};
 pub use try_cell::{assume_one_thread, expect_threads};

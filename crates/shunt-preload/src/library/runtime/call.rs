@@ -9,10 +9,10 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use rustix::fd::BorrowedFd;
 use rustix::io::Errno;
+use shunt_log::SignalAction;
 use syscalls::Sysno;
 
 use super::faults::{PAGE, is_readable, is_writable};
-use super::signals::Action;
 
 /// What a hook returns. `Ok(None)` leaves the call to the kernel, at its own site.
 pub type Reply = Result<Option<usize>, Errno>;
@@ -50,7 +50,7 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(u8, u16, i16, u32, i32, u64, i64, usize, Action);
+plain!(u8, u16, i16, u32, i32, u64, i64, usize, SignalAction);
 plain!(
     libc::stat,
     libc::statx,

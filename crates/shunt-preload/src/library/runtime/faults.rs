@@ -9,16 +9,17 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
 use rustix::io::Errno;
+use shunt_log::SignalAction;
 use syscalls::{Sysno, syscall};
 
 use super::arch::{self, Frame};
-use super::signals::{Action, Handler, SA_RESTORER};
+use super::signals::Handler;
 use super::thread;
 
 pub const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 /// The smallest that a kernel uses.
 pub const PAGE: usize = 4096;
-const ADDED_FLAGS: usize = libc::SA_SIGINFO as usize | SA_RESTORER;
+const ADDED_FLAGS: usize = libc::SA_SIGINFO as usize | SignalAction::HAS_RESTORER;
 
 /// What the wrapper has taken the place of, in one signal's action.
 struct Wrapped {
@@ -50,7 +51,7 @@ fn one_in_each_page(address: usize, len: usize) -> impl Iterator<Item = usize> {
 }
 
 pub fn start() {
-    SIGNALS.into_iter().for_each(|signal| _ = exchange(signal, Action::of(signal).ok()));
+    SIGNALS.into_iter().for_each(|signal| _ = exchange(signal, SignalAction::of(signal).ok()));
 }
 
 /// For a process that will run no hook again.
@@ -63,22 +64,23 @@ fn wrapped(signal: c_int) -> &'static Wrapped {
 }
 
 /// What `sigaction` does for one of the [`SIGNALS`].
-pub fn exchange(signal: c_int, new: Option<Action>) -> Result<Action, Errno> {
+pub fn exchange(signal: c_int, new: Option<SignalAction>) -> Result<SignalAction, Errno> {
     let (wrapped, wrapper) = (wrapped(signal), on_fault as Handler as usize);
     let (handler, flags) = (wrapped.handler.load(SeqCst), wrapped.flags.load(SeqCst));
     let old = match new {
-        None => Action::of(signal),
+        None => SignalAction::of(signal),
         // An exec inherits that a signal is ignored. A call that no hook saw may have shown the program the wrapper.
         Some(new) if [libc::SIG_IGN, wrapper].contains(&new.handler) || thread::is_vfork_child() => new.install(signal),
         Some(new) => {
             wrapped.flags.store(new.flags, SeqCst);
             wrapped.handler.store(new.handler, SeqCst);
-            let restorer = if new.flags & SA_RESTORER == 0 { shunt_log::signal_restorer() } else { new.restorer };
-            Action { handler: wrapper, flags: new.flags | ADDED_FLAGS, restorer, ..new }.install(signal)
+            SignalAction { handler: wrapper, flags: new.flags | libc::SA_SIGINFO as usize, ..new }
+                .with_restorer()
+                .install(signal)
         }
     }?;
-    let restorer = if flags & SA_RESTORER == 0 { 0 } else { old.restorer };
-    let own = Action { handler, flags: old.flags & (flags | !ADDED_FLAGS), restorer, ..old };
+    let restorer = if flags & SignalAction::HAS_RESTORER == 0 { 0 } else { old.restorer };
+    let own = SignalAction { handler, flags: old.flags & (flags | !ADDED_FLAGS), restorer, ..old };
     Ok(if old.handler == wrapper { own } else { old })
 }
 
@@ -91,8 +93,8 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
         frame.next_instruction = refuse as *const () as usize;
         frame.put_in(registers);
         if wrapped.flags.load(SeqCst) & libc::SA_RESETHAND as u32 as usize != 0 {
-            let wrap_again = |reset| Action { handler: on_fault as Handler as usize, ..reset }.install(signal);
-            let _ = Action::of(signal).and_then(wrap_again);
+            let wrap_again = |reset| SignalAction { handler: on_fault as Handler as usize, ..reset }.install(signal);
+            let _ = SignalAction::of(signal).and_then(wrap_again);
         }
         return;
     }
@@ -110,7 +112,7 @@ extern "C" fn refuse() -> bool {
 /// Has the signal come again once its handler returns, with the same cause and registers.
 #[cold]
 fn die(signal: c_int, cause: c_int, info: *mut libc::siginfo_t) {
-    let _ = Action::default().install(signal);
+    let _ = SignalAction::default().install(signal);
     // A bad access repeats itself, and the kernel's log then names it.
     if !(1..=libc::BUS_OBJERR).contains(&cause) {
         let (process, thread) = (rustix::process::getpid().as_raw_pid(), rustix::thread::gettid().as_raw_pid());

@@ -1,42 +1,11 @@
-//! Blocking and raising signals, and their actions.
+//! Blocking and raising signals.
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
 
-use rustix::io::Errno;
 use syscalls::{Sysno, syscall};
 
-pub const SA_RESTORER: usize = 0x0400_0000;
-
 pub type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut libc::ucontext_t);
-
-/// The kernel's `struct sigaction`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct Action {
-    pub handler: usize,
-    pub flags: usize,
-    pub restorer: usize,
-    pub mask: u64,
-}
-
-impl Action {
-    pub fn of(signal: c_int) -> Result<Self, Errno> {
-        Self::swap(signal, core::ptr::null())
-    }
-
-    /// Returns the action that it replaces.
-    pub fn install(self, signal: c_int) -> Result<Self, Errno> {
-        Self::swap(signal, &raw const self)
-    }
-
-    fn swap(signal: c_int, new: *const Self) -> Result<Self, Errno> {
-        let mut old = Self::default();
-        // SAFETY: both are the kernel's structure, and a handler is the program's or has its type.
-        let swapped = unsafe { syscall!(Sysno::rt_sigaction, signal, new, &raw mut old, size_of::<u64>()) };
-        swapped.map(|_| old).map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
-    }
-}
 
 pub struct BlockedSignals(u64);
 

@@ -9,9 +9,11 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use shunt_log::SignalAction;
+
 use super::arch::Frame;
 use super::plans;
-use super::signals::{Action, Handler};
+use super::signals::Handler;
 
 pub const SIGCANCEL: c_int = 32;
 
@@ -20,7 +22,7 @@ static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 /// Wraps libc's handler, if it is installed: at the start before glibc 2.34, and since then at the
 /// first `pthread_cancel`.
 pub fn wrap_handler() {
-    let action = Action::of(SIGCANCEL).unwrap_or_default();
+    let action = SignalAction::of(SIGCANCEL).unwrap_or_default();
     if action.handler <= libc::SIG_IGN || action.flags & libc::SA_SIGINFO as usize == 0 {
         return;
     }
@@ -28,7 +30,7 @@ pub fn wrap_handler() {
     if LIBC_HANDLER.compare_exchange(0, action.handler, Release, Relaxed).is_err_and(|first| first != action.handler) {
         return;
     }
-    let _ = Action { handler: on_cancel as Handler as usize, ..action }.install(SIGCANCEL);
+    let _ = SignalAction { handler: on_cancel as Handler as usize, ..action }.install(SIGCANCEL);
 }
 
 unsafe extern "C" fn on_cancel(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
