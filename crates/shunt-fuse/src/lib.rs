@@ -26,6 +26,7 @@ mod mount;
 mod negotiate;
 mod options;
 mod passthrough;
+mod presenter;
 mod serving;
 
 pub use allocator::LazyBuffers;

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use shunt_vfs::{Entry, FileKind, FileSystem, Ino, Listing, Policy};
+use shunt_vfs::{Entry, FileKind, FileSystem, Ino, Listing};
 
 use crate::kernel::reply::{ENTRY_SIZE, Reply, listed_size};
-use crate::passthrough::Passthrough;
+use crate::presenter::Presenter;
 
 /// Learns whether the programs that list directories go on to look at the files.
 ///
@@ -45,9 +45,7 @@ impl Habits {
 
 /// A reply with names, and perhaps the answer to a lookup beside each.
 pub(crate) struct Listed<'a, 'b, F> {
-    pub(crate) file_system: &'a F,
-    pub(crate) policy: &'a Policy,
-    pub(crate) passthrough: &'a Passthrough,
+    pub(crate) presenter: Presenter<'a, F>,
     pub(crate) reply: &'a mut Reply<'b>,
     pub(crate) room: usize,
     pub(crate) with_entries: bool,
@@ -81,10 +79,10 @@ impl<F: FileSystem> Listing for Listed<'_, '_, F> {
 
     fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
         if self.fits(name) {
-            let number = self.file_system.inode_number(entry.attr.ino);
+            let number = self.presenter.file_system.inode_number(entry.attr.ino);
             if self.with_entries {
                 self.allowance = self.allowance.saturating_sub(1);
-                self.reply.entry(&self.passthrough.distrust_entry(entry), number, self.policy);
+                self.presenter.put_entry(self.reply, entry);
             }
             self.reply.listed_name(name, next, number, entry.attr.kind);
         }

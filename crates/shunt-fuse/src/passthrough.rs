@@ -11,12 +11,11 @@ use std::collections::hash_map;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use shunt_vfs::{Attr, Entry, Errno, Ino, Result};
+use shunt_vfs::{Errno, Ino, Result};
 
 use crate::kernel::device::{Backing, Device};
 
@@ -75,18 +74,9 @@ impl Passthrough {
         }
     }
 
-    /// `attr`, which the kernel may not keep if its inode could be mapped for writing.
-    pub(crate) fn distrust(&self, attr: Attr) -> Attr {
+    pub(crate) fn may_be_mapped_for_writing(&self, ino: Ino) -> bool {
         let is_mappable = |inode: &OpenInode| inode.read_writes > 0 && inode.backing.is_some();
-        match self.read_writes.load(Ordering::SeqCst) > 0 && self.inodes.lock().get(&attr.ino).is_some_and(is_mappable)
-        {
-            true => Attr { ttl: Some(Duration::ZERO), ..attr },
-            false => attr,
-        }
-    }
-
-    pub(crate) fn distrust_entry(&self, entry: &Entry) -> Entry {
-        Entry { attr: self.distrust(entry.attr), ..*entry }
+        self.read_writes.load(Ordering::SeqCst) > 0 && self.inodes.lock().get(&ino).is_some_and(is_mappable)
     }
 
     fn register(&self, file: BorrowedFd) -> Option<Backing> {

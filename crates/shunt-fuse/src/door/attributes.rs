@@ -23,9 +23,9 @@ impl<F: FileSystem> Door<F> {
     pub(super) fn getattr(&self, opcode: Opcode, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
         let (flags, handle) = (fields.u32()?, fields.skip(4)?.u64()?);
         let file = self.file_of(ino, (flags & HAS_HANDLE != 0).then_some(handle));
-        let attr = self.passthrough.distrust(self.fs.getattr(caller, ino, file.as_ref().map(|file| &file.handle))?);
+        let attr = self.fs.getattr(caller, ino, file.as_ref().map(|file| &file.handle))?;
         let put = if opcode == Opcode::Statx { Reply::statx } else { Reply::attr };
-        put(reply, &attr, self.fs.inode_number(attr.ino), &self.policy);
+        put(reply, self.presenter().show(&attr));
         Ok(())
     }
 
@@ -33,7 +33,7 @@ impl<F: FileSystem> Door<F> {
         let (changes, handle) = fields.changes()?;
         let file = self.file_of(ino, handle);
         let attr = self.fs.setattr(caller, ino, file.as_ref().map(|file| &file.handle), &changes)?;
-        reply.attr(&self.passthrough.distrust(attr), self.fs.inode_number(attr.ino), &self.policy);
+        reply.attr(self.presenter().show(&attr));
         Ok(())
     }
 

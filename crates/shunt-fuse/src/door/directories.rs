@@ -39,15 +39,7 @@ impl<F: FileSystem> Door<F> {
             0 => self.unopened_dirs.get_or_open(self.purpose(ino, false), open)?,
             _ => self.dirs.get(handle).ok_or(Errno::BADF)?,
         };
-        let mut listing = Listed {
-            file_system: &*self.fs,
-            policy: &self.policy,
-            passthrough: &self.passthrough,
-            reply,
-            room,
-            with_entries,
-            allowance,
-        };
+        let mut listing = Listed { presenter: self.presenter(), reply, room, with_entries, allowance };
         let outcome = self.fs.read_dir(caller, ino, &mut dir.handle.lock(), offset, &mut listing);
         if reply.size() == 0 { outcome } else { Ok(()) }
     }

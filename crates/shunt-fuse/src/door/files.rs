@@ -51,7 +51,7 @@ impl<F: FileSystem> Door<F> {
             }
         }
         match entry {
-            Some(entry) => self.put_entry(reply, entry),
+            Some(entry) => self.presenter().put_entry(reply, entry),
             None if file.is_read_write && backing.is_some() => self.shared.kernel.attributes(file.ino),
             None => {}
         }

@@ -9,7 +9,7 @@ mod names;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use shunt_vfs::{Caller, Entry, Errno, FileSystem, Ino, Policy, ROOT, Result};
+use shunt_vfs::{Caller, Errno, FileSystem, Ino, Policy, ROOT, Result};
 
 use crate::handles::{Numbered, OpenDir, OpenFile, Purpose, Recent};
 use crate::invalidator::Kernel;
@@ -22,6 +22,7 @@ use crate::lock_waiters::{LockRequest, LockWaiters, Wanted};
 use crate::mapped::Mapped;
 use crate::negotiate::{Feature, Features};
 use crate::passthrough::Passthrough;
+use crate::presenter::Presenter;
 use crate::serving::desk::{Answer, Service};
 use crate::serving::interrupts::Interrupts;
 use crate::{MountOptions, Status};
@@ -125,8 +126,8 @@ impl<F: FileSystem> Door<F> {
         Purpose { ino, writing, epoch: self.shared.kernel.contents_epoch() }
     }
 
-    fn put_entry(&self, reply: &mut Reply, entry: &Entry) {
-        reply.entry(&self.passthrough.distrust_entry(entry), self.fs.inode_number(entry.attr.ino), &self.policy);
+    fn presenter(&self) -> Presenter<'_, F> {
+        Presenter { file_system: &self.fs, policy: &self.policy, passthrough: &self.passthrough }
     }
 
     fn forget(&self, ino: Ino, count: u64) {

@@ -19,7 +19,7 @@ impl<F: FileSystem> Door<F> {
                 if entry.attr.kind != FileKind::Directory {
                     self.habits.looked_up_file(ino);
                 }
-                self.put_entry(reply, &entry);
+                self.presenter().put_entry(reply, &entry);
             }
         }
         Ok(())
@@ -57,7 +57,7 @@ impl<F: FileSystem> Door<F> {
             }
         };
         let entry = self.fs.make(&self.creator(caller, umask), ino, name, node)?;
-        self.settle_new(caller, ino, &entry).map(|()| self.put_entry(reply, &entry))
+        self.settle_new(caller, ino, &entry).map(|()| self.presenter().put_entry(reply, &entry))
     }
 
     pub(super) fn create(&self, opcode: Opcode, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
@@ -79,7 +79,7 @@ impl<F: FileSystem> Door<F> {
 
     pub(super) fn link(&self, Call { caller, ino: parent, mut fields, reply }: Call) -> Result<()> {
         let entry = self.fs.link(caller, fields.u64()?, parent, fields.name()?)?;
-        self.settle_new(caller, parent, &entry).map(|()| self.put_entry(reply, &entry))
+        self.settle_new(caller, parent, &entry).map(|()| self.presenter().put_entry(reply, &entry))
     }
 
     pub(super) fn remove(&self, opcode: Opcode, Call { caller, ino, mut fields, .. }: Call) -> Result<()> {

@@ -3,10 +3,18 @@
 use std::ffi::OsStr;
 use std::time::{Duration, SystemTime};
 
-use shunt_vfs::{Attr, Entry, FileKind, Lock, LockKind, Policy, Result, StatFs};
+use shunt_vfs::{Attr, FileKind, Lock, LockKind, Result, StatFs};
 
 pub(crate) const HEADER_SIZE: usize = 16;
 pub(crate) const ENTRY_SIZE: usize = 128;
+
+/// Attributes, with what programs see as `st_ino`, and how long the kernel may keep them.
+#[derive(Clone, Copy)]
+pub(crate) struct Shown<'a> {
+    pub(crate) attr: &'a Attr,
+    pub(crate) number: u64,
+    pub(crate) ttl: Duration,
+}
 
 /// A message in a buffer that has room for it.
 pub(crate) struct Reply<'a> {
@@ -72,11 +80,14 @@ impl<'a> Reply<'a> {
         self.bytes(&value.to_ne_bytes())
     }
 
-    /// `number` is what programs see as `st_ino`.
-    pub(crate) fn entry(&mut self, entry: &Entry, number: u64, policy: &Policy) -> &mut Self {
-        let (name_ttl, attr_ttl) = (entry.ttl.unwrap_or(policy.name_ttl), entry.attr.ttl.unwrap_or(policy.attr_ttl));
-        self.u64(entry.attr.ino).u64(entry.generation).u64(name_ttl.as_secs()).u64(attr_ttl.as_secs());
-        self.u32(name_ttl.subsec_nanos()).u32(attr_ttl.subsec_nanos()).stat(&entry.attr, number)
+    pub(crate) fn entry(
+        &mut self,
+        Shown { attr, number, ttl }: Shown,
+        generation: u64,
+        name_ttl: Duration,
+    ) -> &mut Self {
+        self.u64(attr.ino).u64(generation).u64(name_ttl.as_secs()).u64(ttl.as_secs());
+        self.u32(name_ttl.subsec_nanos()).u32(ttl.subsec_nanos()).stat(attr, number)
     }
 
     /// An entry that says for `ttl` that there is none.
@@ -84,14 +95,12 @@ impl<'a> Reply<'a> {
         self.zeros(16).u64(ttl.as_secs()).zeros(8).u32(ttl.subsec_nanos()).zeros(ENTRY_SIZE - 36)
     }
 
-    pub(crate) fn attr(&mut self, attr: &Attr, number: u64, policy: &Policy) -> &mut Self {
-        let ttl = attr.ttl.unwrap_or(policy.attr_ttl);
+    pub(crate) fn attr(&mut self, Shown { attr, number, ttl }: Shown) -> &mut Self {
         self.u64(ttl.as_secs()).u32(ttl.subsec_nanos()).zeros(4).stat(attr, number)
     }
 
     /// The same, with the time of birth.
-    pub(crate) fn statx(&mut self, attr: &Attr, number: u64, policy: &Policy) -> &mut Self {
-        let ttl = attr.ttl.unwrap_or(policy.attr_ttl);
+    pub(crate) fn statx(&mut self, Shown { attr, number, ttl }: Shown) -> &mut Self {
         let known = libc::STATX_BASIC_STATS | attr.birth.map_or(0, |_| libc::STATX_BTIME);
         self.u64(ttl.as_secs()).u32(ttl.subsec_nanos()).zeros(20).u32(known).u32(attr.block_size).zeros(8);
         self.u32(attr.nlink).u32(attr.uid).u32(attr.gid).u16(mode_of(attr) as u16).zeros(2);
