@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source scripts/lib.sh
 
-need_packages busybox-static fio g++ gfortran git hdf5-tools jq libhdf5-openmpi-dev libjemalloc2 libopenmpi-dev \
+need_packages busybox-static fio g++ gdb gfortran git hdf5-tools jq libhdf5-openmpi-dev libjemalloc2 libopenmpi-dev \
     liburing-dev make openmpi-bin perl python3 python3-h5py sqlite3
 command -v gofmt >/dev/null || need_packages golang-go
 command -v javac >/dev/null || need_packages default-jdk-headless

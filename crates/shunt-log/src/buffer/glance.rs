@@ -32,6 +32,7 @@ impl Deref for Glance {
 
 impl Glance {
     /// `dir` is what [`Keeping::path`](super::Keeping::path) gives.
+    #[inline]
     pub fn open(dir: &[u8]) -> Result<Self> {
         let path = [dir, b"/", BOARD.as_bytes()].concat();
         let file = rustix::fs::open(path.as_slice(), OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?;

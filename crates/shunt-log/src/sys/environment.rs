@@ -63,6 +63,7 @@ impl Environment for Unobserved {}
 static ENVIRONMENT: OnceBox<&'static dyn Environment> = OnceBox::new();
 
 /// Installs the process's environment. The first one stays.
+#[inline]
 pub fn set_environment(environment: &'static dyn Environment) {
     ENVIRONMENT.get_or_init(|| Box::new(environment));
 }

@@ -19,11 +19,13 @@ pub struct SignalAction {
 impl SignalAction {
     pub const HAS_RESTORER: usize = 0x0400_0000;
 
+    #[inline]
     pub fn of(signal: c_int) -> Result<Self, Errno> {
         Self::swap(signal, core::ptr::null())
     }
 
     /// Returns the action that it replaces.
+    #[inline]
     pub fn install(self, signal: c_int) -> Result<Self, Errno> {
         Self::swap(signal, &raw const self)
     }
@@ -36,6 +38,7 @@ impl SignalAction {
         }
     }
 
+    #[inline]
     fn swap(signal: c_int, new: *const Self) -> Result<Self, Errno> {
         let mut old = Self::default();
         // SAFETY: both are the kernel's structure, and a handler is the program's or has its type.

@@ -12,13 +12,13 @@ use anyhow::{Result, ensure};
 
 use super::functions::Survey;
 use super::image::{Image, Span};
+use crate::protocol::jump::BRANCH;
 use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, Role, STAND_IN_AT};
 
 /// How far before a system call its number is looked for, where no function is known.
 const LOOK_BACK: u64 = 32;
 
 const SVC: u32 = 0xd400_0001;
-const BRANCH: u32 = 0x1400_0000;
 const NOP: u32 = 0xd503_201f;
 const RETURN: u32 = 0xd65f_03c0;
 /// The register that holds a call's number.

@@ -15,8 +15,8 @@ use syscalls::{Sysno, syscall};
 use super::patch::divert;
 use super::process::job::{self, Job, SharedStore};
 use super::process::state::Process;
-use super::process::{abroad, descriptors, environment, minder, section, usage};
-use super::runtime::{optional, unwinding};
+use super::process::{abroad, environment, minder, section};
+use super::runtime::{optional, thread, unwinding, wiped};
 use crate::protocol::CANNOT_RUN;
 use crate::protocol::config::{
     Config, HostsConfig, LOCKS_VARIABLE, SUPERVISED_VARIABLE, StoreConfig, VARIABLE, value_of,
@@ -43,6 +43,7 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
     let entry = |name: &str| entries().find_map(|entry| Some((entry, value_of(entry, name)?)));
     let Some((config_entry, text)) = entry(VARIABLE) else { return };
     let Some(config) = Config::decode(text) else { refuse(format_args!("{VARIABLE} was not set by `shunt run`")) };
+    environment::install();
     let host = entry("SHUNT_HOST").filter(|(_, name)| !name.is_empty());
     let open_board = |(index, store): (usize, &StoreConfig)| Some((index, Glance::open(store.board.as_ref()?).ok()?));
     let open_rights = |(index, store): (usize, &StoreConfig)| {
@@ -65,10 +66,10 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
         bypasses_hooks: false.into(),
     });
     abroad::start_again_if_need_be(strings(arguments), entries());
-    environment::install();
     // SAFETY: no initialiser has run that could start a thread, and the hooks see each later `clone`.
     unsafe { shunt_log::assume_one_thread() };
-    if let Err(errno) = descriptors::start().and_then(|()| usage::start()) {
+    thread::set_leader(true);
+    if let Err(errno) = wiped::start() {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }
     if let Err(why) = divert::at_start() {

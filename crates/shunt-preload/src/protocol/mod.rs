@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod glob;
+pub mod jump;
 pub mod launch;
 pub mod plan;
 pub mod stats;
@@ -23,6 +24,9 @@ pub static OWN_NOTE: [u32; 5] = [6, 0, 1, u32::from_le_bytes(*b"Shun"), b't' as 
 
 /// The file beside the library that lists the code in which there is nothing to divert.
 pub const INDEX_SUFFIX: &str = ".index";
+
+/// The file beside a plan that holds its library with the jumps in place.
+pub const COPY_SUFFIX: &str = ".patched";
 
 /// The exit status of a program that cannot be run under Shunt, as shells use it.
 pub const CANNOT_RUN: u8 = 126;

@@ -1,5 +1,5 @@
 //! How to divert the system calls in one segment of code. `shunt sites` works it out once, with a
-//! decoder; a program only copies the stubs and writes the jumps.
+//! decoder; a program only maps the stubs and writes the jumps.
 //!
 //! A plan is a header of seven words, its patches, its links, its origins, and then the stubs' code.
 //! Addresses in the library are the low 32 bits of those in its ELF file.
@@ -16,6 +16,9 @@ pub const ENTRY_LEN: usize = 16;
 pub const STAND_IN_AT: usize = 8;
 /// The flag that [`Plan::cancellable`] tests.
 pub const CANCELLED: u32 = 8;
+
+/// How far below its segment's mapping a plan lies when it serves a patched copy. That is its usual place.
+pub const USUAL_DISTANCE: usize = 32 << 20;
 
 const HEADER_LEN: usize = 28;
 const PATCH_LEN: usize = 16;
@@ -93,6 +96,11 @@ impl Plan {
         self.origins.push(Origin { from: self.code.len() as u32, at: at as u32, depth });
     }
 
+    /// Where the code starts, once it is encoded.
+    pub fn code_at(&self) -> usize {
+        tables_len([self.patches.len(), self.links.len(), self.origins.len()])
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let cancellable = self.cancellable.map_or(0, NonZeroU32::get) as usize;
         let header = [
@@ -130,7 +138,7 @@ impl<'a> Tables<'a> {
     pub fn code_at(plan: &[u8]) -> Option<usize> {
         let header = plan.get(..HEADER_LEN)?;
         let [patches, links, origins, code] = [0, 1, 2, 3].map(|index| word(header, index) as usize);
-        let len = HEADER_LEN + patches * PATCH_LEN + links * LINK_LEN + origins * ORIGIN_LEN;
+        let len = tables_len([patches, links, origins]);
         (len + code == plan.len()).then_some(len)
     }
 
@@ -166,6 +174,10 @@ impl<'a> Tables<'a> {
         let decode = |each| Origin { from: word(each, 0), at: word(each, 1), depth: word(each, 2) };
         self.origins.chunks_exact(ORIGIN_LEN).map(decode).rfind(|origin| origin.from as usize <= offset)
     }
+}
+
+fn tables_len([patches, links, origins]: [usize; 3]) -> usize {
+    HEADER_LEN + patches * PATCH_LEN + links * LINK_LEN + origins * ORIGIN_LEN
 }
 
 fn word(bytes: &[u8], index: usize) -> u32 {

@@ -50,8 +50,8 @@ fn install_in(cache: &Path, build: &str) -> Result<PathBuf> {
     }
     ensure!(!rustix::fs::statvfs(cache)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     if !path.metadata().is_ok_and(|stat| stat.len() == LIBRARY.len() as u64) {
-        keep(&[], &directory.join(format!("{LIBRARY_NAME}{INDEX_SUFFIX}")))?;
-        keep(LIBRARY, &path)?;
+        keep(&[], &directory.join(format!("{LIBRARY_NAME}{INDEX_SUFFIX}")), None)?;
+        keep(LIBRARY, &path, None)?;
     }
     Ok(path)
 }

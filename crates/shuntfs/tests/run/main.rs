@@ -10,3 +10,4 @@ mod hosts;
 mod positions;
 mod privileges;
 mod selection;
+mod start;

@@ -17,9 +17,9 @@ use iced_x86::{Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Inst
 use self::listing::{Listing, falls_through, looks_like_call};
 use crate::decoder::functions::Survey;
 use crate::decoder::image::Image;
+use crate::protocol::jump::LEN as JUMP_LEN;
 use crate::protocol::plan::{CANCELLED, ENTRY_LEN, Link, Plan, Role, STAND_IN_AT, SYSTEM_CALL};
 
-const JUMP_LEN: usize = 5;
 /// No window needs more instructions than a jump has bytes.
 const MAX_MOVED: usize = JUMP_LEN;
 

@@ -157,36 +157,53 @@ fn from_here(call: &Call, number: Sysno, [first, second]: [usize; 2]) -> Call {
 /// From Linux 7.3; the `syscalls` crate has no name for it.
 const FCHROOT: usize = 472;
 
+/// What must land before a call, and its hook.
+#[derive(Clone, Copy)]
+struct Treatment(Option<landing::Step>, Hook);
+
 /// By system call number.
-pub static HOOKS: [Option<Hook>; CALL_LIMIT] = {
-    let (mut hooks, mut index) = ([None; CALL_LIMIT], 0);
+const BY_NUMBER: [Option<Treatment>; CALL_LIMIT] = {
+    let (mut all, mut index) = ([None; CALL_LIMIT], 0);
     while index < landing::ROWS.len() {
-        hooks[landing::ROWS[index].0 as usize] = Some((|_| Ok(None)) as Hook);
+        let (number, step) = landing::ROWS[index];
+        all[number as usize] = Some(Treatment(Some(step), |_| Ok(None)));
         index += 1;
     }
     index = 0;
     while index < ROWS.len() + OLD_ROWS.len() {
         let (number, hook) = if index < ROWS.len() { ROWS[index] } else { OLD_ROWS[index - ROWS.len()] };
-        hooks[number as usize] = Some(hook);
+        let step = if let Some(Treatment(step, _)) = all[number as usize] { step } else { None };
+        all[number as usize] = Some(Treatment(step, hook));
         index += 1;
     }
-    hooks[FCHROOT] = Some(lifecycle::chroot);
-    hooks
+    all[FCHROOT] = Some(Treatment(None, lifecycle::chroot));
+    all
 };
 
-/// What must land before each hook runs.
-static STEPS: [Option<landing::Step>; CALL_LIMIT] = {
-    let (mut steps, mut index) = ([None; CALL_LIMIT], 0);
-    while index < landing::ROWS.len() {
-        steps[landing::ROWS[index].0 as usize] = Some(landing::ROWS[index].1);
-        index += 1;
+/// The same without its gaps, since the loader copies and relocates each page of pointers for each process.
+/// The first is for calls that are newer than Shunt.
+const PACKED: ([Treatment; 128], [u8; CALL_LIMIT]) = {
+    let (mut treatments, mut places) = ([Treatment(None, unknown::call); _], [0; _]);
+    let (mut number, mut count) = (0, 0);
+    while number < CALL_LIMIT {
+        if let Some(treatment) = BY_NUMBER[number] {
+            count += 1;
+            (treatments[count as usize], places[number]) = (treatment, count);
+        }
+        number += 1;
     }
-    steps
+    (treatments, places)
 };
+static TREATMENTS: [Treatment; PACKED.0.len()] = PACKED.0;
+/// Each call's place among those, or 0 if it has no hook.
+pub static PLACES: [u8; CALL_LIMIT] = PACKED.1;
 
 /// Returns whether the call is done, with its result in place of its number.
 pub extern "C" fn dispatch(call: &mut Call) -> bool {
-    let Some(hook) = HOOKS.get(call.number).copied().unwrap_or(Some(unknown::call)) else { return false };
+    let Treatment(step, hook) = match PLACES.get(call.number) {
+        Some(0) => return false,
+        place => TREATMENTS[place.map_or(0, |&place| usize::from(place) % TREATMENTS.len())],
+    };
     if confinement::is_confined() {
         confinement::before(call);
         return false;
@@ -194,7 +211,7 @@ pub extern "C" fn dispatch(call: &mut Call) -> bool {
     if tally::is_wanted() {
         counting::before(call);
     }
-    let landed = STEPS.get(call.number).copied().flatten().map_or(Ok(()), |step| step(call));
+    let landed = step.map_or(Ok(()), |step| step(call));
     call.number = match landed.and_then(|()| hook(call)) {
         Ok(None) => return false,
         Ok(Some(result)) => result,

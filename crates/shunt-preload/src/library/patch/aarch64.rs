@@ -1,4 +1,4 @@
-//! The way from a stub into the hooks, and the jumps to and from stubs, on aarch64.
+//! The way from a stub into the hooks, on aarch64.
 #![allow(unsafe_code)]
 
 use core::arch::{asm, naked_asm};
@@ -6,15 +6,7 @@ use core::arch::{asm, naked_asm};
 use rustix::mm::MprotectFlags;
 
 use super::dispatch::{Dispatch, Hooks};
-use crate::library::hooks::HOOKS;
-
-/// How far a jump goes.
-pub const REACH: usize = 1 << 27;
-pub const JUMP_LEN: usize = 4;
-
-const BRANCH: u32 = 0x1400_0000;
-const BRANCH_WITH_LINK: u32 = 0x9400_0000;
-const DISPLACEMENT: u32 = (1 << 26) - 1;
+use crate::library::hooks::PLACES;
 
 /// The way in for glibc and the loader.
 pub fn quick_entry<D: Dispatch>() -> usize {
@@ -44,7 +36,7 @@ unsafe extern "C" fn entry<D: Dispatch>() {
         "tbz x16, 63, 3f",
         "adrp x16, {hooks}",
         "add x16, x16, :lo12:{hooks}",
-        "ldr x16, [x16, x15, lsl 3]",
+        "ldrb w16, [x16, x15]",
         "cbnz x16, 3f",
         "mov x16, 0",
         "ret",
@@ -106,24 +98,9 @@ unsafe extern "C" fn entry<D: Dispatch>() {
         "ret",
         ".cfi_endproc",
         hook_count = const D::SIFTED_BELOW,
-        hooks = sym HOOKS,
+        hooks = sym PLACES,
         dispatch = sym D::dispatch,
     )
-}
-
-/// Makes what is at the start of `code`, a branch or else room for an address, lead to `target`.
-pub fn link(code: &mut [u8], target: usize) {
-    match code.starts_with(&BRANCH.to_le_bytes()) {
-        true => jump(code, target),
-        false => code[..8].copy_from_slice(&target.to_le_bytes()),
-    }
-}
-
-/// Puts a jump to `target` at the start of `code`. A call stays a call.
-pub fn jump(code: &mut [u8], target: usize) {
-    let is_call = u32::from(code[3]) << 24 & !DISPLACEMENT == BRANCH_WITH_LINK;
-    let displacement = (target.wrapping_sub(code.as_ptr() as usize) >> 2) as u32 & DISPLACEMENT;
-    code[..4].copy_from_slice(&(if is_call { BRANCH_WITH_LINK } else { BRANCH } | displacement).to_le_bytes());
 }
 
 /// Has the processor see instructions that were just written.

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags, Stat};
 use rustix::process::{Resource, getrlimit};
 
 use crate::library::process::job::job;
-use crate::protocol::INDEX_SUFFIX;
+use crate::protocol::{COPY_SUFFIX, INDEX_SUFFIX};
 
 const BUCKETS: u64 = 4096;
 const KEYS_IN_BUCKET: usize = 8;
@@ -46,6 +46,10 @@ impl Key {
 
     pub fn plan(self) -> Option<OwnedFd> {
         open(&self.plan_path(), OFlags::RDONLY)
+    }
+
+    pub fn patched_copy(self) -> Option<OwnedFd> {
+        open(&[&self.plan_path(), COPY_SUFFIX.as_bytes()].concat(), OFlags::RDONLY)
     }
 
     fn bucket_at(self) -> u64 {

@@ -16,7 +16,7 @@ use shunt_log::Error;
 use syscalls::{Sysno, syscall};
 
 use super::cache::Key;
-use crate::library::hooks::HOOKS;
+use crate::library::hooks::PLACES;
 use crate::library::process::job::job;
 use crate::library::runtime::signals::BlockedSignals;
 use crate::library::runtime::stack::Stack;
@@ -32,7 +32,7 @@ struct Command {
 /// The plan for the code that is mapped from `offset` of `library`.
 pub fn plan(library: BorrowedFd<'_>, offset: u64, key: Key) -> Result<OwnedFd, String> {
     let program = &job().config.program[..];
-    let numbers = (0..HOOKS.len()).filter(|&number| HOOKS[number].is_some()).map(|number| format!("{number}").into());
+    let numbers = (0..PLACES.len()).filter(|&number| PLACES[number] != 0).map(|number| format!("{number}").into());
     let words = [program.into(), "sites".into(), format!("{offset}").into(), key.plan_path()];
     let words: Vec<_> = words.into_iter().chain(numbers).flat_map(CString::new).collect();
     let arguments = words.iter().map(|word| word.as_ptr() as usize).chain([0]).collect();

@@ -5,7 +5,7 @@ use crate::library::runtime::call::Call;
 use crate::protocol::CALL_LIMIT;
 
 pub trait Dispatch {
-    /// A call with a lower number comes only if it has one of [`hooks::HOOKS`].
+    /// A call with a lower number comes only if it has a hook.
     const SIFTED_BELOW: usize;
 
     /// Returns whether the call is done, with its result in place of its number.

@@ -13,6 +13,7 @@ use syscalls::Sysno;
 
 use super::apply::{Code, Outcome};
 use super::cache::{Index, Key};
+use super::copy::PatchedCopy;
 use super::dispatch::{Dispatch, Hooks};
 use super::{decoding, loaded, stubs};
 use crate::library::hooks::{confinement, landing};
@@ -31,10 +32,11 @@ pub fn at_start() -> Result<(), String> {
         let path = library.path.to_bytes();
         let is_glibc = Role::of(split(path).1) == Role::Glibc;
         has_glibc |= is_glibc;
+        let copy = |key| is_glibc.then(|| PatchedCopy::of(library.path, key)).flatten();
         let diverted = library
             .key()
             .ok_or_else(|| NO_FILE.into())
-            .and_then(|key| library.code().try_for_each(|code| divert(&code, key, &index, || library.file())));
+            .and_then(|key| library.code().try_for_each(|code| divert(&code, key, &index, || library.file(), copy)));
         let Err(why) = diverted else { continue };
         let why = cannot_hook(&if path.is_empty() { "the program".into() } else { printable(path) }, &why);
         if is_glibc {
@@ -66,15 +68,21 @@ fn cannot_hook(name: &str, why: &str) -> String {
 }
 
 /// `build` names the library, and `file` opens it. An error says why its calls are not diverted.
-fn divert<F: AsFd>(code: &Code, build: Key, index: &Index, file: impl FnOnce() -> Option<F>) -> Result<(), String> {
+fn divert<F: AsFd>(
+    code: &Code,
+    build: Key,
+    index: &Index,
+    file: impl FnOnce() -> Option<F>,
+    copy: impl FnOnce(Key) -> Option<PatchedCopy>,
+) -> Result<(), String> {
     let key = build.and(code.offset);
     if index.has(key) {
         return Ok(());
     }
-    let outcome = match key.plan().map(|plan| code.apply(&plan, entry)) {
+    let outcome = match key.plan().map(|plan| code.apply(&plan, copy(key), entry)) {
         Some(Ok(outcome)) => outcome,
         _ if !code.may_make_calls() => Outcome::NothingToDivert,
-        _ => code.apply(&decoding::plan(file().ok_or(NO_FILE)?.as_fd(), code.offset, key)?, entry)?,
+        _ => code.apply(&decoding::plan(file().ok_or(NO_FILE)?.as_fd(), code.offset, key)?, None, entry)?,
     };
     match outcome {
         Outcome::Diverted => {}
@@ -135,7 +143,8 @@ fn map_code(call: &Call) -> Result<usize, Errno> {
 
 fn serve(code: &Code, build: Key, file: BorrowedFd<'_>) -> Result<(), Errno> {
     let diverted = section::enter(|_| {
-        Ok(divert(code, build, &Index::open(), || Some(file)).map_err(|why| cannot_hook(&minder::name_of(file), &why)))
+        Ok(divert(code, build, &Index::open(), || Some(file), |_| None)
+            .map_err(|why| cannot_hook(&minder::name_of(file), &why)))
     })?;
     let Err(why) = diverted else { return Ok(()) };
     let supervised = supervision::begin_for_process(&why);

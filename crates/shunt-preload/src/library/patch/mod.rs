@@ -3,6 +3,7 @@
 mod apply;
 mod cache;
 mod cancellation;
+mod copy;
 mod decoding;
 mod dispatch;
 pub mod divert;

@@ -1,4 +1,4 @@
-//! The way from a stub into the hooks, and the jumps to and from stubs, on x86-64.
+//! The way from a stub into the hooks, on x86-64.
 #![allow(unsafe_code)]
 
 use core::arch::naked_asm;
@@ -7,12 +7,8 @@ use core::arch::x86_64::__cpuid;
 use rustix::mm::MprotectFlags;
 
 use super::dispatch::{Dispatch, Hooks};
-use crate::library::hooks::HOOKS;
+use crate::library::hooks::PLACES;
 use crate::library::runtime::call::Call;
-
-/// How far a jump goes.
-pub const REACH: usize = 1 << 31;
-pub const JUMP_LEN: usize = 5;
 
 /// The stub's return address, and the red zone that it has stepped over.
 const STUB_DEPTH: usize = 8 + 128;
@@ -115,7 +111,7 @@ unsafe extern "C" fn entry<D: Dispatch, const DEPTH: usize>() {
         "cmp eax, {hook_count}",
         "jae 3f",
         "lea r11, [rip + {hooks}]",
-        "cmp qword ptr [r11 + 8 * rax], 0",
+        "cmp byte ptr [r11 + rax], 0",
         "jne 3f",
         "mov r11, rcx",
         ".cfi_register rip, r11",
@@ -168,21 +164,9 @@ unsafe extern "C" fn entry<D: Dispatch, const DEPTH: usize>() {
         ".cfi_endproc",
         depth = const DEPTH,
         hook_count = const D::SIFTED_BELOW,
-        hooks = sym HOOKS,
+        hooks = sym PLACES,
         dispatch = sym D::dispatch,
     )
-}
-
-/// Makes the displacement at the start of `code` lead to `target`.
-pub fn link(code: &mut [u8], target: usize) {
-    let displacement = target.wrapping_sub(code.as_ptr() as usize + 4) as u32;
-    code[..4].copy_from_slice(&displacement.to_le_bytes());
-}
-
-/// Puts a jump to `target` at the start of `code`. A call stays a call.
-pub fn jump(code: &mut [u8], target: usize) {
-    code[0] = if code[0] == 0xe8 { 0xe8 } else { 0xe9 };
-    link(&mut code[1..], target);
 }
 
 /// Has the processor see instructions that were just written, as x86 does by itself.

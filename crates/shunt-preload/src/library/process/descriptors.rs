@@ -7,18 +7,14 @@
 use alloc::sync::Arc;
 use core::marker::PhantomData;
 use core::ops::Deref;
-use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, compiler_fence};
 
-use rustix::io::Errno;
-use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::thread::{MembarrierCommand, membarrier};
 use shunt_log::buffer::Buffer;
 
 use super::description::Description;
-use crate::library::runtime::heap::Pages;
-use crate::library::runtime::thread;
+use crate::library::runtime::{thread, wiped};
 
 /// Linux's default ceiling. Higher numbers work too, but are examined at every call.
 const SLOTS: usize = 1 << 20;
@@ -40,8 +36,6 @@ struct Table {
     in_leaders_use: AtomicU64,
     slots: [AtomicU64; SLOTS],
 }
-
-static TABLE: AtomicPtr<Table> = AtomicPtr::new(null_mut());
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -81,38 +75,18 @@ impl Kept for Buffer {
     const KIND: Kind = Kind::Buffered;
 }
 
-pub fn start() -> Result<(), Errno> {
-    let table = Pages::new(size_of::<Table>())?.leak();
-    TABLE.store(table.cast(), Release);
-    advise();
-    thread::set_leader(true);
-    Ok(())
-}
-
-fn advise() {
-    // The first covers a fork that no hook saw; the second keeps a touched slot from costing 2 MiB.
-    for advice in [Advice::LinuxWipeOnFork, Advice::LinuxNoHugepage] {
-        // SAFETY: zeros are an empty table.
-        let _ = unsafe { rustix::mm::madvise(TABLE.load(Relaxed).cast(), size_of::<Table>(), advice) };
-    }
-}
-
-/// Empties the table in a forked child, where the kernel has not.
+/// Empties the tables in a forked child, where the kernel has not.
 pub fn forget_parent() {
     thread::set_leader(true);
     if table().generation.load(Relaxed) != 0 || end() != 0 || has_threads() {
-        let (access, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
-        // SAFETY: the child has one thread, and zeros are an empty table.
-        let _ = unsafe { rustix::mm::mmap_anonymous(TABLE.load(Relaxed).cast(), size_of::<Table>(), access, flags) };
-        advise();
+        wiped::wipe();
     }
 }
 
 #[inline]
 fn table() -> &'static Table {
-    // SAFETY: `start` runs before any hook, the mapping stays, and zeros are valid for each field.
-    unsafe { &*TABLE.load(Relaxed) }
+    // SAFETY: it has only atomics.
+    unsafe { wiped::get(wiped::Table::Descriptors) }
 }
 
 #[inline]

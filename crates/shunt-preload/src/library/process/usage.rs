@@ -2,19 +2,16 @@
 //! whether its position is this descriptor's alone. Nothing here takes a lock.
 #![allow(unsafe_code)]
 
-use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::io::Errno;
-use rustix::mm::Advice;
 use shunt_log::buffer::{Pattern, widest_stride};
 use shunt_log::monotonic_nanos;
 
 use super::course::Course;
 use super::description::sharings;
-use crate::library::runtime::heap::Pages;
-use crate::library::runtime::thread;
+use crate::library::runtime::{thread, wiped};
 
 /// Descriptors with higher numbers are never buffered.
 const DESCRIPTORS: usize = 1 << 16;
@@ -72,22 +69,10 @@ struct Table {
     all: [Usage; DESCRIPTORS],
 }
 
-static TABLE: AtomicPtr<Table> = AtomicPtr::new(null_mut());
-
-pub fn start() -> Result<(), Errno> {
-    let table = Pages::new(size_of::<Table>())?.leak();
-    for advice in [Advice::LinuxWipeOnFork, Advice::LinuxNoHugepage] {
-        // SAFETY: zeros are an empty table.
-        let _ = unsafe { rustix::mm::madvise(table.cast(), size_of::<Table>(), advice) };
-    }
-    TABLE.store(table.cast(), Release);
-    Ok(())
-}
-
 #[inline]
 fn table() -> &'static Table {
-    // SAFETY: `start` runs before any hook, the mapping stays, and zeros are valid for each field.
-    unsafe { &*TABLE.load(Relaxed) }
+    // SAFETY: it has only atomics.
+    unsafe { wiped::get(wiped::Table::Usage) }
 }
 
 #[inline]

@@ -19,22 +19,26 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(len: usize) -> Result<Self, Errno> {
-        Self::near(0, len)
-    }
-
-    /// At `address` if that is free, and anywhere otherwise.
-    pub fn near(address: usize, len: usize) -> Result<Self, Errno> {
         let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: without `MAP_FIXED`, a new mapping disturbs nothing.
-        let start = unsafe { rustix::mm::mmap_anonymous(address as *mut _, len, access, flags) }?;
+        let start = unsafe { rustix::mm::mmap_anonymous(null_mut(), len, access, flags) }?;
         Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
+    }
+
+    /// A copy of a file's start: at `address` if that is free, and anywhere otherwise.
+    pub fn copy_near(address: usize, file: impl AsFd, len: usize) -> Result<Self, Errno> {
+        Self::map(address, len, MapFlags::PRIVATE, file, 0)
     }
 
     /// Memory that is shared with a file, and so not zeroed.
     pub fn of(file: impl AsFd, offset: u64, len: usize) -> Result<Self, Errno> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let start = unsafe { rustix::mm::mmap(null_mut(), len, access, MapFlags::SHARED, file, offset) }?;
+        Self::map(0, len, MapFlags::SHARED, file, offset)
+    }
+
+    fn map(hint: usize, len: usize, flags: MapFlags, file: impl AsFd, offset: u64) -> Result<Self, Errno> {
+        // SAFETY: without `MAP_FIXED`, a new mapping disturbs nothing.
+        let start =
+            unsafe { rustix::mm::mmap(hint as *mut _, len, ProtFlags::READ | ProtFlags::WRITE, flags, file, offset) }?;
         Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
     }
 

@@ -12,3 +12,4 @@ pub mod signals;
 pub mod stack;
 pub mod thread;
 pub mod unwinding;
+pub mod wiped;

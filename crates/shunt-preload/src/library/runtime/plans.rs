@@ -31,6 +31,7 @@ fn slots() -> impl Iterator<Item = &'static Slot> {
 }
 
 /// Keeps a whole plan until the code at `mapping` goes. It allocates.
+#[inline]
 pub fn keep(plan: Pages, mapping: usize) {
     let slot = slots().find(|slot| slot.start.load(SeqCst) == 0).unwrap_or_else(|| {
         FIRST.store(Box::leak(Box::new(Slot { next: slots().next(), ..Slot::default() })), SeqCst);
