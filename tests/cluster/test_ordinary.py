@@ -93,6 +93,24 @@ class Writers(harness.TwoHosts):
             writer.write(written, data)
             self.assertEqual(reader.read(read), data)
 
+    def test_a_reader_sees_changes_that_are_no_writes(self) -> None:
+        (self.a.store / "f").write_bytes(b"a" * 9000)
+        (self.a.store / "source").write_bytes(b"b" * 9000)
+        (changer, own), (reader, file) = [(rank, rank.open()) for rank in [self.a.program(), self.b.program()]]
+        self.assertEqual(reader.read(file), b"a" * 9000)
+        for _ in range(10):
+            changer(f"os.lseek({own}, 0, 0), os.sendfile({own}, os.open('source', 0), 0, 9000)")
+            self.assertEqual(reader.read(file), b"b" * 9000)
+            changer(f"os.ftruncate({own}, 1), os.ftruncate({own}, 9000)")
+            self.assertEqual(reader.read(file), b"b" + bytes(8999))
+
+    def test_a_size_is_seen_at_once_whether_the_writes_are_plain_or_buffered(self) -> None:
+        (writer, file), looker = (rank := self.a.program(), rank.open()), self.b.program()
+        for count in [1, 2, 3, 600, 1200]:
+            begin_strides(writer, file, range(count))
+            writer.answer()
+            self.assertEqual(looker("os.stat('f').st_size"), 1000 * count)
+
     def test_a_host_that_writes_a_file_sees_what_another_wrote_before(self) -> None:
         (reader, file), (other, own) = [(rank, rank.open()) for rank in [self.a.program(), self.b.program()]]
         reader.write(file, b"a" * 9000)

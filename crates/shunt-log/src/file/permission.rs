@@ -5,7 +5,7 @@ use core::cell::RefCell;
 use super::reader::Reader;
 use crate::Result;
 use crate::order::Control;
-use crate::rights::{Need, Permit, Want};
+use crate::rights::{Need, Permit, Subject, Want};
 
 /// What stands for the file's inode. An inode's number can go to a new file, whose logs the envoy would not know.
 #[inline(always)]
@@ -44,10 +44,11 @@ impl<'a> Permission<'a> {
         if rights.settle().map(|()| self.allows(need))? {
             return Ok(());
         }
-        let (inode, file) = (key_of(control), Some((control.area.uid, control.id())));
+        let (inode, file) =
+            (key_of(control), Subject { logged: Some((control.area.uid, control.id())), ..Subject::default() });
         let permit = match reads {
-            true => rights.acquire_to_read(inode, file, b"")?,
-            false => rights.acquire(inode, Want::only(need), file, b"")?,
+            true => rights.acquire_to_read(inode, &file)?,
+            false => rights.acquire(inode, Want::only(need), file)?,
         };
         if permit.has_absent() { self.reader.refresh() } else { self.reader.pending.publisher.take_in_news() }?;
         permit.remember();

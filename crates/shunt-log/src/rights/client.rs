@@ -15,8 +15,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFla
 
 use super::cache::{Cache, Known};
 use super::table::bucket_of;
-use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Standing, Table, Want};
-use crate::format::placeholder::FileId;
+use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Standing, Subject, Table, Want, Watch};
 use crate::sys::{Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, sleep_millis, split, warn};
 use crate::{Error, Result};
 
@@ -101,16 +100,22 @@ impl Rights {
         Ok(Arc::new(Self { map, table: table.into(), absence: absence.into(), cache, deserted_at: 0.into() }))
     }
 
-    /// Whether no call on any plain file needs a right, unless the file system itself needs one. No system call is made.
+    /// Whether the table knows of every file that must be watched. No system call is made.
     #[inline]
-    pub fn are_all_free(&self) -> bool {
-        self.is_free_unless(self.is_any_watched())
+    pub fn is_settled(&self) -> bool {
+        self.is_free_unless(false)
+    }
+
+    /// Whether it is sure that no plain file is watched in this way.
+    #[inline]
+    pub fn are_all_free(&self, watch: Watch) -> bool {
+        self.is_free_unless(self.is_any_watched(watch))
     }
 
     /// The same for one file.
     #[inline]
-    pub fn is_free(&self, inode: u64) -> bool {
-        self.is_free_unless(self.is_watched(inode))
+    pub fn is_free(&self, inode: u64, watch: Watch) -> bool {
+        self.is_free_unless(self.is_watched(inode, watch))
     }
 
     #[inline]
@@ -176,7 +181,7 @@ impl Rights {
     /// Whether an empty file may be a placeholder that another host is about to write. No system call is made.
     #[inline]
     pub fn may_meet_intents(&self) -> bool {
-        self.standing() != Standing::In || !self.is_free(INTENTS)
+        self.standing() != Standing::In || !self.is_free(INTENTS, Watch::Pending)
     }
 
     /// Makes that true on all hosts.
@@ -186,15 +191,15 @@ impl Rights {
         if self.holds(INTENTS, want) {
             Ok(())
         } else {
-            self.acquire(INTENTS, want, None, b"").map(|permit| permit.remember())
+            self.acquire(INTENTS, want, Subject::default()).map(|permit| permit.remember())
         }
     }
 
     /// Gets what the process wants, unless it [`holds`](Self::holds) that. The caller has the permit remembered.
-    pub fn acquire(&self, inode: u64, want: Want, logged: Option<(u32, FileId)>, path: &[u8]) -> Result<Permit<'_>> {
+    pub fn acquire(&self, inode: u64, want: Want, subject: Subject) -> Result<Permit<'_>> {
         let mut known = self.cache.get(inode).unwrap_or(Known::NOTHING);
         let (need, wish) = known.wish(want.need);
-        let ask = Request::Ask(Ask { inode, want: Want { need, ..want }, wish, logged, path: path.into() });
+        let ask = Request::Ask(Ask { inode, want: Want { need, ..want }, wish, subject });
         let granted = match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask)).transpose()?.flatten()
         {
             Some((Answer::Granted(grant), socket)) => Some((grant.clone(), known.with(&grant), socket)),
@@ -204,10 +209,10 @@ impl Rights {
     }
 
     /// The same for a read, which cannot do without a silent host's writes.
-    pub fn acquire_to_read(&self, inode: u64, logged: Option<(u32, FileId)>, path: &[u8]) -> Result<Permit<'_>> {
+    pub fn acquire_to_read(&self, inode: u64, subject: &Subject) -> Result<Permit<'_>> {
         let (deadline, mut has_said) = (coarse_millis() + DOUBT, false);
         loop {
-            let permit = self.acquire(inode, Want::LOOK, logged, path)?;
+            let permit = self.acquire(inode, Want::LOOK, subject.clone())?;
             let Some(host) = permit.doubt() else { return Ok(permit) };
             if coarse_millis() >= deadline {
                 let advice = format_args!("if it is dead, run `SHUNT_HOST={host} shunt check --repair` on the store");

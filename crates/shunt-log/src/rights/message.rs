@@ -79,10 +79,18 @@ pub struct Ask {
     pub want: Want,
     /// For a part: where it and the writes after it are likely to go.
     pub wish: Region,
+    pub subject: Subject,
+}
+
+/// What the envoy must know of a file, besides its inode.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Subject {
     /// A logged file's owner and id.
     pub logged: Option<(u32, FileId)>,
     /// A plain file's path from the store's root, if it has one.
     pub path: Vec<u8>,
+    /// This host's kernel takes it for empty, and so has no old pages of it.
+    pub is_empty: bool,
 }
 
 /// Small writes, in the order of their offsets, for the hosts that join them with others' and land them.
@@ -156,10 +164,12 @@ impl<'a> Request<'a> {
         let mut out = Vec::new();
         match self {
             Self::Ask(ask) => {
-                let (uid, FileId(id)) = ask.logged.unwrap_or((0, FileId(0)));
-                let file = [0, ask.inode, ask.logged.is_some().into(), uid.into(), id as u64, (id >> 64) as u64];
+                let Subject { logged, ref path, is_empty } = ask.subject;
+                let (uid, FileId(id)) = logged.unwrap_or((0, FileId(0)));
+                let file =
+                    [0, ask.inode, is_empty.into(), logged.is_some().into(), uid.into(), id as u64, (id >> 64) as u64];
                 [&file[..], &ask.want.words(), &ask.wish.words()].iter().for_each(|words| put_all(&mut out, words));
-                put_bytes(&mut out, &ask.path);
+                put_bytes(&mut out, path);
                 (out, &[])
             }
             Self::Land(parcel) => {
@@ -177,10 +187,11 @@ impl<'a> Request<'a> {
         let reader = &mut Reader(bytes);
         Some(match reader.number()? {
             0 => {
-                let [inode, is_logged, uid, low, high] = numbers(reader)?;
+                let [inode, is_empty, is_logged, uid, low, high] = numbers(reader)?;
                 let logged = (is_logged != 0).then_some((uid as u32, FileId(u128::from(high) << 64 | u128::from(low))));
                 let (want, wish) = (Want::from_words(numbers(reader)?), Region::from_words(numbers(reader)?));
-                Self::Ask(Ask { inode, want, wish, logged, path: reader.bytes()?.into() })
+                let subject = Subject { logged, path: reader.bytes()?.into(), is_empty: is_empty != 0 };
+                Self::Ask(Ask { inode, want, wish, subject })
             }
             1 => {
                 let [inode, stripe, is_patient, count] = numbers(reader)?;

@@ -19,6 +19,6 @@ mod region;
 mod table;
 
 pub use client::{Permit, Rights};
-pub use message::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Want};
+pub use message::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Subject, Want};
 pub use region::Region;
-pub use table::{BUCKETS, LEASE_MILLIS, Standing, Table, bucket_of};
+pub use table::{BUCKETS, LEASE_MILLIS, Standing, Table, Watch};

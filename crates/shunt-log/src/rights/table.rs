@@ -14,8 +14,25 @@ pub const LEASE_MILLIS: u64 = 2000;
 const MOST_USES: u64 = 1024;
 
 #[inline]
-pub fn bucket_of(inode: u64) -> usize {
+pub(super) fn bucket_of(inode: u64) -> usize {
     digest(&[inode]) as usize % BUCKETS
+}
+
+/// What some host may have been allowed to do to a plain file. The second includes the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Watch {
+    /// To write it through the kernel, which only its readers must heed.
+    Writes,
+    /// To keep writes pending.
+    Pending,
+}
+
+impl Watch {
+    /// The number by which hosts are told to watch the file's bucket.
+    #[inline]
+    pub fn bit_of(self, inode: u64) -> u16 {
+        (self as usize * BUCKETS + bucket_of(inode)) as u16
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,9 +48,9 @@ shared_struct! {
     pub struct Table {
         standing: AtomicU64,
         leased_at: AtomicU64,
-        is_any_watched: AtomicU64,
-        /// A bit for each bucket with a plain file that some host may have had the right to write.
-        watched: [AtomicU64; BUCKETS / 64],
+        /// For each [`Watch`], and then for each of its buckets.
+        is_any_watched: [AtomicU64; 2],
+        watched: [AtomicU64; 2 * BUCKETS / 64],
         /// How often each bucket's rights have been taken back.
         recalls: [AtomicU64; BUCKETS],
         /// Roughly, the writes since the envoy last looked.
@@ -68,20 +85,23 @@ impl Table {
         self.leased_at.store(millis, Release);
     }
 
-    pub fn watch(&self, bucket: usize) {
-        self.is_any_watched.store(1, SeqCst);
-        self.watched[bucket / 64 % self.watched.len()].fetch_or(1 << (bucket % 64), SeqCst);
+    /// Takes what [`Watch::bit_of`] gives.
+    pub fn watch(&self, bit: u16) {
+        for bit in [BUCKETS, 2 * BUCKETS].map(|count| usize::from(bit) % count) {
+            self.is_any_watched[bit / BUCKETS].store(1, SeqCst);
+            self.watched[bit / 64].fetch_or(1 << (bit % 64), SeqCst);
+        }
     }
 
     #[inline]
-    pub(super) fn is_any_watched(&self) -> bool {
-        self.is_any_watched.load(SeqCst) != 0
+    pub(super) fn is_any_watched(&self, watch: Watch) -> bool {
+        self.is_any_watched[watch as usize].load(SeqCst) != 0
     }
 
     #[inline]
-    pub fn is_watched(&self, inode: u64) -> bool {
-        let bucket = bucket_of(inode);
-        self.watched[bucket / 64].load(SeqCst) & 1 << (bucket % 64) != 0
+    pub fn is_watched(&self, inode: u64, watch: Watch) -> bool {
+        let bit = usize::from(watch.bit_of(inode));
+        self.watched[bit / 64].load(SeqCst) & 1 << (bit % 64) != 0
     }
 
     /// A grant holds while this stays what it was.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shunt_log::rights::{Need, Region, Want, bucket_of};
+use shunt_log::rights::{Need, Region, Want, Watch};
 
 use crate::hosts::wire::Right;
 
@@ -261,7 +261,8 @@ impl Ledger {
     fn advance(&mut self, inode: u64, now: Instant) {
         let Some(file) = self.files.get_mut(&inode) else { return };
         while let Some(bid) = file.queue.front() {
-            let (need, bucket) = (file.need_of(bid, now), bucket_of(inode) as u16);
+            let need = file.need_of(bid, now);
+            let bucket = if need == Need::Plain { Watch::Writes } else { Watch::Pending }.bit_of(inode);
             // Hosts ask about a plain file only once they have been told to.
             if need != Need::Look && !bid.is_logged && !self.watched.contains(&bucket) {
                 self.wanted.entry(bucket).or_default().insert(inode);
@@ -335,7 +336,7 @@ mod tests {
             let want = Want { to_buffer: true, ..Want::only(Need::Part { offset: wish.start, len: wish.len }) };
             Bid { want, is_logged: false, ..bid(host, want.need, wish) }
         };
-        ledger.note_watched(&[bucket_of(1) as u16], now);
+        ledger.note_watched(&[Watch::Pending.bit_of(1)], now);
         for (rank, host) in (0..).zip(&hosts) {
             ledger.ask(1, buffering(host, Region { start: rank * 10, len: 10, stride: 30, count: 64 }), now);
         }

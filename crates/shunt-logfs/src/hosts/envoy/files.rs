@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use rustix::fs::{Advice, OFlags};
 use shunt_log::admin::{Facts, UserArea};
 use shunt_log::buffer::Keeping;
-use shunt_log::rights::{Ask, Need, Rights, bucket_of};
+use shunt_log::rights::{Ask, Need, Rights, Watch};
 use shunt_log::{FileId, Sharing, Stat, Store};
 
 use crate::hosts::recovery::Recovery;
@@ -124,7 +124,11 @@ impl Files {
     /// Has this host ask about each file in which an absent one may have writes.
     pub fn watch_files_of_absent(&self) {
         self.report(self.recovery().at_once());
-        self.roll.pending().unwrap_or_default().iter().for_each(|&(_, inode)| self.rights.watch(bucket_of(inode)));
+        self.roll
+            .pending()
+            .unwrap_or_default()
+            .iter()
+            .for_each(|&(_, inode)| self.rights.watch(Watch::Pending.bit_of(inode)));
     }
 
     /// Gets what absent hosts have written to the file. Returns a host for which that cannot be done.
@@ -134,7 +138,7 @@ impl Files {
         if absent.is_empty() {
             return Ok(None);
         }
-        if let Some((uid, id)) = ask.logged {
+        if let Some((uid, id)) = ask.subject.logged {
             let hosts: Vec<_> = absent.iter().map(|member| host_of(member).into()).collect();
             // The process meets the same failure, and tells it better.
             return Ok(UserArea::open(&self.store, uid)
@@ -192,8 +196,8 @@ impl Files {
 
     /// Makes the kernel forget the size and the pages of a plain file that other hosts may have written.
     pub fn refresh(&self, ask: &Ask) {
-        if self.facts.is_on_network && ask.logged.is_none() {
-            let open = |access| stores::open_file(&self.store, &ask.path, ask.inode, access);
+        if self.facts.is_on_network && ask.subject.logged.is_none() {
+            let open = |access| stores::open_file(&self.store, &ask.subject.path, ask.inode, access);
             let Some(file) = open(OFlags::RDONLY).or_else(|| open(OFlags::PATH)) else { return };
             let _ = Stat::fresh(&file);
             let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);

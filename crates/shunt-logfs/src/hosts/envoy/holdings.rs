@@ -77,12 +77,12 @@ impl Held {
 
     fn note_user(&mut self, ask: &Ask, right: &Right) {
         self.users += 1;
-        if ask.logged.is_none() && !ask.path.is_empty() {
-            self.writes.path.clone_from(&ask.path);
+        if ask.subject.logged.is_none() && !ask.subject.path.is_empty() {
+            self.writes.path.clone_from(&ask.subject.path);
         }
         if right.is_whole || right.is_plain || right.region.is_some() {
-            self.writes.logged = ask.logged.or(self.writes.logged);
-            self.writes.is_in_kernel |= ask.logged.is_none() && !ask.path.is_empty();
+            self.writes.logged = ask.subject.logged.or(self.writes.logged);
+            self.writes.is_in_kernel |= ask.subject.logged.is_none() && !ask.subject.path.is_empty();
         }
     }
 }
@@ -228,7 +228,7 @@ impl Holdings {
                 let right = held.right_for(ask).inspect(|right| held.note_user(ask, right))?;
                 Some((right, held.has_absent, self.files.rights.recalls(inode)))
             });
-            let (want, wish, is_logged) = (want.words(), wish.words(), ask.logged.is_some());
+            let (want, wish, is_logged) = (want.words(), wish.words(), ask.subject.logged.is_some());
             let (right, has_absent, recalls) = match local {
                 Some(local) => {
                     drop(state);
@@ -261,13 +261,14 @@ impl Holdings {
             self.files.report(Err(error));
             None
         });
-        let was_refreshed = self.change(ask.inode, |held| held.is_refreshed) == Some(true);
+        let has_no_pages = ask.subject.is_empty && !right.may_look;
+        let was_refreshed = has_no_pages || self.change(ask.inode, |held| held.is_refreshed) == Some(true);
         let is_needed = self.files.is_stale_for(right, has_absent, was_refreshed);
         if is_needed {
             self.files.refresh(ask);
         }
         self.change(ask.inode, |held| {
-            held.is_refreshed |= is_needed;
+            held.is_refreshed |= is_needed || has_no_pages;
             held.right.may_look |= right.may_look && doubt.is_none();
             held.right.is_plain |= right.is_plain && doubt.is_none();
             held.right.is_whole |= right.is_whole && doubt.is_none();

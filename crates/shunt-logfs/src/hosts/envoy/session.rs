@@ -265,7 +265,7 @@ impl Session {
                     anyhow::ensure!(!files.must_recover(), "the others have gone on without this host");
                     files.end_absence();
                 }
-                watched.iter().for_each(|&bucket| files.rights.watch(bucket.into()));
+                watched.iter().for_each(|&bucket| files.rights.watch(bucket));
                 if has_absent {
                     files.watch_files_of_absent();
                 }
@@ -277,7 +277,7 @@ impl Session {
                 link.send(&ToArbiter::Released { inode, was_busy });
             })?,
             FromArbiter::Watch(buckets) => {
-                buckets.iter().for_each(|&bucket| files.rights.watch(bucket.into()));
+                buckets.iter().for_each(|&bucket| files.rights.watch(bucket));
                 link.send(&ToArbiter::Watching);
             }
             FromArbiter::Absent => {

@@ -1,9 +1,8 @@
 //! Plain files in a store that hosts share: getting the right to a file before the kernel gets a call on it.
 
-use rustix::fd::AsRawFd;
 use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
-use shunt_log::rights::{Need, Permit, Standing, Want};
+use shunt_log::rights::{Need, Permit, Standing, Subject, Want, Watch};
 use shunt_log::{Result, Stat, below, path_of, split};
 
 use super::classify::on_names;
@@ -31,6 +30,13 @@ pub enum Purpose {
     Shun,
 }
 
+impl Purpose {
+    #[inline]
+    fn heeds(self) -> Watch {
+        if self == Self::Read { Watch::Writes } else { Watch::Pending }
+    }
+}
+
 #[inline]
 fn guarded_stores() -> impl Iterator<Item = &'static SharedStore> {
     job().shared.iter().filter(|store| store.guard != Guard::None)
@@ -38,10 +44,13 @@ fn guarded_stores() -> impl Iterator<Item = &'static SharedStore> {
 
 /// The device and inode of a regular file.
 #[inline]
+pub fn regular(stat: &Stat) -> Option<(u64, u64)> {
+    stat.is_regular().then_some((stat.device, stat.identity.inode))
+}
+
+#[inline]
 pub fn file_of(fd: i32) -> Option<(u64, u64)> {
-    let look = || {
-        Name::of(borrow(fd)).cached_stat().map(|stat| stat.is_regular().then_some((stat.device, stat.identity.inode)))
-    };
+    let look = || Name::of(borrow(fd)).cached_stat().map(|stat| regular(&stat));
     usage::of(fd).map_or_else(|| look().ok()?, |usage| usage.file(look))
 }
 
@@ -50,9 +59,21 @@ pub fn file_of(fd: i32) -> Option<(u64, u64)> {
 pub fn store_that_may_buffer(fd: i32) -> Option<usize> {
     let has_board = |store: &&SharedStore| job().boards.iter().any(|(index, _)| *index == store.index);
     let has_file = |store: &&SharedStore| {
-        file_of(fd).is_some_and(|(device, inode)| device == store.device && store.rights.is_watched(inode))
+        file_of(fd)
+            .is_some_and(|(device, inode)| device == store.device && store.rights.is_watched(inode, Watch::Pending))
     };
     guarded_stores().filter(has_board).find(has_file).map(|store| store.index)
+}
+
+/// Whether a `stat` can go first, and [`may_have_pending`] then be asked about the file that it finds.
+#[inline]
+pub fn are_settled() -> bool {
+    guarded_stores().all(|store| store.guard != Guard::Everything && store.rights.is_settled())
+}
+
+#[inline]
+pub fn may_have_pending((device, inode): (u64, u64)) -> bool {
+    guarded_stores().any(|store| store.device == device && store.rights.is_watched(inode, Watch::Pending))
 }
 
 /// Whatever is wrong with the name is the kernel's to report.
@@ -63,24 +84,28 @@ pub fn before<'a>(
 ) -> core::result::Result<(), Errno> {
     let may_matter = |store: &SharedStore| {
         store.guard == Guard::Everything && purpose != Purpose::Read
+            || store.guard == Guard::Writes && purpose == Purpose::Change
             || purpose == Purpose::Shun
-            || !store.rights.are_all_free()
+            || !store.rights.are_all_free(purpose.heeds())
     };
     match guarded_stores().any(may_matter).then(name) {
-        Some(Ok(name)) => before_call_on(name, purpose),
+        Some(Ok(name)) => before_call_on(name, find(name), purpose),
         _ => Ok(()),
     }
 }
 
 #[inline(never)]
-fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), Errno> {
-    let is_descriptor = name.path.is_empty() && name.dir.as_raw_fd() >= 0;
+fn find(name: Name<'_>) -> Option<(u64, u64)> {
     let by_path = || match name.cached_stat() {
         Err(Errno::NOENT) if forget_missing(name) => name.cached_stat(),
         found => found,
     };
-    let by_path = || by_path().ok().filter(Stat::is_regular).map(|stat| (stat.device, stat.identity.inode));
-    let file = if is_descriptor { file_of(name.dir.as_raw_fd()) } else { by_path() };
+    name.descriptor().map_or_else(|| regular(&by_path().ok()?), file_of)
+}
+
+/// The same where the `file` that the name leads to is known.
+#[inline(never)]
+pub fn before_call_on(name: Name<'_>, file: Option<(u64, u64)>, purpose: Purpose) -> core::result::Result<(), Errno> {
     for store in guarded_stores() {
         let Some((_, inode)) = file.filter(|&(device, _)| device == store.device) else {
             // Else each call on any file would come this far.
@@ -91,11 +116,13 @@ fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), 
         };
         let want = match purpose {
             Purpose::Change if store.guard == Guard::Everything => Want::only(Need::Whole),
+            Purpose::Change if store.guard == Guard::Writes => Want::only(Need::Plain),
             Purpose::Change => Want { if_plain: Some(Need::Look), ..Want::LOOK },
             Purpose::Shun => Want::only(Need::Shun),
             Purpose::Read | Purpose::Look => Want::LOOK,
         };
-        let is_had = || want.need == Need::Look && store.rights.is_free(inode) || store.rights.holds(inode, want);
+        let is_free = || store.rights.is_free(inode, purpose.heeds());
+        let is_had = || want.need == Need::Look && is_free() || store.rights.holds(inode, want);
         if !is_had() {
             on_names(&[name], |_| {
                 store.rights.settle()?;
@@ -103,7 +130,7 @@ fn before_call_on(name: Name<'_>, purpose: Purpose) -> core::result::Result<(), 
             })?;
         }
         // An earlier job on another host may have changed it.
-        if store.guard == Guard::Everything && !is_descriptor && store.rights.is_free(inode) {
+        if store.guard == Guard::Everything && name.descriptor().is_none() && is_free() {
             let _ = name.stat_with(AtFlags::STATX_FORCE_SYNC);
         }
     }
@@ -121,13 +148,19 @@ fn obtain(
     let path = if name.path.is_empty() { path_of(name.dir) } else { hold(name).and_then(path_of) };
     let path = path.or_else(|errno| if errno == Errno::MFILE { Err(errno) } else { Ok(Default::default()) })?;
     let path = below(&job().config.stores[store.index].path, &path);
-    if path.is_none() && !matches!(want.need, Need::Look | Need::Shun) && want.if_plain != Some(Need::Look) {
+    // It may have a name inside too, and so pending writes.
+    let must_look = match want.need {
+        Need::Look | Need::Shun => true,
+        Need::Plain => store.rights.is_watched(inode, Watch::Pending),
+        Need::Part { .. } | Need::Whole => want.if_plain == Some(Need::Look),
+    };
+    if path.is_none() && !must_look {
         return Ok(None);
     }
-    let permit = match reads {
-        true => store.rights.acquire_to_read(inode, None, path.unwrap_or_default()),
-        false => store.rights.acquire(inode, want, None, path.unwrap_or_default()),
-    }?;
+    let is_empty = name.path.is_empty() && name.cached_stat().is_ok_and(|stat| stat.size == 0);
+    let subject = Subject { logged: None, path: path.unwrap_or_default().into(), is_empty };
+    let permit =
+        if reads { store.rights.acquire_to_read(inode, &subject) } else { store.rights.acquire(inode, want, subject) }?;
     if let Some(host) = permit.doubt().filter(|_| want == Want::LOOK) {
         let file = hold(name)?;
         minder::warn_about(
@@ -210,7 +243,7 @@ impl Written {
     pub fn is_free(&self) -> bool {
         let (rights, anything) = (&self.store.rights, Want { if_plain: Some(Need::Look), ..Want::only(Need::Whole) });
         rights.standing() == Standing::Stranded
-            || !self.is_guarded() && (rights.is_free(self.inode) || rights.holds(self.inode, anything))
+            || !self.is_guarded() && (rights.is_free(self.inode, Watch::Writes) || rights.holds(self.inode, anything))
     }
 
     /// Makes the call once the host has the right. The kernel must have the descriptor's position.

@@ -1,14 +1,15 @@
 //! What must land before a call. The kernel serves all calls on a buffered file but its small writes,
 //! so the writes that any process has pending must be in the file first.
 
-use rustix::fd::AsRawFd;
+use core::cell::Cell;
+
 use rustix::io::Errno;
 use shunt_log::Stat;
 use shunt_log::buffer::{Glance, SHUNNED};
 use syscalls::Sysno;
 
 use super::classify::on_names;
-use super::hosts::{self, Purpose, file_of};
+use super::hosts::{self, Purpose, file_of, regular};
 use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
@@ -57,9 +58,9 @@ impl Need {
     }
 }
 
-/// Reads, writes and seeks are missing here: their hooks end in [`through_kernel`]. Those of `stat` use [`look`].
+/// Reads, writes and seeks are missing here: their hooks end in [`through_kernel`]. Those of `stat`, `open`, `unlink`
+/// and `rename` look at the name anyway, and call [`look`], [`truncating`] or [`before_removal`].
 pub const ROWS: &[(Sysno, Step)] = &[
-    (Sysno::openat, |call| truncating(call.int(2), Name::at(call, 0, 0))),
     (Sysno::openat2, |call| truncating_somehow(call.load(call.word(2), 0).unwrap_or(0))),
     (Sysno::open_by_handle_at, |call| truncating_somehow(call.int(2))),
     (Sysno::fsync, |call| syncing(call.int(0))),
@@ -90,15 +91,8 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::lsetxattr, |call| named(|| Name::here(call, 0, false), Plain)),
     (Sysno::setxattrat, |call| named(|| Name::at(call, 0, call.int(2)), Plain)),
     (Sysno::file_setattr, |call| named(|| Name::at(call, 0, call.int(4)), Plain)),
-    (Sysno::unlinkat, |call| removing(|| Name::at(call, 0, libc::AT_SYMLINK_NOFOLLOW))),
-    (Sysno::renameat, renameat),
-    (Sysno::renameat2, renameat),
     (Sysno::execve, |call| named(|| Name::here(call, 0, true), Bytes)),
     (Sysno::execveat, |call| named(|| Name::at(call, 0, call.int(4)), Bytes)),
-    #[cfg(target_arch = "x86_64")]
-    (Sysno::open, |call| truncating(call.int(1), Name::here(call, 0, true))),
-    #[cfg(target_arch = "x86_64")]
-    (Sysno::creat, |call| named(|| Name::here(call, 0, true), Size)),
     #[cfg(target_arch = "x86_64")]
     (Sysno::dup2, |call| close_buffer(call.int(0))),
     #[cfg(target_arch = "x86_64")]
@@ -113,10 +107,6 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::utimes, |call| named(|| Name::here(call, 0, true), Plain)),
     #[cfg(target_arch = "x86_64")]
     (Sysno::futimesat, |call| times(call, 0)),
-    #[cfg(target_arch = "x86_64")]
-    (Sysno::unlink, |call| removing(|| Name::here(call, 0, false))),
-    #[cfg(target_arch = "x86_64")]
-    (Sysno::rename, |call| [0, 1].into_iter().try_for_each(|index| removing(|| Name::here(call, index, false)))),
 ];
 
 #[inline(always)]
@@ -202,32 +192,56 @@ pub fn close_buffers() {
 fn named<'a>(name: impl Fn() -> Result<Name<'a>, Errno>, need: Need) -> Result<(), Errno> {
     need.ask_hosts(&name)?;
     let Some(Ok(name)) = is_any_buffered().then(name) else { return Ok(()) };
-    if name.path.is_empty() && name.dir.as_raw_fd() >= 0 {
-        return descriptor(name.dir.as_raw_fd(), need);
+    if let Some(fd) = name.descriptor() {
+        return descriptor(fd, need);
     }
-    let file = name.stat().ok().filter(Stat::is_regular).map(|stat| (stat.device, stat.identity.inode));
-    file.and_then(board_of).map_or(Ok(()), |found| land(name, found, need))
+    name.stat().ok().as_ref().and_then(regular).and_then(board_of).map_or(Ok(()), |found| land(name, found, need))
 }
 
-/// Runs `stat` as if its file had no pending writes. `file_in` takes the device and inode from its answer.
+/// Runs `stat` as if its file had no pending writes. `file_in` takes a regular file's device and inode from its answer.
 #[inline(always)]
 pub fn look<'a, T>(
     name: impl Fn() -> Result<Name<'a>, Errno>,
     descriptor_meant: Option<i32>,
     stat: impl Fn() -> Result<T, Errno>,
-    file_in: impl Fn(&T) -> (u64, u64),
+    file_in: impl Fn(&T) -> Option<(u64, u64)>,
 ) -> Result<T, Errno> {
-    if let Some(fd) = descriptor_meant {
-        return descriptor(fd, Attributes).and_then(|()| stat());
+    match descriptor_meant {
+        Some(fd) => descriptor(fd, Attributes).and_then(|()| stat()),
+        None => look_by_name(name, Attributes, stat, file_in),
     }
-    Attributes.ask_hosts(&name)?;
-    // Few files are buffered, so it goes first. A lane that has left meanwhile may have been this file's.
+}
+
+/// Few files are buffered, so `stat` goes first, and shows which file the name leads to.
+#[inline(always)]
+fn look_by_name<'a, T>(
+    name: impl Fn() -> Result<Name<'a>, Errno>,
+    need: Need,
+    stat: impl Fn() -> Result<T, Errno>,
+    file_in: impl Fn(&T) -> Option<(u64, u64)>,
+) -> Result<T, Errno> {
+    let are_settled = hosts::are_settled();
+    if !are_settled {
+        need.ask_hosts(&name)?;
+    }
+    // A lane that has left meanwhile may have been this file's.
     let states = || job().boards.iter().map(|(_, board)| board.state()).fold(0, u64::wrapping_add);
     let (before, answer) = (states(), stat()?);
-    match states() == before && (!is_any_buffered() || board_of(file_in(&answer)).is_none()) {
-        true => Ok(answer),
-        false => named(name, Attributes).and_then(|()| stat()),
+    let Some(file) = file_in(&answer) else { return Ok(answer) };
+    if are_settled && hosts::may_have_pending(file) {
+        hosts::before_call_on(name()?, Some(file), Purpose::Look)?;
+    } else if states() == before && (!is_any_buffered() || board_of(file).is_none()) {
+        return Ok(answer);
     }
+    board_of(file).map_or(Ok(()), |found| land(name()?, found, need)).and_then(|()| stat())
+}
+
+/// Before a name goes. Returns what it leads to: writes that cannot land are no reason to keep it.
+#[inline]
+pub fn before_removal(name: Name<'_>) -> Option<Stat> {
+    let found = Cell::new(None);
+    let _ = look_by_name(|| Ok(name), Plain, || name.stat().inspect(|&stat| found.set(Some(stat))), regular);
+    found.get()
 }
 
 pub fn everything(ends: bool) -> Result<(), Errno> {
@@ -247,7 +261,7 @@ pub fn shun(name: Name<'_>) -> Result<(), Errno> {
     if !job().boards.is_empty() {
         hosts::before(|| Ok(name), Purpose::Shun)?;
     }
-    if name.path.is_empty() { descriptor(name.dir.as_raw_fd(), Plain) } else { named(|| Ok(name), Plain) }
+    name.descriptor().map_or_else(|| named(|| Ok(name), Plain), |fd| descriptor(fd, Plain))
 }
 
 pub fn shun_descriptor(fd: i32) -> Result<(), Errno> {
@@ -302,9 +316,10 @@ pub fn loading(call: &Call) -> Result<(), Errno> {
     named(|| Name::at(call, 0, 0), Bytes)
 }
 
+/// Before an open with `O_TRUNC`.
 #[inline]
-fn truncating(flags: i32, name: Result<Name<'_>, Errno>) -> Result<(), Errno> {
-    if flags & libc::O_TRUNC == 0 { Ok(()) } else { named(|| name, Size) }
+pub fn truncating(call: &Call) -> Result<(), Errno> {
+    named(|| Name::at(call, 0, 0), Size)
 }
 
 #[inline]
@@ -317,15 +332,6 @@ fn syncing(fd: i32) -> Result<(), Errno> {
 
 fn truncating_somehow(flags: i32) -> Result<(), Errno> {
     if flags & libc::O_TRUNC == 0 { Ok(()) } else { everything(true) }
-}
-
-/// Writes that cannot land are no reason to keep a name.
-fn removing<'a>(name: impl Fn() -> Result<Name<'a>, Errno>) -> Result<(), Errno> {
-    named(name, Plain).or(Ok(()))
-}
-
-fn renameat(call: &Call) -> Result<(), Errno> {
-    [0, 2].into_iter().try_for_each(|index| removing(|| Name::at(call, index, libc::AT_SYMLINK_NOFOLLOW)))
 }
 
 fn times(call: &Call, flags: i32) -> Result<(), Errno> {
@@ -357,7 +363,7 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
 fn ioctl(call: &Call) -> Result<(), Errno> {
     // Of the terminals' requests, only the one for the bytes left to read is for files.
     if call.int(1).to_le_bytes()[1] != b'T' || call.int(1) == libc::FIONREAD as i32 {
-        Attributes.ask_hosts(|| Ok(Name::of(borrow(call.int(0)))))?;
+        Bytes.ask_hosts(|| Ok(Name::of(borrow(call.int(0)))))?;
     }
     match call.int(1).to_le_bytes()[1] {
         _ if SETTING_FLAGS.contains(&(call.int(1) as u32)) => descriptor(call.int(0), Plain),

@@ -8,7 +8,7 @@ use syscalls::Sysno;
 
 use super::classify::{on_names, suspect};
 use super::hidden;
-use super::landing::is_any_buffered;
+use super::landing::{before_removal, is_any_buffered};
 use crate::library::process::job::job;
 use crate::library::process::locate;
 use crate::library::process::state::{Process, hold, with_base};
@@ -24,7 +24,9 @@ pub fn unlinkat(call: &Call) -> Reply {
 }
 
 pub fn unlink(call: &Call, name: Given<'_>) -> Reply {
-    let Some(name) = suspect(name) else { return Ok(None) };
+    let may_have_logs =
+        |name: &Name<'_>| before_removal(*name).is_some_and(|stat| may_be_placeholder(stat.mode, stat.size));
+    let Some(name) = name.ok().filter(may_have_logs) else { return Ok(None) };
     on_names(&[name], |process| process.stores.remove(name.dir, name.path, || call.perform().map(Some)))
 }
 
@@ -50,8 +52,8 @@ pub fn renameat(call: &Call) -> Reply {
 
 pub fn rename(call: &Call, from: Given<'_>, to: Given<'_>, flags: u32) -> Reply {
     let (Ok(from), Ok(to)) = (from, to) else { return Ok(None) };
-    let Ok(source) = from.stat() else { return Ok(None) };
-    let target = to.stat().ok();
+    let Some(source) = before_removal(from) else { return Ok(None) };
+    let target = before_removal(to);
     let may_have_logs = |stat: &Stat| stat.kind().is_dir() || may_be_placeholder(stat.mode, stat.size);
     let is_refused = target.is_some_and(|target| flags & libc::RENAME_NOREPLACE != 0 || target.is_same_file(&source));
     if is_refused || !may_have_logs(&source) && !target.as_ref().is_some_and(may_have_logs) {

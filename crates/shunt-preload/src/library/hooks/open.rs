@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
 
 use super::request::Request;
-use super::{create, hosts, unknown};
+use super::{create, hosts, landing, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::job;
 use crate::library::process::state::{Process, describe, explain};
@@ -110,6 +110,9 @@ fn open_once(call: &Call, flags: OFlags, mode: Mode, resolve: u64) -> Reply {
         && let Ok(fd) = request.perform(name.path, flags | OFlags::EXCL)
     {
         return leave_plain(fd);
+    }
+    if flags.contains(OFlags::TRUNC) {
+        landing::truncating(call)?;
     }
     if resolve == 0 {
         let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);

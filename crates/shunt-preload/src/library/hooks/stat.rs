@@ -40,7 +40,8 @@ fn correct_stat<'a>(
     }
     let ask = || call.perform().and_then(|_| call.load::<libc::stat>(answer, 0));
     for _ in 0..MAX_CHANGES {
-        let mut stat = look(&name, descriptor, ask, |stat| (stat.st_dev, stat.st_ino))?;
+        let mut stat =
+            look(&name, descriptor, ask, |stat| is_regular(stat.st_mode).then_some((stat.st_dev, stat.st_ino)))?;
         if !may_be_placeholder(stat.st_mode, stat.st_size as u64) {
             return Ok(Some(0));
         }
@@ -69,7 +70,10 @@ pub fn statx(call: &Call) -> Reply {
         != 0;
     let (name, descriptor) = (|| Name::at(&call, 0, call.int(2)), descriptor_meant(&call, call.int(2)));
     let ask = || call.perform().and_then(|_| call.load::<libc::statx>(call.word(4), 0));
-    let file_in = |stat: &libc::statx| (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino);
+    let file_in = |stat: &libc::statx| {
+        is_regular(stat.stx_mode.into())
+            .then_some((rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino))
+    };
     for _ in 0..MAX_CHANGES {
         let mut stat = look(name, descriptor, ask, file_in)?;
         if !may_be_placeholder(stat.stx_mode.into(), stat.stx_size) {
@@ -95,6 +99,11 @@ pub fn statx(call: &Call) -> Reply {
         return call.store(call.word(4), stat).map(|()| Some(0));
     }
     Err(Errno::STALE)
+}
+
+#[inline]
+fn is_regular(mode: u32) -> bool {
+    mode & libc::S_IFMT == libc::S_IFREG
 }
 
 enum Finding {

@@ -78,7 +78,7 @@ pub fn flatten_reached(probe: &Call, why: &str) -> Reply {
 /// For an open with something unknown in it. `resolve` holds `openat2`'s limits on the path.
 #[cold]
 pub fn open(call: &Call, resolve: u64) -> Reply {
-    landing::everything(true)?;
+    landing::truncating(call).and_then(|()| landing::everything(true))?;
     if resolve & libc::RESOLVE_IN_ROOT != 0 {
         let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_IN_ROOT];
         flatten_reached(&call.with(2, how.as_ptr() as usize).with(3, size_of_val(&how)), WHY)?;

@@ -12,6 +12,7 @@ use rustix::fs::OFlags;
 use rustix::io::{Errno, FdFlags};
 use rustix_futex_sync::Mutex;
 use shunt_log::buffer::{Buffer, Glance, Pattern, enter_as_stranger, wait_for_buffers};
+use shunt_log::rights::Watch;
 use shunt_log::{Error, Result, Stat, path_of};
 
 use super::descriptors::{self, Kind};
@@ -120,7 +121,7 @@ impl Process {
         {
             minder::tell(Message::Warning, format_args!("some writes cannot land: {error}"));
         }
-        for store in job().shared.iter().filter(|store| !store.rights.are_all_free()) {
+        for store in job().shared.iter().filter(|store| !store.rights.are_all_free(Watch::Pending)) {
             let _ = wait_for_buffers(&job().config.stores[store.index].path);
         }
         locks

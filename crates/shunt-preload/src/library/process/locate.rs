@@ -24,6 +24,12 @@ static OUTSIDE: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 static DIRECTORY_CHANGES: AtomicU64 = AtomicU64::new(1);
 
 impl Name<'_> {
+    /// The descriptor that the name stands for, if it has no path.
+    #[inline]
+    pub fn descriptor(&self) -> Option<i32> {
+        Some(self.dir.as_raw_fd()).filter(|&fd| fd >= 0 && self.path.is_empty())
+    }
+
     pub fn stat(&self) -> Result<Stat, Errno> {
         self.stat_with(AtFlags::empty())
     }
