@@ -45,7 +45,7 @@ pub fn write<'a, P: AsRef<[&'a [u8]]>>(
     if usage::if_used(fd).is_some_and(Usage::is_known_to_be_no_file) {
         return Ok(None);
     }
-    let shared = if job().shared.is_empty() { None } else { Written::of(fd) };
+    let shared = if job().shared.is_empty() { None } else { Written::by(call) };
     let is_on_network = shared.is_some_and(|file| file.store.is_on_network);
     if let Some(len @ 1..=MAX_BUFFERED_WRITE) = len {
         let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());

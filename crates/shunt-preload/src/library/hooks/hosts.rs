@@ -4,6 +4,7 @@ use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
 use shunt_log::rights::{Need, Permit, Standing, Subject, Want, Watch};
 use shunt_log::{Result, Stat, below, path_of, split};
+use syscalls::Sysno;
 
 use super::classify::on_names;
 use crate::library::process::job::{SharedStore, job};
@@ -63,6 +64,13 @@ pub fn store_that_may_buffer(fd: i32) -> Option<usize> {
             .is_some_and(|(device, inode)| device == store.device && store.rights.is_watched(inode, Watch::Pending))
     };
     guarded_stores().filter(has_board).find(has_file).map(|store| store.index)
+}
+
+/// For a call that takes the size from the kernel without asking the server.
+pub fn update_size(fd: i32) {
+    if guarded_stores().any(|store| store.is_on_network && file_of(fd).is_some_and(|file| file.0 == store.device)) {
+        let _ = Stat::fresh(borrow(fd));
+    }
 }
 
 /// Whether a `stat` can go first, and [`may_have_pending`] then be asked about the file that it finds.
@@ -200,7 +208,8 @@ pub struct Written {
 
 impl Written {
     #[inline]
-    pub fn of(fd: i32) -> Option<Self> {
+    pub fn by(call: &Call) -> Option<Self> {
+        let fd = call.int(0);
         let (device, inode) = guarded_stores().next().and_then(|_| file_of(fd))?;
         let mut stores = guarded_stores().filter(|store| store.device == device);
         let examine = || {
@@ -212,7 +221,9 @@ impl Written {
         };
         // A store inside another is given last.
         let store = stores.next().map(|first| stores.last().unwrap_or(first))?;
-        Some(Self { store, fd, inode, role: usage::of(fd).map_or_else(examine, |usage| usage.role(examine)) })
+        let mut role = usage::of(fd).map_or_else(examine, |usage| usage.role(examine));
+        role.appends |= call.is(Sysno::pwritev2) && call.int(5) & libc::RWF_APPEND != 0;
+        Some(Self { store, fd, inode, role })
     }
 
     /// Whether the file system gets the write right only while other hosts keep away.

@@ -362,8 +362,12 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
 
 fn ioctl(call: &Call) -> Result<(), Errno> {
     // Of the terminals' requests, only the one for the bytes left to read is for files.
-    if call.int(1).to_le_bytes()[1] != b'T' || call.int(1) == libc::FIONREAD as i32 {
-        Bytes.ask_hosts(|| Ok(Name::of(borrow(call.int(0)))))?;
+    let asks_for_size = call.int(1) == libc::FIONREAD as i32;
+    if call.int(1).to_le_bytes()[1] != b'T' || asks_for_size {
+        Attributes.ask_hosts(|| Ok(Name::of(borrow(call.int(0)))))?;
+    }
+    if asks_for_size {
+        hosts::update_size(call.int(0));
     }
     match call.int(1).to_le_bytes()[1] {
         _ if SETTING_FLAGS.contains(&(call.int(1) as u32)) => descriptor(call.int(0), Plain),
