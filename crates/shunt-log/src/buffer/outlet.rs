@@ -175,12 +175,8 @@ impl<'a> Outlet<'a> {
             let (mut data, is_whole) = (&data[..], |row: &[Run]| row.len() == runs.len());
             let put = |row: &[Run]| {
                 let bytes = data.split_off(..row.iter().map(|run| run.len).sum()).expect("each run has its bytes");
-                self.put_exactly(
-                    hosts,
-                    row,
-                    bytes,
-                    if is_whole(row) { Parcel::FEWEST_RUNS } else { FEWEST_AMONG_OTHERS },
-                )
+                let fewest = if is_whole(row) { Parcel::FEWEST_RUNS } else { FEWEST_AMONG_OTHERS };
+                self.put_exactly(hosts, row, bytes, fewest, writers)
             };
             return runs.chunk_by(|left, right| left.end() < right.offset).map(put).sum();
         }
@@ -210,7 +206,14 @@ impl<'a> Outlet<'a> {
 
     /// Writes no byte but those of `runs`, which ascend. Small ones go to the hosts that join them with other
     /// writers', if there are at least `fewest`.
-    fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8], fewest: usize) -> Result<usize> {
+    fn put_exactly(
+        &self,
+        hosts: Hosts<'_>,
+        runs: &[Run],
+        mut data: &[u8],
+        fewest: usize,
+        writers: u64,
+    ) -> Result<usize> {
         let is_worth_gathering =
             runs.len() >= fewest && self.spared.is_empty() && data.len() / runs.len() <= LARGEST_TO_GATHER;
         let mut calls = runs.len();
@@ -222,6 +225,7 @@ impl<'a> Outlet<'a> {
                 path: below(hosts.root, &path).unwrap_or_default(),
                 stripe: stat.block_size.into(),
                 is_patient: self.is_patient,
+                has_company: writers > 1,
                 runs: runs.iter().map(|run| (run.offset, run.len as u64)).collect(),
                 data,
             };

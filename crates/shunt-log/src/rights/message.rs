@@ -102,6 +102,8 @@ pub struct Parcel<'a> {
     pub stripe: u64,
     /// The writers that fill its gaps may still be at work.
     pub is_patient: bool,
+    /// The file has had other writers on this host.
+    pub has_company: bool,
     /// Offsets and lengths. The bytes lie one after another in `data`.
     pub runs: Vec<(u64, u64)>,
     pub data: &'a [u8],
@@ -173,7 +175,10 @@ impl<'a> Request<'a> {
                 (out, &[])
             }
             Self::Land(parcel) => {
-                put_all(&mut out, &[1, parcel.inode, parcel.stripe, parcel.is_patient.into()]);
+                put_all(
+                    &mut out,
+                    &[1, parcel.inode, parcel.stripe, parcel.is_patient.into(), parcel.has_company.into()],
+                );
                 put(&mut out, parcel.runs.len() as u64);
                 parcel.runs.iter().for_each(|&(offset, len)| put_all(&mut out, &[offset, len]));
                 put_bytes(&mut out, parcel.path);
@@ -194,11 +199,12 @@ impl<'a> Request<'a> {
                 Self::Ask(Ask { inode, want, wish, subject })
             }
             1 => {
-                let [inode, stripe, is_patient, count] = numbers(reader)?;
+                let [inode, stripe, is_patient, has_company, count] = numbers(reader)?;
                 let runs = (0..count).map(|_| numbers(reader).map(<(u64, u64)>::from)).collect::<Option<Vec<_>>>()?;
                 let (path, len) = (reader.bytes()?, runs.iter().try_fold(0, |sum: u64, run| sum.checked_add(run.1))?);
                 let data = Some(reader.0).filter(|data| data.len() as u64 == len)?;
-                Self::Land(Parcel { inode, path, stripe, is_patient: is_patient != 0, runs, data })
+                let (is_patient, has_company) = (is_patient != 0, has_company != 0);
+                Self::Land(Parcel { inode, path, stripe, is_patient, has_company, runs, data })
             }
             2 => Self::Attend,
             _ => return None,

@@ -13,6 +13,7 @@ use shunt_log::admin::Facts;
 use shunt_log::rights::{Answer, Parcel};
 
 use super::lander::{Lander, milliseconds_now};
+use super::pace::Stretch;
 use super::wire::{Card, Landers, Link, Network, Opening, Outcome, Piece, Receipt, Shipment};
 use crate::thread::spawn;
 
@@ -121,6 +122,10 @@ impl Courier {
             let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into(), patience: 0 };
             loads.entry(card.id).or_insert_with(|| (card.clone(), Vec::new())).1.push(piece);
             has_peers |= landers.has_peers;
+        }
+        if !has_peers && !parcel.has_company {
+            self.lander.note_alone(parcel.inode, Stretch::of(&parcel.runs, stride, share));
+            return None;
         }
         let cost = if has_peers && self.is_on_network { SLOW_WRITE } else { QUICK_WRITE };
         let leads_to_more = self.is_on_network && parcel.is_patient && parcel.runs.len() > Parcel::FEWEST_RUNS;

@@ -142,6 +142,11 @@ impl Lander {
         is_withdrawn.store(true, Ordering::Release);
     }
 
+    /// The file's only writer lands this by itself. One that starts later must not wait for it there.
+    pub fn note_alone(&self, inode: u64, stretch: Stretch) {
+        self.state.lock().paces.note_apart(inode, [stretch].into_iter(), false);
+    }
+
     pub fn take(
         self: &Arc<Self>,
         shipment: Shipment,
@@ -170,13 +175,11 @@ impl Lander {
             }
             let patience = span(piece.patience);
             let deadline = Instant::now() + patience;
-            let (start, end) =
-                (piece.runs.first().map_or(0, |run| run.0), piece.runs.last().map_or(0, |run| run.0 + run.1));
-            let stretch = Stretch { phase: start % stride.max(1), share, start, end };
+            let stretch = Stretch::of(&piece.runs, stride, share);
             // Short laps of writers that are out of step may lie in one range.
             let mut in_range = batches.range((inode, piece.range, 0)..=(inode, piece.range, u64::MAX));
             let beside = in_range.find(|(_, batch)| batch.stretches[0].is_beside(stretch, stride));
-            let (key, lander) = (beside.map_or((inode, piece.range, start), |(key, _)| *key), self.clone());
+            let (key, lander) = (beside.map_or((inode, piece.range, stretch.start), |(key, _)| *key), self.clone());
             if !batches.contains_key(&key) && spawn("lander", move || lander.land(key)).is_err() {
                 break;
             }

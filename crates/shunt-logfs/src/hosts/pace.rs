@@ -22,6 +22,12 @@ pub struct Stretch {
 }
 
 impl Stretch {
+    /// For ascending offsets and lengths.
+    pub fn of(runs: &[(u64, u64)], stride: u64, share: f64) -> Self {
+        let (start, end) = (runs.first().map_or(0, |run| run.0), runs.last().map_or(0, |run| run.0 + run.1));
+        Self { phase: start % stride.max(1), share, start, end }
+    }
+
     /// Whether the two fill each other's gaps, for the most part.
     pub fn is_beside(self, other: Self, stride: u64) -> bool {
         let middle = |it: Self| it.start.midpoint(it.end);

@@ -76,6 +76,9 @@ struct File {
     holders: BTreeMap<Member, Holding>,
     queue: VecDeque<Bid>,
     is_shunned: bool,
+    /// The first host that has asked to write it, and whether another has too.
+    first_writer: Option<Member>,
+    has_several_writers: bool,
     strain: u32,
     /// The bid in front has had writers recalled.
     is_contested: bool,
@@ -204,6 +207,9 @@ impl Ledger {
     pub fn ask(&mut self, inode: u64, bid: Bid, now: Instant) {
         let file = self.files.entry(inode).or_default();
         file.is_shunned |= bid.want.need == Need::Shun;
+        if !matches!(bid.want.need, Need::Look | Need::Shun) {
+            file.has_several_writers |= *file.first_writer.get_or_insert_with(|| bid.member.clone()) != bid.member;
+        }
         file.queue.push_back(bid);
         self.advance(inode, now);
     }
@@ -255,6 +261,10 @@ impl Ledger {
         let Some(File { holders, landers, .. }) = self.files.get_mut(&inode) else { return Vec::new() };
         let writers = holders.iter().filter(|(_, holding)| holding.writes()).map(|(member, _)| member.clone());
         landers.entry(stretch).or_insert_with(|| writers.take(MOST_LANDERS).collect()).clone()
+    }
+
+    pub fn has_several_writers(&self, inode: u64) -> bool {
+        self.files.get(&inode).is_some_and(|file| file.has_several_writers)
     }
 
     /// Grants the file's bids in their order, until one must wait.

@@ -144,7 +144,8 @@ impl Term {
             ToArbiter::Landers { ticket, inode, stretch } => {
                 let card_of = |member: Member| Some(self.seats.get(&member)?.link.as_ref()?.1.clone());
                 let cards = self.ledger.landers(inode, stretch).into_iter().filter_map(card_of).collect();
-                link.send(&FromArbiter::Landers { ticket, landers: Landers { cards, has_peers: hosts > 1 } });
+                let has_peers = self.ledger.has_several_writers(inode);
+                link.send(&FromArbiter::Landers { ticket, landers: Landers { cards, has_peers } });
             }
             ToArbiter::Survey { ticket } => {
                 link.send(&FromArbiter::Surveyed { ticket, hosts, time: microseconds_now() })

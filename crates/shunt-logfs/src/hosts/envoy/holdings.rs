@@ -296,6 +296,8 @@ impl Holdings {
             inode,
             stretch,
         })? {
+            // They may yet come.
+            (FromArbiter::Landers { landers, .. }, _) if !landers.has_peers => Some(landers),
             (FromArbiter::Landers { landers, .. }, _) => {
                 self.change(inode, |held| held.landers.insert(stretch, landers.clone())).map(|_| landers)
             }

@@ -79,7 +79,7 @@ pub struct Right {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Landers {
     pub cards: Vec<Card>,
-    /// Other hosts are at work in the store, so a small write is likely to be slow.
+    /// Other hosts write the file too. They may fill the gaps, and a small write is likely to be slow.
     pub has_peers: bool,
 }
 

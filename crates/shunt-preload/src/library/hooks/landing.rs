@@ -146,7 +146,7 @@ fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<()
 
 #[inline(always)]
 pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
-    if matches!(need, Bytes | Attributes | Need::Sync) {
+    if need != Need::Change {
         usage::end_run(fd);
     }
     let is_quiet = job().shared.is_empty() && !is_any_buffered() && descriptors::kind(fd) != Kind::Buffered;
