@@ -75,7 +75,7 @@ impl Code {
         if let Err(why) = protect(place, MprotectFlags::READ | MprotectFlags::EXEC) {
             return Ok(Outcome::Unserved(why));
         }
-        if !copy.is_some_and(|copy| copy.replace(self)) {
+        if !copy.is_some_and(|copy| copy.replace(&self.memory, self.offset, self.access)) {
             // The code stays executable meanwhile, because this calls `memcpy`.
             if let Err(why) = protect(self.memory.clone(), self.access | MprotectFlags::READ | MprotectFlags::WRITE) {
                 return Ok(Outcome::Unserved(why));

@@ -6,12 +6,12 @@
 
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 
 use rustix::fd::OwnedFd;
-use rustix::mm::{MapFlags, ProtFlags};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 use syscalls::{Sysno, syscall};
 
-use super::apply::Code;
 use super::cache::Key;
 
 pub struct PatchedCopy(OwnedFd);
@@ -25,11 +25,11 @@ impl PatchedCopy {
     }
 
     /// Returns whether it did. The plan must be at its usual place.
-    pub fn replace(&self, code: &Code) -> bool {
-        let (access, flags) = (ProtFlags::from_bits_retain(code.access.bits()), MapFlags::PRIVATE | MapFlags::FIXED);
-        let (start, len) = (code.memory.start as *mut _, code.memory.len());
+    pub fn replace(&self, code: &Range<usize>, offset: u64, access: MprotectFlags) -> bool {
+        let (access, flags) = (ProtFlags::from_bits_retain(access.bits()), MapFlags::PRIVATE | MapFlags::FIXED);
+        let (start, len) = (code.start as *mut _, code.len());
         // SAFETY: the bytes are the same but for the sites, where no thread is.
-        unsafe { rustix::mm::mmap(start, len, access, flags, &self.0, code.offset) }.is_ok()
+        unsafe { rustix::mm::mmap(start, len, access, flags, &self.0, offset) }.is_ok()
     }
 }
 
