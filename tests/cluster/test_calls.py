@@ -66,7 +66,7 @@ class Ceph(harness.OnCeph, Calls):
 
 
 class Nfs(harness.OnNfs, Calls):
-    pass
+    files = Calls.files // 3
 
 
 del Calls

@@ -120,6 +120,19 @@ class Writers(harness.TwoHosts):
             reader.write(file, b"e", 8999)
             self.assertEqual(reader.read(file), letter + b"a" * 8998 + b"e")
 
+    def test_a_reader_gets_whole_turns_beside_an_appender_that_never_pauses(self) -> None:
+        """With one read for each of the appender's turns, this would outlast the watchdog."""
+        (self.a.store / "f").write_bytes(bytes(1000))
+        reader = self.b.program()
+        file = reader.open()
+        self.a.run(
+            *harness.PYTHON,
+            "-c",
+            "import os\nfile = open('f', 'ab', 0)\nwhile True: file.write(b'x'); os.sched_yield()",
+        )
+        eventually(lambda: reader(f"os.fstat({file}).st_size") > 2000)
+        self.assertEqual(reader(f"sum(os.pread({file}, 1, 0) == bytes(1) for _ in range(5000))"), 5000)
+
     def test_a_new_name_is_seen_at_once(self) -> None:
         writer, reader = self.a.program(), self.b.program()
         self.assertEqual([reader(f"os.path.exists({name!r})") for name in ["d/f", "g"]], [False] * 2)

@@ -107,7 +107,8 @@ class Changes:
         return Changes.strides(offset, data), os.rename(f"{name}.away", name)
 
     def another_program(offset, data):
-        subprocess.run(["dd", f"of={name}", "bs=50", f"seek={offset // 50}", "conv=notrunc", "status=none"], input=data)
+        command = ["dd", f"of={name}", "bs=50", f"seek={offset // 50}", "conv=notrunc", "status=none"]
+        subprocess.run(command, input=data, check=True)
 
     def chmod(offset, _):
         os.chmod(name, 0o600 | offset & 0o66)

@@ -14,6 +14,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::board::{Board, Held, ring_name};
+use super::laps::is_poor;
 use super::outlet::{Outlet, Reopened};
 use crate::format::board::{Entry, LARGE_RING, fill, is_append, step};
 use crate::format::record::Record;
@@ -24,7 +25,7 @@ use crate::{Error, Result};
 const BATCH_BYTES: usize = 1 << 20;
 /// Between hosts, a gap costs more than memory does.
 const SHARED_BATCH_BYTES: usize = 8 << 20;
-/// Buffering does not pay if so many landings in a row are forced after fewer writes than this.
+/// Buffering does not pay if so many landings in a row are forced after fewer writes than this, or save no calls.
 const POOR_LANDINGS: u64 = 8;
 const FEW_WRITES: usize = 32;
 
@@ -98,8 +99,10 @@ impl Landing<'_> {
     pub fn on_demand(&self, outlet: &Outlet<'_>, ends: bool) -> Result<()> {
         if !ends {
             let poor = match self.land(outlet)? {
-                0 => return Ok(()),
-                1..FEW_WRITES => self.entry.poor_landings.load(Acquire) + 1,
+                (0, _) => return Ok(()),
+                (writes, calls) if writes < FEW_WRITES || is_poor(writes, calls) => {
+                    self.entry.poor_landings.load(Acquire) + 1
+                }
                 _ => 0,
             };
             self.entry.poor_landings.store(poor, Release);
@@ -132,8 +135,8 @@ impl Landing<'_> {
         Ok(())
     }
 
-    /// Returns how many writes there were. After a failure they stay pending, and no more are accepted.
-    pub fn land(&self, outlet: &Outlet<'_>) -> Result<usize> {
+    /// Returns the number of writes, and of the calls that they took. After a failure they stay pending, and no more are accepted.
+    pub fn land(&self, outlet: &Outlet<'_>) -> Result<(usize, usize)> {
         let close = |error: &Error| {
             if error.errno() != Errno::MFILE {
                 self.board.lanes_of(self.inode).for_each(|lane| self.board.close_lane(lane));
@@ -148,7 +151,7 @@ impl Landing<'_> {
         }
     }
 
-    fn try_to_land(&self, outlet: &Outlet<'_>) -> Result<usize> {
+    fn try_to_land(&self, outlet: &Outlet<'_>) -> Result<(usize, usize)> {
         outlet.check_leave().and_then(|()| self.finish_step(outlet))?;
         // A write that is later than one which this misses is later than this time too.
         // Closed lanes take no more, and may be from another machine or boot.
@@ -158,7 +161,7 @@ impl Landing<'_> {
         let now = if has_clock { monotonic_nanos() } else { self.pause() };
         let mut queues = self.queues(|lane| self.board.slots[lane].fill())?;
         queues.iter_mut().for_each(|queue| queue.records.retain(|record| record.seq <= now));
-        let count = queues.iter().map(|queue| queue.records.len()).sum();
+        let (count, mut calls) = (queues.iter().map(|queue| queue.records.len()).sum(), 0);
         while let Some(batch) = self.next_batch(&mut queues)? {
             self.entry.busy_since.store(Time::now().0, Release);
             for lane in self.board.lanes_of(self.inode) {
@@ -170,13 +173,23 @@ impl Landing<'_> {
                 self.entry.append_from.store(Stat::of(outlet.base)?.size, Release);
                 self.entry.step.store(step::APPENDING, Release);
                 self.append(outlet, &batch, 0)?;
+                calls += 1;
             } else {
-                outlet.put(batch.records.iter().copied(), &batch.data, self.entry.writers.load(Acquire), None)?;
+                calls +=
+                    outlet.put(batch.records.iter().copied(), &batch.data, self.entry.writers.load(Acquire), None)?;
                 self.note_state(outlet)?;
             }
             self.mark();
         }
-        Ok(count)
+        Ok((count, calls))
+    }
+
+    /// For a write that no pending one overlaps.
+    pub fn write_beside(&self, outlet: &Outlet<'_>, offset: u64, data: &[u8]) -> Result<()> {
+        self.finish_step(outlet)?;
+        self.entry.busy_since.store(Time::now().0, Release);
+        let record = Record { seq: 0, offset, len: data.len() as u32, at: 0, era: 0 };
+        outlet.put(core::iter::once(record), data, 1, None).and(self.note_state(outlet)).map(drop)
     }
 
     /// For a lander that cannot read the writers' clock: no write may come while it works.
@@ -277,16 +290,8 @@ impl Landing<'_> {
             (len, queues[index].done) = (len + record.len as usize, queues[index].done + 1);
             heads.extend(rank(queues, index));
         }
-        let Some(&(_, first)) = picked.first() else { return Ok(None) };
-        let is_as_read = picked.iter().all(|&(index, _)| index == picked[0].0);
-        if !is_as_read && !is_append(&first) {
-            // Writes that do not overlap may land in any order, and that of their offsets lets them be joined.
-            let mut sorted = picked.clone();
-            sorted.sort_by_key(|(_, record)| record.offset);
-            if sorted.windows(2).all(|pair| pair[0].1.end() <= pair[1].1.offset) {
-                picked = sorted;
-            }
-        }
+        let Some(&(first, _)) = picked.first() else { return Ok(None) };
+        let is_as_read = picked.iter().all(|&(index, _)| index == first);
 
         let (mut read, mut places) = (Vec::with_capacity(len), Vec::new());
         for (queue, start) in queues.iter().zip(starts) {

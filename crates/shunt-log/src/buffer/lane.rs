@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::board::{Board, OwnedRing, ring_name};
 use super::crowd::{Crowd, Round, widest_stride};
+use super::landing::Landing;
 use super::laps::Laps;
 use super::order;
 use super::outlet::Outlet;
@@ -38,6 +39,8 @@ pub struct Pattern {
 }
 
 const MOST_MISSES: u32 = 8;
+/// A write off the track is taken for a header's after so many on it.
+const BETWEEN_HEADERS: u64 = 16;
 const CACHED_BYTES: usize = 256 << 10;
 
 pub struct Lane {
@@ -49,6 +52,8 @@ pub struct Lane {
     blocks: u64,
     due: Due,
     track: Track,
+    /// How far along its track the lane was at its last header.
+    header_at: u64,
     crowd: Crowd,
     /// Present if hosts share the file, and join their rings' strides before those land.
     laps: Option<Laps>,
@@ -88,6 +93,7 @@ impl Lane {
             blocks: 0,
             due: Due::No,
             track: Track::default(),
+            header_at: pattern.offset,
             crowd: Crowd::default(),
             strided: 0,
             laps: board.is_shared.then_some(if board.is_on_network { Laps::Trial } else { Laps::Local }),
@@ -209,6 +215,10 @@ impl Lane {
         }
     }
 
+    pub fn is_in_step(&self) -> bool {
+        self.laps == Some(Laps::Long)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.blocks == 0
     }
@@ -219,6 +229,33 @@ impl Lane {
         let stride = slot.stride.load(Relaxed);
         let is_run = stride > len && slot.len.load(Relaxed) == len && slot.pending().len() >= LONG;
         is_run && offset.checked_sub(self.last.0).is_some_and(|step| !step.is_multiple_of(stride))
+    }
+
+    /// Whether a write goes back for once, after many on the track.
+    pub fn is_at_header(&self, place: Place) -> bool {
+        self.word as u64 & fill::TRACKED != 0
+            && self.track.next.0 >= self.header_at + BETWEEN_HEADERS * self.track.stride
+            && self.offset_of(place).is_some_and(|offset| offset < self.last.0)
+    }
+
+    /// Puts that straight into the file, and returns whether it has. In the ring it would take all lanes off their tracks.
+    pub fn write_header(
+        &mut self,
+        board: &Board,
+        inode: u64,
+        outlet: &Outlet<'_>,
+        place: Place,
+        parts: &[&[u8]],
+    ) -> bool {
+        let (slot, Some(offset)) = (&board.slots[self.owned.lane], self.offset_of(place)) else { return false };
+        let data = parts.concat();
+        let range = offset..offset + data.len() as u64;
+        let write = |landing: Landing<'_>| landing.write_beside(outlet, offset, &data).is_ok();
+        let is_apart =
+            |_: &Landing<'_>| !board.lanes_of(inode).any(|lane| order::may_touch(&board.slots[lane], &range));
+        self.header_at = self.track.next.0;
+        board.landing(inode, false).ok().flatten().filter(is_apart).is_some_and(write)
+            && (place != Place::Position || self.set_position(slot, range.end))
     }
 
     /// Lets the lane write `len` bytes at `place`, on a track or else with the time.
@@ -364,7 +401,8 @@ impl Lane {
                 outlet.put(records.clone(), &data[first.at as usize..], entry.writers.load(Acquire), boundary)?;
             entry.see(&Stat::of(outlet.base)?);
             slot.busy_since.store(0, Release);
-            Ok::<_, Error>(calls)
+            // A huge page that others have landed a part of has come as small ones.
+            Ok::<_, Error>(if boundary.is_some() && pending.start > 0 { records.len() } else { calls })
         };
         let is_alone = entry.step.load(Acquire) == step::NONE
             && (records.len() == 0
@@ -375,13 +413,11 @@ impl Lane {
         }
         drop(turn);
         // That way also deals with a full disk.
-        if let Some(landing) =
-            board.landing(inode, true)?.filter(|_| board.files[self.owned.lane].load(SeqCst) == inode)
-        {
-            landing.land(outlet)?;
-            self.restart(slot, None);
-        }
-        Ok(1)
+        let is_on_file = |_: &_| board.files[self.owned.lane].load(SeqCst) == inode;
+        let Some(landing) = board.landing(inode, true)?.filter(is_on_file) else { return Ok(1) };
+        let (writes, calls) = landing.land(outlet)?;
+        self.restart(slot, None);
+        Ok((calls * pending.len()).div_ceil(writes.max(1)))
     }
 
     /// Starts the next lap, with a write that is `staying` as its first. That is pending at every step.

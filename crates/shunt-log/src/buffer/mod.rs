@@ -9,7 +9,7 @@
 //! | `writer`, `lane` | take one descriptor's writes |
 //! | `crowd`, `laps` | keep many writers, and those on several hosts, in step |
 //! | `landing`, `order`, `reach` | put pending writes in order, and find their file |
-//! | `outlet` | writes them there |
+//! | `outlet`, `runs` | write them there, in few calls |
 //! | `board`, `presence`, `glance` | what a user's processes on this host share, and who else is in the store |
 
 mod board;
@@ -24,6 +24,7 @@ mod orphans;
 mod outlet;
 mod presence;
 mod reach;
+mod runs;
 mod writer;
 
 pub use board::Board;
@@ -31,6 +32,7 @@ pub use crowd::widest_stride;
 pub use glance::Glance;
 pub use keeping::Keeping;
 pub use lane::{Pattern, Place};
+pub use laps::is_poor;
 pub use orphans::{Search, Since};
 pub use outlet::Reopened;
 pub use presence::{enter_as_stranger, wait_for_buffers};

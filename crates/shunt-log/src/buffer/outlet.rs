@@ -1,8 +1,6 @@
 //! Putting writes in their file, in as few calls as their pattern allows.
 
-use alloc::borrow::Cow;
 use alloc::vec;
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use rustix::fd::{AsFd, BorrowedFd};
@@ -10,6 +8,7 @@ use rustix::fs::{AtFlags, FallocateFlags, OFlags};
 use rustix::io::{Errno, IoSlice, ReadWriteFlags, retry_on_intr};
 use rustix_futex_sync::OnceLock;
 
+use super::runs::{Run, join};
 use crate::format::board::BLOCK;
 use crate::format::record::Record;
 use crate::rights::{Answer, Parcel, Rights};
@@ -22,8 +21,6 @@ const SMALLEST_SPAN: u64 = 64 << 10;
 const HUGE_SPAN: u64 = 512 << 10;
 /// A mapping counts as the writer's memory.
 const LARGEST_SPAN: u64 = 4 << 20;
-/// Scattered writes make short ascending rows by chance.
-const FEWEST_AMONG_OTHERS: usize = 16;
 const LARGEST_TO_GATHER: usize = 256 << 10;
 /// How much others may have appended while a killed lander was about to.
 const SEARCH_LEN: usize = 1 << 20;
@@ -36,6 +33,7 @@ pub struct Outlet<'a> {
     hosts: Option<Hosts<'a>>,
     /// The writers that fill the gaps may still be at work.
     is_patient: bool,
+    is_in_step: bool,
     /// The file is not opened again merely for speed.
     is_discreet: bool,
     /// What other hosts have written since, in the order of its starts. It must stay as it is.
@@ -81,30 +79,18 @@ impl Drop for Reopened {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Run {
-    offset: u64,
-    len: usize,
-}
-
-impl Run {
-    fn end(self) -> u64 {
-        self.offset + self.len as u64
-    }
-}
-
 impl<'a> Outlet<'a> {
     pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened, hosts: Option<Hosts<'a>>) -> Result<Self> {
         let flags = rustix::fs::fcntl_getfl(base)?;
-        Ok(Self { base, flags, reopened, hosts, is_patient: false, is_discreet: false, spared: &[] })
+        Ok(Self { base, flags, reopened, hosts, is_patient: false, is_in_step: false, is_discreet: false, spared: &[] })
     }
 
     pub fn discreet(self, is_discreet: bool) -> Self {
         Self { is_discreet, ..self }
     }
 
-    pub fn patient(self) -> Self {
-        Self { is_patient: true, ..self }
+    pub fn patient(self, is_in_step: bool) -> Self {
+        Self { is_patient: true, is_in_step, ..self }
     }
 
     pub fn sparing(self, spared: &'a [Range<u64>]) -> Self {
@@ -158,7 +144,7 @@ impl<'a> Outlet<'a> {
         Ok(if data.starts_with(found) { len } else { 0 })
     }
 
-    /// Writes `records` in their order. Their bytes lie one after another in `data`. Returns how many calls that took.
+    /// Writes what `records` leave, the later over the earlier. Their bytes lie one after another in `data`. Returns how many calls that took.
     ///
     /// A mapping allocates the gaps between writes too. So it is only for gaps that take no block of their
     /// own, that are allocated already, or that the file's other `writers` are likely to fill.
@@ -172,13 +158,7 @@ impl<'a> Outlet<'a> {
     ) -> Result<usize> {
         let (runs, data) = join(records, data);
         if let Some(hosts) = self.hosts {
-            let (mut data, is_whole) = (&data[..], |row: &[Run]| row.len() == runs.len());
-            let put = |row: &[Run]| {
-                let bytes = data.split_off(..row.iter().map(|run| run.len).sum()).expect("each run has its bytes");
-                let fewest = if is_whole(row) { Parcel::FEWEST_RUNS } else { FEWEST_AMONG_OTHERS };
-                self.put_exactly(hosts, row, bytes, fewest, writers)
-            };
-            return runs.chunk_by(|left, right| left.end() < right.offset).map(put).sum();
+            return self.put_exactly(hosts, &runs, &data, writers);
         }
         let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
@@ -192,7 +172,9 @@ impl<'a> Outlet<'a> {
             let group = runs.split_off(..=runs.windows(2).take_while(fits).count()).expect("there are so many");
             let mut bytes = data.split_off(..group.iter().map(|run| run.len).sum()).expect("each run has its bytes");
             if self.put_mapped(group, bytes, size.filter(|_| runs.is_empty())) {
-                calls += 1;
+                // Unless the writers take their file a huge page at a time, each small one takes a fault, as slow as a write.
+                let pages = (group[group.len() - 1].end() - first.offset) / BLOCK;
+                calls += if size.is_some() { 1 } else { group.len().min(pages as usize) };
                 continue;
             }
             for run in group {
@@ -204,18 +186,10 @@ impl<'a> Outlet<'a> {
         Ok(calls)
     }
 
-    /// Writes no byte but those of `runs`, which ascend. Small ones go to the hosts that join them with other
-    /// writers', if there are at least `fewest`.
-    fn put_exactly(
-        &self,
-        hosts: Hosts<'_>,
-        runs: &[Run],
-        mut data: &[u8],
-        fewest: usize,
-        writers: u64,
-    ) -> Result<usize> {
+    /// Writes no byte but those of `runs`, which ascend. Small ones go to the hosts that join them with other writers'.
+    fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8], writers: u64) -> Result<usize> {
         let is_worth_gathering =
-            runs.len() >= fewest && self.spared.is_empty() && data.len() / runs.len() <= LARGEST_TO_GATHER;
+            runs.len() >= Parcel::FEWEST_RUNS && self.spared.is_empty() && data.len() / runs.len() <= LARGEST_TO_GATHER;
         let mut calls = runs.len();
         if let Some(rights) = hosts.rights.filter(|_| is_worth_gathering) {
             let (stat, path) =
@@ -225,6 +199,7 @@ impl<'a> Outlet<'a> {
                 path: below(hosts.root, &path).unwrap_or_default(),
                 stripe: stat.block_size.into(),
                 is_patient: self.is_patient,
+                is_in_step: self.is_in_step,
                 has_company: writers > 1,
                 runs: runs.iter().map(|run| (run.offset, run.len as u64)).collect(),
                 data,
@@ -279,26 +254,4 @@ impl<'a> Outlet<'a> {
 /// Whether the gap after a write of `len` bytes takes no block of its own, or is likely to be the other writers'.
 pub fn others_may_fill(gap: u64, len: u64, writers: u64) -> bool {
     gap < BLOCK || writers > 1 && gap < 4 * writers * len
-}
-
-/// Joins writes that follow each other, and those that go back into the last run, as Fortran's record markers do.
-fn join(records: impl ExactSizeIterator<Item = Record>, data: &[u8]) -> (Vec<Run>, Cow<'_, [u8]>) {
-    let (mut runs, mut copy, mut done) = (Vec::<Run>::with_capacity(records.len()), None::<Vec<u8>>, 0);
-    for record in records {
-        let run = Run { offset: record.offset, len: record.len as usize };
-        let bytes = &data[done..done + run.len];
-        done += run.len;
-        match runs.last_mut() {
-            Some(last) if last.end() == run.offset => last.len += run.len,
-            Some(last) if last.offset <= run.offset && run.end() <= last.end() => {
-                let copy = copy.get_or_insert_with(|| Vec::from(&data[..done - run.len]));
-                let at = copy.len() - (last.end() - run.offset) as usize;
-                copy[at..at + run.len].copy_from_slice(bytes);
-                continue;
-            }
-            _ => runs.push(run),
-        }
-        copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
-    }
-    (runs, copy.map_or(Cow::Borrowed(data), Cow::Owned))
 }

@@ -34,6 +34,9 @@ const NO_LANE: usize = usize::MAX;
 const PATIENCE: u32 = 64;
 /// Buffering does not pay if so many rings in a row are poor.
 const POOR_RINGS: u32 = 2;
+/// What beginning and ending cost, in writes.
+const COST: usize = 64;
+const COST_ON_NETWORK: usize = 16;
 
 /// What has become of a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,6 +65,7 @@ pub struct Buffer {
     has_appended: AtomicBool,
     has_filled_a_ring: AtomicBool,
     poor_rings: AtomicU32,
+    calls_saved: AtomicUsize,
     pub reopened: Arc<Reopened>,
 }
 
@@ -97,6 +101,7 @@ impl Buffer {
             has_appended: false.into(),
             has_filled_a_ring: false.into(),
             poor_rings: 0.into(),
+            calls_saved: 0.into(),
             reopened,
         };
         buffer.join(0, &mut buffer.lanes[0].take().expect("nobody else has the buffer"), base, pattern)?;
@@ -119,6 +124,11 @@ impl Buffer {
 
     pub fn has_paid(&self) -> bool {
         self.has_filled_a_ring.load(Relaxed) && self.poor_rings.load(Relaxed) == 0
+    }
+
+    /// Whether it has saved too few calls to make up for its beginning and its end.
+    pub fn was_wasted(&self) -> bool {
+        self.calls_saved.load(Relaxed) < if self.board.is_on_network { COST_ON_NETWORK } else { COST }
     }
 
     /// Whether its rings landed no faster than their writes would have.
@@ -208,6 +218,12 @@ impl Buffer {
                     return Ok(Taking::Declined);
                 }
             }
+            if !self.board.is_shared
+                && lane.is_at_header(place)
+                && lane.write_header(&self.board, self.inode(), &self.board.outlet(base, &self.reopened)?, place, parts)
+            {
+                return Ok(Taking::Accepted);
+            }
             lane.find_order(&self.board, self.inode(), place, len)?;
             let ends_lap = lane.ends_lap_with(place, len);
             if self.accept(lane, place, parts, len) {
@@ -237,13 +253,20 @@ impl Buffer {
     }
 
     fn land_lane(&self, lane: &mut Lane, base: BorrowedFd<'_>, is_final: bool) -> Result<(usize, usize)> {
-        let outlet = self.board.outlet(base, &self.reopened)?.patient();
-        self.board.by_leave(|| {
-            // This keeps the host's turn at the file.
-            let rights = self.board.rights.as_ref().filter(|_| self.appends);
-            let _under_way = rights.map(|rights| rights.hold_calls(self.inode(), false));
-            lane.land(&self.board, self.inode(), &outlet, is_final)
-        })
+        let (outlet, slot) =
+            (self.board.outlet(base, &self.reopened)?.patient(lane.is_in_step()), &self.board.slots[lane.owned.lane]);
+        // What others have landed of this lap has saved calls only if it had no gaps.
+        if self.appends || slot.stride.load(Relaxed) <= slot.len.load(Relaxed) {
+            self.calls_saved.fetch_add(slot.pending().start, Relaxed);
+        }
+        self.board
+            .by_leave(|| {
+                // This keeps the host's turn at the file.
+                let rights = self.board.rights.as_ref().filter(|_| self.appends);
+                let _under_way = rights.map(|rights| rights.hold_calls(self.inode(), false));
+                lane.land(&self.board, self.inode(), &outlet, is_final)
+            })
+            .inspect(|(writes, calls)| _ = self.calls_saved.fetch_add(writes.saturating_sub(*calls), Relaxed))
     }
 
     /// Lands this descriptor's own writes. Between hosts, that gives other writers the time to fill their gaps.
@@ -335,7 +358,7 @@ impl Buffer {
             self.land_own(base)?;
             // A thread may have been interrupted with a lane in its hands.
             let landing = is_pending().then(|| board.landing(inode, true)).transpose()?.flatten();
-            landing.map_or(Ok(0), |landing| landing.land(&board.outlet(base, &self.reopened)?))?;
+            landing.map(|landing| landing.land(&board.outlet(base, &self.reopened)?)).transpose()?;
             // A lander has the file open for writing during its turn, and so would make an exec of it fail.
             let (_turn, members) = (board.shared_turn(inode)?, board.members(inode)?);
             board.remove_lanes(inode, &self.numbers().collect::<Vec<_>>(), &members);

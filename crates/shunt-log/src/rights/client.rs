@@ -133,7 +133,7 @@ impl Rights {
             self.cache.get(inode).is_some_and(|known| known.serves(want) && known.recalls == self.recalls(inode))
                 && self.standing() == Standing::In
                 && self.is_leased();
-        if holds && want.need != Need::Look {
+        if holds {
             self.count_use(inode);
         }
         holds

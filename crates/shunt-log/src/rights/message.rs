@@ -102,6 +102,8 @@ pub struct Parcel<'a> {
     pub stripe: u64,
     /// The writers that fill its gaps may still be at work.
     pub is_patient: bool,
+    /// Its writer's last lap was joined with theirs.
+    pub is_in_step: bool,
     /// The file has had other writers on this host.
     pub has_company: bool,
     /// Offsets and lengths. The bytes lie one after another in `data`.
@@ -175,10 +177,8 @@ impl<'a> Request<'a> {
                 (out, &[])
             }
             Self::Land(parcel) => {
-                put_all(
-                    &mut out,
-                    &[1, parcel.inode, parcel.stripe, parcel.is_patient.into(), parcel.has_company.into()],
-                );
+                put_all(&mut out, &[1, parcel.inode, parcel.stripe]);
+                put_all(&mut out, &[parcel.is_patient, parcel.is_in_step, parcel.has_company].map(u64::from));
                 put(&mut out, parcel.runs.len() as u64);
                 parcel.runs.iter().for_each(|&(offset, len)| put_all(&mut out, &[offset, len]));
                 put_bytes(&mut out, parcel.path);
@@ -199,12 +199,12 @@ impl<'a> Request<'a> {
                 Self::Ask(Ask { inode, want, wish, subject })
             }
             1 => {
-                let [inode, stripe, is_patient, has_company, count] = numbers(reader)?;
+                let [inode, stripe, flags @ .., count] = numbers::<6>(reader)?;
                 let runs = (0..count).map(|_| numbers(reader).map(<(u64, u64)>::from)).collect::<Option<Vec<_>>>()?;
                 let (path, len) = (reader.bytes()?, runs.iter().try_fold(0, |sum: u64, run| sum.checked_add(run.1))?);
                 let data = Some(reader.0).filter(|data| data.len() as u64 == len)?;
-                let (is_patient, has_company) = (is_patient != 0, has_company != 0);
-                Self::Land(Parcel { inode, path, stripe, is_patient, has_company, runs, data })
+                let [is_patient, is_in_step, has_company] = flags.map(|flag| flag != 0);
+                Self::Land(Parcel { inode, path, stripe, is_patient, is_in_step, has_company, runs, data })
             }
             2 => Self::Attend,
             _ => return None,

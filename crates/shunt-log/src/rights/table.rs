@@ -53,7 +53,7 @@ shared_struct! {
         watched: [AtomicU64; 2 * BUCKETS / 64],
         /// How often each bucket's rights have been taken back.
         recalls: [AtomicU64; BUCKETS],
-        /// Roughly, the writes since the envoy last looked.
+        /// Roughly, the calls since the envoy last looked.
         uses: [AtomicU64; BUCKETS],
     }
 }

@@ -13,8 +13,8 @@ use shunt_log::admin::Facts;
 use shunt_log::rights::{Answer, Parcel};
 
 use super::lander::{Lander, milliseconds_now};
-use super::pace::Stretch;
-use super::wire::{Card, Landers, Link, Network, Opening, Outcome, Piece, Receipt, Shipment};
+use super::patience::{Patience, Shape};
+use super::wire::{Card, Company, Landers, Link, Network, Opening, Outcome, Piece, Receipt, Shipment};
 use crate::thread::spawn;
 
 /// A range is the file's stripe, within these bounds.
@@ -24,16 +24,6 @@ const LARGEST_RANGE: u64 = 16 << 20;
 const LARGEST_ON_CEPHFS: u64 = 2 << 20;
 /// A lander begins no write of a shipment later than this after its sending, and a sender waits twice as long.
 const WINDOW: Duration = Duration::from_secs(3);
-/// Waiting for other writers may cost about as much as landing without them: so much for each small write.
-const SLOW_WRITE: Duration = Duration::from_millis(4);
-const QUICK_WRITE: Duration = Duration::from_micros(200);
-/// On a network a short lap counts as one of so many bytes, since that is what follows once it has been joined.
-/// The very shortest does not: its partners may have had too few writes to send.
-const USUAL_LAP: f64 = (4 << 20) as f64;
-const LEAST_PATIENCE: Duration = Duration::from_millis(50);
-const MOST_PATIENCE: Duration = Duration::from_secs(1);
-/// For rings that a call or the keeper wants landed. Their partners are on their way, or will not come.
-const MOST_WHEN_URGENT: Duration = Duration::from_millis(250);
 /// A lander's clock is read again after this, and one that has failed is left alone as long.
 const PEER_LIFE: Duration = Duration::from_secs(30);
 
@@ -80,7 +70,7 @@ type Called = Arc<Mutex<Option<(Instant, Option<Arc<Peer>>)>>>;
 
 pub struct Courier {
     lander: Arc<Lander>,
-    is_on_network: bool,
+    patience: Patience,
     largest_range: u64,
     peers: Mutex<HashMap<u64, Called>>,
 }
@@ -88,7 +78,7 @@ pub struct Courier {
 impl Courier {
     pub fn new(lander: Arc<Lander>, facts: &Facts) -> Self {
         let largest_range = if facts.sharing == Sharing::LosesAppends { LARGEST_ON_CEPHFS } else { LARGEST_RANGE };
-        Self { lander, is_on_network: facts.is_on_network, largest_range, peers: Mutex::default() }
+        Self { lander, patience: Patience::new(facts.is_on_network), largest_range, peers: Mutex::default() }
     }
 
     /// `None` leaves the range to this host.
@@ -110,33 +100,23 @@ impl Courier {
         parcel: &Parcel<'_>,
         landers_of: impl Fn(u32) -> Option<Landers>,
     ) -> Option<Answer> {
-        let (count, (stride, share)) = (parcel.runs.len() as f64, stride_and_share(&parcel.runs)?);
-        let (unit, mut data, mut has_peers) =
-            (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, false);
+        let Shape { stride, share, is_regular } = Shape::of(&parcel.runs)?;
+        let (unit, mut data, mut company) =
+            (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, Company::Nobody);
         let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
         // A write belongs to the range in which it starts, so that it never waits for two.
         for runs in parcel.runs.chunk_by(|left, right| left.0 / unit == right.0 / unit) {
             let (range, bytes) = (runs[0].0 / unit, data.split_off(..runs.iter().map(|run| run.1 as usize).sum())?);
             let landers = landers_of((range + 1).ilog2()).filter(|landers| !landers.cards.is_empty())?;
             let card = &landers.cards[(range % landers.cards.len() as u64) as usize];
-            let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into(), patience: 0 };
+            let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into(), waits: Default::default() };
             loads.entry(card.id).or_insert_with(|| (card.clone(), Vec::new())).1.push(piece);
-            has_peers |= landers.has_peers;
+            company = company.max(landers.company);
         }
-        if !has_peers && !parcel.has_company {
-            self.lander.note_alone(parcel.inode, Stretch::of(&parcel.runs, stride, share));
-            return None;
-        }
-        let cost = if has_peers && self.is_on_network { SLOW_WRITE } else { QUICK_WRITE };
-        let leads_to_more = self.is_on_network && parcel.is_patient && parcel.runs.len() > Parcel::FEWEST_RUNS;
-        let laps = if leads_to_more { USUAL_LAP / parcel.data.len() as f64 } else { 1.0 };
-        let writes = count * laps.max(1.0);
         let longest = loads.values().flat_map(|(_, pieces)| pieces).map(|piece| piece.runs.len()).max()?;
-        let most = if parcel.is_patient { MOST_PATIENCE } else { MOST_WHEN_URGENT };
-        // The few writes at a lap's edge may have no partners, and cost little without them.
         for piece in loads.values_mut().flat_map(|(_, pieces)| pieces) {
-            let worth = cost.mul_f64(writes * piece.runs.len() as f64 / longest as f64);
-            piece.patience = worth.clamp(LEAST_PATIENCE, most).as_millis() as u64;
+            let part = piece.runs.len() as f64 / longest as f64;
+            piece.waits = self.patience.for_piece(parcel, is_regular, company, part);
         }
         let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
         let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());
@@ -150,7 +130,10 @@ impl Courier {
                 path: parcel.path.to_vec().into(),
                 share,
                 stride,
+                is_regular,
+                has_peers: company == Company::Peers,
                 is_patient: parcel.is_patient,
+                is_in_step: parcel.is_in_step,
                 not_after: now + WINDOW.as_millis() as u64,
                 pieces,
             };
@@ -177,43 +160,9 @@ impl Courier {
         };
         let calls = |outcome: &Outcome| if let Outcome::Landed(calls) = outcome { Some(*calls) } else { None };
         let is_apart = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Apart));
-        outcomes.iter().map(calls).sum::<Option<u64>>().map(Answer::Landed).or(is_apart.then_some(Answer::Apart))
-    }
-}
-
-/// How far apart ascending runs are, and what part of the file they fill there. A few leaps, as from a header to
-/// its array, do not count.
-fn stride_and_share(runs: &[(u64, u64)]) -> Option<(u64, f64)> {
-    const MOST_LEAPS: usize = 4;
-    let mut steps: Vec<_> = runs.windows(2).map(|pair| (pair[1].0 - pair[0].0, pair[0].1)).collect();
-    steps.sort_unstable();
-    if steps.len() >= 4 * MOST_LEAPS {
-        let (widest, _) = steps[steps.len() - 1 - MOST_LEAPS];
-        steps.retain(|&(step, _)| step / 2 <= widest);
-    }
-    let (span, bytes) = steps.iter().fold((0, 0), |(span, bytes), (step, len)| (span + step, bytes + len));
-    Some((span.checked_div(steps.len() as u64)?, bytes as f64 / span as f64))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn strides(phases: &[u64], stride: u64) -> Vec<(u64, u64)> {
-        (1000..1100).flat_map(|row| phases.iter().map(move |phase| (row * stride + phase, 100))).collect()
-    }
-
-    #[test]
-    fn headers_do_not_change_a_writers_share() {
-        let array = strides(&[0], 400);
-        assert_eq!(stride_and_share(&array), Some((400, 0.25)));
-        assert_eq!(stride_and_share(&[&[(96, 40)], &array[..], &[(1 << 30, 8)]].concat()), Some((400, 0.25)));
-        assert_eq!(stride_and_share(&array[..1]), None);
-    }
-
-    #[test]
-    fn wide_steps_count_if_each_stride_has_one() {
-        let (_, share) = stride_and_share(&strides(&[0, 200, 400], 100_000)).unwrap();
-        assert!((share / 0.003 - 1.0).abs() < 0.01, "{share}");
+        let answer =
+            outcomes.iter().map(calls).sum::<Option<u64>>().map(Answer::Landed).or(is_apart.then_some(Answer::Apart));
+        self.patience.note(parcel, answer.as_ref());
+        answer
     }
 }

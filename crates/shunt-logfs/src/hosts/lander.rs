@@ -14,15 +14,13 @@ use shunt_log::admin::Facts;
 use shunt_log::{Sharing, Store, monotonic_nanos};
 
 use super::pace::{Paces, Stretch};
-use super::wire::{Link, Outcome, Piece, Receipt, Shipment};
+use super::wire::{Link, Outcome, Piece, Receipt, Shipment, Waits};
 use crate::stores;
 use crate::thread::spawn;
 
 /// Beyond this, senders land their bytes themselves.
 const MOST_BYTES: usize = 256 << 20;
 const CALL: u64 = 1 << 16;
-/// A writer that is behind still counts as coming for so many times a piece's patience.
-const FOLLOWING: u32 = 4;
 /// A wait ends this long before a shipment's time does, in milliseconds.
 const TIME_TO_WRITE: u64 = 600;
 /// On a network, more writes than this would outlast that time. Their senders make them.
@@ -39,6 +37,10 @@ struct Due {
     /// The pieces that have not landed.
     left: AtomicUsize,
     is_apart: AtomicBool,
+    is_regular: bool,
+    has_peers: bool,
+    /// If one piece goes back, its sender writes all of them again.
+    is_cheap_to_return: bool,
     not_after: u64,
     /// For a sender on another host. One that has gone may have been followed by newer writes.
     is_withdrawn: Option<Arc<AtomicBool>>,
@@ -73,9 +75,7 @@ struct Batch {
     least: f64,
     passed: f64,
     deadline: Instant,
-    /// For writers that are catching up, it is put off no further than this.
-    last_deadline: Instant,
-    patience: Duration,
+    began: Instant,
     is_patient: bool,
 }
 
@@ -93,26 +93,25 @@ struct State {
 }
 
 impl State {
-    /// Until when writers that are behind count as coming.
-    fn followed_until(&self, inode: u64, batch: &Batch) -> Option<Instant> {
-        self.paces.followed_at(inode).filter(|_| batch.is_patient).map(|at| at + FOLLOWING * batch.patience)
-    }
-
     /// `None` if the batch has nobody to wait for.
     fn deadline(&self, key: Key) -> Option<Instant> {
-        let batch = Some(&self.batches[&key]).filter(|batch| !batch.fills_range(batch.passed))?;
-        let later = self.followed_until(key.0, batch).filter(|_| batch.passed == 0.0);
-        Some(later.map_or(batch.deadline, |later| later.min(batch.last_deadline).max(batch.deadline)))
+        Some(&self.batches[&key]).filter(|batch| !batch.fills_range(batch.passed)).map(|batch| batch.deadline)
     }
 
-    /// Returns whether the batch has gaps only because its writers are on their way back in step.
+    /// Returns whether others are catching up with the batch's writers, or these with others.
     fn note_pace(&mut self, inode: u64, batch: &Batch) -> bool {
         if batch.fills_range(0.0) {
-            self.paces.note_in_step(inode);
-        } else if batch.is_patient {
-            self.paces.note_apart(inode, batch.stretches.iter().copied(), batch.fills_range(batch.passed));
+            self.paces.note_in_step(inode, &batch.stretches);
+            return false;
         }
-        self.followed_until(inode, batch).is_some_and(|until| Instant::now() < until)
+        let are_last = batch.fills_range(batch.passed);
+        if !are_last {
+            self.paces.note_timeout(inode, batch.began);
+        } else if batch.is_patient {
+            self.paces.note_follower(inode);
+        }
+        self.paces.note_apart(inode, &batch.stretches);
+        are_last || batch.is_patient && self.paces.is_followed(inode)
     }
 }
 
@@ -142,22 +141,32 @@ impl Lander {
         is_withdrawn.store(true, Ordering::Release);
     }
 
-    /// The file's only writer lands this by itself. One that starts later must not wait for it there.
-    pub fn note_alone(&self, inode: u64, stretch: Stretch) {
-        self.state.lock().paces.note_apart(inode, [stretch].into_iter(), false);
-    }
-
     pub fn take(
         self: &Arc<Self>,
         shipment: Shipment,
         is_withdrawn: Option<Arc<AtomicBool>>,
         reply: impl Fn(Outcome) + Send + Sync + 'static,
     ) {
-        let Shipment { inode, path, share, stride, is_patient, not_after, pieces, .. } = shipment;
+        let Shipment {
+            inode,
+            path,
+            share,
+            stride,
+            is_regular,
+            has_peers,
+            is_patient,
+            is_in_step,
+            not_after,
+            pieces,
+            ..
+        } = shipment;
         let due = Arc::new(Due {
             calls: 0.into(),
             left: pieces.len().into(),
             is_apart: false.into(),
+            is_regular,
+            has_peers,
+            is_cheap_to_return: pieces.len() == 1 || is_patient && !is_in_step,
             not_after,
             is_withdrawn,
             reply: Box::new(reply),
@@ -173,9 +182,15 @@ impl Lander {
             if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES {
                 break;
             }
-            let patience = span(piece.patience);
-            let deadline = Instant::now() + patience;
+            let patience = match piece.waits {
+                // Its writers may have met again at another lander.
+                Waits { for_others, .. } if is_in_step => span(for_others),
+                Waits { for_followers, .. } if is_patient && paces.is_followed(inode) => span(for_followers),
+                Waits { for_others, .. } => paces.patience(inode, span(for_others)),
+            };
+            let deadline = last_deadline.min(Instant::now() + patience);
             let stretch = Stretch::of(&piece.runs, stride, share);
+            paces.note_arrival(inode, stretch);
             // Short laps of writers that are out of step may lie in one range.
             let mut in_range = batches.range((inode, piece.range, 0)..=(inode, piece.range, u64::MAX));
             let beside = in_range.find(|(_, batch)| batch.stretches[0].is_beside(stretch, stride));
@@ -191,13 +206,10 @@ impl Lander {
                 least: 1.0,
                 passed: paces.share_ahead_of(inode, stretch),
                 deadline,
-                last_deadline,
-                patience,
+                began: Instant::now(),
                 is_patient,
             });
-            paces.note_arrival(inode, stretch);
             batch.stretches.push(stretch);
-            batch.last_deadline = batch.last_deadline.min(last_deadline);
             *bytes += piece.data.len();
             (batch.share, batch.least) = (batch.share + share, batch.least.min(share));
             (batch.deadline, batch.is_patient) = (batch.deadline.min(deadline), batch.is_patient && is_patient);
@@ -212,12 +224,14 @@ impl Lander {
             self.changed.wait_until(&mut state, deadline);
         }
         let mut batch = state.batches.remove(&key).expect("only this thread removes it");
-        let is_apart = state.note_pace(key.0, &batch);
+        let is_catching_up = state.note_pace(key.0, &batch);
         drop(state);
         let len: usize = batch.pieces.iter().map(|(piece, _)| piece.data.len()).sum();
         batch.pieces.retain(|(_, due)| due.is_valid());
         let calls = self.write(key.0, &batch);
         for (_, due) in &batch.pieces {
+            // Landing apart costs what plain writes do, and keeps a writer ready for partners that start late.
+            let is_apart = !batch.fills_range(0.0) && due.is_regular && (due.has_peers || is_catching_up);
             due.is_apart.fetch_or(is_apart, Ordering::AcqRel);
             if let Some(calls) = calls {
                 // Writers stop buffering where it takes many calls, and these are to go on.
@@ -240,7 +254,9 @@ impl Lander {
         }
         runs.sort_by_key(|&(offset, _)| offset);
         let writes: Vec<_> = runs.chunk_by(|left, right| left.0 + left.1.len() as u64 == right.0).collect();
-        if self.is_on_network && writes.len() > MOST_CALLS {
+        // Their senders make them side by side, and need no sync.
+        let gains_nothing = writes.len() == runs.len() && batch.pieces.iter().all(|(_, due)| due.is_cheap_to_return);
+        if self.is_on_network && (writes.len() > MOST_CALLS || gains_nothing) {
             return None;
         }
         // CephFS caches nothing of a file that two hosts write. It sends a direct write's parts at once, and not in turn.

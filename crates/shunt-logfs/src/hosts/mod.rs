@@ -9,7 +9,7 @@
 //! | `envoy` | holds a host's rights, and lands or publishes before it gives one up |
 //! | `arbiter` | grants and recalls rights, and goes on without a silent host |
 //! | `courier`, `lander` | join the strides of several hosts into large writes |
-//! | `pace` | brings writers back in step |
+//! | `patience`, `pace` | say how long writers wait for each other, and bring them back in step |
 //! | `recovery` | completes the files of dead hosts |
 //! | `roll` | what the store says of its keepers |
 //! | `wire` | their messages, directly or through Valkey |
@@ -19,6 +19,7 @@ mod courier;
 mod envoy;
 mod lander;
 mod pace;
+mod patience;
 mod recovery;
 mod roll;
 mod wire;

@@ -1,7 +1,8 @@
 //! Which writers of a file have gone on without the others, as far as one lander can see.
 //!
 //! Strides land well only while their writers keep in step. So a writer that is behind never waits for
-//! those ahead, and they wait for as long as it keeps coming closer.
+//! those ahead, and they wait for as long as it keeps coming closer. Gaps may also belong to nobody, or to a
+//! writer that waits for its turn. So waits in vain make the next ones shorter.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -9,7 +10,9 @@ use std::time::{Duration, Instant};
 /// A file's writers are taken to start anew after this.
 const MEMORY: Duration = Duration::from_secs(10);
 const MOST_FILES: usize = 1024;
-const MOST_AHEAD: usize = 1 << 16;
+const MOST_WRITERS: usize = 1 << 16;
+/// Writers that are behind may be at another lander for so many of the laps that this one sees.
+const WAITS_FOR_A_FOLLOWER: u32 = 16;
 
 /// One writer's part in a range.
 #[derive(Clone, Copy)]
@@ -37,52 +40,93 @@ impl Stretch {
 }
 
 struct Pace {
-    /// By their phases.
-    ahead: HashMap<u64, Stretch>,
-    followed_at: Option<Instant>,
+    /// By their phases: where each writer has been last. For one that is not in step, that starts at 0.
+    writers: HashMap<u64, Stretch>,
+    /// The gaps have been filled later, so their writers are behind and not missing.
+    is_followed: bool,
+    /// Since a range was last filled. Waits that overlap count once.
+    vain_waits: u32,
+    vain_at: Instant,
     changed_at: Instant,
 }
 
-/// By inode. Files whose writers are in step have no entry.
+/// By inode.
 #[derive(Default)]
 pub struct Paces(HashMap<u64, Pace>);
 
+/// What is left of a `wait` after so many in `vain`.
+pub fn shortened(wait: Duration, vain: u32) -> Duration {
+    wait / 8u32.saturating_pow(vain)
+}
+
 impl Paces {
+    fn get(&self, inode: u64) -> Option<&Pace> {
+        self.0.get(&inode).filter(|pace| pace.changed_at.elapsed() < MEMORY)
+    }
+
+    fn change(&mut self, inode: u64) -> Option<&mut Pace> {
+        let changed_at = Instant::now();
+        self.0.retain(|_, pace| pace.changed_at.elapsed() < MEMORY && pace.writers.len() < MOST_WRITERS);
+        if self.0.len() >= MOST_FILES && !self.0.contains_key(&inode) {
+            return None;
+        }
+        let new =
+            || Pace { writers: HashMap::new(), is_followed: false, vain_waits: 0, vain_at: changed_at, changed_at };
+        let pace = self.0.entry(inode).or_insert_with(new);
+        pace.changed_at = changed_at;
+        Some(pace)
+    }
+
     /// The share of a range that will not come, because its writers are past `newcomer`.
     pub fn share_ahead_of(&self, inode: u64, newcomer: Stretch) -> f64 {
-        let Some(pace) = self.0.get(&inode).filter(|pace| pace.changed_at.elapsed() < MEMORY) else { return 0.0 };
-        let is_past = |other: &&Stretch| other.phase != newcomer.phase && other.end > newcomer.start;
-        pace.ahead.values().filter(is_past).map(|other| other.share).sum()
+        let is_past =
+            |other: &&Stretch| other.phase != newcomer.phase && (other.start..other.end).contains(&newcomer.start);
+        self.get(inode).map_or(0.0, |pace| pace.writers.values().filter(is_past).map(|other| other.share).sum())
     }
 
-    /// A writer may start again from the file's beginning.
+    /// A writer that goes back begins a new pass, and the others are likely to follow.
     pub fn note_arrival(&mut self, inode: u64, stretch: Stretch) {
-        let known = self.0.get_mut(&inode).and_then(|pace| pace.ahead.get_mut(&stretch.phase));
-        known.into_iter().for_each(|known| known.end = stretch.end);
-    }
-
-    pub fn note_in_step(&mut self, inode: u64) {
-        self.0.remove(&inode);
-    }
-
-    /// These have left a range without the others. They `are_last` if all of those had left it before.
-    pub fn note_apart(&mut self, inode: u64, stretches: impl Iterator<Item = Stretch>, are_last: bool) {
-        let changed_at = Instant::now();
-        self.0.retain(|_, pace| pace.changed_at.elapsed() < MEMORY && pace.ahead.len() < MOST_AHEAD);
-        if self.0.len() >= MOST_FILES {
-            return;
+        if let Some(Pace { writers, .. }) = self.0.get_mut(&inode)
+            && writers.get(&stretch.phase).is_some_and(|known| known.end > stretch.start)
+        {
+            writers.clear();
         }
-        let pace = self.0.entry(inode).or_insert(Pace { ahead: HashMap::new(), followed_at: None, changed_at });
-        for stretch in stretches {
-            let known = pace.ahead.entry(stretch.phase).or_insert(stretch);
-            known.end = known.end.max(stretch.end);
-        }
-        (pace.changed_at, pace.followed_at) = (changed_at, are_last.then_some(changed_at).or(pace.followed_at));
     }
 
-    /// When the writers that are behind last finished a range.
-    pub fn followed_at(&self, inode: u64) -> Option<Instant> {
-        self.0.get(&inode)?.followed_at
+    pub fn note_in_step(&mut self, inode: u64, stretches: &[Stretch]) {
+        let Some(pace) = self.change(inode) else { return };
+        pace.writers = stretches.iter().map(|&stretch| (stretch.phase, stretch)).collect();
+        (pace.is_followed, pace.vain_waits) = (false, 0);
+    }
+
+    /// These have left a range without the others.
+    pub fn note_apart(&mut self, inode: u64, stretches: &[Stretch]) {
+        let Some(pace) = self.change(inode) else { return };
+        for &stretch in stretches {
+            let known = pace.writers.entry(stretch.phase).or_insert(stretch);
+            (known.start, known.end) = (0, known.end.max(stretch.end));
+        }
+    }
+
+    /// Writers have filled the gaps of a range that all others had left.
+    pub fn note_follower(&mut self, inode: u64) {
+        self.change(inode).into_iter().for_each(|pace| (pace.is_followed, pace.vain_waits) = (true, 0));
+    }
+
+    /// A wait that began at `since` has run out.
+    pub fn note_timeout(&mut self, inode: u64, since: Instant) {
+        if let Some(pace) = self.change(inode).filter(|pace| pace.vain_waits == 0 || pace.vain_at <= since) {
+            (pace.vain_waits, pace.vain_at) = (pace.vain_waits.saturating_add(1), pace.changed_at);
+        }
+    }
+
+    pub fn is_followed(&self, inode: u64) -> bool {
+        self.get(inode).is_some_and(|pace| pace.is_followed && pace.vain_waits < WAITS_FOR_A_FOLLOWER)
+    }
+
+    /// How much is left of the time that unknown partners are `worth` waiting for.
+    pub fn patience(&self, inode: u64, worth: Duration) -> Duration {
+        shortened(worth, self.get(inode).map_or(0, |pace| pace.vain_waits))
     }
 }
 
@@ -99,7 +143,7 @@ mod tests {
     #[test]
     fn a_writer_that_is_behind_waits_only_for_those_that_are_not_past_it() {
         let mut paces = Paces::default();
-        paces.note_apart(INODE, [lap(0, 5), lap(1, 2)].into_iter(), false);
+        paces.note_apart(INODE, &[lap(0, 5), lap(1, 2)]);
         let shares = [0, 2, 3, 5, 6].map(|number| paces.share_ahead_of(INODE, lap(3, number)));
         assert_eq!(shares, [0.5, 0.5, 0.25, 0.25, 0.0]);
         assert_eq!(paces.share_ahead_of(INODE, lap(0, 0)), 0.25, "a writer is not ahead of itself");
@@ -120,20 +164,41 @@ mod tests {
     #[test]
     fn a_writer_that_starts_again_is_waited_for() {
         let mut paces = Paces::default();
-        paces.note_apart(INODE, [lap(0, 5)].into_iter(), false);
+        paces.note_apart(INODE, &[lap(0, 5)]);
         paces.note_arrival(INODE, lap(0, 0));
         assert_eq!(paces.share_ahead_of(INODE, lap(1, 1)), 0.0);
     }
 
     #[test]
-    fn only_the_last_writers_count_as_following_and_only_until_all_are_in_step() {
+    fn a_file_counts_as_followed_until_many_waits_in_a_row_have_been_in_vain() {
         let mut paces = Paces::default();
-        paces.note_apart(INODE, [lap(0, 5)].into_iter(), false);
-        assert!(paces.followed_at(INODE).is_none());
-        paces.note_apart(INODE, [lap(1, 0)].into_iter(), true);
-        paces.note_apart(INODE, [lap(0, 6)].into_iter(), false);
-        assert!(paces.followed_at(INODE).is_some());
-        paces.note_in_step(INODE);
-        assert_eq!((paces.followed_at(INODE), paces.share_ahead_of(INODE, lap(1, 0))), (None, 0.0));
+        assert!(!paces.is_followed(INODE));
+        paces.note_follower(INODE);
+        let since = Instant::now();
+        (0..1000).for_each(|_| paces.note_timeout(INODE, since));
+        assert!(paces.is_followed(INODE), "waits that overlap count once");
+        (0..WAITS_FOR_A_FOLLOWER).for_each(|_| paces.note_timeout(INODE, Instant::now()));
+        assert!(!paces.is_followed(INODE));
+    }
+
+    #[test]
+    fn the_rest_of_a_lap_that_the_others_have_landed_waits_for_nobody() {
+        let mut paces = Paces::default();
+        let (half, rest) = (Stretch { end: 2200, ..lap(0, 5) }, Stretch { start: 2200, ..lap(0, 5) });
+        paces.note_in_step(INODE, &[half, lap(1, 5), lap(2, 5), lap(3, 5)]);
+        assert_eq!([rest, lap(0, 6), lap(7, 1)].map(|next| paces.share_ahead_of(INODE, next)), [0.75, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn waits_in_vain_add_up_to_little_more_than_the_first_until_the_writers_are_in_step() {
+        let (mut paces, worth) = (Paces::default(), Duration::from_secs(1));
+        let wait = |_| {
+            let patience = paces.patience(INODE, worth);
+            paces.note_timeout(INODE, Instant::now());
+            patience
+        };
+        assert!((worth..worth * 6 / 5).contains(&(0..1000).map(wait).sum()));
+        paces.note_in_step(INODE, &[]);
+        assert_eq!(paces.patience(INODE, worth), worth);
     }
 }

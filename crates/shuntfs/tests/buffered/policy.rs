@@ -88,6 +88,43 @@ for n in range(60000): os.pwrite(fd, b"x", random.randrange(1 << 14) << 13)' 2>s
 }
 
 #[test]
+fn strides_that_are_read_back_often_go_back_to_plain() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}shunt run s --stats -- python3 -c 'import os
+fd = os.open("s/f", os.O_RDWR | os.O_CREAT)
+for n in range(20000): os.pwrite(fd, b"x" * 1000, n * 4000); n % 200 or os.pread(fd, 1, 0)' 2>stats
+        (($(saved) < 3000))"#
+    ));
+}
+
+#[test]
+fn after_a_buffer_that_came_too_late_files_of_that_size_stay_plain() {
+    Scratch::new().expect(
+        r#"shunt run s --stats -- python3 -c 'import os
+for name, count in [*((name, 70) for name in range(20)), ("long", 20000)]:
+    fd = os.open(f"s/{name}", os.O_WRONLY | os.O_CREAT)
+    for n in range(count): os.pwrite(fd, b"x" * 100, n * 400)
+    os.close(fd)' 2>&1 | grep 'a run of small writes$'"#,
+        &["    s/0: a run of small writes", "    s/long: a run of small writes"],
+    );
+}
+
+#[test]
+fn a_header_between_strides_ends_no_buffer_and_keeps_its_place_in_the_order() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}write='import os, sys
+fds = [os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT) for _ in range(4)]
+for n in range(40000):
+    os.pwrite(fds[n % 4], b"%999d\n" % n, 1000 * n)
+    if n % 400 == 0: os.pwrite(fds[0], b"%8d" % n, 0)
+    if n % 400 == 201: os.lseek(fds[1], 8, 0); os.write(fds[1], b"%8d" % n); assert os.lseek(fds[1], 0, 1) == 16
+    if n % 20000 == 19998: os.pwrite(fds[2], b"over a pending one", 1000 * (n - 1))'
+        python3 -c "$write" expected; shunt run s --stats -- python3 -c "$write" s/f 2>stats
+        cmp expected s/f; (($(saved) > 19000))"#
+    ));
+}
+
+#[test]
 fn plain_files_and_finished_ones_leave_nothing_under_the_store() {
     Scratch::new().sh(&format!(
         r#"{HELPERS}shunt run s -- true; find s/.shunt -printf '%p %b\n' >before

@@ -29,7 +29,7 @@ pub struct Bid {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Order {
     Grant { member: Member, ticket: u64, right: Right },
-    Recall { member: Member, inode: u64, is_total: bool },
+    Recall { member: Member, inode: u64, is_total: bool, is_for_reader: bool },
 }
 
 #[derive(Default)]
@@ -79,6 +79,8 @@ struct File {
     /// The first host that has asked to write it, and whether another has too.
     first_writer: Option<Member>,
     has_several_writers: bool,
+    /// A host has asked to look at it while another wrote it.
+    is_followed: bool,
     strain: u32,
     /// The bid in front has had writers recalled.
     is_contested: bool,
@@ -102,6 +104,8 @@ impl File {
         match (want.need, want.if_plain) {
             (Need::Look | Need::Shun, _) => Need::Look,
             (_, Some(need)) if stays_plain() => need,
+            // Each ask for more would queue behind a reader's, and end the writer's turn.
+            _ if self.is_followed && !self.has_several_writers && want.to_buffer => Need::Whole,
             _ if is_resting || has_too_many => Need::Whole,
             (need, _) => need,
         }
@@ -207,7 +211,9 @@ impl Ledger {
     pub fn ask(&mut self, inode: u64, bid: Bid, now: Instant) {
         let file = self.files.entry(inode).or_default();
         file.is_shunned |= bid.want.need == Need::Shun;
-        if !matches!(bid.want.need, Need::Look | Need::Shun) {
+        if matches!(bid.want.need, Need::Look | Need::Shun) {
+            file.is_followed |= file.first_writer.as_ref().is_some_and(|writer| *writer != bid.member);
+        } else {
             file.has_several_writers |= *file.first_writer.get_or_insert_with(|| bid.member.clone()) != bid.member;
         }
         file.queue.push_back(bid);
@@ -215,11 +221,12 @@ impl Ledger {
     }
 
     pub fn recall(&mut self, member: &Member, inode: u64, is_total: bool) {
-        let holding = self.files.get_mut(&inode).and_then(|file| file.holders.get_mut(member));
-        if let Some(holding) = holding.filter(|holding| holding.recall.is_none()) {
+        let Some(File { holders, queue, .. }) = self.files.get_mut(&inode) else { return };
+        let is_for_reader = queue.front().is_some_and(|bid| bid.want.need == Need::Look);
+        if let Some(holding) = holders.get_mut(member).filter(|holding| holding.recall.is_none()) {
             holding.recall = Some(is_total);
             *self.debts.entry(member.clone()).or_default() += 1;
-            self.orders.push(Order::Recall { member: member.clone(), inode, is_total });
+            self.orders.push(Order::Recall { member: member.clone(), inode, is_total, is_for_reader });
         }
     }
 
@@ -263,8 +270,10 @@ impl Ledger {
         landers.entry(stretch).or_insert_with(|| writers.take(MOST_LANDERS).collect()).clone()
     }
 
-    pub fn has_several_writers(&self, inode: u64) -> bool {
-        self.files.get(&inode).is_some_and(|file| file.has_several_writers)
+    /// Whether other hosts may fill the gaps in one's writes.
+    pub fn has_peers(&self, inode: u64) -> bool {
+        let is_shared_out = |file: &File| file.has_several_writers && !file.holders.values().any(|it| it.is_whole);
+        self.files.get(&inode).is_some_and(is_shared_out)
     }
 
     /// Grants the file's bids in their order, until one must wait.
@@ -326,7 +335,10 @@ mod tests {
             assert!(matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.is_plain));
         }
         ledger.ask(1, bid(&"a".into(), Need::Look, Region::NONE), now);
-        assert_eq!(ledger.take_orders(), [Order::Recall { member: "b".into(), inode: 1, is_total: true }]);
+        assert_eq!(
+            ledger.take_orders(),
+            [Order::Recall { member: "b".into(), inode: 1, is_total: true, is_for_reader: true }]
+        );
     }
 
     #[test]
@@ -354,10 +366,30 @@ mod tests {
         ledger.ask(1, buffering(&hosts[0], Region::range(10, 1)), now);
         assert_eq!(
             ledger.take_orders(),
-            hosts.clone().map(|member| Order::Recall { member, inode: 1, is_total: true })
+            hosts.clone().map(|member| Order::Recall { member, inode: 1, is_total: true, is_for_reader: false })
         );
         hosts.iter().for_each(|host| ledger.release(host, 1, false, now));
         assert!(matches!(&ledger.take_orders()[..], [Order::Grant { member, .. }] if *member == hosts[0]));
+    }
+
+    #[test]
+    fn a_writer_has_peers_once_another_host_writes_a_part_and_gets_all_of_a_file_that_others_only_read() {
+        let (mut ledger, now, [a, b]) = (Ledger::default(), Instant::now(), ["a", "b"].map(Member::from));
+        let part = |host, offset| {
+            let want = Want { to_buffer: true, ..Want::only(Need::Part { offset, len: 1 }) };
+            Bid { want, ..bid(host, want.need, Region::NONE) }
+        };
+        [1, 2].into_iter().for_each(|inode| ledger.ask(inode, part(&a, 0), now));
+        assert!(!ledger.has_peers(1));
+        ledger.ask(1, part(&b, 1), now);
+        assert!(ledger.has_peers(1));
+
+        ledger.ask(2, bid(&b, Need::Look, Region::NONE), now);
+        ledger.release(&a, 2, false, now);
+        ledger.ask(2, part(&a, 1), now);
+        ledger.take_orders();
+        ledger.release(&b, 2, false, now);
+        assert!(matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.is_whole));
     }
 
     /// A host that may keep a byte pending is alone there, and no host writes beside another that looks.

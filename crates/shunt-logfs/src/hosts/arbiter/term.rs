@@ -11,7 +11,7 @@ use shunt_log::rights::{LEASE_MILLIS, Region, Want};
 
 use super::ledger::{Bid, Ledger, Member, Order};
 use crate::hosts::roll::{Life, Roll};
-use crate::hosts::wire::{Card, FromArbiter, Landers, Link, ToArbiter};
+use crate::hosts::wire::{Card, Company, FromArbiter, Landers, Link, ToArbiter};
 
 pub const TICK: Duration = Duration::from_millis(100);
 /// For so many ticks a host may keep the others waiting without a word.
@@ -144,8 +144,12 @@ impl Term {
             ToArbiter::Landers { ticket, inode, stretch } => {
                 let card_of = |member: Member| Some(self.seats.get(&member)?.link.as_ref()?.1.clone());
                 let cards = self.ledger.landers(inode, stretch).into_iter().filter_map(card_of).collect();
-                let has_peers = self.ledger.has_several_writers(inode);
-                link.send(&FromArbiter::Landers { ticket, landers: Landers { cards, has_peers } });
+                let company = match hosts {
+                    _ if self.ledger.has_peers(inode) => Company::Peers,
+                    2.. => Company::Neighbours,
+                    _ => Company::Nobody,
+                };
+                link.send(&FromArbiter::Landers { ticket, landers: Landers { cards, company } });
             }
             ToArbiter::Survey { ticket } => {
                 link.send(&FromArbiter::Surveyed { ticket, hosts, time: microseconds_now() })
@@ -192,10 +196,10 @@ impl Term {
                 Order::Grant { member, ticket, right } => {
                     self.send(&member, &FromArbiter::Grant { ticket, right, has_absent: self.has_absent })
                 }
-                Order::Recall { member, inode, is_total }
+                Order::Recall { member, inode, is_total, is_for_reader }
                     if self.seats.get(&member).is_some_and(|seat| seat.stage == Stage::In) =>
                 {
-                    self.send(&member, &FromArbiter::Recall { inode, is_total })
+                    self.send(&member, &FromArbiter::Recall { inode, is_total, is_for_reader })
                 }
                 Order::Recall { .. } => {}
             }

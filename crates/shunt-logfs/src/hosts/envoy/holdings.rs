@@ -9,14 +9,16 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use shunt_log::rights::{Ask, Grant, Need, Region, Standing};
 
 use super::files::{Files, Writes};
-use crate::hosts::wire::{FromArbiter, Landers, Link, Right, ToArbiter};
+use crate::hosts::wire::{Company, FromArbiter, Landers, Link, Right, ToArbiter};
 
-/// A host that keeps writing keeps a right this long, though another wants it.
+/// A host that keeps using a right keeps it this long, though another wants it.
 const TURN: Duration = Duration::from_millis(250);
-/// It counts as idle after a pause of so much for each of its writes, or of a part of what getting the right took.
-const PAUSE_A_WRITE: Duration = Duration::from_micros(20);
+/// It counts as idle after a pause of so much for each of its calls, or of a part of what getting the right took.
+const PAUSE_A_CALL: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
-const FEWEST_WRITES: u64 = 8;
+/// A program that polls must not seem to be reading all the time.
+const LONGEST_READERS_PAUSE: Duration = Duration::from_millis(4);
+const FEWEST_CALLS: u64 = 8;
 /// Rights that are older are given back unasked, so that nobody keeps track of all files for ever.
 const OLD: Duration = Duration::from_secs(60);
 /// A host that takes longer to give a right up has a stopped process in the way.
@@ -28,6 +30,14 @@ pub enum Stage {
     Dormant,
     Active(Standing),
     Left,
+}
+
+/// Who wants a right that this host has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rival {
+    Nobody,
+    Reader,
+    Writer,
 }
 
 struct Held {
@@ -73,6 +83,17 @@ impl Held {
         let Right { may_look, is_plain, is_whole, may_buffer, .. } = self.right;
         let is_held = is_whole || may_look && want.can_do_with(Need::Look) || is_plain && want.can_do_with(Need::Plain);
         (is_held && want.need != Need::Shun).then_some(Right { may_buffer: is_whole && may_buffer, ..self.right })
+    }
+
+    /// The longest pause after which this host's turn goes on. Writers of parts take no turns with each other.
+    fn longest_pause(&self, rival: Rival) -> Option<Duration> {
+        let writes = self.writes.is_in_kernel || self.writes.logged.is_some();
+        match rival {
+            Rival::Nobody => None,
+            _ if self.right.is_whole => Some(LONGEST_PAUSE),
+            Rival::Reader => Some(LONGEST_PAUSE),
+            Rival::Writer => (!writes).then_some(LONGEST_READERS_PAUSE),
+        }
     }
 
     fn note_user(&mut self, ask: &Ask, right: &Right) {
@@ -297,7 +318,7 @@ impl Holdings {
             stretch,
         })? {
             // They may yet come.
-            (FromArbiter::Landers { landers, .. }, _) if !landers.has_peers => Some(landers),
+            (FromArbiter::Landers { landers, .. }, _) if landers.company != Company::Peers => Some(landers),
             (FromArbiter::Landers { landers, .. }, _) => {
                 self.change(inode, |held| held.landers.insert(stretch, landers.clone())).map(|_| landers)
             }
@@ -315,9 +336,9 @@ impl Holdings {
         self.changed.wait_while(state, |state| state.files.get(&inode).is_some_and(|held| !is_so(held)));
     }
 
-    /// Gives up the rights to look at a file and to write it plainly, and the others too if it `is_total`. If it `is_wanted` by another
-    /// host, writers here may first fill their turn. Returns whether they did.
-    pub fn give_up(&self, inode: u64, is_total: bool, is_wanted: bool) -> bool {
+    /// Gives up the rights to look at a file and to write it plainly, and the others too if it `is_total`. For a `rival`,
+    /// the processes here may first fill their turn. Returns whether they did.
+    pub fn give_up(&self, inode: u64, is_total: bool, rival: Rival) -> bool {
         let mut state = self.state.lock();
         self.wait_until(&mut state, inode, |held| held.recalled.is_none());
         let Some(held) = state.files.get_mut(&inode) else { return false };
@@ -325,10 +346,9 @@ impl Holdings {
         let (turn_ends, pause) = (held.since + TURN, held.cost / 4);
         // Whoever has just been granted something gets to use it.
         self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
-        let was_busy = is_total
-            && is_wanted
-            && state.files[&inode].right.is_whole
-            && MutexGuard::unlocked(&mut state, || self.linger(inode, pause, turn_ends));
+        let longest = state.files[&inode].longest_pause(rival).filter(|_| is_total);
+        let was_busy = longest
+            .is_some_and(|longest| MutexGuard::unlocked(&mut state, || self.linger(inode, pause, longest, turn_ends)));
 
         state.files.entry(inode).and_modify(|held| held.is_ending = true);
         self.wait_until(&mut state, inode, |held| held.users == 0);
@@ -354,20 +374,20 @@ impl Holdings {
         was_busy
     }
 
-    /// Waits while the file is written, and no pause is longer than `pause` or than its writes have earned.
+    /// Waits while the file is used, and no pause is longer than `pause` or than its calls have earned.
     /// Returns whether there were many.
-    fn linger(&self, inode: u64, pause: Duration, turn_ends: Instant) -> bool {
+    fn linger(&self, inode: u64, pause: Duration, longest: Duration, turn_ends: Instant) -> bool {
         let rights = &self.files.rights;
-        let mut writes = rights.take_uses(inode);
+        let mut calls = rights.take_uses(inode);
         while Instant::now() < turn_ends {
             drop(rights.hold_calls(inode, true));
-            std::thread::sleep(pause.max(PAUSE_A_WRITE * writes as u32).min(LONGEST_PAUSE));
+            std::thread::sleep(pause.max(PAUSE_A_CALL * calls as u32).min(longest));
             match rights.take_uses(inode) {
                 0 if self.change(inode, |held| held.users) == Some(0) => break,
-                more => writes += more,
+                more => calls += more,
             }
         }
-        writes >= FEWEST_WRITES
+        calls >= FEWEST_CALLS
     }
 
     pub fn inodes(&self) -> Vec<u64> {
@@ -375,7 +395,7 @@ impl Holdings {
     }
 
     pub fn give_up_all(&self) {
-        self.inodes().into_iter().for_each(|inode| _ = self.give_up(inode, true, false));
+        self.inodes().into_iter().for_each(|inode| _ = self.give_up(inode, true, Rival::Nobody));
     }
 
     pub fn shunned(&self) -> Vec<u64> {

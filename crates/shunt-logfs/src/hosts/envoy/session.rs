@@ -9,7 +9,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use shunt_log::rights::Standing;
 
-use super::holdings::{Holdings, Stage};
+use super::holdings::{Holdings, Rival, Stage};
 use crate::hosts::arbiter::Arbiter;
 use crate::hosts::roll::{Life, host_of, is_gone};
 use crate::hosts::wire::{Card, FromArbiter, Link, Network, Opening, ToArbiter};
@@ -272,8 +272,9 @@ impl Session {
                 holdings
                     .set_stage(if is_stranded { STRANDED } else { Stage::Active(Standing::In) }, Some(link.clone()));
             }
-            FromArbiter::Recall { inode, is_total } => self.aside(link, move |holdings, link| {
-                let was_busy = holdings.give_up(inode, is_total, true);
+            FromArbiter::Recall { inode, is_total, is_for_reader } => self.aside(link, move |holdings, link| {
+                let was_busy =
+                    holdings.give_up(inode, is_total, if is_for_reader { Rival::Reader } else { Rival::Writer });
                 link.send(&ToArbiter::Released { inode, was_busy });
             })?,
             FromArbiter::Watch(buckets) => {

@@ -79,8 +79,17 @@ pub struct Right {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Landers {
     pub cards: Vec<Card>,
-    /// Other hosts write the file too. They may fill the gaps, and a small write is likely to be slow.
-    pub has_peers: bool,
+    pub company: Company,
+}
+
+/// What the other hosts have to do with a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Company {
+    Nobody,
+    /// They are at work in the store, and may yet write it.
+    Neighbours,
+    /// They write parts of it, so a small write is likely to be slow.
+    Peers,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -102,6 +111,7 @@ pub enum FromArbiter {
     Recall {
         inode: u64,
         is_total: bool,
+        is_for_reader: bool,
     },
     Watch(Vec<u16>),
     /// A host has died or fallen silent.
@@ -125,8 +135,15 @@ pub struct Piece {
     pub range: u64,
     pub runs: Vec<(u64, u64)>,
     pub data: ByteBuf,
-    /// How long the other writers' pieces are worth waiting for, in milliseconds.
-    pub patience: u64,
+    pub waits: Waits,
+}
+
+/// How long the other writers' pieces are worth waiting for, in milliseconds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Waits {
+    /// For writers that are known to be behind. They come closer by as much.
+    pub for_followers: u64,
+    pub for_others: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,7 +155,11 @@ pub struct Shipment {
     /// The part of each range that this writer fills.
     pub share: f64,
     pub stride: u64,
+    /// It keeps that stride, but for a few leaps.
+    pub is_regular: bool,
+    pub has_peers: bool,
     pub is_patient: bool,
+    pub is_in_step: bool,
     /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
     pub not_after: u64,
     pub pieces: Vec<Piece>,

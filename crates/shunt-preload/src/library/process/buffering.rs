@@ -169,6 +169,7 @@ pub fn close(fd: i32) -> core::result::Result<(), Errno> {
     reopened::keep(fd, &buffer.reopened);
     descriptors::take(fd);
     descriptors::mark(fd, Kind::Plain);
+    usage::note_outcome(buffer.was_wasted());
     usage::of(fd).filter(|_| buffer.has_not_paid() || closed.is_err()).inspect(|usage| usage.refuse());
     closed
 }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::io::Errno;
 use shunt_log::buffer::{Pattern, widest_stride};
@@ -66,6 +66,8 @@ pub struct Role {
 struct Table {
     end: AtomicUsize,
     families: AtomicU32,
+    /// The process's last buffer saved less than it cost.
+    has_wasted: AtomicBool,
     all: [Usage; DESCRIPTORS],
 }
 
@@ -114,6 +116,11 @@ pub fn note_open(fd: i32, is_for_writing: bool) {
     if is_for_writing && let Some(usage) = of(fd) {
         usage.alone_since.store(sharings(), Release);
     }
+}
+
+/// A program's next file is likely to be like its last, so after a buffer that `was_wasted` it needs a longer run.
+pub fn note_outcome(was_wasted: bool) {
+    table().has_wasted.store(was_wasted, Relaxed);
 }
 
 pub fn note_duplicate(from: i32, to: i32) {
@@ -253,7 +260,7 @@ impl Usage {
         if run < 8 && run + weight >= 8 {
             self.run_began.store(monotonic_nanos(), Relaxed);
         }
-        let needed = RUN << (3 * refusals.min(6));
+        let needed = RUN << (3 * refusals.clamp(table().has_wasted.load(Relaxed).into(), 6));
         let elapsed = || monotonic_nanos() - self.run_began.load(Relaxed);
         // There a few writes can cost more than a ring, and strides that hosts share always do.
         let is_costly = is_on_network
