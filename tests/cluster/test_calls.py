@@ -2,6 +2,8 @@
 
 import os
 import random
+import tempfile
+from pathlib import Path
 
 import harness
 from harness import Host, Program
@@ -21,8 +23,9 @@ class Calls(harness.TwoHosts):
 
     def check(self, *options: str) -> None:
         self.use(*options)
-        (self.scratch / "plain").mkdir()
-        plain = Host("plain", self.scratch / "plain", self.scratch / "plain.messages")
+        # The NFS rig's own files are on overlayfs, which ignores RWF_APPEND.
+        on_ext4 = Path(tempfile.mkdtemp(dir=os.environ.get("NFS_EXPORT", self.scratch)))
+        plain = Host("plain", on_ext4, self.scratch / "plain.messages")
         self.addCleanup(plain.kill)
         command, choose = [*harness.PYTHON, calls.__file__], random.Random(self.id() + os.environ.get("SEED", ""))
         ranks = [(host.name, Program(host.run(*command)), Program(plain.spawn(*command))) for host in self.hosts * 2]
@@ -67,6 +70,7 @@ class Ceph(harness.OnCeph, Calls):
 
 class Nfs(harness.OnNfs, Calls):
     files = Calls.files // 3
+    left_out = ("punch_hole",) if ",vers=3," in Path("/proc/self/mounts").read_text() else ()
 
 
 del Calls
