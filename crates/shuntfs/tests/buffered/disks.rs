@@ -69,7 +69,8 @@ fn what_was_accepted_lands_even_if_someone_fills_the_disk_meanwhile() {
     for (kind, size) in [("ext4", 80), ("tmpfs", 80), ("xfs", 320)] {
         as_root!().sh(&format!(
             r#"{FILL}disk {kind} {size} s; mkfifo ask done
-            fill() {{ fallocate -l 400M s/filler || true; dd if=/dev/zero bs=4K >>s/filler || true; }}
+            # This must be quick: a landing meanwhile would free its ballast for dd to take.
+            fill() {{ fallocate -l $(($(df -k --output=avail s | tail -1) - 8000))K s/filler; dd if=/dev/zero bs=4K >>s/filler || true; }}
             for stride in 1000 4000; do
                 (read -r <ask; fill; echo >done) &
                 count=$(shunt run s -- python3 fill.py $stride 'print(file=open("ask", "w"), flush=True); open("done").read()')
