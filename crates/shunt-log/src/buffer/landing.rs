@@ -203,7 +203,8 @@ impl Landing<'_> {
         if self.entry.step.load(Acquire) == step::APPENDING {
             let mut queues = self.queues(|lane| self.board.slots[lane].next_landed.load(Acquire))?;
             if let Some(batch) = self.next_batch(&mut queues)? {
-                self.append(outlet, &batch, outlet.appended(self.entry.append_from.load(Acquire), &batch.data)?)?;
+                let done = outlet.appended(self.entry.append_from.load(Acquire), &batch.records, &batch.data)?;
+                self.append(outlet, &batch, done)?;
             }
         }
         if self.entry.step.load(Acquire) != step::NONE {

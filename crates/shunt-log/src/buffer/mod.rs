@@ -9,7 +9,7 @@
 //! | `writer`, `lane` | take one descriptor's writes |
 //! | `crowd`, `laps` | keep many writers, and those on several hosts, in step |
 //! | `landing`, `order`, `reach` | put pending writes in order, and find their file |
-//! | `outlet`, `runs` | write them there, in few calls |
+//! | `outlet`, `runs`, `remains` | write them there, in few calls and only once |
 //! | `board`, `presence`, `glance` | what a user's processes on this host share, and who else is in the store |
 
 mod board;
@@ -24,6 +24,7 @@ mod orphans;
 mod outlet;
 mod presence;
 mod reach;
+mod remains;
 mod runs;
 mod writer;
 

@@ -1,6 +1,7 @@
 //! Putting writes in their file, in as few calls as their pattern allows.
 
 use alloc::vec;
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use rustix::fd::{AsFd, BorrowedFd};
@@ -8,6 +9,7 @@ use rustix::fs::{AtFlags, FallocateFlags, OFlags};
 use rustix::io::{Errno, IoSlice, ReadWriteFlags, retry_on_intr};
 use rustix_futex_sync::OnceLock;
 
+use super::remains::resume_at;
 use super::runs::{Run, join};
 use crate::format::board::BLOCK;
 use crate::format::record::Record;
@@ -133,15 +135,15 @@ impl<'a> Outlet<'a> {
         Ok(())
     }
 
-    /// How much of `data` an append that was cut short has written, when the file was `from` bytes long.
-    pub fn appended(&self, from: u64, data: &[u8]) -> Result<usize> {
+    /// Where to go on with the `data` of `records`, whose append began when the file was `from` bytes long.
+    pub fn appended(&self, from: u64, records: &[Record], data: &[u8]) -> Result<usize> {
         let mut found = vec![0; data.len() + SEARCH_LEN];
         let len = read_full(self.to_read()?, &mut found, from)?;
-        let found = &found[..len];
-        if memchr::memmem::find(found, data).is_some() {
-            return Ok(data.len());
-        }
-        Ok(if data.starts_with(found) { len } else { 0 })
+        let ends = records.iter().scan(0, |end, record| {
+            *end += record.len as usize;
+            Some(*end)
+        });
+        Ok(resume_at(data, &ends.collect::<Vec<_>>(), &found[..len], from))
     }
 
     /// Writes what `records` leave, the later over the earlier. Their bytes lie one after another in `data`. Returns how many calls that took.

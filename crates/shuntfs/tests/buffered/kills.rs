@@ -20,6 +20,16 @@ fn writers_are_killed_at_random() {
 }
 
 #[test]
+fn appenders_are_killed_at_random_beside_one_outside() {
+    Scratch::new().sh(&format!(
+        "{}mkdir s; ./records beside append s/f counts 3 150000 &
+        shunt run s -- ./records write append s/f counts 3 150000 kill
+        wait $!; ./records check append s/f counts 4 150000",
+        compile("records")
+    ));
+}
+
+#[test]
 fn many_writers_that_land_for_each_other_are_killed_at_random() {
     Scratch::new().sh(&format!(
         "{}shunt run s -- ./records write strided s/f counts 40 20000 kill

@@ -1,5 +1,6 @@
 // Writers that work at once, and a check of what they leave.
 //   records write HOW FILE COUNTS WRITERS RECORDS [kill]    COUNTS gets each writer's accepted writes, and the kills
+//   records beside append FILE COUNTS WRITERS RECORDS       is one more writer, for the check to count
 //   records check HOW FILE COUNTS WRITERS RECORDS
 // HOW is strided, append, or one of those that share a position: forks, threads, signals.
 // With `kill`, writers are killed at random and others go on in their place.
@@ -80,6 +81,12 @@ static void write_all(int kills) {
     }
 }
 
+// One more appender, until another has finished.
+static void write_beside(void) {
+    NEED((common = open(path, O_WRONLY | O_CREAT | O_APPEND, 0644)) >= 0);
+    for (alarm(120); accepted[0] < records; usleep(200)) put(common, writers, 0);
+}
+
 // A killed writer's last write may be there without having been counted, and so be there twice.
 static void check(void) {
     uint64_t words[WORDS], next[MOST] = {0}, repeats = 0;
@@ -102,5 +109,7 @@ int main(int count, char **arguments) {
     int counts = open(arguments[4], O_RDWR | O_CREAT, 0644);
     NEED(ftruncate(counts, 8 * MOST) == 0);
     accepted = mmap(NULL, 8 * MOST, PROT_READ | PROT_WRITE, MAP_SHARED, counts, 0);
-    if (!strcmp(arguments[1], "check")) check(); else write_all(count > 7);
+    if (!strcmp(arguments[1], "check")) check();
+    else if (!strcmp(arguments[1], "beside")) write_beside();
+    else write_all(count > 7);
 }
