@@ -14,13 +14,12 @@ use rustix::thread::futex::{self, Flags, Timespec};
 use super::board::Board;
 use super::landing::Landing;
 use super::order;
-use super::outlet::{Outlet, others_may_fill};
+use super::outlet::{Outlet, SMALLEST_CROWD, others_may_fill};
 use crate::Result;
 use crate::format::board::{BLOCK, BLOCKS_A_RING, Entry, LARGE_RING, RING, Slot, fill, step};
 use crate::sys::{HUGE_PAGE, Time, Tolerate, monotonic_millis};
 
-/// Fewer writers, or larger writes, land sooner side by side.
-const FEWEST_WRITERS: u64 = 12;
+/// Larger writes land sooner side by side.
 const LARGEST_WRITE: u64 = 8 << 10;
 /// A mapping counts as its lander's memory.
 const LONGEST_ROUND: u64 = 8 << 20;
@@ -45,7 +44,7 @@ pub fn widest_stride(len: usize) -> u64 {
 /// The length of a round, if the lap's writes are those of one writer among many.
 fn round_of(slot: &Slot) -> Option<u64> {
     let (len, stride) = (slot.len.load(Relaxed), slot.stride.load(Relaxed));
-    ((1..=LARGEST_WRITE).contains(&len) && (BLOCK.max(FEWEST_WRITERS * len)..=WIDEST_STRIDE).contains(&stride)).then(
+    ((1..=LARGEST_WRITE).contains(&len) && (BLOCK.max(SMALLEST_CROWD * len)..=WIDEST_STRIDE).contains(&stride)).then(
         || {
             let writes = (BLOCKS_A_RING / (len.div_ceil(BLOCK) + 1)).min(RING.bytes as u64 / len);
             (1 << (writes * stride).ilog2()).clamp(HUGE_PAGE, LONGEST_ROUND)

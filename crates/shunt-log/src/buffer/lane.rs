@@ -14,7 +14,7 @@ use super::crowd::{Crowd, Round, widest_stride};
 use super::landing::Landing;
 use super::laps::Laps;
 use super::order;
-use super::outlet::Outlet;
+use super::outlet::{Outlet, SMALLEST_CROWD};
 use crate::format::board::*;
 use crate::format::record::Record;
 use crate::rights::Need;
@@ -397,12 +397,13 @@ impl Lane {
         let mut put = || {
             let Some(first) = records.clone().next() else { return Ok(0) };
             slot.busy_since.store(Time::now().0, Release);
-            let calls =
-                outlet.put(records.clone(), &data[first.at as usize..], entry.writers.load(Acquire), boundary)?;
+            let writers = entry.writers.load(Acquire);
+            let calls = outlet.put(records.clone(), &data[first.at as usize..], writers, boundary)?;
             entry.see(&Stat::of(outlet.base)?);
             slot.busy_since.store(0, Release);
             // A huge page that others have landed a part of has come as small ones.
-            Ok::<_, Error>(if boundary.is_some() && pending.start > 0 { records.len() } else { calls })
+            let is_in_parts = boundary.is_some() && pending.start > 0 && writers < SMALLEST_CROWD;
+            Ok::<_, Error>(if is_in_parts { records.len() } else { calls })
         };
         let is_alone = entry.step.load(Acquire) == step::NONE
             && (records.len() == 0

@@ -23,6 +23,9 @@ const SMALLEST_SPAN: u64 = 64 << 10;
 const HUGE_SPAN: u64 = 512 << 10;
 /// A mapping counts as the writer's memory.
 const LARGEST_SPAN: u64 = 4 << 20;
+/// Fewer writers land sooner side by side. For more, their rounds judge whether buffering pays: some laps
+/// always land in parts, and a writer that went plain for that would slow all the others down.
+pub const SMALLEST_CROWD: u64 = 12;
 const LARGEST_TO_GATHER: usize = 256 << 10;
 /// How much others may have appended while a killed lander was about to.
 const SEARCH_LEN: usize = 1 << 20;
@@ -176,7 +179,11 @@ impl<'a> Outlet<'a> {
             if self.put_mapped(group, bytes, size.filter(|_| runs.is_empty())) {
                 // Unless the writers take their file a huge page at a time, each small one takes a fault, as slow as a write.
                 let pages = (group[group.len() - 1].end() - first.offset) / BLOCK;
-                calls += if size.is_some() { 1 } else { group.len().min(pages as usize) };
+                calls += if size.is_some() || self.is_patient && writers >= SMALLEST_CROWD {
+                    1
+                } else {
+                    group.len().min(pages as usize)
+                };
                 continue;
             }
             for run in group {
