@@ -27,7 +27,8 @@ class Calls(harness.TwoHosts):
         on_ext4 = Path(tempfile.mkdtemp(dir=os.environ.get("NFS_EXPORT", self.scratch)))
         plain = Host("plain", on_ext4, self.scratch / "plain.messages")
         self.addCleanup(plain.kill)
-        command, choose = [*harness.PYTHON, calls.__file__], random.Random(self.id() + os.environ.get("SEED", ""))
+        command = [*harness.PYTHON, "-c", Path(calls.__file__).read_text() + harness.INTERPRETER]
+        choose = random.Random(self.id() + os.environ.get("SEED", ""))
         ranks = [(host.name, Program(host.run(*command)), Program(plain.spawn(*command))) for host in self.hosts * 2]
         changes, looks = [
             [name for name in methods(group) if name not in self.left_out] for group in [calls.Changes, calls.Looks]

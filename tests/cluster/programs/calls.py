@@ -1,4 +1,4 @@
-"""Every way to change a file or to look at it. Each line of input is a call of one, and gets its result."""
+"""Every way to change a file or to look at it, for the interpreter of the harness to call."""
 
 import array
 import ctypes
@@ -7,7 +7,6 @@ import mmap
 import os
 import random
 import subprocess
-import sys
 import termios
 import zlib
 
@@ -159,12 +158,3 @@ def change(how, seed):
 def look(how):
     seen = getattr(Looks, how)()
     return (len(seen), zlib.crc32(seen)) if isinstance(seen, bytes) else seen
-
-
-if __name__ == "__main__":
-    for line in sys.stdin:
-        try:
-            answer = eval(line)
-        except OSError as error:
-            answer = error.strerror
-        print(repr(answer), flush=True)
