@@ -31,6 +31,7 @@ from pages import record, rewrite
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs/performance-mount.md"
 PER_DIRECTORY = 200
+NOBODY = 65534
 
 
 def run(*command: object) -> str:
@@ -41,6 +42,7 @@ class Bench:
     def __init__(self, work: Path, files: int, seconds: float, linux: Path | None) -> None:
         self.work, self.files, self.seconds, self.linux = work, files, seconds, linux
         self.program, self.source, self.unpacked = work / "workload", work / "source", work / "linux"
+        work.chmod(0o755)
         run("cc", "-O2", "-pthread", "-o", self.program, REPOSITORY / "bench/mount.c")
         for name in ("source", "other", "mountpoint"):
             (work / name).mkdir()
@@ -96,7 +98,8 @@ class Bench:
             run("make", "-s", "-C", new, f"-j{os.cpu_count()}")
         else:
             steps, seconds = round(self.files * workload.scale), self.seconds if workload.warm else 0
-            return float(run(self.program, workload.step, directory, steps, seconds, workload.threads))
+            user = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups") if workload.as_user else ()
+            return float(run(*user, self.program, workload.step, directory, steps, seconds, workload.threads))
         return 1 / (time.perf_counter() - start)
 
     def copy_linux(self, directory: Path) -> None:
@@ -112,6 +115,8 @@ class Bench:
             (lower / "new" / str(index)).mkdir(parents=True)
         if workload.after_create:
             self.perform(WORKLOADS["create"], lower)
+        if workload.as_user:
+            run("chown", "-R", f"{NOBODY}:{NOBODY}", lower / "new")
         if workload.step == "build":
             self.copy_linux(lower / "new")
         with self.directory_of(target) as directory:
@@ -123,6 +128,7 @@ class Bench:
 
     def compare(self, workload: Workload, targets: list[Target], rounds: int) -> dict[str, list[float]]:
         able = [target for target in targets if not (workload.writes and target.read_only)]
+        able = [target for target in able if target.lets_users_in or not workload.as_user]
         able = [target for target in able if workload.step in target.linux_steps or workload.step not in LINUX]
         rates: dict[str, list[float]] = {target.name: [] for target in able}
         for turn in range(rounds):

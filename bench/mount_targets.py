@@ -26,6 +26,7 @@ class Target:
     in_place: bool = False
     # Unpacking and building Linux take minutes, so few targets do.
     linux_steps: tuple[str, ...] = ()
+    lets_users_in: bool = False
 
 
 def mergerfs_options(program: str) -> str:
@@ -43,16 +44,16 @@ def known_targets(shunt: Path, mergerfs: str) -> list[Target]:
     view, pool = "perms=a+rD", "category.create=ff,minfreespace=1M"
     private = () if os.geteuid() == 0 else ("--no-allow-other",)
     shared = ",allow_other" if os.geteuid() == 0 else ""
-    peer_pool = (mergerfs, "-f", "-o", f"{pool},{mergerfs_options(mergerfs)}", "{source}:{other}", "{mountpoint}")
+    peer_pool = (mergerfs, "-f", "-o", f"{pool}{shared},{mergerfs_options(mergerfs)}", "{source}:{other}", "{mountpoint}")
     return [
-        Target(BARE, linux_steps=("unpack", "build")),
+        Target(BARE, linux_steps=("unpack", "build"), lets_users_in=True),
         Target("mirror", ours("mirror", "cache=auto"), linux_steps=("unpack", "build")),
         Target("ro,exclusive", ours("mirror", "ro,cache=exclusive"), read_only=True),
-        Target("bind", ours("bind", view + shared)),
-        Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}")),
-        Target("union", ours("union", pool + shared, "{source}:{other}")),
+        Target("bind", ours("bind", view + shared), lets_users_in=True),
+        Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}"), lets_users_in=True),
+        Target("union", ours("union", pool + shared, "{source}:{other}"), lets_users_in=True),
         Target("moveonenospc", ours("union", f"{pool}{shared},moveonenospc=true", "{source}:{other_disk}")),
-        Target("mergerfs", peer_pool, linux_steps=("unpack",)),
+        Target("mergerfs", peer_pool, linux_steps=("unpack",), lets_users_in=True),
         Target("audit", ours("audit", "cache=auto")),
         Target("loggedfs", ("loggedfs", "-f", "{mountpoint}"), in_place=True),
     ]

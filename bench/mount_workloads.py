@@ -1,6 +1,6 @@
 """What bench/mount.py measures. The steps are in mount.c, apart from those that run real programs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Workload:
     scale: float = 1
     # It needs the files that `create` makes.
     after_create: bool = False
+    # Run by somebody who owns the new directories and nothing else.
+    as_user: bool = False
 
 
 DATA = {
@@ -50,6 +52,8 @@ FILES = {
     "delete-32": Workload("delete, 32 threads", "delete", 32, writes=True, after_create=True),
 }
 
+USER = {f"user-{key}": replace(FILES[key], as_user=True) for key in ("create", "first-read", "read", "stat", "rename", "delete")}
+
 SERVERS = {
     "file-server": Workload("file server, 50 threads", "file-server", 50, writes=True, scale=0.25),
     "web-server": Workload("web server, 100 threads", "web-server", 100, writes=True, scale=0.25),
@@ -62,5 +66,5 @@ LINUX = {
     "build": Workload("build tinyconfig", "build", writes=True),
 }
 
-GROUPS = {"data": DATA, "files": FILES, "servers": SERVERS, "linux": LINUX}
-WORKLOADS = DATA | FILES | SERVERS | LINUX
+GROUPS = {"data": DATA, "files": FILES, "user": USER, "servers": SERVERS, "linux": LINUX}
+WORKLOADS = DATA | FILES | USER | SERVERS | LINUX

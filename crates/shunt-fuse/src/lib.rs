@@ -27,6 +27,7 @@ mod negotiate;
 mod options;
 mod passthrough;
 mod presenter;
+mod root_acl;
 mod serving;
 
 pub use allocator::LazyBuffers;

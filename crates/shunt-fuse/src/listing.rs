@@ -79,11 +79,12 @@ impl<F: FileSystem> Listing for Listed<'_, '_, F> {
 
     fn add_entry(&mut self, name: &OsStr, next: u64, entry: &Entry) {
         if self.fits(name) {
-            let number = self.presenter.file_system.inode_number(entry.attr.ino);
-            if self.with_entries {
+            let number = if self.with_entries {
                 self.allowance = self.allowance.saturating_sub(1);
-                self.presenter.put_entry(self.reply, entry);
-            }
+                self.presenter.put_entry(self.reply, entry)
+            } else {
+                self.presenter.file_system.inode_number(entry.attr.ino)
+            };
             self.reply.listed_name(name, next, number, entry.attr.kind);
         }
     }

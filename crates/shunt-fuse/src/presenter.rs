@@ -22,7 +22,11 @@ impl<F: FileSystem> Presenter<'_, F> {
         Shown { attr, number: self.file_system.inode_number(attr.ino), ttl }
     }
 
-    pub(crate) fn put_entry(&self, reply: &mut Reply, entry: &Entry) {
-        reply.entry(self.show(&entry.attr), entry.generation, entry.ttl.unwrap_or(self.policy.name_ttl));
+    /// Returns the inode number that programs see.
+    pub(crate) fn put_entry(&self, reply: &mut Reply, entry: &Entry) -> u64 {
+        let shown = self.show(&entry.attr);
+        let number = shown.number;
+        reply.entry(shown, entry.generation, entry.ttl.unwrap_or(self.policy.name_ttl));
+        number
     }
 }

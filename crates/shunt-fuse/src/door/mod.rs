@@ -23,6 +23,7 @@ use crate::mapped::Mapped;
 use crate::negotiate::{Feature, Features};
 use crate::passthrough::Passthrough;
 use crate::presenter::Presenter;
+use crate::root_acl::RootAcl;
 use crate::serving::desk::{Answer, Service};
 use crate::serving::interrupts::Interrupts;
 use crate::{MountOptions, Status};
@@ -63,6 +64,7 @@ pub(crate) struct Door<F: FileSystem> {
     passthrough: Passthrough,
     mapped: Mapped,
     habits: Habits,
+    root_acl: RootAcl,
     lock_waiters: Arc<LockWaiters<F>>,
 }
 
@@ -98,6 +100,7 @@ impl<F: FileSystem> Door<F> {
             unopened_dirs: Recent::new(),
             mapped: Mapped::new(options.workers),
             habits: Habits::default(),
+            root_acl: RootAcl::default(),
             passthrough: Passthrough::new(device.clone(), options.allow_other),
             lock_waiters: LockWaiters::new(fs.clone()),
             fs,
@@ -202,7 +205,7 @@ impl<F: FileSystem> Service for Door<F> {
             return Err(Errno::ACCESS);
         }
         let call = Call { caller, ino: request.ino, fields: request.fields, reply };
-        match opcode {
+        let outcome = match opcode {
             Forget | BatchForget | Interrupt => return self.take_note(opcode, call).map(|()| Answer::NotHere),
             SetLk | SetLkWait | Flock => {
                 return self.lock(opcode, call, || LateReply::new(device, request.id)).map(|()| Answer::NotHere);
@@ -237,8 +240,11 @@ impl<F: FileSystem> Service for Door<F> {
             ReadDir | ReadDirPlus => self.read_dir(opcode, call),
             ReleaseDir => self.release_dir(call),
             FsyncDir => self.fs.sync_dir(caller, call.ino),
+        };
+        if request.ino == ROOT && matches!(opcode, GetAttr | Statx | SetAttr | SetXattr | RemoveXattr) {
+            self.root_acl.forget();
         }
-        .map(|()| Answer::Now)
+        outcome.map(|()| Answer::Now)
     }
 }
 

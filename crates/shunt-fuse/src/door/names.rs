@@ -57,7 +57,7 @@ impl<F: FileSystem> Door<F> {
             }
         };
         let entry = self.fs.make(&self.creator(caller, umask), ino, name, node)?;
-        self.settle_new(caller, ino, &entry).map(|()| self.presenter().put_entry(reply, &entry))
+        self.settle_new(caller, ino, &entry).map(|()| _ = self.presenter().put_entry(reply, &entry))
     }
 
     pub(super) fn create(&self, opcode: Opcode, Call { caller, ino, mut fields, reply }: Call) -> Result<()> {
@@ -79,7 +79,7 @@ impl<F: FileSystem> Door<F> {
 
     pub(super) fn link(&self, Call { caller, ino: parent, mut fields, reply }: Call) -> Result<()> {
         let entry = self.fs.link(caller, fields.u64()?, parent, fields.name()?)?;
-        self.settle_new(caller, parent, &entry).map(|()| self.presenter().put_entry(reply, &entry))
+        self.settle_new(caller, parent, &entry).map(|()| _ = self.presenter().put_entry(reply, &entry))
     }
 
     pub(super) fn remove(&self, opcode: Opcode, Call { caller, ino, mut fields, .. }: Call) -> Result<()> {

@@ -46,6 +46,8 @@ const LOCATE_SOON: Duration = Duration::from_micros(500);
 const LOCATE_ANYWAY: Duration = Duration::from_millis(10);
 /// An escort that is woken so often in a row for requests that another takes is not needed.
 const WOKEN_IN_VAIN: u32 = 2;
+/// A request that nobody waits for, such as the forget that frees a deleted file, is worth waking another processor from here on.
+const WORTH_HELP: Duration = Duration::from_micros(6);
 
 pub(super) struct Escorts {
     /// It does not wait for a request.
@@ -275,9 +277,10 @@ impl Escorts {
             seat.looks.fetch_add(1, Relaxed);
             seat.working.store(true, SeqCst);
             let received = desk.receive(&self.device);
+            let mut took = Duration::ZERO;
             if received.is_ok() {
                 seat.served.fetch_add(1, Relaxed);
-                desk.serve(&self.device, |took, has_more_to_do| {
+                took = desk.serve(&self.device, |took, has_more_to_do| {
                     if took >= SLOW && self.device.has_request() {
                         self.credit.fetch_sub(SLOW_COST, Relaxed);
                     }
@@ -286,7 +289,11 @@ impl Escorts {
             }
             seat.working.store(false, SeqCst);
             match received {
-                Ok(0) => empty_looks = 0,
+                Ok(0) if took < WORTH_HELP => {}
+                Ok(0) => {
+                    empty_looks = 0;
+                    self.summon_help(processor);
+                }
                 Ok(caller) => {
                     // Having had to wait suggests a caller on another processor.
                     let interval = if std::mem::take(&mut empty_looks) > 0 { LOCATE_SOON } else { LOCATE_ANYWAY };
@@ -305,12 +312,22 @@ impl Escorts {
         }
     }
 
+    fn has_company(&self) -> bool {
+        self.seats.iter().filter(|seat| seat.summoned.load(SeqCst)).count() > 1
+    }
+
+    fn summon_help(&self, processor: usize) {
+        let mut others = (processor + 1..self.seats.len()).chain(0..processor);
+        if let Some(next) = others.find(|other| self.processors.is_set(*other)).filter(|_| !self.has_company()) {
+            self.summon(next);
+        }
+    }
+
     fn wait(&self, seat: &Seat, empty_looks: u32) {
-        let has_company = || self.seats.iter().filter(|seat| seat.summoned.load(SeqCst)).count() > 1;
         match empty_looks {
             // A caller in another scheduling group does not go before us by itself.
             1 => thread::yield_now(),
-            _ if empty_looks >= 2 + WOKEN_IN_VAIN && has_company() => seat.summoned.store(false, SeqCst),
+            _ if empty_looks >= 2 + WOKEN_IN_VAIN && self.has_company() => seat.summoned.store(false, SeqCst),
             _ => seat.sleep(|| self.device.wait_for_request()),
         }
     }

@@ -86,6 +86,13 @@ impl Board {
     }
 }
 
+/// What one landing did.
+pub struct Landed {
+    pub writes: usize,
+    /// The system calls that they took.
+    pub calls: usize,
+}
+
 impl Landing<'_> {
     /// For a lander that closes `reopened` again at once. Where one process writes the file, inotify's watchers
     /// would take that for its end.
@@ -99,8 +106,8 @@ impl Landing<'_> {
     pub fn on_demand(&self, outlet: &Outlet<'_>, ends: bool) -> Result<()> {
         if !ends {
             let poor = match self.land(outlet)? {
-                (0, _) => return Ok(()),
-                (writes, calls) if writes < FEW_WRITES || is_poor(writes, calls) => {
+                Landed { writes: 0, .. } => return Ok(()),
+                Landed { writes, calls } if writes < FEW_WRITES || is_poor(writes, calls) => {
                     self.entry.poor_landings.load(Acquire) + 1
                 }
                 _ => 0,
@@ -135,8 +142,8 @@ impl Landing<'_> {
         Ok(())
     }
 
-    /// Returns the number of writes, and of the calls that they took. After a failure they stay pending, and no more are accepted.
-    pub fn land(&self, outlet: &Outlet<'_>) -> Result<(usize, usize)> {
+    /// After a failure the writes stay pending, and no more are accepted.
+    pub fn land(&self, outlet: &Outlet<'_>) -> Result<Landed> {
         let close = |error: &Error| {
             if error.errno() != Errno::MFILE {
                 self.board.lanes_of(self.inode).for_each(|lane| self.board.close_lane(lane));
@@ -151,7 +158,7 @@ impl Landing<'_> {
         }
     }
 
-    fn try_to_land(&self, outlet: &Outlet<'_>) -> Result<(usize, usize)> {
+    fn try_to_land(&self, outlet: &Outlet<'_>) -> Result<Landed> {
         outlet.check_leave().and_then(|()| self.finish_step(outlet))?;
         // A write that is later than one which this misses is later than this time too.
         // Closed lanes take no more, and may be from another machine or boot.
@@ -161,7 +168,7 @@ impl Landing<'_> {
         let now = if has_clock { monotonic_nanos() } else { self.pause() };
         let mut queues = self.queues(|lane| self.board.slots[lane].fill())?;
         queues.iter_mut().for_each(|queue| queue.records.retain(|record| record.seq <= now));
-        let (count, mut calls) = (queues.iter().map(|queue| queue.records.len()).sum(), 0);
+        let (writes, mut calls) = (queues.iter().map(|queue| queue.records.len()).sum(), 0);
         while let Some(batch) = self.next_batch(&mut queues)? {
             self.entry.busy_since.store(Time::now().0, Release);
             for lane in self.board.lanes_of(self.inode) {
@@ -181,7 +188,7 @@ impl Landing<'_> {
             }
             self.mark();
         }
-        Ok((count, calls))
+        Ok(Landed { writes, calls })
     }
 
     /// For a write that no pending one overlaps.

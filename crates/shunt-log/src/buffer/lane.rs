@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::board::{Board, OwnedRing, ring_name};
 use super::crowd::{Crowd, Round, widest_stride};
-use super::landing::Landing;
+use super::landing::{Landed, Landing};
 use super::laps::Laps;
 use super::order;
 use super::outlet::{Outlet, SMALLEST_CROWD};
@@ -416,7 +416,7 @@ impl Lane {
         // That way also deals with a full disk.
         let is_on_file = |_: &_| board.files[self.owned.lane].load(SeqCst) == inode;
         let Some(landing) = board.landing(inode, true)?.filter(is_on_file) else { return Ok(1) };
-        let (writes, calls) = landing.land(outlet)?;
+        let Landed { writes, calls } = landing.land(outlet)?;
         self.restart(slot, None);
         Ok((calls * pending.len()).div_ceil(writes.max(1)))
     }

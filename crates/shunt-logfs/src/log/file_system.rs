@@ -188,7 +188,8 @@ impl FileSystem for Log {
 
     fn open(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<LogFile>> {
         let (lower, writes) = (&self.lower, is_for_writing(flags));
-        let base = lower.mirror.open(caller, ino, flags - OFlags::TRUNC)?;
+        // A lease tells whether a logged file is in use.
+        let base = lower.mirror.open_unshared(caller, ino, flags - OFlags::TRUNC)?;
         let handle = lower.stores.open(base.handle.as_fd(), writes).map_err(lower.explain(ino))?;
         let opened = LogFile::new(lower, base, handle, flags)?;
         if flags.contains(OFlags::TRUNC) {

@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UT
 use rustix::path::DecInt;
 use shunt_vfs::{Attr, Caller, Errno, Ino, Result, SetAttr, SetTime, XattrFlags};
 
+use super::permission::SET_GROUP_ID;
 use super::resolve::proc_path;
 use super::status::Status;
 use super::{Mirror, MirrorFile};
@@ -35,11 +36,15 @@ impl Mirror {
 
         if let Some(perm) = perm {
             let for_a_write = || size.is_some() || self.is_open_for_writing(ino);
-            self.change_mode(caller, &descriptor, self.permitted(caller, perm), for_a_write)?;
+            self.change_mode(caller, (ino, &descriptor), self.permitted(caller, perm), for_a_write)?;
         }
 
-        let acting = self.identity.act_as(caller)?;
-        if uid.is_some() || gid.is_some() {
+        let changes_owner = uid.is_some() || gid.is_some();
+        let acting = match changes_owner {
+            true => self.identity.act_as(caller),
+            false => self.act_on(caller, if size.is_some() { 0o200 } else { 0 }, &[(ino, &descriptor)]),
+        }?;
+        if changes_owner {
             let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
             rustix::fs::chownat(&descriptor, "", uid, gid, AtFlags::EMPTY_PATH)?;
         }
@@ -65,11 +70,14 @@ impl Mirror {
     fn change_mode(
         &self,
         caller: &Caller,
-        descriptor: &OwnedFd,
+        (ino, descriptor): (Ino, &OwnedFd),
         perm: u16,
         for_a_write: impl Fn() -> bool,
     ) -> Result<()> {
-        let acting = self.identity.act_as(caller)?;
+        let acting = match perm & SET_GROUP_ID {
+            0 => self.act_on(caller, 0, &[(ino, descriptor)]),
+            _ => self.identity.act_as(caller),
+        }?;
         let outcome = self.chmod(descriptor, perm);
         drop(acting);
         if outcome != Err(Errno::PERM) || !for_a_write() {

@@ -70,18 +70,24 @@ impl MirrorDir {
 impl Mirror {
     pub(super) fn open_directory(&self, caller: &Caller, ino: Ino) -> Result<OpenedDir<MirrorDir>> {
         let inode = self.descriptor(ino)?;
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        // Where the kernel opens directories by itself, it has done all the checking.
-        let acting = (!self.policy().no_open_dir).then(|| self.identity.act_as(caller)).transpose()?;
-        let descriptor = match rustix::fs::openat(&inode, ".", flags, Mode::empty()) {
-            // It may be readable without being searchable.
-            Err(Errno::ACCESS) => self.reopen(&inode, flags),
-            outcome => outcome,
-        }?;
-        drop(acting);
+        let descriptor = self.open_to_list(caller, ino, &inode)?;
         let handle = MirrorDir { descriptor, offset: None, unsent: VecDeque::new(), at_end: false };
         let mut nodes = self.nodes.lock();
         Ok(cached_listing(handle, self.options.cache, nodes.listed_at.entry(ino).or_default()))
+    }
+
+    fn open_to_list(&self, caller: &Caller, ino: Ino, inode: &OwnedFd) -> Result<OwnedFd> {
+        if let Some(directory) = self.open_to_read(caller, ino, inode) {
+            return Ok(directory);
+        }
+        // Where the kernel opens directories by itself, it has done all the checking.
+        let _acting = (!self.policy().no_open_dir).then(|| self.identity.act_as(caller)).transpose()?;
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        match rustix::fs::openat(inode, ".", flags, Mode::empty()) {
+            // It may be readable without being searchable.
+            Err(Errno::ACCESS) => self.reopen(inode, flags),
+            outcome => outcome,
+        }
     }
 
     pub(super) fn list(&self, ino: Ino, dir: &mut MirrorDir, offset: u64, listing: &mut dyn Listing) -> Result<()> {

@@ -21,6 +21,10 @@ pub(crate) const FOR_EXEC: OFlags = OFlags::from_bits_retain(0x20);
 /// buffers are not aligned for. The kernel's own open of a backing file has both.
 const PASSED_ON: OFlags = OFlags::ACCMODE.union(OFlags::SYNC).union(OFlags::DSYNC);
 
+pub(super) fn only_reads(flags: OFlags) -> bool {
+    !flags.intersects(OFlags::ACCMODE | OFlags::TRUNC | OFlags::DIRECT | OFlags::SYNC | FOR_EXEC)
+}
+
 /// An open lower file.
 pub struct MirrorFile {
     pub(super) descriptor: Arc<OwnedFd>,
@@ -35,7 +39,18 @@ impl AsFd for MirrorFile {
 }
 
 impl Mirror {
-    pub(super) fn open_file(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<MirrorFile>> {
+    /// Opens a file with a descriptor that no other handle has, and that is closed with this one.
+    pub fn open_unshared(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<MirrorFile>> {
+        self.open_afresh(caller, ino, flags).map(|(opened, ..)| opened)
+    }
+
+    /// Also returns whether the file is as it was at its last open.
+    pub(super) fn open_afresh(
+        &self,
+        caller: &Caller,
+        ino: Ino,
+        flags: OFlags,
+    ) -> Result<(Opened<MirrorFile>, Status, bool)> {
         let (descriptor, status) = match self.open_by_name(caller, ino, flags) {
             Some(opened) => opened,
             None => {
@@ -55,7 +70,7 @@ impl Mirror {
             CacheMode::Exclusive => true,
             CacheMode::None => false,
         };
-        Ok(Opened { keep_cache, ..opened(descriptor, &status, flags) })
+        Ok((Opened { keep_cache, ..opened(descriptor, &status, flags) }, status, unchanged))
     }
 
     /// One call where [`open_by_inode`](Self::open_by_inode) needs four, but it opens before it
@@ -81,7 +96,15 @@ impl Mirror {
             self.attributes_changed(ino);
         }
         // Where the kernel opens files by itself, `caller` is merely the first to need the bytes.
-        let mut acting = (!self.policy().no_open).then(|| self.identity.act_as(caller)).transpose()?;
+        let mut acting = match () {
+            _ if self.policy().no_open => None,
+            _ if only_reads(flags) => match self.open_to_read(caller, ino, &inode) {
+                Some(descriptor) => return Ok(descriptor),
+                None => Some(self.identity.act_as(caller)?),
+            },
+            _ if flags.contains(FOR_EXEC) => Some(self.act_on(caller, 0o100, &[(ino, &inode)])?),
+            _ => Some(self.act_on(caller, 0o600, &[(ino, &inode)])?),
+        };
         if flags.contains(FOR_EXEC) {
             // A program may be run by those who cannot read it.
             self.check_access(&inode, Access::EXEC_OK)?;
@@ -134,7 +157,7 @@ impl Mirror {
         make: impl FnOnce(BorrowedFd, OFlags, Mode) -> Result<OwnedFd>,
     ) -> Result<(Entry, Opened<MirrorFile>)> {
         let directory = self.descriptor(parent)?;
-        let acting = self.identity.act_as(caller)?;
+        let acting = self.act_to_make(caller, perm, (parent, &directory))?;
         let mode = creation_mode(caller, self.permitted(caller, perm));
         let descriptor = Arc::new(make(directory.as_fd(), flags & PASSED_ON | OFlags::CLOEXEC, mode)?);
         drop(acting);
@@ -190,7 +213,7 @@ impl Mirror {
     }
 }
 
-fn opened(descriptor: Arc<OwnedFd>, status: &Status, flags: OFlags) -> Opened<MirrorFile> {
+pub(super) fn opened(descriptor: Arc<OwnedFd>, status: &Status, flags: OFlags) -> Opened<MirrorFile> {
     let writing = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
     let may_pass_through = !(writing && status.has_set_id());
     Opened { parallel_writes: true, ..Opened::new(MirrorFile { descriptor, may_pass_through }) }

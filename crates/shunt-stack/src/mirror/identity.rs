@@ -65,9 +65,14 @@ impl Identity {
         self.become_caller(caller, false)
     }
 
+    /// Whether the lower file system may refuse `caller` what it grants the daemon.
+    pub(crate) fn needs_groups(&self, caller: &Caller) -> bool {
+        self.can_switch() && caller.uid != 0 && !caller.vouched_for
+    }
+
     fn become_caller(&self, caller: &Caller, trusts_kernel_threads: bool) -> Result<Acting<'_>> {
         let mut acting = self.act_without_groups(caller)?;
-        if acting.ids_changed && caller.uid != 0 && !caller.vouched_for {
+        if self.needs_groups(caller) {
             let Thread { groups, is_kernels } = Thread::of(caller);
             if is_kernels && trusts_kernel_threads {
                 let needed =
@@ -131,8 +136,8 @@ fn set_ids(uid: u32, gid: u32) -> Result<()> {
     let (uid, gid) = (unistd::Uid::from_raw(uid), unistd::Gid::from_raw(gid));
     setfsgid(gid);
     setfsuid(uid);
-    // These calls report no error, only the id before them.
-    let took_effect = setfsgid(gid) == gid && setfsuid(uid) == uid;
+    // These calls report no error, only the id before them. With an invalid one they do no more than that.
+    let took_effect = setfsgid(u32::MAX.into()) == gid && setfsuid(u32::MAX.into()) == uid;
     if took_effect { Ok(()) } else { Err(Errno::PERM) }
 }
 

@@ -9,11 +9,13 @@ mod links;
 mod locks;
 mod names;
 mod nodes;
+mod permission;
 mod recent;
 mod resolve;
 mod roots;
 mod status;
 mod volumes;
+mod warm;
 
 use std::ffi::OsStr;
 use std::io;
@@ -38,10 +40,11 @@ pub(crate) use identity::Thread;
 pub use links::LinkRemoval;
 use nodes::Nodes;
 pub(crate) use nodes::Place;
-use recent::Recent;
+use recent::{Bounds, Recent};
 use resolve::{Covered, open_directory_path};
 pub(crate) use status::Status;
 pub(crate) use volumes::stable_hash;
+use warm::WarmFile;
 
 use crate::text::about;
 
@@ -93,14 +96,15 @@ pub struct MirrorOptions {
 
 /// Serves a directory as it is, and is what the other file systems here are layers on.
 ///
-/// It keeps no descriptor for an inode that is not open. Run by root it does each operation as the
+/// It keeps no descriptor for long that is not in use. Run by root it does each operation as the
 /// caller. A thread that makes a file through it gets a umask and a working directory of its own.
 pub struct Mirror {
     options: MirrorOptions,
     identity: Identity,
     nodes: Mutex<Nodes>,
-    directories: Recent,
-    just_found: Recent,
+    directories: Recent<Arc<OwnedFd>>,
+    just_found: Recent<Arc<OwnedFd>>,
+    warm: Recent<WarmFile>,
     last_stale: Mutex<Option<Instant>>,
     locks: locks::Locks,
     covered: Option<Covered>,
@@ -134,11 +138,13 @@ impl Mirror {
                 directory: open(mountpoint)?,
             });
         }
+        let few_for = |time| Bounds { idle: time, age: time, count: 64 };
         Ok(Self {
             identity: Identity::current(options.trusts_kernel_threads)?,
             nodes: Mutex::new(Nodes::new(options.never_forget)),
-            directories: Recent::new(kept_open)?,
-            just_found: Recent::new(KEPT_OPEN)?,
+            directories: Recent::new(few_for(kept_open))?,
+            just_found: Recent::new(few_for(KEPT_OPEN))?,
+            warm: Recent::new(warm::bounds(kept_open))?,
             last_stale: Mutex::default(),
             locks: locks::Locks::default(),
             covered,
@@ -183,6 +189,9 @@ impl Mirror {
     /// The check that opening the lower directory would make, for a layer that does not open it yet.
     pub(crate) fn may_list(&self, caller: &Caller, ino: Ino) -> Result<()> {
         let descriptor = self.descriptor(ino)?;
+        if self.open_to_read(caller, ino, &descriptor).is_some() {
+            return Ok(());
+        }
         let _acting = self.identity.act_as(caller)?;
         self.check_access(&descriptor, Access::READ_OK)
     }
@@ -251,6 +260,7 @@ impl FileSystem for Mirror {
     }
 
     fn forget(&self, ino: Ino, count: u64) {
+        self.warm.remove(ino);
         let forgotten = self.nodes.lock().forget(ino, count);
         drop(forgotten);
     }

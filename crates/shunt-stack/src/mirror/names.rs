@@ -7,11 +7,12 @@ use std::sync::Arc;
 use parking_lot::{MutexGuard, RwLock};
 use rustix::fs::{AtFlags, FileType};
 use rustix::path::DecInt;
-use shunt_vfs::{Caller, Entry, Errno, Ino, NewNode, RenameFlags, Result};
+use shunt_vfs::{Caller, Entry, Errno, FileKind, Ino, NewNode, RenameFlags, Result};
 
 use super::Mirror;
 use super::identity::creation_mode;
 use super::nodes::{Nodes, Place};
+use super::permission::WRITE_AND_SEARCH;
 use super::status::Status;
 
 /// A removed file is held until the kernel forgets it, in case a program still refers to it. One
@@ -21,7 +22,8 @@ const LARGEST_HELD: u64 = 8 << 20;
 impl Mirror {
     pub(super) fn make_node(&self, caller: &Caller, parent: Ino, name: &OsStr, node: NewNode) -> Result<Entry> {
         let directory = self.descriptor(parent)?;
-        let acting = self.identity.act_as(caller)?;
+        let perm = if let NewNode::Special { perm, .. } = node { perm } else { 0 };
+        let acting = self.act_to_make(caller, perm, (parent, &directory))?;
         match node {
             NewNode::Directory { perm } => rustix::fs::mkdirat(&directory, name, creation_mode(caller, perm)),
             // It would lead wherever the daemon may go.
@@ -53,7 +55,11 @@ impl Mirror {
         let held = (may_hold && status.space_used() <= LARGEST_HELD).then_some(descriptor);
 
         let _changing = changing_names.read();
-        let acting = self.identity.act_as(caller)?;
+        let acting = match status.link {
+            0 => self.act_on(caller, WRITE_AND_SEARCH, &[(parent, &directory)]),
+            // What the link leads to may go as well.
+            _ => self.identity.act_as(caller),
+        }?;
         self.unlink_lower(&directory, name, &status, flags)?;
         drop(acting);
         self.nodes_to_change(parent).removed(&status, &Place::new(parent, name), held.as_ref());
@@ -83,7 +89,13 @@ impl Mirror {
             target.as_ref().map_or((&*to_directory, to.1), |it| (&it.directory, &it.name));
 
         let _changing = changing_names.read();
-        let acting = self.identity.act_as(caller)?;
+        // A directory that changes its parent must be writable itself.
+        let moves_directory =
+            from.0 != to.0 && (moving.kind() == FileKind::Directory || flags.contains(RenameFlags::EXCHANGE));
+        let acting = match moves_directory || target.is_some() {
+            true => self.identity.act_as(caller),
+            false => self.act_on(caller, WRITE_AND_SEARCH, &[(from.0, &from_directory), (to.0, &to_directory)]),
+        }?;
         rustix::fs::renameat_with(&from_directory, from.1, lower_directory, lower_name, flags)?;
         drop(acting);
 

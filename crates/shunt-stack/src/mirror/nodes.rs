@@ -28,6 +28,10 @@ pub(super) const MAX_DEPTH: usize = 1 << 14;
 /// So many forgotten nodes are kept, unless all are.
 const KEPT: usize = 1 << 20;
 
+/// File systems that judge access by modes and POSIX ACLs alone, and whose change times show every change.
+const CONVENTIONAL: [FsWord; 5] =
+    [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC, libc::BTRFS_SUPER_MAGIC, libc::F2FS_SUPER_MAGIC, libc::TMPFS_MAGIC];
+
 /// A name in a directory.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
@@ -84,6 +88,8 @@ pub(super) struct Tree {
     pub(super) on_nfs: bool,
     /// On overlayfs, copying a file up gives it a new birth time.
     births_change: bool,
+    /// The root's own volume, if that is of a [`CONVENTIONAL`] type.
+    conventional: Option<VolumeId>,
 }
 
 #[derive(Default)]
@@ -120,6 +126,13 @@ impl Nodes {
 
     pub(super) fn tree_of(&mut self, ino: Ino) -> Result<&mut Tree> {
         self.trees.get_mut(&self.root_of(ino)?).ok_or(Errno::STALE)
+    }
+
+    pub(super) fn is_conventional(&self, ino: Ino) -> bool {
+        let tree_of = |node: &Node| self.trees.get(&self.volumes.get(node.volume).root);
+        self.nodes
+            .get(&ino)
+            .is_some_and(|node| tree_of(node).is_some_and(|tree| tree.conventional == Some(node.volume)))
     }
 
     pub(super) fn lower_number(&self, ino: Ino) -> Option<u64> {
@@ -307,6 +320,7 @@ impl Nodes {
         let tree = self.tree_of(root)?;
         tree.on_nfs = file_system == libc::NFS_SUPER_MAGIC;
         tree.births_change = file_system == libc::OVERLAYFS_SUPER_MAGIC;
+        tree.conventional = CONVENTIONAL.contains(&file_system).then_some(id);
         self.owned.extend(held.map(|directory| (root, Arc::new(directory))));
         Ok(())
     }

@@ -42,6 +42,7 @@ fn means_stale(error: Errno) -> bool {
 impl Mirror {
     /// A descriptor on the lower file, which may be good only for naming it (`O_PATH`).
     pub fn descriptor(&self, ino: Ino) -> Result<Arc<OwnedFd>> {
+        self.check_warm(ino);
         match self.resolve(ino) {
             Err(error) if means_stale(error) => {}
             outcome => return outcome,
@@ -114,7 +115,7 @@ impl Mirror {
         if status.kind() == FileKind::Directory {
             nodes.borrow(ino, &descriptor);
             drop(nodes);
-            self.directories.keep(descriptor.clone());
+            self.directories.keep(ino, descriptor.clone());
         }
         Ok(descriptor)
     }
@@ -126,6 +127,9 @@ impl Mirror {
     }
 
     pub(super) fn status(&self, ino: Ino) -> Result<Status> {
+        if let Some((_, status)) = self.check_warm(ino) {
+            return Ok(status);
+        }
         let open = self.nodes.lock().descriptors(ino).next();
         if let Some(descriptor) = open {
             return Status::of(descriptor);
@@ -187,7 +191,7 @@ impl Mirror {
             descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
         }
         let entry = self.enter_open(&status, parent, Some(name), &descriptor)?;
-        self.just_found.keep(descriptor);
+        self.just_found.keep(entry.attr.ino, descriptor);
         Ok(entry)
     }
 

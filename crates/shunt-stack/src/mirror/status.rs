@@ -75,6 +75,10 @@ impl Status {
         FileKind::from_mode(self.statx.stx_mode.into())
     }
 
+    pub(super) fn owner(&self) -> u32 {
+        self.statx.stx_uid
+    }
+
     pub(crate) fn perm(&self) -> u16 {
         self.statx.stx_mode & 0o7777
     }

@@ -87,6 +87,65 @@ fn acls_grant_and_deny() {
 }
 
 #[test]
+fn the_roots_acl_is_heeded_as_soon_as_it_changes() {
+    for kind in ["mirror", "union"] {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "touch s/f; shunt mount {kind} s m -o allow_other; ada stat -c %s m/f
+                 setfacl -m u:2001:- m; error ada stat m/f; setfacl -b m; ada stat -c %s m/f
+                 setfacl -m u:2001:- s; soon ada test ! -e m/f; setfacl -b s; soon ada test -e m/f"
+            ),
+            &["0", DENIED, "0"],
+        );
+    }
+}
+
+#[test]
+fn a_union_without_acls_asks_for_none_and_still_heeds_them_at_an_open() {
+    let t = scratch!();
+    t.expect(
+        "echo open > s/f; setfacl -m u:2002:- s/f; shunt mount union s m -o allow_other,posix_acl=false
+         ada cat m/f; error bob cat m/f; shunt stats m | grep -c getxattr || true",
+        &["open", DENIED, "0"],
+    );
+}
+
+#[test]
+fn an_acl_keeps_a_group_out_of_what_all_others_may_read() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "echo open > s/f; shunt mount {kind} s m -o allow_other,cache=exclusive
+                 team cat m/f; setfacl -m g:3000:- s/f; bob cat m/f; error team cat m/f"
+            ),
+            &["open", "open", DENIED],
+        );
+    }
+}
+
+#[test]
+fn an_owners_groups_count_where_the_kernel_counts_them() {
+    let work = "
+        make() { $1 python3 -c 'import os, sys; os.open(sys.argv[1], os.O_CREAT, 0o2755)' $2; }
+        make bob own/a; make team own/b; bob touch own/c own/d; bob chmod 2755 own/c; team chmod 2755 own/d
+        stat -c %a $source/own/[a-d] | xargs
+        error bob mv own/teams other; team mv own/teams other; ls other
+        bob chmod 500 other; error bob touch other/new; error bob rmdir other/teams";
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "install -d -o 2002 -g 3000 -m 2755 s/own s/other; install -d -g 3000 -m 775 s/own/teams; source=$PWD/s
+                 setpriv --groups 0,3000 shunt mount {kind} s m -o allow_other; cd m; {work}"
+            ),
+            &["755 2755 755 2755", DENIED, "teams", DENIED, DENIED],
+        );
+    }
+}
+
+#[test]
 fn changing_a_set_id_program_takes_its_powers() {
     let kinds = ["log", "mirror", "mirror -o nopassthrough", "mirror -o direct_io", "bind -o perms=a+r", "union"];
     for (kind, without) in kinds.map(|kind| (kind, "")).into_iter().chain([("mirror", "all")]) {

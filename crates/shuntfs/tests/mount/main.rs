@@ -18,3 +18,4 @@ mod requests;
 mod sdcard;
 mod sequence;
 mod union;
+mod warm;

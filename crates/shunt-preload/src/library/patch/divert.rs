@@ -27,16 +27,15 @@ use crate::protocol::{Message, printable};
 /// While the process has one thread. An error says why the program must not run.
 pub fn at_start() -> Result<(), String> {
     let (mut has_glibc, mut unserved) = (false, None);
-    let index = Index::open();
+    let (index, page_size) = (Index::open(), loaded::page_size());
     for library in loaded::libraries() {
         let path = library.path.to_bytes();
         let is_glibc = Role::of(split(path).1) == Role::Glibc;
         has_glibc |= is_glibc;
         let copy = |key| is_glibc.then(|| PatchedCopy::of(library.path, key)).flatten();
-        let diverted = library
-            .key()
-            .ok_or_else(|| NO_FILE.into())
-            .and_then(|key| library.code().try_for_each(|code| divert(&code, key, &index, || library.file(), copy)));
+        let diverted = library.key().ok_or_else(|| NO_FILE.into()).and_then(|key| {
+            library.code(page_size).try_for_each(|code| divert(&code, key, &index, || library.file(), copy))
+        });
         let Err(why) = diverted else { continue };
         let why = cannot_hook(&if path.is_empty() { "the program".into() } else { printable(path) }, &why);
         if is_glibc {

@@ -68,13 +68,13 @@ impl Library {
     }
 
     /// Its segments of code.
-    pub fn code(&self) -> impl Iterator<Item = Code> {
+    pub fn code(&self, page_size: usize) -> impl Iterator<Item = Code> {
         let guard = stubs::code_guard(self.segments(PT_GNU_PROPERTY).next().map_or(&[], |notes| self.notes_in(notes)));
         let segments =
             self.segments(libc::PT_LOAD).filter(|header| header.p_flags & libc::PF_X != 0 && header.p_filesz > 0);
         segments.map(move |header| {
             let start = self.bias.wrapping_add(header.p_vaddr as usize);
-            let slack = start % auxiliary(libc::AT_PAGESZ);
+            let slack = start % page_size;
             let mut access = guard | MprotectFlags::EXEC;
             access.set(MprotectFlags::READ, header.p_flags & libc::PF_R != 0);
             access.set(MprotectFlags::WRITE, header.p_flags & libc::PF_W != 0);
@@ -118,6 +118,10 @@ impl Library {
             && holds(u64::from_ne_bytes(headers_at), headers)
             && self.segments(libc::PT_NOTE).all(|segment| holds(segment.p_offset, self.notes_in(segment)))
     }
+}
+
+pub fn page_size() -> usize {
+    auxiliary(libc::AT_PAGESZ)
 }
 
 fn auxiliary(kind: libc::c_ulong) -> usize {

@@ -11,6 +11,8 @@ use rustix::io::Errno;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 use rustix_futex_sync::Mutex;
 
+const SMALLEST_PAGE: usize = 4096;
+
 /// Zeroed memory straight from the kernel, which any context may take and give back.
 pub struct Pages {
     start: NonNull<u8>,
@@ -27,7 +29,9 @@ impl Pages {
 
     /// A copy of a file's start: at `address` if that is free, and anywhere otherwise.
     pub fn copy_near(address: usize, file: impl AsFd, len: usize) -> Result<Self, Errno> {
-        Self::map(address, len, MapFlags::PRIVATE, file, 0)
+        // A lone page would take two faults: when it is read, and when it is written.
+        let populate = if len <= SMALLEST_PAGE { MapFlags::POPULATE } else { MapFlags::empty() };
+        Self::map(address, len, MapFlags::PRIVATE | populate, file, 0)
     }
 
     /// Memory that is shared with a file, and so not zeroed.
