@@ -98,7 +98,7 @@ class Bench:
             run("make", "-s", "-C", new, f"-j{os.cpu_count()}")
         else:
             steps, seconds = round(self.files * workload.scale), self.seconds if workload.warm else 0
-            user = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups") if workload.as_user else ()
+            user = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups") if workload.caller == "user" else ()
             return float(run(*user, self.program, workload.step, directory, steps, seconds, workload.threads))
         return 1 / (time.perf_counter() - start)
 
@@ -115,7 +115,7 @@ class Bench:
             (lower / "new" / str(index)).mkdir(parents=True)
         if workload.after_create:
             self.perform(WORKLOADS["create"], lower)
-        if workload.as_user:
+        if workload.caller == "user":
             run("chown", "-R", f"{NOBODY}:{NOBODY}", lower / "new")
         if workload.step == "build":
             self.copy_linux(lower / "new")
@@ -128,7 +128,7 @@ class Bench:
 
     def compare(self, workload: Workload, targets: list[Target], rounds: int) -> dict[str, list[float]]:
         able = [target for target in targets if not (workload.writes and target.read_only)]
-        able = [target for target in able if target.lets_users_in or not workload.as_user]
+        able = [target for target in able if workload.caller in target.callers]
         able = [target for target in able if workload.step in target.linux_steps or workload.step not in LINUX]
         rates: dict[str, list[float]] = {target.name: [] for target in able}
         for turn in range(rounds):

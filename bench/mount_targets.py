@@ -14,6 +14,8 @@ from pathlib import Path
 
 from mount_report import BARE
 
+ANYBODY = ("root", "user")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -26,7 +28,7 @@ class Target:
     in_place: bool = False
     # Unpacking and building Linux take minutes, so few targets do.
     linux_steps: tuple[str, ...] = ()
-    lets_users_in: bool = False
+    callers: tuple[str, ...] = ("root",)
 
 
 def mergerfs_options(program: str) -> str:
@@ -46,14 +48,15 @@ def known_targets(shunt: Path, mergerfs: str) -> list[Target]:
     shared = ",allow_other" if os.geteuid() == 0 else ""
     peer_pool = (mergerfs, "-f", "-o", f"{pool}{shared},{mergerfs_options(mergerfs)}", "{source}:{other}", "{mountpoint}")
     return [
-        Target(BARE, linux_steps=("unpack", "build"), lets_users_in=True),
+        Target(BARE, linux_steps=("unpack", "build"), callers=ANYBODY),
         Target("mirror", ours("mirror", "cache=auto"), linux_steps=("unpack", "build")),
         Target("ro,exclusive", ours("mirror", "ro,cache=exclusive"), read_only=True),
-        Target("bind", ours("bind", view + shared), lets_users_in=True),
-        Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}"), lets_users_in=True),
-        Target("union", ours("union", pool + shared, "{source}:{other}"), lets_users_in=True),
+        Target("bind", ours("bind", view + shared), callers=ANYBODY),
+        Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}"), callers=ANYBODY),
+        Target("union", ours("union", pool + shared, "{source}:{other}"), callers=ANYBODY),
+        Target("posix-acl=false", ours("union", f"{pool}{shared},posix-acl=false", "{source}:{other}"), callers=("user",)),
         Target("moveonenospc", ours("union", f"{pool}{shared},moveonenospc=true", "{source}:{other_disk}")),
-        Target("mergerfs", peer_pool, linux_steps=("unpack",), lets_users_in=True),
+        Target("mergerfs", peer_pool, linux_steps=("unpack",), callers=ANYBODY),
         Target("audit", ours("audit", "cache=auto")),
         Target("loggedfs", ("loggedfs", "-f", "{mountpoint}"), in_place=True),
     ]

@@ -15,8 +15,8 @@ class Workload:
     scale: float = 1
     # It needs the files that `create` makes.
     after_create: bool = False
-    # Run by somebody who owns the new directories and nothing else.
-    as_user: bool = False
+    # Or "user", who owns the new directories and nothing else.
+    caller: str = "root"
 
 
 DATA = {
@@ -52,7 +52,7 @@ FILES = {
     "delete-32": Workload("delete, 32 threads", "delete", 32, writes=True, after_create=True),
 }
 
-USER = {f"user-{key}": replace(FILES[key], as_user=True) for key in ("create", "first-read", "read", "stat", "rename", "delete")}
+USER = {f"user-{key}": replace(FILES[key], caller="user") for key in ("create", "first-read", "read", "stat", "rename", "delete")}
 
 SERVERS = {
     "file-server": Workload("file server, 50 threads", "file-server", 50, writes=True, scale=0.25),

@@ -11,6 +11,7 @@ use shunt_vfs::*;
 use super::Union;
 use super::copies::{Found, Part, copies, first_is_visible, pick, visible};
 use super::disk::{Disk, FRESH};
+use super::guards::pass;
 use super::options::UnionOptions;
 use super::policy::Function;
 use super::tree::{Clock, Parts};
@@ -188,24 +189,12 @@ impl Union {
         let subdirectories: u32 = all().map(|attr| attr.nlink.saturating_sub(2)).fold(0, u32::saturating_add);
         let mut attr =
             Attr { ino, nlink: if main.nlink < 2 { main.nlink } else { subdirectories.saturating_add(2) }, ..main };
-        let access = |attr: &Attr| (attr.uid, attr.gid, attr.perm & 0o555);
+        let parts_disagree = self.disagree(options, &main, attrs);
         let mut tree = self.tree.lock();
         let directory = tree.get(ino)?;
-        directory.parts_disagree = all().any(|attr| attr.perm & 0o555 != 0o555 && access(attr) != access(&main));
+        directory.parts_disagree = parts_disagree;
         directory.clock.show(attrs, &mut attr);
         Ok(attr)
-    }
-
-    /// The parts of those directories, from `ino` up, whose parts disagree on who may enter.
-    pub(super) fn guards(&self, options: &UnionOptions, ino: Ino) -> Vec<Parts> {
-        if !self.mirror().options().allow_other || options.changes_access() {
-            return Vec::new();
-        }
-        let tree = self.tree.lock();
-        tree.ancestors(ino)
-            .filter(|(_, directory)| directory.parts_disagree)
-            .map(|(_, directory)| directory.parts.clone())
-            .collect()
     }
 
     /// Every name in the parts that answer.
@@ -234,13 +223,6 @@ impl Union {
         }
         failure.filter(|_| !answered && ino != ROOT).map_or(Ok(names), Err)
     }
-}
-
-/// Whether `caller` could pass all `guards` on `disk` without the union.
-pub(super) fn pass(caller: &Caller, guards: &[Parts], disk: &Arc<Disk>) -> Result<()> {
-    let (caller, mut parts) =
-        (caller.detached(), guards.iter().flat_map(|parts| parts.iter()).filter(|part| part.is_on(disk)));
-    parts.try_for_each(|&Part { ino, .. }| disk.run(move |mirror| mirror.access(&caller, ino, Access::EXEC_OK)))
 }
 
 impl Clock {

@@ -11,6 +11,7 @@ mod directories;
 mod disk;
 mod errands;
 mod files;
+mod guards;
 mod names;
 mod operations;
 mod options;

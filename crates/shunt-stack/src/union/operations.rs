@@ -86,7 +86,7 @@ impl FileSystem for Union {
         policy.cache_symlinks &= options.is_on("cache.symlinks");
         policy.birth_times = true;
         policy.exports = options.is_on("export-support");
-        policy.acls &= options.is_on("posix-acl") && !options.changes_access() && options.text("xattr") != "nosys";
+        policy.acls &= options.has_acls();
         policy
     }
 

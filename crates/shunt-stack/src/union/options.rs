@@ -314,6 +314,11 @@ impl UnionOptions {
         Duration::from_secs(self.text(key).parse().unwrap_or(0))
     }
 
+    /// Whether the kernel is to enforce the branches' ACLs.
+    pub(super) fn has_acls(&self) -> bool {
+        self.is_on("posix-acl") && !self.changes_access() && self.text("xattr") != "nosys"
+    }
+
     /// Whether the kernel is shown other owners or modes than the branches have.
     pub(super) fn changes_access(&self) -> bool {
         self.shown != (None, None, None)

@@ -102,12 +102,13 @@ fn the_roots_acl_is_heeded_as_soon_as_it_changes() {
 }
 
 #[test]
-fn a_union_without_acls_asks_for_none_and_still_heeds_them_at_an_open() {
+fn a_union_without_acls_asks_for_none_and_still_heeds_their_refusals() {
     let t = scratch!();
     t.expect(
-        "echo open > s/f; setfacl -m u:2002:- s/f; shunt mount union s m -o allow_other,posix_acl=false
-         ada cat m/f; error bob cat m/f; shunt stats m | grep -c getxattr || true",
-        &["open", DENIED, "0"],
+        "mkdir s/d; echo open | tee s/f > s/d/f; setfacl -m u:2002:- s/f s/d
+         shunt mount union s m -o allow_other,posix_acl=false
+         ada cat m/f m/d/f; error bob cat m/f; error bob cat m/d/f; shunt stats m | grep -c getxattr || true",
+        &["open", "open", DENIED, DENIED, "0"],
     );
 }
 
@@ -202,6 +203,18 @@ fn a_private_directory_stays_private_when_joined_with_a_public_one() {
          shunt mount union s:b m -o allow_other,cache=exclusive; ls -lR m > /dev/null; cat m/d/secret m/d/inner/secret
          ada cat m/d/inner/public; error ada cat m/d/secret; error ada cat m/d/inner/secret; ada ls m/d; ada ls m/d/inner",
         &["secret", "secret", "public", DENIED, DENIED, "inner", "public"],
+    );
+}
+
+#[test]
+fn an_acl_in_one_branch_says_nothing_of_another() {
+    let t = scratch!();
+    t.expect(
+        "mkdir -p {s,b}/{denies,grants}; for d in denies grants; do echo first > s/$d/first; echo second > b/$d/second; done
+         setfacl -m u:2001:- b/denies; chmod 750 {s,b}/grants; setfacl -m u:2001:rx s/grants
+         shunt mount union s:b m -o allow_other; ls -lR m > /dev/null
+         for d in denies grants; do ada cat m/$d/first; error ada cat m/$d/second; done",
+        &["first", DENIED, "first", DENIED],
     );
 }
 

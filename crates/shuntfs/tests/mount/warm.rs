@@ -4,7 +4,7 @@ const KINDS: [&str; 4] = ["mirror", "mirror -o nopassthrough", "bind -o chmod-fi
 
 /// `heat` reads a file until it is shared, and `read` reads it as a user, with no time between to cool.
 const HELPERS: &str = "
-import os, subprocess, time
+import json, os, subprocess, time
 def read(name, user=0):
     os.seteuid(user)
     try:
@@ -17,6 +17,9 @@ def heat(name):
 def write(name, text):
     with open(name, 'w') as file: file.write(text)
 daemon = subprocess.check_output('shunt stats m', shell=True).split()[1].decode()
+def soon_released():
+    counts = lambda: json.loads(subprocess.check_output('shunt stats --json m', shell=True))['requests']
+    while (now := counts())['open'] != now['release']: pass
 def held():
     links = subprocess.check_output(['find', f'/proc/{daemon}/fd', '-ignore_readdir_race', '-lname', '*/s/f*'])
     return len(links.split())
@@ -51,13 +54,18 @@ fn a_change_behind_the_mount_is_met_at_the_next_open() {
         "cache=auto",
         "
 heat('m/f'); write('s/f', 'two'); assert read('m/f') == 'two'
-def replace(text):
-    heat('m/f')
-    # Its last release may be on its way, and this request comes after that.
-    os.statvfs('m'); time.sleep(0.01); write('s/new', text); os.rename('s/new', 's/f')
-replace('new'); assert read('m/f') == 'new'
-replace('own'); os.chmod('m/f', 0o600); assert os.stat('s/f').st_mode & 0o777 == 0o600
 heat('m/f'); write('m/f', 'longer'); assert read('m/f') == 'longer'",
+    );
+}
+
+#[test]
+fn a_file_that_has_lost_its_name_behind_the_mount_gets_no_more_calls() {
+    let replace = "
+heat('m/f'); soon_released(); write('s/new', 'new'); os.rename('s/new', 's/f')";
+    on_each_kind("cache=auto", &format!("{replace}; assert read('m/f') == 'new'"));
+    on_each_kind(
+        "cache=auto",
+        &format!("{replace}; os.chmod('m/f', 0o600); assert os.stat('s/f').st_mode & 0o777 == 0o600"),
     );
 }
 
