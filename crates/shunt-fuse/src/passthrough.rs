@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use shunt_vfs::{Errno, Ino, Result, SharedBacking};
+use shunt_vfs::{Errno, Ino, Result};
 
 use crate::kernel::device::{Backing, Device};
 
@@ -31,7 +31,7 @@ pub(crate) struct Passthrough {
 struct OpenInode {
     opens: usize,
     read_writes: usize,
-    backing: Option<Arc<Backing>>,
+    backing: Option<Backing>,
 }
 
 impl Passthrough {
@@ -46,21 +46,12 @@ impl Passthrough {
     }
 
     /// Counts an open, and returns the backing id that its reply must carry.
-    pub(crate) fn open(
-        &self,
-        ino: Ino,
-        is_read_write: bool,
-        backing_file: Option<BorrowedFd>,
-        shared: Option<&SharedBacking>,
-    ) -> Option<u32> {
+    pub(crate) fn open(&self, ino: Ino, is_read_write: bool, backing_file: Option<BorrowedFd>) -> Option<u32> {
         let mut inodes = self.inodes.lock();
         let inode = inodes.entry(ino).or_insert_with(|| OpenInode {
             opens: 0,
             read_writes: 0,
-            backing: backing_file.and_then(|file| match shared {
-                Some(shared) => shared.get_or_register(|| self.register(file)),
-                None => self.register(file),
-            }),
+            backing: backing_file.and_then(|file| self.register(file)),
         });
         inode.opens += 1;
         inode.read_writes += usize::from(is_read_write);
@@ -88,7 +79,7 @@ impl Passthrough {
         self.read_writes.load(Ordering::SeqCst) > 0 && self.inodes.lock().get(&ino).is_some_and(is_mappable)
     }
 
-    fn register(&self, file: BorrowedFd) -> Option<Arc<Backing>> {
+    fn register(&self, file: BorrowedFd) -> Option<Backing> {
         if self.forbidden.load(Ordering::Relaxed) {
             return None;
         }
@@ -98,7 +89,7 @@ impl Passthrough {
             tracing::info!("the kernel refuses backing files: reads and writes come to the daemon");
             self.forbidden.store(true, Ordering::Relaxed);
         }
-        outcome.ok().map(Arc::new)
+        outcome.ok()
     }
 }
 

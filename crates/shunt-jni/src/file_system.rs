@@ -75,7 +75,7 @@ fn opened(reply: &mut Frame) -> Opened<u64> {
         keep_cache: reply.flag(),
         flush: reply.flag(),
         parallel_writes: true,
-        shared_backing: None,
+        prefers_cache: false,
     }
 }
 

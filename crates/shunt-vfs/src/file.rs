@@ -1,8 +1,5 @@
 //! Open files and directories, and what is done with them.
 
-use std::any::Any;
-use std::sync::{Arc, OnceLock};
-
 /// A handle on a file, and how the kernel is to use it.
 #[derive(Debug)]
 pub struct Opened<H> {
@@ -17,28 +14,15 @@ pub struct Opened<H> {
     pub flush: bool,
     /// With `direct_io`: writes that do not extend the file may arrive at the same time.
     pub parallel_writes: bool,
-    /// The same for each open that has this very backing file. The kernel is then told of the file only once.
-    pub shared_backing: Option<SharedBacking>,
-}
-
-/// Where the mount notes what it has told the kernel of a backing file, which holds the file until the last clone goes.
-#[derive(Clone, Debug, Default)]
-pub struct SharedBacking(Arc<OnceLock<Arc<dyn Any + Send + Sync>>>);
-
-impl SharedBacking {
-    /// For the mount: its note, made by `register` if there is none yet.
-    pub fn get_or_register<T: Any + Send + Sync>(&self, register: impl FnOnce() -> Option<Arc<T>>) -> Option<Arc<T>> {
-        if self.0.get().is_none() {
-            let _ = self.0.set(register()?);
-        }
-        self.0.get()?.clone().downcast().ok()
-    }
+    /// Leave the backing file unused, unless another handle uses it. That suits a small file which is read often:
+    /// after each read of a backing file, the kernel asks for the access time again.
+    pub prefers_cache: bool,
 }
 
 impl<H> Opened<H> {
     /// Through the page cache, which is emptied first, and with no flush.
     pub fn new(handle: H) -> Self {
-        Self { handle, direct_io: false, keep_cache: false, flush: false, parallel_writes: false, shared_backing: None }
+        Self { handle, direct_io: false, keep_cache: false, flush: false, parallel_writes: false, prefers_cache: false }
     }
 
     /// The same choices for another handle.
@@ -49,7 +33,7 @@ impl<H> Opened<H> {
             keep_cache: self.keep_cache,
             flush: self.flush,
             parallel_writes: self.parallel_writes,
-            shared_backing: self.shared_backing,
+            prefers_cache: self.prefers_cache,
         }
     }
 }

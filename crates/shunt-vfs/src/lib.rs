@@ -22,7 +22,7 @@ mod listing;
 pub use attr::{Attr, Entry, FileKind, NewNode, SetAttr, SetTime, StatFs};
 pub use cache::{CacheMode, FOREVER, Invalidator, ListingAttributes, Policy};
 pub use caller::Caller;
-pub use file::{Lock, LockKind, Opened, OpenedDir, Seek, SharedBacking, WriteFlags};
+pub use file::{Lock, LockKind, Opened, OpenedDir, Seek, WriteFlags};
 pub use file_system::FileSystem;
 pub use listing::Listing;
 pub use rustix::fs::{Access, FallocateFlags, OFlags, RenameFlags, XattrFlags};

@@ -44,7 +44,8 @@ impl<F: FileSystem> Door<F> {
         if self.has(Feature::Passthrough) {
             // The kernel would write to a backing file without syncing it.
             let backing_file = self.fs.backing_file(&file.handle).filter(|_| !self.sync.load(Relaxed));
-            backing = self.passthrough.open(file.ino, file.is_read_write, backing_file, opened.shared_backing.as_ref());
+            let prefers_cache = opened.prefers_cache && opened.keep_cache && !file.direct;
+            backing = self.passthrough.open(file.ino, file.is_read_write, backing_file.filter(|_| !prefers_cache));
             if backing.is_some() {
                 // Direct I/O is how a handle that must name its inode's backing file avoids using it.
                 file.direct = backing_file.is_none();

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
@@ -77,23 +77,20 @@ impl Device {
 
 /// A file that the kernel may read and write by itself, for as long as this lives.
 pub(crate) struct Backing {
-    /// A file system may keep this beyond the end of its mount.
-    device: Weak<Device>,
+    device: Arc<Device>,
     pub(crate) id: u32,
 }
 
 impl Backing {
     pub(crate) fn register(device: &Arc<Device>, file: BorrowedFd) -> Result<Self> {
         let id = device.control(opcode::write::<[u32; 4]>(IOCTL_GROUP, 1), &[file.as_raw_fd() as u32, 0, 0, 0])?;
-        Ok(Self { device: Arc::downgrade(device), id })
+        Ok(Self { device: device.clone(), id })
     }
 }
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        if let Some(device) = self.device.upgrade() {
-            let _ = device.control(opcode::write::<u32>(IOCTL_GROUP, 2), &[self.id, 0, 0, 0]);
-        }
+        let _ = self.device.control(opcode::write::<u32>(IOCTL_GROUP, 2), &[self.id, 0, 0, 0]);
     }
 }
 

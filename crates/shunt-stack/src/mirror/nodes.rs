@@ -62,6 +62,8 @@ pub(super) struct Node {
     generation: u32,
     /// The version of the file that the kernel's cached bytes belong to, or zero.
     pub(super) cached_version: u32,
+    /// The second in which it was last opened for reading. The count wraps.
+    pub(super) opened_at: u16,
     kind: FileKind,
     /// That name has been removed through the mount, and no other is known.
     pub(super) nameless: bool,
@@ -213,6 +215,7 @@ impl Nodes {
                 birth: 0,
                 generation: self.last_generation,
                 cached_version: 0,
+                opened_at: 0,
                 kind: status.kind(),
                 nameless: true,
             };
@@ -278,6 +281,7 @@ impl Nodes {
                 birth: 0,
                 generation: 0,
                 cached_version: 0,
+                opened_at: 0,
                 kind: FileKind::Directory,
                 nameless: false,
             };

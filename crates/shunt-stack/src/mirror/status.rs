@@ -91,6 +91,10 @@ impl Status {
         self.statx.stx_nlink <= 1 || self.kind() == FileKind::Directory
     }
 
+    pub(super) fn size(&self) -> u64 {
+        self.statx.stx_size
+    }
+
     pub(crate) fn space_used(&self) -> u64 {
         self.statx.stx_blocks * 512
     }

@@ -1,7 +1,7 @@
-//! Small files that are read again and again, such as headers and web pages, share one descriptor.
+//! Small files that are read again and again, such as headers and web pages, share one descriptor and use the page cache.
 //!
-//! An open of one then costs a `statx`, and the kernel has its backing file already. Whatever could make a new open
-//! differ (new bytes, modes, ACLs or names) moves the file's change time.
+//! An open of one then costs a `statx`. Whatever could make a new open differ (new bytes, modes, ACLs or names)
+//! moves the file's change time.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::process::{Resource, getrlimit};
-use shunt_vfs::{CacheMode, Caller, FileKind, Ino, Opened, Result, SharedBacking};
+use shunt_vfs::{CacheMode, Caller, FileKind, Ino, Opened, Result};
 
 use super::files::{only_reads, opened};
 use super::recent::Bounds;
@@ -17,13 +17,14 @@ use super::status::{Key, Status};
 use super::{KEPT_OPEN, Mirror, MirrorFile};
 
 /// Beside reading a larger one, its open counts for little.
-const LARGEST: u64 = 1 << 20;
+const LARGEST: u64 = 256 << 10;
+/// A data set that is read less often may not fit in memory twice.
+const SECONDS_BETWEEN_OPENS: u16 = 2;
 const MOST_IN_GENERATION: u64 = 2048;
 
 #[derive(Clone)]
 pub(super) struct WarmFile {
     descriptor: Arc<OwnedFd>,
-    backing: SharedBacking,
     /// Its descriptor leads to another file once a union has moved it.
     key: Key,
     version: u32,
@@ -46,15 +47,21 @@ impl Mirror {
             return Ok(opened);
         }
         let (mut opened, status, is_unchanged) = self.open_afresh(caller, ino, flags)?;
-        let is_small = status.kind() == FileKind::File && status.space_used() <= LARGEST;
-        if is_unchanged && is_small && self.nodes.lock().is_conventional(ino) {
+        let is_small = status.kind() == FileKind::File && status.size() <= LARGEST;
+        if is_small && self.note_open(ino) && is_unchanged {
             let descriptor = opened.handle.descriptor.clone();
             let is_public = status.is_public(&descriptor);
-            let backing = opened.shared_backing.insert(SharedBacking::default()).clone();
-            let (key, version) = (status.key(), status.version());
-            self.warm.keep(ino, WarmFile { descriptor, backing, key, version, is_public });
+            self.warm.keep(ino, WarmFile { descriptor, key: status.key(), version: status.version(), is_public });
+            opened.prefers_cache = true;
         }
         Ok(opened)
+    }
+
+    /// Returns whether the file can be warm, and was opened a moment ago too.
+    fn note_open(&self, ino: Ino) -> bool {
+        let (now, mut nodes) = (self.started.elapsed().as_secs() as u16, self.nodes.lock());
+        let since = nodes.get(ino).map(|node| now.wrapping_sub(std::mem::replace(&mut node.opened_at, now)));
+        since.is_ok_and(|seconds| seconds <= SECONDS_BETWEEN_OPENS) && nodes.is_conventional(ino)
     }
 
     /// The warm file of `ino`, unless it has changed. It then goes, or it would stand for an inode whose name
@@ -71,11 +78,8 @@ impl Mirror {
 
     fn open_warm(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Option<Opened<MirrorFile>> {
         let (file, status) = self.check_warm(ino)?;
+        self.note_open(ino);
         let may_read = file.is_public || !self.identity.needs_groups(caller) || status.lets_owner(caller, 0o400);
-        may_read.then(|| Opened {
-            keep_cache: true,
-            shared_backing: Some(file.backing),
-            ..opened(file.descriptor, &status, flags)
-        })
+        may_read.then(|| Opened { keep_cache: true, prefers_cache: true, ..opened(file.descriptor, &status, flags) })
     }
 }

@@ -60,12 +60,13 @@ fn warm_files_and_listings_cost_none_when_read_only_and_exclusive() {
 #[test]
 fn a_passed_through_file_costs_its_open_and_release() {
     let t = scratch!();
-    t.sh(&format!("{FILES}; shunt mount mirror s m -o cache=exclusive"));
+    t.sh(&format!("{FILES}; truncate -s 1M s/d/*; shunt mount mirror s m -o cache=exclusive"));
     if !t.has_feature("passthrough") {
         return;
     }
-    requests_of(&t, READ_ALL);
-    assert_eq!(requests_of(&t, READ_ALL), "open=200 release=200");
+    let read_all = READ_ALL.replace("4096)", "4096).strip(b'\\0')");
+    requests_of(&t, &read_all);
+    assert_eq!(requests_of(&t, &read_all), "open=200 release=200");
     let scribble = "
 f = os.open('m/d/0', os.O_RDWR)
 for i in range(1000):
@@ -73,6 +74,18 @@ for i in range(1000):
     let requests = requests_of(&t, scribble);
     // The first write looks for file capabilities to drop.
     assert_eq!(requests.replace("getattr=1 ", ""), "getxattr=1 open=1 release=1");
+}
+
+#[test]
+fn a_small_file_that_is_read_often_keeps_its_attributes_and_bytes_in_the_kernel() {
+    let read_often = "
+for _ in range(200): assert open('m/f').read() == 'x'";
+    for kind in ["mirror", "bind -o perms=a+r", "union"] {
+        let t = scratch!();
+        t.sh(&format!("echo -n x > s/f; sleep 0.1; shunt mount {kind} s m -o cache=exclusive"));
+        let requests = requests_of(&t, read_often);
+        assert!(count(&requests, "getattr") + count(&requests, "read") < 50, "{kind}: {requests}");
+    }
 }
 
 #[test]

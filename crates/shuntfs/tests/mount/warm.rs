@@ -70,6 +70,21 @@ heat('m/f'); soon_released(); write('s/new', 'new'); os.rename('s/new', 's/f')";
 }
 
 #[test]
+fn a_reader_sees_what_a_later_writer_writes() {
+    on_each_kind(
+        "cache=exclusive",
+        "
+import mmap
+heat('m/f'); reader = os.open('m/f', os.O_RDONLY); view = mmap.mmap(reader, 3, prot=mmap.PROT_READ)
+assert view[:] == b'one'
+writer = os.open('m/f', os.O_WRONLY); os.write(writer, b'other')
+assert (os.pread(reader, 9, 0), view[:], read('s/f')) == (b'other', b'oth', 'other')
+view.close(); os.close(reader); os.close(writer); soon_released()
+write('m/f', 'third'); heat('m/f'); assert read('m/f') == 'third'",
+    );
+}
+
+#[test]
 fn each_reader_is_checked_against_the_file_as_it_is_now() {
     on_each_kind(
         "allow_other,cache=exclusive",
