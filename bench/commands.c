@@ -1,5 +1,5 @@
 // commands HOW FILE SIZE MIB PROCESSES: the processes move so many MiB in all, SIZE bytes at a time.
-// HOW is strided, append, sequential, read or random-read.
+// HOW is strided, cube, append, sequential, read or random-read.
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -8,12 +8,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+// A 3-D array whose planes are cut into two columns of blocks, each with 64 rows.
+static long place_in_cube(long n, long rank, long ranks) { return ((n / 64 * ranks / 2 + rank / 2) * 64 + n % 64) * 2 + rank % 2; }
+
 static void work(const char *how, const char *path, long size, long count, long rank, long ranks) {
     int is_strided = !strcmp(how, "strided"), is_random = !strcmp(how, "random-read"), reads = !!strstr(how, "read");
+    int is_cube = !strcmp(how, "cube");
     int fd = open(path, reads ? O_RDONLY : O_WRONLY | O_CREAT | (strcmp(how, "append") ? 0 : O_APPEND), 0644);
     char *bytes = memset(malloc(size), 'a' + rank, size);
     for (long n = 0; n < count; n++) {
         long done = is_strided  ? pwrite(fd, bytes, size, (n * ranks + rank) * size)
+                    : is_cube   ? pwrite(fd, bytes, size, place_in_cube(n, rank, ranks) * size)
                     : is_random ? pread(fd, bytes, size, random() % count * size)
                     : reads     ? read(fd, bytes, size)
                                 : write(fd, bytes, size);

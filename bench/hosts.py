@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checkpoint import KIB, MIB, SHUNT, cephfs, number, spread
@@ -30,6 +30,9 @@ Command = Callable[[Path, int, int], list[str]]
 PRELUDE = "import os, sys; d, rank, n = sys.argv[1], sys.argv[2], int(sys.argv[3]); print(flush=True); input()\n"
 OWN_FILE = """f = os.open(f"{d}/{rank}", os.O_WRONLY | os.O_CREAT); block = os.urandom(1 << 20)
 for _ in range(n): os.write(f, block)
+os.fsync(f)"""
+CUBE = """f = os.open(f"{d}/f", os.O_WRONLY | os.O_CREAT); row, (y, x) = os.urandom(1024), divmod(int(rank), 2)
+for i in range(n): os.pwrite(f, row, (((i // 256 * 2 + y) * 256 + i % 256) * 2 + x) * 1024)
 os.fsync(f)"""
 CACHED_READS = """f = os.open(f"{d}/{rank}", os.O_RDWR | os.O_CREAT); os.write(f, bytes(1 << 20))
 for at in range(n): os.pread(f, 1 << 16, at % 16 << 16)"""
@@ -83,6 +86,7 @@ WORKS = [
     checkpoint("1 KiB strides, hosts 0.2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=0.2),
     checkpoint("1 KiB strides, hosts 2 ms apart", KIB, 128 * MIB, 2 * MIB, apart=2),
     checkpoint("1 KiB appends", KIB, 128 * MIB, 2 * MIB, "append"),
+    replace(script("1 KiB rows of a 3-D array, MiB/s", CUBE, 32 * KIB), bare_count=512, unit=KIB / MIB),
     checkpoint("47001 B strides", 47001, 128 * MIB, 32 * MIB),
     checkpoint("1 MiB strides", MIB, 128 * MIB, 128 * MIB),
     script("a file for each rank, MiB/s", OWN_FILE, 64),

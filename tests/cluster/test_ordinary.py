@@ -60,6 +60,38 @@ class Writers(harness.TwoHosts):
             rank.end()
         self.expect(records(range(2 + 8 * rows)))
 
+    def write_all(self, pieces: list[list[tuple[int, int]]]) -> None:
+        """Each rank writes at its offsets and lengths, and the file must be buffered."""
+        self.use("--stats")
+        ranks, expected = self.start(), bytearray(max(sum(piece) for own in pieces for piece in own))
+        for place, ((rank, file), own) in enumerate(zip(ranks, pieces, strict=True)):
+            rank.begin(f"sum(os.pwrite({file}, (b'%d %d' % ({place}, at)).ljust(size), at) for at, size in {own})")
+            for at, size in own:
+                expected[at : at + size] = (b"%d %d" % (place, at)).ljust(size)
+        for rank, _ in ranks:
+            rank.answer()
+        for rank, _ in ranks:
+            rank.end()
+        self.expect(bytes(expected))
+        if not isinstance(self, harness.OnNfs):
+            self.assertRegex(self.a.messages() + self.b.messages(), r"files buffered +1")
+
+    def test_the_blocks_of_cubes(self) -> None:
+        planes = max(2, self.count // 1000)
+        rows = [(cube, plane, row) for cube in range(3) for plane in range(planes) for row in range(32)]
+        cube_size = planes * 128 * 500 + 80
+        self.write_all(
+            [
+                [(cube * cube_size + (((2 * plane + y) * 32 + row) * 2 + x) * 500, 500) for cube, plane, row in rows]
+                for y in range(2)
+                for x in range(2)
+            ]
+        )
+
+    def test_strides_of_different_lengths(self) -> None:
+        columns = [(0, 100), (100, 900), (1000, 1400), (2400, 600)]
+        self.write_all([[(3000 * row + at, size) for row in range(self.count // 8)] for at, size in columns])
+
     def test_appends(self) -> None:
         ranks = self.start(os.O_APPEND)
         for place, (rank, file) in enumerate(ranks):

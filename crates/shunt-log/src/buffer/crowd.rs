@@ -4,20 +4,19 @@
 //! writers go through their file in *rounds*: each waits at a round's end for those behind, and the last one lands
 //! all rings. Nothing depends on that. A writer that has waited in vain lands what is there.
 
-use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags, Timespec};
 
 use super::board::Board;
 use super::landing::Landing;
-use super::order;
 use super::outlet::{Outlet, SMALLEST_CROWD, others_may_fill};
+use super::shares;
 use crate::Result;
-use crate::format::board::{BLOCK, BLOCKS_A_RING, Entry, LARGE_RING, RING, Slot, fill, step};
-use crate::sys::{HUGE_PAGE, Time, Tolerate, monotonic_millis};
+use crate::format::board::{BLOCK, BLOCKS_A_RING, Entry, RING, Slot, fill, step};
+use crate::sys::{HUGE_PAGE, Tolerate, monotonic_millis};
 
 /// Larger writes land sooner side by side.
 const LARGEST_WRITE: u64 = 8 << 10;
@@ -34,6 +33,9 @@ const SHORTEST_TICK_MICROS: u64 = 1500;
 const MICROS_A_WRITER: u64 = 60;
 /// Each wait in vain doubles the laps that land alone, so often.
 const MOST_DOUBLINGS: u32 = 8;
+const FEWEST_TO_AVERAGE: u64 = 16;
+/// Writers without a stride that are further behind are taken to have another part of the file.
+const FURTHEST_BEHIND: u64 = 2 * LONGEST_ROUND;
 
 /// With wider strides, a mapping has too few of a writer's bytes to be worth it.
 #[inline(always)]
@@ -41,21 +43,43 @@ pub fn widest_stride(len: usize) -> u64 {
     if len as u64 <= LARGEST_WRITE { WIDEST_STRIDE } else { (4 * len as u64).max(128 << 10) }
 }
 
-/// The length of a round, if the lap's writes are those of one writer among many.
-fn round_of(slot: &Slot) -> Option<u64> {
-    let (len, stride) = (slot.len.load(Relaxed), slot.stride.load(Relaxed));
-    ((1..=LARGEST_WRITE).contains(&len) && (BLOCK.max(SMALLEST_CROWD * len)..=WIDEST_STRIDE).contains(&stride)).then(
-        || {
+/// How long a lap's writes are, and how far apart: on average, unless they keep a stride.
+#[derive(Clone, Copy)]
+pub struct Gait {
+    len: u64,
+    stride: u64,
+    is_regular: bool,
+}
+
+impl Gait {
+    /// For a lap that has so many `bytes`, and has left so many `huge_pages`. Those that it leaps over do not count.
+    pub fn of(slot: &Slot, bytes: u64, huge_pages: u64) -> Self {
+        let ([start, end, len, stride], count) = (slot.extent(), slot.pending().end as u64);
+        match stride {
+            0 if count >= FEWEST_TO_AVERAGE => {
+                let span = end.saturating_sub(start).min(huge_pages * HUGE_PAGE);
+                Self { len: bytes / count, stride: span / (count - 1), is_regular: false }
+            }
+            _ => Self { len, stride, is_regular: true },
+        }
+    }
+
+    /// The length of a round, if the writes are those of one writer among many.
+    fn round(self) -> Option<u64> {
+        let Self { len, stride, .. } = self;
+        let is_among_many =
+            (1..=LARGEST_WRITE).contains(&len) && (BLOCK.max(SMALLEST_CROWD * len)..=WIDEST_STRIDE).contains(&stride);
+        is_among_many.then(|| {
             let writes = (BLOCKS_A_RING / (len.div_ceil(BLOCK) + 1)).min(RING.bytes as u64 / len);
             (1 << (writes * stride).ilog2()).clamp(HUGE_PAGE, LONGEST_ROUND)
-        },
-    )
+        })
+    }
 }
 
 /// What one lane knows of its file's other writers.
 #[derive(Default)]
 pub struct Crowd {
-    has_company: bool,
+    writers: u64,
     waits_in_vain: u32,
     laps_alone: u32,
 }
@@ -66,36 +90,35 @@ pub struct Round<'a> {
     pub entry: &'a Entry,
     pub inode: u64,
     pub own: &'a Slot,
-    /// The huge page that its last write has reached, if that write is to stay in the ring.
+    pub gait: Gait,
+    /// The end of the huge page that its last write has left, if that write is to stay in the ring.
     pub boundary: Option<u64>,
-}
-
-/// One lane's part in a round: its writes up to `fill`, as far as they lie in `span`.
-struct Share {
-    lane: usize,
-    fill: u64,
-    span: Range<u64>,
 }
 
 impl Crowd {
     pub fn look(&mut self, entry: &Entry) {
-        self.has_company = entry.writers.load(Acquire) > 1;
+        self.writers = entry.writers.load(Acquire);
     }
 
-    fn round(&self, slot: &Slot) -> Option<u64> {
-        round_of(slot).filter(|_| self.has_company && self.laps_alone == 0)
+    fn round(&self, gait: Gait) -> Option<u64> {
+        gait.round().filter(|_| self.writers > 1 && self.laps_alone == 0)
     }
 
-    /// Whether a lap ends where its writes go on from one huge page, at `last`, to another.
-    #[inline]
-    pub fn ends_lap(&self, slot: &Slot, last: u64, next: u64) -> bool {
-        self.round(slot).is_none_or(|round| next / round > last / round)
+    /// Whether a lap ends where a write goes on from one huge page, after `last`, to another.
+    pub fn ends_lap(&self, gait: Gait, last: u64, next: Range<u64>) -> bool {
+        match self.round(gait) {
+            Some(round) => (next.end - 1) / round > last / round,
+            None => {
+                next.start.wrapping_sub(last) <= widest_stride((next.end - next.start) as usize)
+                    || gait.stride > gait.len && others_may_fill(gait.stride - gait.len, gait.len, self.writers)
+            }
+        }
     }
 
     /// Has the lane's writes landed with the others', if it can. Returns false if buffering them does not pay.
     pub fn land(&mut self, round: &Round<'_>, outlet: &Outlet<'_>) -> Result<bool> {
         self.look(round.entry);
-        let length = self.round(round.own).filter(|_| !round.has_landed());
+        let length = self.round(round.gait).filter(|_| !round.has_landed());
         self.laps_alone = self.laps_alone.saturating_sub(1);
         let Some(length) = length else { return Ok(true) };
         let (has_given_up, mut writers) = (!round.wait(), u64::MAX);
@@ -109,7 +132,7 @@ impl Crowd {
         }
         if !has_given_up || round.are_most(writers) {
             self.waits_in_vain = 0;
-        } else if round.stride() < TOO_WIDE_ALONE {
+        } else if round.gait.stride < TOO_WIDE_ALONE {
             self.waits_in_vain = (self.waits_in_vain + 1).min(MOST_DOUBLINGS);
             self.laps_alone = 1 << self.waits_in_vain;
         } else {
@@ -120,17 +143,13 @@ impl Crowd {
 }
 
 impl Round<'_> {
-    fn stride(&self) -> u64 {
-        self.own.stride.load(Relaxed)
-    }
-
     /// `None` also where another writer has been stopped while it lands.
     fn turn(&self) -> Result<Option<Landing<'_>>> {
         Ok(self.board.landing(self.inode, false).tolerate(Errno::AGAIN)?.flatten())
     }
 
     fn are_most(&self, writers: u64) -> bool {
-        writers.saturating_mul(2 * self.own.len.load(Relaxed)) >= self.stride()
+        writers.saturating_mul(2 * self.gait.len) >= self.gait.stride
     }
 
     fn has_landed(&self) -> bool {
@@ -141,16 +160,19 @@ impl Round<'_> {
         self.board.lanes_of(self.inode).map(|lane| (lane, &self.board.slots[lane]))
     }
 
-    /// Where the last writes end of those who may still write in this stride.
+    /// Where the last writes end of those who may still write among this lane's.
     fn ends(&self) -> impl Iterator<Item = u64> {
-        let is_alike =
-            |slot: &Slot| slot.len.load(Relaxed) == self.own.len.load(Relaxed) && slot.fill() & fill::CLOSED == 0;
-        self.lanes().filter(move |(_, slot)| is_alike(slot)).map(|(_, slot)| slot.end.load(Relaxed))
+        let is_alike = |slot: &Slot| match self.gait.is_regular {
+            true => slot.len.load(Relaxed) == self.gait.len,
+            false => self.own.start.load(Relaxed).abs_diff(slot.end.load(Relaxed)) <= FURTHEST_BEHIND,
+        };
+        let company = self.lanes().filter(move |(_, slot)| is_alike(slot) && slot.fill() & fill::CLOSED == 0);
+        company.map(|(_, slot)| slot.end.load(Relaxed))
     }
 
     /// Returns false if those behind write too slowly to be waited for.
     fn wait(&self) -> bool {
-        let (stride, len, deadline) = (self.stride(), self.own.len.load(Relaxed), monotonic_millis() + MOST_MILLIS);
+        let (Gait { len, stride, .. }, deadline) = (self.gait, monotonic_millis() + MOST_MILLIS);
         let reach = self.boundary.unwrap_or(self.own.end.load(Relaxed).saturating_sub(stride));
         let mut before = None;
         loop {
@@ -175,50 +197,11 @@ impl Round<'_> {
 
     /// Lands all lanes' writes in this round, and returns how many lanes had any. What fails stays pending.
     fn land(&self, landing: &Landing<'_>, outlet: &Outlet<'_>, length: u64) -> u64 {
-        let (stride, len) = (self.stride(), self.own.len.load(Relaxed));
+        let Gait { len, stride, .. } = self.gait;
         let end = self.boundary.unwrap_or(self.own.end.load(Relaxed) + stride);
-        let range = end.saturating_sub(length + 2 * stride)..end;
-        // The fills come first: what a slot says of its writes only grows.
-        let all: Vec<_> = self.lanes().map(|(lane, slot)| (lane, slot, slot.fill())).collect();
-        let are_tracked = all.iter().all(|(_, slot, _)| slot.fill() & (fill::TRACKED | fill::TIMED) == fill::TRACKED);
-        let choose = |&(lane, slot, fill): &(usize, &Slot, u64)| {
-            let ([start, _, its_len, its_stride], last) = (slot.extent(), slot.pending_up_to(fill).next_back()?);
-            let is_in_the_way = |&(other, it, _): &(usize, &Slot, u64)| other != lane && order::may_overlap(slot, it);
-            let is_fit = (its_len, its_stride) == (len, stride)
-                && range.contains(&start)
-                && (are_tracked || !all.iter().any(is_in_the_way));
-            // A slot's own end may be that of a write that is never accepted.
-            is_fit.then(|| Share { lane, fill, span: start..end.min(start + last as u64 * stride + len) })
-        };
-        let shares: Vec<_> = all.iter().filter_map(choose).collect();
-        let span = shares
-            .iter()
-            .map(|share| share.span.clone())
-            .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end));
         let is_fit = self.entry.step.load(Acquire) == step::NONE
             && others_may_fill(stride - len, len, self.entry.writers.load(Acquire));
-        let are_blocks = shares.iter().all(|share| (share.span.start | len | stride).is_multiple_of(BLOCK));
-        match span.filter(|_| is_fit) {
-            Some(span) if put(landing, outlet, &shares, span.clone(), are_blocks).is_ok() => shares.len() as u64,
-            _ => 0,
-        }
+        let range = end.saturating_sub(length + 2 * stride)..end;
+        is_fit.then(|| shares::land(landing, outlet, range).ok()).flatten().unwrap_or(0)
     }
-}
-
-/// Lands those of each lane's first writes that lie in `span`. An accepted write has made the file reach its end.
-fn put(landing: &Landing<'_>, outlet: &Outlet<'_>, shares: &[Share], span: Range<u64>, are_blocks: bool) -> Result<()> {
-    landing.entry.busy_since.store(Time::now().0, Release);
-    let put = outlet.window(span.clone(), span.end, are_blocks).and_then(|window| {
-        shares.iter().try_for_each(|&Share { lane, fill, .. }| {
-            let ring = landing.open_ring(lane)?;
-            let Some(queue) = landing.queue(lane, fill, || Ok(&ring))? else { return Ok(()) };
-            let inside =
-                queue.records.iter().take_while(|record| span.start <= record.offset && record.end() <= span.end);
-            let parts: Vec<_> = inside.map(|record| (record.offset, record.len as usize)).collect();
-            window.fill_from(&ring, (LARGE_RING.data_at() + queue.records[0].at as usize) as u64, &parts)?;
-            landing.board.slots[lane].landed.store(queue.fill + parts.len() as u64, Release);
-            Ok(())
-        })
-    });
-    landing.note_state(outlet).and(put)
 }

@@ -66,6 +66,35 @@ impl Board {
         Ok(self.entry(inode).map(|entry| Landing { board: self, entry, inode, _turn }))
     }
 
+    /// `None` if the lane has none, and then its `ring` is not needed.
+    pub(super) fn queue<F: AsFd>(
+        &self,
+        lane: usize,
+        limit: u64,
+        ring: impl FnOnce() -> Result<F>,
+    ) -> Result<Option<Queue>> {
+        let pending = self.slots[lane].pending_up_to(limit);
+        if pending.is_empty() {
+            return Ok(None);
+        }
+        let mut staged = vec![0; pending.len() * Record::STAGED_LEN];
+        read_ring(ring()?, lane, pending.start * Record::STAGED_LEN, &mut staged)?;
+        let records: Vec<_> = staged.chunks_exact(Record::STAGED_LEN).map(Record::unstage).collect();
+        let mut end = records[0].at as usize;
+        let follows = |record: &Record| {
+            record.len > 0
+                && record.at as usize == core::mem::replace(&mut end, record.at as usize + record.len as usize)
+        };
+        if !records.iter().all(follows) || end > LARGE_RING.bytes {
+            return Err(Error::damaged(format_args!("{} under .shunt is malformed", ring_name(lane))));
+        }
+        Ok(Some(Queue { lane, fill: limit >> 32 << 32 | pending.start as u64, records, done: 0 }))
+    }
+
+    pub(super) fn open_ring(&self, lane: usize) -> Result<Fd> {
+        self.dir.open(&ring_name(lane), OFlags::RDONLY)
+    }
+
     /// Before a call on the file of `base`: lands all that is pending. If it `ends`, or if such
     /// calls come so often that buffering does not pay, the file is plain afterwards.
     pub fn land(&self, base: BorrowedFd<'_>, ends: bool) -> Result<()> {
@@ -250,35 +279,13 @@ impl Landing<'_> {
     /// Each lane's pending records, up to the fill that `limit` gives.
     pub fn queues(&self, limit: impl Fn(usize) -> u64) -> Result<Vec<Queue>> {
         let lanes = self.board.lanes_of(self.inode);
-        lanes.filter_map(|lane| self.queue(lane, limit(lane), || self.open_ring(lane)).transpose()).collect()
-    }
-
-    /// `None` if the lane has none, and then its `ring` is not needed.
-    pub fn queue<F: AsFd>(&self, lane: usize, limit: u64, ring: impl FnOnce() -> Result<F>) -> Result<Option<Queue>> {
-        let pending = self.board.slots[lane].pending_up_to(limit);
-        if pending.is_empty() {
-            return Ok(None);
-        }
-        let mut staged = vec![0; pending.len() * Record::STAGED_LEN];
-        read_ring(ring()?, lane, pending.start * Record::STAGED_LEN, &mut staged)?;
-        let records: Vec<_> = staged.chunks_exact(Record::STAGED_LEN).map(Record::unstage).collect();
-        let mut end = records[0].at as usize;
-        let follows = |record: &Record| {
-            record.len > 0
-                && record.at as usize == core::mem::replace(&mut end, record.at as usize + record.len as usize)
-        };
-        if !records.iter().all(follows) || end > LARGE_RING.bytes {
-            return Err(Error::damaged(format_args!("{} under .shunt is malformed", ring_name(lane))));
-        }
-        Ok(Some(Queue { lane, fill: limit >> 32 << 32 | pending.start as u64, records, done: 0 }))
-    }
-
-    pub fn open_ring(&self, lane: usize) -> Result<Fd> {
-        self.board.dir.open(&ring_name(lane), OFlags::RDONLY)
+        lanes
+            .filter_map(|lane| self.board.queue(lane, limit(lane), || self.board.open_ring(lane)).transpose())
+            .collect()
     }
 
     pub fn read_ring(&self, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
-        read_ring(self.open_ring(lane)?, lane, at, bytes)
+        read_ring(self.board.open_ring(lane)?, lane, at, bytes)
     }
 
     /// The earliest writes that are all appends, or none.

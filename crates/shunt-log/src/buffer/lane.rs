@@ -3,6 +3,7 @@
 //! Each slot says where its ring's writes lie, so that an owner can tell whether it may land them without the others.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use rustix::fd::{AsRawFd, BorrowedFd};
@@ -10,11 +11,11 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::board::{Board, OwnedRing, ring_name};
-use super::crowd::{Crowd, Round, widest_stride};
+use super::crowd::{Crowd, Gait, Round};
 use super::landing::{Landed, Landing};
 use super::laps::Laps;
-use super::order;
 use super::outlet::{Outlet, SMALLEST_CROWD};
+use super::{order, overlap};
 use crate::format::board::*;
 use crate::format::record::Record;
 use crate::rights::Need;
@@ -47,9 +48,10 @@ pub struct Lane {
     pub owned: OwnedRing,
     /// What the slot's word was when this process last saw it.
     word: u128,
-    /// Where the last write began and ended, and how many blocks the lap's writes have touched.
+    /// Where the last write began and ended, how many blocks the lap's writes have touched, and how many huge pages they have left.
     last: (u64, u64),
     blocks: u64,
+    huge_pages: u64,
     due: Due,
     track: Track,
     /// How far along its track the lane was at its last header.
@@ -72,15 +74,15 @@ struct Track {
 }
 
 /// Why a ring is to land before it is full.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Due {
     No,
     /// More would push the first writes out of the processor's cache.
     Soon,
-    /// The last write has taken a stride into the file's next huge page. The page cache gives the one before
-    /// as a whole only if the file covers it, and no part of it has been written. So the file grows
-    /// to that boundary now, and the last write stays for the next lap.
-    ButTheLast,
+    /// The last write has left a huge page of the file, which ends here. The page cache gives that as a whole only if
+    /// the file covers it, and no part of it has been written. So the file grows to this boundary now,
+    /// and the last write stays for the next lap.
+    ButTheLast(u64),
 }
 
 impl Lane {
@@ -91,6 +93,7 @@ impl Lane {
             word: 0,
             last: (pattern.offset.wrapping_sub(pattern.stride), 0),
             blocks: 0,
+            huge_pages: 0,
             due: Due::No,
             track: Track::default(),
             header_at: pattern.offset,
@@ -297,7 +300,7 @@ impl Lane {
             Place::Position => position,
             Place::End => self.last.1,
         };
-        if offset > LARGEST_FILE || self.is_closed() || self.due != Due::No || !self.owned.ring.fits(len) {
+        if offset > LARGEST_FILE || self.is_closed() || !matches!(self.due, Due::No) || !self.owned.ring.fits(len) {
             return false;
         }
         if low & fill::TRACKED != 0 && (offset, len) != self.track.next {
@@ -325,19 +328,27 @@ impl Lane {
                 }
                 Due::No
             }
-            gap @ 1..
-                if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE
-                    && !self.is_empty()
-                    && gap < widest_stride(len)
-                    && self.crowd.ends_lap(slot, self.last.1 - 1, end - 1) =>
-            {
-                Due::ButTheLast
+            1.. if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE && !self.is_empty() => {
+                self.leave_huge_page(slot, offset..end)
             }
             0 if self.owned.ring.used() >= CACHED_BYTES => Due::Soon,
             _ => Due::No,
         };
         (self.last, self.blocks, self.track.next.0) = ((offset, end), blocks, offset + self.track.stride);
         true
+    }
+
+    #[inline(never)]
+    fn leave_huge_page(&mut self, slot: &Slot, write: Range<u64>) -> Due {
+        self.huge_pages += 1;
+        match self.crowd.ends_lap(self.gait(slot), self.last.1 - 1, write) {
+            true => Due::ButTheLast(self.last.1.next_multiple_of(HUGE_PAGE)),
+            false => Due::No,
+        }
+    }
+
+    fn gait(&self, slot: &Slot) -> Gait {
+        Gait::of(slot, self.owned.ring.used() as u64, self.huge_pages)
     }
 
     /// Widens what the slot says of the lap's writes, to cover the `count`th.
@@ -364,9 +375,12 @@ impl Lane {
         let slot = &board.slots[self.owned.lane];
         let Some(entry) = board.entry(inode) else { return Ok((0, 0)) };
         outlet.check_leave()?;
-        let (writes, leaves_last) = (slot.pending().len(), self.due == Due::ButTheLast && !is_final);
-        let boundary = leaves_last.then(|| (self.last.1 - 1) / HUGE_PAGE * HUGE_PAGE);
-        let round = Round { board, entry, inode, own: slot, boundary };
+        let writes = slot.pending().len();
+        let boundary = match self.due {
+            Due::ButTheLast(boundary) if !is_final => Some(boundary),
+            _ => None,
+        };
+        let round = Round { board, entry, inode, own: slot, gait: self.gait(slot), boundary };
         let pays = self.laps.is_some() || self.crowd.land(&round, outlet)?;
         let calls = self.land_rest(board, entry, inode, outlet, boundary)?;
         self.laps = self.laps.map(|laps| laps.after(writes, calls));
@@ -388,7 +402,6 @@ impl Lane {
             return Ok(0);
         }
         let pending = slot.pending();
-        let is_in_the_way = |&other: &usize| other != self.owned.lane && order::may_overlap(slot, &board.slots[other]);
         let (staged, data) = self.owned.ring.contents(pending.start);
         let may_stay = |last: &Record| boundary.is_some() && last.at >= last.len;
         let staying = staged.last().map(|last| Record::unstage(last)).filter(may_stay);
@@ -405,9 +418,9 @@ impl Lane {
             let is_in_parts = boundary.is_some() && pending.start > 0 && writers < SMALLEST_CROWD;
             Ok::<_, Error>(if is_in_parts { records.len() } else { calls })
         };
+        let is_in_the_way = |other| other != self.owned.lane && overlap::may_meet(board, slot, records.clone(), other);
         let is_alone = entry.step.load(Acquire) == step::NONE
-            && (records.len() == 0
-                || slot.end.load(Relaxed) != u64::MAX && !board.lanes_of(inode).any(|other| is_in_the_way(&other)));
+            && (records.len() == 0 || slot.end.load(Relaxed) != u64::MAX && !board.lanes_of(inode).any(is_in_the_way));
         if let Some(Ok(calls)) = is_alone.then(&mut put) {
             self.restart(slot, staying);
             return Ok(calls);
@@ -435,7 +448,7 @@ impl Lane {
         let kept = u128::from(u64::MAX) << 64 | u128::from(fill::FLAGS);
         let _ = slot.word.fetch_update(SeqCst, SeqCst, |word| Some(word & kept | u128::from(fill)));
         self.look(slot);
-        (self.blocks, self.due, self.track.misses, self.strided) = (0, Due::No, 0, 0);
+        (self.blocks, self.huge_pages, self.due, self.track.misses, self.strided) = (0, 0, Due::No, 0, 0);
         if let Some((record, _)) = staying {
             self.note_range(slot, self.last, 1);
             self.blocks = u64::from(record.len) / BLOCK + 2;

@@ -8,7 +8,7 @@
 //! | `keeping`, `orphans` | land what idle and dead writers left |
 //! | `writer`, `lane` | take one descriptor's writes |
 //! | `crowd`, `laps` | keep many writers, and those on several hosts, in step |
-//! | `landing`, `order`, `reach` | put pending writes in order, and find their file |
+//! | `shares`, `overlap`, `landing`, `order`, `reach` | put pending writes in order, and find their file |
 //! | `outlet`, `runs`, `remains` | write them there, in few calls and only once |
 //! | `board`, `presence`, `glance` | what a user's processes on this host share, and who else is in the store |
 
@@ -22,10 +22,12 @@ mod laps;
 mod order;
 mod orphans;
 mod outlet;
+mod overlap;
 mod presence;
 mod reach;
 mod remains;
 mod runs;
+mod shares;
 mod writer;
 
 pub use board::Board;

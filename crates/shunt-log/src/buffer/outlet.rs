@@ -14,7 +14,9 @@ use super::runs::{Run, join};
 use crate::format::board::BLOCK;
 use crate::format::record::Record;
 use crate::rights::{Answer, Parcel, Rights};
-use crate::sys::{Call, Fd, Stat, Window, below, environment, path_of, read_full, reopen, reopen_as_owner, write_full};
+use crate::sys::{
+    Call, Fd, HUGE_PAGE, Stat, Window, below, environment, path_of, read_full, reopen, reopen_as_owner, write_full,
+};
 use crate::{Error, Result};
 
 /// A mapping pays from this many writes on, and huge pages from this span on.
@@ -167,16 +169,21 @@ impl<'a> Outlet<'a> {
         }
         let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
+        // Wide gaps between a few of the runs, as between the blocks of a 3-D array, are judged against all of them.
+        let span = runs.first().zip(runs.last()).map_or(0, |(first, last)| last.end() - first.offset);
+        let fills = |span: u64| others_may_fill(span.saturating_sub(data.len() as u64), data.len() as u64, writers);
+        let (is_dense, fills_huge_page) =
+            (span <= LARGEST_SPAN && fills(span), size.is_some() && fills(span.max(HUGE_PAGE)));
         let is_near = |left: Run, right: Run| {
             let writers = if right.end() <= allocated { writers.max(2) } else { writers };
-            right.offset.checked_sub(left.end()).is_some_and(|gap| others_may_fill(gap, left.len as u64, writers))
+            is_dense || others_may_fill(right.offset - left.end(), left.len as u64, writers)
         };
         let (mut runs, mut data, mut calls) = (&runs[..], &data[..], 0);
         while let [first, ..] = *runs {
             let fits = |pair: &&[Run]| is_near(pair[0], pair[1]) && pair[1].end() - first.offset <= LARGEST_SPAN;
             let group = runs.split_off(..=runs.windows(2).take_while(fits).count()).expect("there are so many");
             let mut bytes = data.split_off(..group.iter().map(|run| run.len).sum()).expect("each run has its bytes");
-            if self.put_mapped(group, bytes, size.filter(|_| runs.is_empty())) {
+            if self.put_mapped(group, bytes, size.filter(|_| runs.is_empty()), fills_huge_page) {
                 // Unless the writers take their file a huge page at a time, each small one takes a fault, as slow as a write.
                 let pages = (group[group.len() - 1].end() - first.offset) / BLOCK;
                 calls += if size.is_some() || self.is_patient && writers >= SMALLEST_CROWD {
@@ -237,12 +244,15 @@ impl<'a> Outlet<'a> {
     }
 
     /// After a failure, ordinary writes do the work and tell the cause.
-    fn put_mapped(&self, runs: &[Run], data: &[u8], size: Option<u64>) -> bool {
+    fn put_mapped(&self, runs: &[Run], data: &[u8], size: Option<u64>, fills_huge_page: bool) -> bool {
         let span = runs[0].offset..runs[runs.len() - 1].end();
         let are_blocks = || runs.iter().all(|run| (run.offset | run.len as u64).is_multiple_of(BLOCK));
-        let map = || self.window(span.clone(), size.unwrap_or(0).max(span.end), are_blocks());
+        let from = if fills_huge_page { span.start / HUGE_PAGE * HUGE_PAGE } else { span.start };
+        let end = size.unwrap_or(0).max(span.end);
+        let window = from..if fills_huge_page { end } else { span.end };
+        let map = || self.window(window.clone(), end, are_blocks());
         runs.len() >= FEWEST_TO_MAP
-            && span.end - span.start >= SMALLEST_SPAN
+            && window.end - window.start >= SMALLEST_SPAN
             && map().is_ok_and(|window| window.fill(runs.iter().map(|run| (run.offset, run.len)), data))
     }
 

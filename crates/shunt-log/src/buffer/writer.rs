@@ -228,10 +228,7 @@ impl Buffer {
             let ends_lap = lane.ends_lap_with(place, len);
             if self.accept(lane, place, parts, len) {
                 // A next write may never come, while the others wait. After a failure, the next call tells the cause.
-                if ends_lap && self.land_ring(lane, base) == Ok(false) {
-                    self.board.close_lane(lane.owned.lane);
-                    lane.look(slot);
-                }
+                let _ = ends_lap.then(|| self.end_lap(lane, base));
                 return Ok(Taking::Accepted);
             }
             if self.lacks_right(lane, place, len) {
@@ -242,6 +239,24 @@ impl Buffer {
             }
         }
         Ok(Taking::Declined)
+    }
+
+    fn end_lap(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<()> {
+        if !self.land_ring(lane, base)? {
+            self.board.close_lane(lane.owned.lane);
+            lane.look(&self.board.slots[lane.owned.lane]);
+        }
+        Ok(())
+    }
+
+    /// Between hosts, before a write that leaves the writers with whom the last ones are to land.
+    pub fn leave_partners(&self, base: BorrowedFd<'_>) -> Result<()> {
+        self.for_lanes_in_use(|lane| self.end_lap(lane, base))
+    }
+
+    fn for_lanes_in_use(&self, mut work: impl FnMut(&mut Lane) -> Result<()>) -> Result<()> {
+        let mut lanes = self.lanes.iter().filter_map(TryCell::take);
+        lanes.try_for_each(|mut lane| lane.iter_mut().filter(|lane| !lane.is_empty()).try_for_each(&mut work))
     }
 
     /// Returns whether buffering is to go on.
@@ -271,11 +286,7 @@ impl Buffer {
 
     /// Lands this descriptor's own writes. Between hosts, that gives other writers the time to fill their gaps.
     pub fn land_own(&self, base: BorrowedFd<'_>) -> Result<()> {
-        self.lanes.iter().filter_map(TryCell::take).try_for_each(|mut lane| {
-            lane.iter_mut()
-                .filter(|lane| !lane.is_empty())
-                .try_for_each(|lane| self.land_lane(lane, base, true).map(drop))
-        })
+        self.for_lanes_in_use(|lane| self.land_lane(lane, base, true).map(drop))
     }
 
     /// Whether a write leaves its stride for one that other writers have had, as at the next array of an HDF5 file.

@@ -48,7 +48,7 @@ impl<'a> Permission<'a> {
             (key_of(control), Subject { logged: Some((control.area.uid, control.id())), ..Subject::default() });
         let permit = match reads {
             true => rights.acquire_to_read(inode, &file)?,
-            false => rights.acquire(inode, Want::only(need), file)?,
+            false => rights.acquire(inode, Want::only(need), file, None)?,
         };
         if permit.has_absent() { self.reader.refresh() } else { self.reader.pending.publisher.take_in_news() }?;
         permit.remember();

@@ -46,20 +46,24 @@ impl Known {
         is_covered && (!want.to_buffer || self.flags & BUFFER != 0)
     }
 
-    /// What to ask for in place of `need`, and the region to wish for.
-    pub fn wish(&mut self, need: Need) -> (Need, Region) {
+    /// What to ask for in place of `need`, and the region to wish for. The caller may have `foreseen` that.
+    pub fn wish(&mut self, need: Need, foreseen: Option<Region>) -> (Need, Region) {
         let Need::Part { offset, len } = need else { return (need, Region::NONE) };
+        if let Some(wish) = foreseen {
+            self.surprises = 0;
+            return (need, wish);
+        }
         let (last, step) = (self.region, offset.wrapping_sub(self.region.start));
         let is_on_stride = len <= last.len && step.is_multiple_of(last.stride) && step / last.stride <= last.count;
         let (wish, is_surprise) = match last.count {
             1 if last.len > 0 && step <= last.len => {
                 (Region::range(offset, last.len.max(len).saturating_mul(GROWTH)), false)
             }
-            2.. if is_on_stride => (Region { start: offset, count: last.count.saturating_mul(GROWTH), ..last }, false),
-            // Rights are checked a stride at a time, so a wrong guess costs little.
-            1 if len == last.len && offset > last.start => {
-                (Region { start: offset, len, stride: step, count: FIRST_STRIDES }, true)
+            2.. if is_on_stride => {
+                (Region::strides(offset, last.len, last.stride, last.count.saturating_mul(GROWTH)), false)
             }
+            // Rights are checked a stride at a time, so a wrong guess costs little.
+            1 if len == last.len && offset > last.start => (Region::strides(offset, len, step, FIRST_STRIDES), true),
             _ => (Region::range(offset, len), true),
         };
         self.surprises = if is_surprise { self.surprises + 1 } else { 0 };
@@ -80,7 +84,7 @@ impl Known {
 struct Slot {
     /// Odd while the words change.
     version: AtomicU64,
-    words: [AtomicU64; 8],
+    words: [AtomicU64; 10],
 }
 
 pub struct Cache(Box<[Slot]>);
@@ -129,7 +133,7 @@ mod tests {
             let need = Need::Part { offset, len };
             let must_ask = !known.serves(Want::only(need));
             if must_ask {
-                let (need, region) = known.wish(need);
+                let (need, region) = known.wish(need, None);
                 let (is_whole, doubt) = (need == Need::Whole, String::new());
                 let (may_look, is_plain, may_buffer, has_absent) = Default::default();
                 known = known.with(&Grant {

@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFla
 
 use super::cache::{Cache, Known};
 use super::table::bucket_of;
-use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Standing, Subject, Table, Want, Watch};
+use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Region, Request, Standing, Subject, Table, Want, Watch};
 use crate::sys::{Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, sleep_millis, split, warn};
 use crate::{Error, Result};
 
@@ -191,14 +191,15 @@ impl Rights {
         if self.holds(INTENTS, want) {
             Ok(())
         } else {
-            self.acquire(INTENTS, want, Subject::default()).map(|permit| permit.remember())
+            self.acquire(INTENTS, want, Subject::default(), None).map(|permit| permit.remember())
         }
     }
 
     /// Gets what the process wants, unless it [`holds`](Self::holds) that. The caller has the permit remembered.
-    pub fn acquire(&self, inode: u64, want: Want, subject: Subject) -> Result<Permit<'_>> {
+    /// It may have `foreseen` where its next writes go.
+    pub fn acquire(&self, inode: u64, want: Want, subject: Subject, foreseen: Option<Region>) -> Result<Permit<'_>> {
         let mut known = self.cache.get(inode).unwrap_or(Known::NOTHING);
-        let (need, wish) = known.wish(want.need);
+        let (need, wish) = known.wish(want.need, foreseen);
         let ask = Request::Ask(Ask { inode, want: Want { need, ..want }, wish, subject });
         let granted = match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask)).transpose()?.flatten()
         {
@@ -212,7 +213,7 @@ impl Rights {
     pub fn acquire_to_read(&self, inode: u64, subject: &Subject) -> Result<Permit<'_>> {
         let (deadline, mut has_said) = (coarse_millis() + DOUBT, false);
         loop {
-            let permit = self.acquire(inode, Want::LOOK, subject.clone())?;
+            let permit = self.acquire(inode, Want::LOOK, subject.clone(), None)?;
             let Some(host) = permit.doubt() else { return Ok(permit) };
             if coarse_millis() >= deadline {
                 let advice = format_args!("if it is dead, run `SHUNT_HOST={host} shunt check --repair` on the store");

@@ -13,7 +13,7 @@ use shunt_log::admin::Facts;
 use shunt_log::rights::{Answer, Parcel};
 
 use super::lander::{Lander, milliseconds_now};
-use super::patience::{Patience, Shape};
+use super::patience::{MOST_WHEN_URGENT, Patience, Shape};
 use super::wire::{Card, Company, Landers, Link, Network, Opening, Outcome, Piece, Receipt, Shipment};
 use crate::thread::spawn;
 
@@ -114,9 +114,13 @@ impl Courier {
             company = company.max(landers.company);
         }
         let longest = loads.values().flat_map(|(_, pieces)| pieces).map(|piece| piece.runs.len()).max()?;
+        let is_hurried = self.lander.is_hurried(parcel.inode);
         for piece in loads.values_mut().flat_map(|(_, pieces)| pieces) {
             let part = piece.runs.len() as f64 / longest as f64;
             piece.waits = self.patience.for_piece(parcel, is_regular, company, part);
+            if is_hurried {
+                piece.waits.cut_to(MOST_WHEN_URGENT);
+            }
         }
         let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
         let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());

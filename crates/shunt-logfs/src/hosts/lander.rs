@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::fs::OFlags;
 use shunt_log::admin::Facts;
 use shunt_log::{Sharing, Store, monotonic_nanos};
 
 use super::pace::{Paces, Stretch};
+use super::patience::MOST_WHEN_URGENT;
 use super::wire::{Link, Outcome, Piece, Receipt, Shipment, Waits};
 use crate::stores;
 use crate::thread::spawn;
@@ -25,6 +26,7 @@ const CALL: u64 = 1 << 16;
 const TIME_TO_WRITE: u64 = 600;
 /// On a network, more writes than this would outlast that time. Their senders make them.
 const MOST_CALLS: usize = 128;
+const ROUNDING: f64 = 1e-9;
 
 pub fn milliseconds_now() -> u64 {
     monotonic_nanos() / 1_000_000
@@ -74,6 +76,8 @@ struct Batch {
     share: f64,
     least: f64,
     passed: f64,
+    /// Its writers' shares are known, and no averages.
+    is_exact: bool,
     deadline: Instant,
     began: Instant,
     is_patient: bool,
@@ -81,7 +85,9 @@ struct Batch {
 
 impl Batch {
     fn fills_range(&self, others: f64) -> bool {
-        self.share + others + self.least / 2.0 > 1.0
+        // One who is missing may have a smaller share than any who have come.
+        let doubt = if self.is_exact && others == 0.0 { ROUNDING } else { self.least / 2.0 };
+        self.share + others + doubt > 1.0
     }
 }
 
@@ -89,6 +95,8 @@ impl Batch {
 struct State {
     batches: BTreeMap<Key, Batch>,
     paces: Paces,
+    /// The files whose rights this host is giving up.
+    hurried: Vec<u64>,
     bytes: usize,
 }
 
@@ -110,7 +118,7 @@ impl State {
         } else if batch.is_patient {
             self.paces.note_follower(inode);
         }
-        self.paces.note_apart(inode, &batch.stretches);
+        self.paces.note_apart(inode, &batch.stretches, are_last);
         are_last || batch.is_patient && self.paces.is_followed(inode)
     }
 }
@@ -128,6 +136,23 @@ impl Lander {
         let Facts { is_on_network, sharing, .. } = Facts::of(&store);
         let is_cephfs = sharing == Sharing::LosesAppends;
         Arc::new(Self { store, is_on_network, is_cephfs, state: Mutex::default(), changed: Condvar::new() })
+    }
+
+    /// Runs `give_up`. Until the rights to a file are back, the writers that its laps wait for can get none.
+    pub fn while_hurried<T>(&self, inode: u64, give_up: impl FnOnce() -> T) -> T {
+        let (mut state, deadline) = (self.state.lock(), Instant::now() + MOST_WHEN_URGENT);
+        state.hurried.push(inode);
+        for (_, batch) in state.batches.range_mut((inode, 0, 0)..=(inode, u64::MAX, u64::MAX)) {
+            batch.deadline = batch.deadline.min(deadline);
+        }
+        self.changed.notify_all();
+        let outcome = MutexGuard::unlocked(&mut state, give_up);
+        state.hurried.retain(|&each| each != inode);
+        outcome
+    }
+
+    pub fn is_hurried(&self, inode: u64) -> bool {
+        self.state.lock().hurried.contains(&inode)
     }
 
     /// Serves another host until its link breaks.
@@ -173,7 +198,7 @@ impl Lander {
         });
         let span = |milliseconds: u64| Duration::from_millis(milliseconds.min(60_000));
         let last_deadline = Instant::now() + span(not_after.saturating_sub(milliseconds_now() + TIME_TO_WRITE));
-        let State { batches, paces, bytes } = &mut *self.state.lock();
+        let State { batches, paces, bytes, .. } = &mut *self.state.lock();
         for piece in pieces {
             let len = piece
                 .runs
@@ -205,11 +230,13 @@ impl Lander {
                 share: 0.0,
                 least: 1.0,
                 passed: paces.share_ahead_of(inode, stretch),
+                is_exact: true,
                 deadline,
                 began: Instant::now(),
                 is_patient,
             });
             batch.stretches.push(stretch);
+            batch.is_exact &= is_regular && piece.runs.iter().all(|run| run.1 as f64 / stride as f64 == share);
             *bytes += piece.data.len();
             (batch.share, batch.least) = (batch.share + share, batch.least.min(share));
             (batch.deadline, batch.is_patient) = (batch.deadline.min(deadline), batch.is_patient && is_patient);
@@ -260,8 +287,9 @@ impl Lander {
             return None;
         }
         // CephFS caches nothing of a file that two hosts write. It sends a direct write's parts at once, and not in turn.
-        let mut flags = OFlags::WRONLY;
-        flags.set(OFlags::DIRECT, self.is_cephfs && batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some()));
+        let (mut flags, is_for_others) =
+            (OFlags::WRONLY, batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some()));
+        flags.set(OFlags::DIRECT, self.is_cephfs && is_for_others);
         let file = stores::open_file(&self.store, &batch.path, inode, flags)?;
         for joined in &writes {
             let bytes = joined.iter().map(|&(_, bytes)| bytes).collect::<Vec<_>>().concat();
@@ -271,7 +299,7 @@ impl Lander {
                 .all(|(_, due)| due.is_valid())
                 .then(|| file.write_all_at(&bytes, joined[0].0).ok())??;
         }
-        // The bytes must not depend on this host's cache, of which their writers' `fsync` knows nothing.
-        (!self.is_on_network || file.sync_data().is_ok()).then_some(writes.len() as u64)
+        // Other hosts' bytes must not depend on this one's cache, of which their writers' `fsync` knows nothing.
+        (!(self.is_on_network && is_for_others) || file.sync_data().is_ok()).then_some(writes.len() as u64)
     }
 }

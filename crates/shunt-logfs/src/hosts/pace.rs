@@ -4,13 +4,14 @@
 //! those ahead, and they wait for as long as it keeps coming closer. Gaps may also belong to nobody, or to a
 //! writer that waits for its turn. So waits in vain make the next ones shorter.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 /// A file's writers are taken to start anew after this.
 const MEMORY: Duration = Duration::from_secs(10);
 const MOST_FILES: usize = 1024;
 const MOST_WRITERS: usize = 1 << 16;
+const MOST_LEFT: usize = 256;
 /// Writers that are behind may be at another lander for so many of the laps that this one sees.
 const WAITS_FOR_A_FOLLOWER: u32 = 16;
 
@@ -31,6 +32,10 @@ impl Stretch {
         Self { phase: start % stride.max(1), share, start, end }
     }
 
+    fn has_middle_of(self, other: Self) -> bool {
+        (self.start..self.end).contains(&other.start.midpoint(other.end))
+    }
+
     /// Whether the two fill each other's gaps, for the most part.
     pub fn is_beside(self, other: Self, stride: u64) -> bool {
         let middle = |it: Self| it.start.midpoint(it.end);
@@ -42,6 +47,8 @@ impl Stretch {
 struct Pace {
     /// By their phases: where each writer has been last. For one that is not in step, that starts at 0.
     writers: HashMap<u64, Stretch>,
+    /// The last stretches that have landed with gaps. The blocks of a 3-D array have other writers in the same phases.
+    left: VecDeque<Stretch>,
     /// The gaps have been filled later, so their writers are behind and not missing.
     is_followed: bool,
     /// Since a range was last filled. Waits that overlap count once.
@@ -70,8 +77,14 @@ impl Paces {
         if self.0.len() >= MOST_FILES && !self.0.contains_key(&inode) {
             return None;
         }
-        let new =
-            || Pace { writers: HashMap::new(), is_followed: false, vain_waits: 0, vain_at: changed_at, changed_at };
+        let new = || Pace {
+            writers: HashMap::new(),
+            left: VecDeque::new(),
+            is_followed: false,
+            vain_waits: 0,
+            vain_at: changed_at,
+            changed_at,
+        };
         let pace = self.0.entry(inode).or_insert_with(new);
         pace.changed_at = changed_at;
         Some(pace)
@@ -81,15 +94,21 @@ impl Paces {
     pub fn share_ahead_of(&self, inode: u64, newcomer: Stretch) -> f64 {
         let is_past =
             |other: &&Stretch| other.phase != newcomer.phase && (other.start..other.end).contains(&newcomer.start);
-        self.get(inode).map_or(0.0, |pace| pace.writers.values().filter(is_past).map(|other| other.share).sum())
+        let has_left = |other: &&Stretch| other.phase != newcomer.phase && other.has_middle_of(newcomer);
+        self.get(inode).map_or(0.0, |Pace { writers, left, .. }| {
+            let past: f64 = writers.values().filter(is_past).map(|other| other.share).sum();
+            past.max(left.iter().filter(has_left).map(|other| other.share).sum())
+        })
     }
 
     /// A writer that goes back begins a new pass, and the others are likely to follow.
     pub fn note_arrival(&mut self, inode: u64, stretch: Stretch) {
-        if let Some(Pace { writers, .. }) = self.0.get_mut(&inode)
-            && writers.get(&stretch.phase).is_some_and(|known| known.end > stretch.start)
-        {
+        let Some(Pace { writers, left, .. }) = self.0.get_mut(&inode) else { return };
+        if writers.get(&stretch.phase).is_some_and(|known| known.end > stretch.start) {
             writers.clear();
+        }
+        if left.iter().any(|known| known.phase == stretch.phase && known.has_middle_of(stretch)) {
+            left.clear();
         }
     }
 
@@ -99,9 +118,14 @@ impl Paces {
         (pace.is_followed, pace.vain_waits) = (false, 0);
     }
 
-    /// These have left a range without the others.
-    pub fn note_apart(&mut self, inode: u64, stretches: &[Stretch]) {
+    /// These have left a range without the others, who may still come unless these `are_last`.
+    pub fn note_apart(&mut self, inode: u64, stretches: &[Stretch], are_last: bool) {
         let Some(pace) = self.change(inode) else { return };
+        match are_last {
+            true => pace.left.retain(|known| stretches.iter().all(|stretch| !stretch.has_middle_of(*known))),
+            false => pace.left.extend(stretches),
+        }
+        pace.left.drain(..pace.left.len().saturating_sub(MOST_LEFT));
         for &stretch in stretches {
             let known = pace.writers.entry(stretch.phase).or_insert(stretch);
             (known.start, known.end) = (0, known.end.max(stretch.end));
@@ -143,11 +167,23 @@ mod tests {
     #[test]
     fn a_writer_that_is_behind_waits_only_for_those_that_are_not_past_it() {
         let mut paces = Paces::default();
-        paces.note_apart(INODE, &[lap(0, 5), lap(1, 2)]);
+        paces.note_apart(INODE, &[lap(0, 5), lap(1, 2)], false);
         let shares = [0, 2, 3, 5, 6].map(|number| paces.share_ahead_of(INODE, lap(3, number)));
         assert_eq!(shares, [0.5, 0.5, 0.25, 0.25, 0.0]);
         assert_eq!(paces.share_ahead_of(INODE, lap(0, 0)), 0.25, "a writer is not ahead of itself");
         assert_eq!(paces.share_ahead_of(INODE + 1, lap(3, 0)), 0.0);
+    }
+
+    #[test]
+    fn a_block_that_has_landed_with_gaps_is_remembered_while_other_blocks_land_whole() {
+        let mut paces = Paces::default();
+        paces.note_apart(INODE, &[lap(0, 5)], false);
+        paces.note_arrival(INODE, lap(0, 4));
+        paces.note_in_step(INODE, &[0, 1, 2, 3].map(|phase| lap(phase, 4)));
+        assert_eq!([5, 6].map(|number| paces.share_ahead_of(INODE, lap(1, number))), [0.25, 0.0]);
+        paces.note_apart(INODE, &[1, 2, 3].map(|phase| lap(phase, 5)), true);
+        paces.note_in_step(INODE, &[]);
+        assert_eq!(paces.share_ahead_of(INODE, lap(1, 5)), 0.0, "a later pass waits again");
     }
 
     #[test]
@@ -164,7 +200,7 @@ mod tests {
     #[test]
     fn a_writer_that_starts_again_is_waited_for() {
         let mut paces = Paces::default();
-        paces.note_apart(INODE, &[lap(0, 5)]);
+        paces.note_apart(INODE, &[lap(0, 5)], false);
         paces.note_arrival(INODE, lap(0, 0));
         assert_eq!(paces.share_ahead_of(INODE, lap(1, 1)), 0.0);
     }

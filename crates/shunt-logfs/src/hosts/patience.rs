@@ -19,7 +19,7 @@ const MOST: Duration = Duration::from_secs(1);
 const FOR_STRIDES: Duration = Duration::from_secs(2);
 const FOR_OTHER_LAPS: Duration = Duration::from_millis(500);
 /// For rings that a call or the keeper wants landed. Their partners are on their way, or will not come.
-const MOST_WHEN_URGENT: Duration = Duration::from_millis(250);
+pub const MOST_WHEN_URGENT: Duration = Duration::from_millis(250);
 
 pub struct Patience {
     is_on_network: bool,

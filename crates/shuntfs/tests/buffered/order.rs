@@ -58,6 +58,37 @@ E
 }
 
 #[test]
+fn writers_without_one_stride_are_buffered_and_land_in_the_order_of_their_writes() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}cat >shapes.py <<'E'
+import itertools, multiprocessing, os, random, sys
+path, shape, WRITERS = sys.argv[1], sys.argv[2], int(sys.argv[3])
+barrier, COUNT = multiprocessing.Barrier(WRITERS), 64000 // WRITERS
+def cube(place): return [(((row // 32 * WRITERS // 2 + place // 2) * 32 + row % 32) * 600 + place % 2 * 300, 300) for row in range(COUNT)]
+def segments(place): return [((row // 16 * WRITERS + place) * 16 * 512 + row % 16 * 512, 512) for row in range(COUNT)]
+def uneven(place):
+    sizes = random.Random(1).choices(range(100, 600), k=COUNT * WRITERS)
+    return list(zip(itertools.accumulate(sizes, initial=0), sizes))[place::WRITERS]
+def write(rank):
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT)
+    # Each second turn covers the end of another writer's first, which is still in its ring.
+    turns = [globals()[shape](rank)[: COUNT - 7 * rank], globals()[shape]((rank + 1) % WRITERS)[COUNT // 2 :]]
+    for turn, pieces in enumerate(turns):
+        barrier.wait()
+        for at, size in pieces: os.pwrite(fd, (b"%d %d %d " % (turn, rank, at)).ljust(size), at)
+ranks = [multiprocessing.Process(target=write, args=[rank]) for rank in range(WRITERS)]
+for rank in ranks: rank.start()
+for rank in ranks: rank.join()
+E
+        for job in {{cube,segments,uneven}}' '{{4,16}}; do
+            echo "$job"; rm -f s/f model; python3 shapes.py model $job
+            shunt run s --stats -- python3 shapes.py s/f $job 2>stats
+            cmp model s/f; (($(saved) > 10000))
+        done"#
+    ));
+}
+
+#[test]
 fn another_job_sees_a_write_as_soon_as_it_has_returned() {
     Scratch::new().expect(
         &format!(

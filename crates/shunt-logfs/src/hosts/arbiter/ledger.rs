@@ -316,7 +316,7 @@ mod tests {
     fn a_thousand_hosts_in_strides_need_one_message_each_and_a_reader_recalls_each_once() {
         let (mut ledger, now) = (Ledger::default(), Instant::now());
         for rank in 0..1000 {
-            let wish = Region { start: rank * 100, len: 100, stride: 100_000, count: 1 << 20 };
+            let wish = Region::strides(rank * 100, 100, 100_000, 1 << 20);
             ledger.ask(1, bid(&rank.to_string().into(), Need::Part { offset: wish.start, len: 100 }, wish), now);
             assert!(
                 matches!(&ledger.take_orders()[..], [Order::Grant { right, .. }] if right.region == Some(wish.words()))
@@ -360,7 +360,7 @@ mod tests {
         };
         ledger.note_watched(&[Watch::Pending.bit_of(1)], now);
         for (rank, host) in (0..).zip(&hosts) {
-            ledger.ask(1, buffering(host, Region { start: rank * 10, len: 10, stride: 30, count: 64 }), now);
+            ledger.ask(1, buffering(host, Region::strides(rank * 10, 10, 30, 64)), now);
         }
         ledger.take_orders();
         ledger.ask(1, buffering(&hosts[0], Region::range(10, 1)), now);
@@ -403,7 +403,8 @@ mod tests {
             now += Duration::from_millis(random.u64(..400));
             if step < 9000 && open < 5 && random.bool() {
                 let (offset, len) = (random.u64(..BYTES), random.u64(1..4));
-                let wish = Region { start: offset, len, stride: random.u64(4..7), count: random.u64(1..9) };
+                let wish = Region::strides(offset, len, random.u64(4..7), random.u64(1..9));
+                let wish = wish.repeated(random.u64(..6), random.u64(..4));
                 let need = [Need::Look, Need::Plain, Need::Plain, Need::Whole]
                     .get(random.usize(..12))
                     .copied()

@@ -144,17 +144,17 @@ impl Post {
         holdings.set_stage(Stage::Dormant, None);
         let (arbiter, lander) = (Arbiter::start(files.roll.clone())?, Lander::new(files.store.clone()));
         let courier = Courier::new(lander.clone(), &files.facts);
-        let in_term = arbiter.clone();
+        let (in_term, for_others) = (arbiter.clone(), lander.clone());
         let network = Network::new(&files.member, self.secret, server, move |link: Link| match link.expect() {
             Ok(Opening::Join(card)) => in_term.attend(link, card),
-            Ok(Opening::Land) => lander.attend(link),
+            Ok(Opening::Land) => for_others.attend(link),
             Err(_) => {}
         })?;
         if is_first {
             network.check_server();
         }
         let (route, is_heir, link) = Default::default();
-        let session = Arc::new(Session { holdings: holdings.clone(), network, arbiter, route, is_heir, link });
+        let session = Arc::new(Session { holdings: holdings.clone(), network, arbiter, lander, route, is_heir, link });
 
         let _ = fs::remove_file(self.socket());
         let listener = UnixListener::bind(self.socket())?;

@@ -11,6 +11,7 @@ use shunt_log::rights::Standing;
 
 use super::holdings::{Holdings, Rival, Stage};
 use crate::hosts::arbiter::Arbiter;
+use crate::hosts::lander::Lander;
 use crate::hosts::roll::{Life, host_of, is_gone};
 use crate::hosts::wire::{Card, FromArbiter, Link, Network, Opening, ToArbiter};
 use crate::stores::{self, warn};
@@ -44,6 +45,7 @@ pub struct Session {
     pub holdings: Arc<Holdings>,
     pub network: Network,
     pub arbiter: Arbiter,
+    pub lander: Arc<Lander>,
     pub route: Mutex<Route>,
     /// The last envoy on this host was killed, so nobody knows what rights the host has.
     pub is_heir: AtomicBool,
@@ -272,11 +274,14 @@ impl Session {
                 holdings
                     .set_stage(if is_stranded { STRANDED } else { Stage::Active(Standing::In) }, Some(link.clone()));
             }
-            FromArbiter::Recall { inode, is_total, is_for_reader } => self.aside(link, move |holdings, link| {
-                let was_busy =
-                    holdings.give_up(inode, is_total, if is_for_reader { Rival::Reader } else { Rival::Writer });
-                link.send(&ToArbiter::Released { inode, was_busy });
-            })?,
+            FromArbiter::Recall { inode, is_total, is_for_reader } => {
+                let (lander, rival) = (self.lander.clone(), if is_for_reader { Rival::Reader } else { Rival::Writer });
+                self.aside(link, move |holdings, link| {
+                    let give_up = || holdings.give_up(inode, is_total, rival);
+                    let was_busy = if is_total { lander.while_hurried(inode, give_up) } else { give_up() };
+                    link.send(&ToArbiter::Released { inode, was_busy });
+                })?
+            }
             FromArbiter::Watch(buckets) => {
                 buckets.iter().for_each(|&bucket| files.rights.watch(bucket));
                 link.send(&ToArbiter::Watching);

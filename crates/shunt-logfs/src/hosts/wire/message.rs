@@ -39,7 +39,7 @@ pub enum ToArbiter {
         ticket: u64,
         inode: u64,
         want: [u64; 4],
-        wish: [u64; 4],
+        wish: [u64; 6],
         is_logged: bool,
     },
     /// The answer to a recall. `was_busy` says that the host wrote until its time was up.
@@ -73,7 +73,7 @@ pub struct Right {
     pub may_buffer: bool,
     /// No other host has had a right to the file since this one got its first.
     pub is_alone: bool,
-    pub region: Option<[u64; 4]>,
+    pub region: Option<[u64; 6]>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -144,6 +144,13 @@ pub struct Waits {
     /// For writers that are known to be behind. They come closer by as much.
     pub for_followers: u64,
     pub for_others: u64,
+}
+
+impl Waits {
+    pub fn cut_to(&mut self, most: std::time::Duration) {
+        let most = most.as_millis() as u64;
+        (self.for_followers, self.for_others) = (self.for_followers.min(most), self.for_others.min(most));
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use super::landing::{self, Need, through_kernel, through_kernel_by};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::{self, job};
 use crate::library::process::state::explain;
+use crate::library::process::strides::Step;
 use crate::library::process::usage::{self, Usage};
 use crate::library::process::{buffering, minder, section, tally};
 use crate::library::runtime::call::{Call, Name, Reply, borrow};
@@ -20,8 +21,13 @@ pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
     let len = parts.iter().map(|part| part.len()).sum();
     let Some(buffer) = descriptors::use_buffered(fd) else { return false };
     let Some(place) = place(&buffer, offset) else { return false };
-    let is_accepted = (1..=MAX_BUFFERED_WRITE).contains(&len) && buffer.try_write(place, parts, len);
+    let followed =
+        if job().shared.is_empty() { None } else { usage::if_used(fd).zip(offset.or_else(|| buffer.position())) };
+    let is_accepted = (1..=MAX_BUFFERED_WRITE).contains(&len)
+        && followed.is_none_or(|(usage, offset)| usage.strides.step_to(offset, len) != Step::Leap)
+        && buffer.try_write(place, parts, len);
     if is_accepted {
+        followed.inspect(|(usage, offset)| _ = usage.strides.follow(*offset, len));
         job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len), (Counter::CallsSaved, 1)]);
         tally::count_buffered(fd);
     }
@@ -52,7 +58,11 @@ pub fn write<'a, P: AsRef<[&'a [u8]]>>(
         let is_due = |usage: &Usage| {
             usage.count_write((likely, offset.is_none()), len, is_on_network, || is_urged(fd)) && may_begin(fd, usage)
         };
-        if (descriptors::kind(fd) == Kind::Buffered || usage::of(fd).is_some_and(is_due))
+        let is_buffered = descriptors::kind(fd) == Kind::Buffered;
+        if is_buffered && shared.is_some() {
+            follow(fd, offset, len);
+        }
+        if (is_buffered || usage::of(fd).is_some_and(is_due))
             && let Some(parts) = parts()
             && write_in_section(fd, shared, (offset, likely), parts.as_ref())?
         {
@@ -67,6 +77,19 @@ pub fn write<'a, P: AsRef<[&'a [u8]]>>(
         Some(file) => write_by_right(call, file, offset, len),
         None => through_kernel(call, offset.is_none(), Some(Need::Change)),
     }
+}
+
+/// Between hosts, a buffered descriptor's strides tell which rights it will need.
+#[inline(never)]
+fn follow(fd: i32, offset: Option<u64>, len: usize) {
+    if let Some((usage, offset)) = usage::if_used(fd).zip(place_in_file(fd, offset)) {
+        usage.strides.follow(offset, len);
+    }
+}
+
+#[inline]
+fn place_in_file(fd: i32, offset: Option<u64>) -> Option<u64> {
+    offset.or_else(|| descriptors::use_buffered(fd)?.position())
 }
 
 #[inline(never)]
@@ -131,15 +154,17 @@ fn offer(
     let end = || buffering::close(fd).map(|()| Taking::Ended);
     let len = parts.iter().map(|part| part.len()).sum();
     section::enter(|process| {
-        let place_in_file = || offset.or_else(|| descriptors::use_buffered(fd)?.position());
         let shifts = |offset| descriptors::use_buffered(fd).is_some_and(|buffer| buffer.shifts_stride(offset, len));
-        // The others are about to do the same. Asking first would make their hosts land alone, write by write.
-        if shared.is_some_and(|file| file.store.is_on_network) && place_in_file().is_some_and(shifts) {
-            buffering::land_own(fd)?;
+        let leaves_partners = |file: Written| {
+            usage.strides.has_leapt() || file.store.is_on_network && place_in_file(fd, offset).is_some_and(shifts)
+        };
+        // They are about to do the same. Asking first would make their hosts land alone, write by write.
+        if shared.is_some_and(leaves_partners) {
+            buffering::leave_partners(fd)?;
         }
         let _permit = match shared
             .filter(|_| landing::could_be_buffered(fd))
-            .map(|file| file.right_to_buffer(place_in_file(), len))
+            .map(|file| file.right_to_buffer(place_in_file(fd, offset), len))
         {
             Some(Ok(None)) => {
                 usage.refuse();

@@ -167,8 +167,14 @@ fn obtain(
     }
     let is_empty = name.path.is_empty() && name.cached_stat().is_ok_and(|stat| stat.size == 0);
     let subject = Subject { logged: None, path: path.unwrap_or_default().into(), is_empty };
-    let permit =
-        if reads { store.rights.acquire_to_read(inode, &subject) } else { store.rights.acquire(inode, want, subject) }?;
+    let foreseen = match (want.need, name.descriptor().and_then(usage::if_used)) {
+        (Need::Part { offset, len }, Some(usage)) => usage.strides.foresee(offset, len),
+        _ => None,
+    };
+    let permit = match reads {
+        true => store.rights.acquire_to_read(inode, &subject),
+        false => store.rights.acquire(inode, want, subject, foreseen),
+    }?;
     if let Some(host) = permit.doubt().filter(|_| want == Want::LOOK) {
         let file = hold(name)?;
         minder::warn_about(

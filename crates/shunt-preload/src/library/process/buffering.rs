@@ -159,6 +159,12 @@ pub fn land_own(fd: i32) -> core::result::Result<(), Errno> {
         .map_or(Ok(()), |buffer| with_landing(fd, || buffer.land_own(borrow(fd))))
 }
 
+pub fn leave_partners(fd: i32) -> core::result::Result<(), Errno> {
+    descriptors::use_buffered(fd)
+        .map(|buffer| buffer.share())
+        .map_or(Ok(()), |buffer| with_landing(fd, || buffer.leave_partners(borrow(fd))))
+}
+
 /// Lands what has been written through `fd`, and leaves the descriptor to the kernel.
 pub fn close(fd: i32) -> core::result::Result<(), Errno> {
     let Some(_changing) = (descriptors::kind(fd) == Kind::Buffered).then(|| CHANGING.get_or_default().lock()) else {

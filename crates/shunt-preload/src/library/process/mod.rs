@@ -20,6 +20,7 @@ pub mod reopened;
 pub mod section;
 pub mod spare;
 pub mod state;
+pub mod strides;
 pub mod submissions;
 pub mod supervision;
 pub mod tally;

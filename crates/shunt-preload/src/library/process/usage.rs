@@ -11,6 +11,7 @@ use shunt_log::monotonic_nanos;
 
 use super::course::Course;
 use super::description::sharings;
+use super::strides::{Step, Strides};
 use crate::library::runtime::{thread, wiped};
 
 /// Descriptors with higher numbers are never buffered.
@@ -25,8 +26,9 @@ const SLOWEST_NANOS: u64 = 200_000;
 const RUN_ON_NETWORK: u32 = 16;
 const SLOWEST_ON_NETWORK: u64 = 200_000_000;
 const RING_NANOS: u64 = 10_000_000;
-/// Writes that are further apart in the file must keep a stride.
+/// Writes that are further apart in the file must keep a stride, or be at most so many lengths ahead of the last.
 const NEAR: u64 = 4096;
+const FAR_AHEAD: u64 = 64;
 /// Values of `refusals`: this descriptor is never buffered, and its file is not through any other either.
 const NEVER: u32 = 1 << 30;
 const SHUNNED: u32 = 1 << 31;
@@ -40,11 +42,9 @@ pub struct Usage {
     alone_since: AtomicU64,
     /// The calls under way that use the position; above them, how many there have been.
     calls: AtomicU64,
-    last_offset: AtomicU64,
     /// One more than the offset of a seek that no write has followed yet, or 0. It is only a hint.
     sought: AtomicU64,
     run_began: AtomicU64,
-    last_step: AtomicU32,
     run: AtomicU32,
     /// How often buffering has not paid, or not been possible.
     refusals: AtomicU32,
@@ -52,6 +52,7 @@ pub struct Usage {
     family: AtomicU32,
     /// Its [`Role`], as bits below a leading one, or 0.
     role: AtomicU32,
+    pub strides: Strides,
     pub course: Course,
 }
 
@@ -241,20 +242,21 @@ impl Usage {
             return false;
         }
         let (mut weight, mut is_strided) = (u32::from(len <= LARGEST_IN_A_ROW || is_on_network), false);
-        if let Some(offset) = offset {
-            let step = offset.wrapping_sub(self.last_offset.load(Relaxed));
-            self.last_offset.store(offset, Relaxed);
-            if step as u32 == self.last_step.load(Relaxed)
-                && (step <= widest_stride(len) || is_on_network && step < 1 << 32)
-            {
+        match offset.map(|offset| self.strides.follow(offset, len)) {
+            None | Some(Step::Leap) => {}
+            Some(Step::Same(step)) if step <= widest_stride(len) || is_on_network && step < 1 << 32 => {
                 is_strided = step > len as u64;
                 // Plain writes in strides leave small pages in the cache, which slow every later landing there.
                 weight += if is_strided { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
-            // Writes that had no seek may lie between two that had one.
-            } else if step.wrapping_add(NEAR) > 2 * NEAR && !is_at_position {
-                run = 0;
             }
-            self.last_step.store(step as u32, Relaxed);
+            Some(Step::Same(step) | Step::Other(step)) => {
+                // A database writes whole pages here and there, also in rising order.
+                let is_rising = !is_on_network && (len as u64) < NEAR && step <= FAR_AHEAD * len as u64;
+                // Writes that had no seek may lie between two that had one.
+                if step.wrapping_add(NEAR) > 2 * NEAR && !is_rising && !is_at_position {
+                    run = 0;
+                }
+            }
         }
         // Most files get no more than a few writes, and need no look at the clock.
         if run < 8 && run + weight >= 8 {
@@ -272,7 +274,7 @@ impl Usage {
 
     /// For the write that has just been counted.
     pub fn pattern(&self, offset: u64, len: usize) -> Pattern {
-        Pattern { offset, len: len as u64, stride: self.last_step.load(Relaxed).into() }
+        Pattern { offset, len: len as u64, stride: self.strides.stride() }
     }
 
     /// Makes the next small write end a run.
