@@ -63,7 +63,7 @@ fn writers_without_one_stride_are_buffered_and_land_in_the_order_of_their_writes
         r#"{HELPERS}cat >shapes.py <<'E'
 import itertools, multiprocessing, os, random, sys
 path, shape, WRITERS = sys.argv[1], sys.argv[2], int(sys.argv[3])
-barrier, COUNT = multiprocessing.Barrier(WRITERS), 64000 // WRITERS
+barrier, COUNT = multiprocessing.Barrier(WRITERS), 128000 // WRITERS
 def cube(place): return [(((row // 32 * WRITERS // 2 + place // 2) * 32 + row % 32) * 600 + place % 2 * 300, 300) for row in range(COUNT)]
 def segments(place): return [((row // 16 * WRITERS + place) * 16 * 512 + row % 16 * 512, 512) for row in range(COUNT)]
 def uneven(place):
@@ -71,8 +71,9 @@ def uneven(place):
     return list(zip(itertools.accumulate(sizes, initial=0), sizes))[place::WRITERS]
 def write(rank):
     fd = os.open(path, os.O_WRONLY | os.O_CREAT)
-    # Each second turn covers the end of another writer's first, which is still in its ring.
-    turns = [globals()[shape](rank)[: COUNT - 7 * rank], globals()[shape]((rank + 1) % WRITERS)[COUNT // 2 :]]
+    own, neighbours = (globals()[shape](place % WRITERS) for place in [rank, rank + 1])
+    # Now and then each covers what another has just written, which is still in its ring.
+    turns = [part for at in range(0, COUNT, 1000) for part in [own[at : at + 1000], neighbours[at + 980 : at + 1000]]]
     for turn, pieces in enumerate(turns):
         barrier.wait()
         for at, size in pieces: os.pwrite(fd, (b"%d %d %d " % (turn, rank, at)).ljust(size), at)
