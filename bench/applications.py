@@ -75,6 +75,7 @@ WORKS = {
     ),
     "fio, 4 KiB at random": Work(f"{FIO} --rw=randwrite --offset=$((n * rank))m --size=${{n}}m", (64, 3)),
     "HDF5, independent": Work("$scratch/hdf5 $n independent", (4096, 128)),
+    "HDF5, independent, 3-D": Work("$scratch/hdf5 $n independent 3-D", (4096, 256)),
     "HDF5, collective": Work("$scratch/hdf5 $n collective", (4096, 512)),
     "PnetCDF, independent": Work("$scratch/pnetcdf $n independent", (4096, 128)),
     "PnetCDF, collective": Work("$scratch/pnetcdf $n collective", (2048, 64)),
