@@ -138,6 +138,7 @@ impl Courier {
                 has_peers: company == Company::Peers,
                 is_patient: parcel.is_patient,
                 is_in_step: parcel.is_in_step,
+                is_cheap_to_return: longest == parcel.runs.len() || parcel.is_patient && !parcel.is_in_step,
                 not_after: now + WINDOW.as_millis() as u64,
                 pieces,
             };

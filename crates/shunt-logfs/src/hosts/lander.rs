@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::fs::OFlags;
 use shunt_log::admin::Facts;
+use shunt_log::rights::Parcel;
 use shunt_log::{Sharing, Store, monotonic_nanos};
 
 use super::pace::{Paces, Stretch};
@@ -41,7 +42,6 @@ struct Due {
     is_apart: AtomicBool,
     is_regular: bool,
     has_peers: bool,
-    /// If one piece goes back, its sender writes all of them again.
     is_cheap_to_return: bool,
     not_after: u64,
     /// For a sender on another host. One that has gone may have been followed by newer writes.
@@ -108,6 +108,10 @@ impl State {
 
     /// Returns whether others are catching up with the batch's writers, or these with others.
     fn note_pace(&mut self, inode: u64, batch: &Batch) -> bool {
+        // The edge of a lap, where the other writers may have nothing.
+        if batch.pieces.iter().all(|(piece, _)| piece.runs.len() < Parcel::FEWEST_RUNS) {
+            return false;
+        }
         if batch.fills_range(0.0) {
             self.paces.note_in_step(inode, &batch.stretches);
             return false;
@@ -181,6 +185,7 @@ impl Lander {
             has_peers,
             is_patient,
             is_in_step,
+            is_cheap_to_return,
             not_after,
             pieces,
             ..
@@ -191,7 +196,7 @@ impl Lander {
             is_apart: false.into(),
             is_regular,
             has_peers,
-            is_cheap_to_return: pieces.len() == 1 || is_patient && !is_in_step,
+            is_cheap_to_return,
             not_after,
             is_withdrawn,
             reply: Box::new(reply),

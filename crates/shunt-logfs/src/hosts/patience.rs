@@ -36,6 +36,9 @@ impl Patience {
     pub fn for_piece(&self, parcel: &Parcel<'_>, is_regular: bool, company: Company, part: f64) -> Waits {
         let cost = if self.is_on_network && company == Company::Peers { SLOW_WRITE } else { QUICK_WRITE };
         let own = (cost * parcel.runs.len() as u32).mul_f64(part);
+        if parcel.runs.len() as f64 * part < Parcel::FEWEST_RUNS as f64 {
+            return Waits { for_followers: own.as_millis() as u64, for_others: own.as_millis() as u64 };
+        }
         let known = match parcel.is_patient {
             true => own.clamp(LEAST, MOST),
             false if company != Company::Peers && !parcel.has_company => Duration::ZERO,

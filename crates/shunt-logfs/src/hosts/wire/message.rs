@@ -167,6 +167,8 @@ pub struct Shipment {
     pub has_peers: bool,
     pub is_patient: bool,
     pub is_in_step: bool,
+    /// If one piece goes back, its sender writes all of its parcel again.
+    pub is_cheap_to_return: bool,
     /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
     pub not_after: u64,
     pub pieces: Vec<Piece>,
