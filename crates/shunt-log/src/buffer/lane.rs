@@ -59,7 +59,7 @@ pub struct Lane {
     crowd: Crowd,
     /// Present if hosts share the file, and join their rings' strides before those land.
     laps: Option<Laps>,
-    /// How many of the ring's first bytes are strides that wait for those.
+    /// How many of the ring's bytes are strides that wait for those.
     strided: usize,
 }
 
@@ -322,10 +322,8 @@ impl Lane {
         }
         self.owned.ring.advance(len);
         self.due = match offset.wrapping_sub(self.last.1) {
-            _ if self.laps.is_some() => {
-                if slot.stride.load(Relaxed) > len as u64 {
-                    self.strided = self.owned.ring.used();
-                }
+            gap if self.laps.is_some() => {
+                self.strided += if (1..LARGEST_FILE).contains(&gap) { len } else { 0 };
                 Due::No
             }
             1.. if (end - 1) / HUGE_PAGE > (self.last.1.wrapping_sub(1)) / HUGE_PAGE && !self.is_empty() => {

@@ -7,8 +7,8 @@ use core::sync::atomic::Ordering::Release;
 use rustix::io::Errno;
 
 use super::landing::{Landing, Queue};
-use super::order;
 use super::outlet::Outlet;
+use super::{order, overlap};
 use crate::Result;
 use crate::format::board::{BLOCK, LARGE_RING, fill, is_append};
 use crate::format::record::Record;
@@ -63,18 +63,14 @@ fn find(landing: &Landing<'_>, range: &Range<u64>) -> Result<Vec<Share>> {
             shares.push(Share { count: queue.records.iter().take(earlier).take_while(is_inside).count(), queue });
         }
     }
-    if !are_tracked && !are_apart(shares.iter().flat_map(|share| &share.queue.records), range) {
+    let are_apart = || {
+        let places = overlap::places(shares.iter().flat_map(|share| share.queue.records.iter().copied()));
+        let near = places.iter().filter(|place| place.start < range.end && range.start < place.end);
+        near.is_sorted_by(|left, right| left.end <= right.start)
+    };
+    if !are_tracked && !are_apart() {
         return Err(Errno::AGAIN.into());
     }
     shares.retain(|share| share.count > 0);
     Ok(shares)
-}
-
-/// Whether no two of `records` share a byte, of those that touch `range`.
-fn are_apart<'a>(records: impl Iterator<Item = &'a Record>, range: &Range<u64>) -> bool {
-    let place = |record: &Record| if is_append(record) { (0, u64::MAX) } else { (record.offset, record.end()) };
-    let mut places: Vec<_> =
-        records.map(place).filter(|&(start, end)| start < range.end && range.start < end).collect();
-    places.sort();
-    places.is_sorted_by(|left, right| left.1 <= right.0)
 }
