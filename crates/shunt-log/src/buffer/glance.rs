@@ -1,5 +1,6 @@
 //! Looking at the board without a lock, a system call or an allocation.
 
+use alloc::vec::Vec;
 use core::ops::{Deref, Range};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -67,6 +68,28 @@ impl Glance {
         self.lanes_of(inode).any(|lane| !self.slots[lane].pending().is_empty())
     }
 
+    /// For a store that hosts share. Runs `work`, and returns whether what was pending before it has landed by then, or does soon by its writers' own hands.
+    pub fn lands_during<E>(
+        &self,
+        inode: u64,
+        work: impl FnOnce() -> core::result::Result<(), E>,
+    ) -> core::result::Result<bool, E> {
+        const LONGEST_WAIT_MILLIS: u32 = 100;
+        let slots = self.lanes_of(inode).map(|lane| &self.slots[lane]);
+        let mut left: Vec<_> = slots.map(|slot| (slot, slot.fill())).collect();
+        work()?;
+        for _ in 0..LONGEST_WAIT_MILLIS {
+            let is_any_idle =
+                left.iter().any(|(slot, fill)| slot.busy_since.load(Acquire) == 0 && !slot.has_landed(*fill));
+            left.retain(|(slot, fill)| !slot.has_landed(*fill));
+            if is_any_idle || left.is_empty() {
+                break;
+            }
+            sleep_millis(1);
+        }
+        Ok(left.is_empty())
+    }
+
     /// Keeps the file from being buffered, for as long as any job runs in the store.
     pub fn shun(&self, file: Identity) {
         let (word, bit) = self.shun_bit(file);
@@ -129,6 +152,11 @@ impl Glance {
 impl Slot {
     pub(super) fn fill(&self) -> u64 {
         self.word.load(SeqCst) as u64
+    }
+
+    /// Between hosts, where no write stays for the next lap: whether those up to `fill` are in the file.
+    fn has_landed(&self, fill: u64) -> bool {
+        self.fill() >> 32 != fill >> 32 || self.pending_up_to(fill).is_empty()
     }
 
     /// The numbers of the records that have not landed.

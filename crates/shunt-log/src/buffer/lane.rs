@@ -61,6 +61,8 @@ pub struct Lane {
     laps: Option<Laps>,
     /// How many of the ring's bytes are strides that wait for those.
     strided: usize,
+    /// Where the furthest of those began, from which they go on after a header.
+    furthest: u64,
 }
 
 /// What a lane knows of its track.
@@ -99,6 +101,7 @@ impl Lane {
             header_at: pattern.offset,
             crowd: Crowd::default(),
             strided: 0,
+            furthest: pattern.offset.saturating_sub(pattern.stride),
             laps: board.is_shared.then_some(if board.is_on_network { Laps::Trial } else { Laps::Local }),
         };
         // A second lane may come before this one's writes show their stride.
@@ -287,7 +290,8 @@ impl Lane {
     #[inline(always)]
     pub fn ends_lap_with(&self, place: Place, len: usize) -> bool {
         self.laps.zip(self.offset_of(place)).is_some_and(|(laps, offset)| {
-            laps.end_with(offset, len, offset.wrapping_sub(self.last.0), self.owned.ring.used() - self.strided + len)
+            let step = offset.wrapping_sub(if offset > self.furthest { self.furthest } else { self.last.0 });
+            laps.end_with(offset, len, step, self.owned.ring.used() - self.strided + len)
         })
     }
 
@@ -323,6 +327,7 @@ impl Lane {
         self.owned.ring.advance(len);
         self.due = match offset.wrapping_sub(self.last.1) {
             gap if self.laps.is_some() => {
+                self.furthest = self.furthest.max(offset);
                 self.strided += if (1..LARGEST_FILE).contains(&gap) { len } else { 0 };
                 Due::No
             }

@@ -1,6 +1,6 @@
 //! How long a ring's laps are between hosts, and whether they pay.
 //!
-//! Writers of one stride end their laps at the same offsets, so that their rings fill each other's gaps.
+//! Writers of one stride end their laps in the same *row*, a stride of the file, so that their rings fill each other's gaps.
 
 use crate::format::board::{LARGE_RING, LARGEST_FILE, RING};
 use crate::rights::Parcel;
@@ -51,7 +51,9 @@ impl Laps {
             Self::Trial => (RING.bytes / len).min(TRIAL_WRITES),
             Self::Long => (RING.bytes / len).min(MOST_ON_NETWORK).max(long()),
         };
-        (offset ^ (offset + step)) >> (step * writes as u64).ilog2() != 0
+        // Writers may meet at a barrier after each row, so all must stop in the same one. Any header is taken to be short.
+        let row = offset - offset % step;
+        (row ^ (row + step)) >> (step * writes as u64).ilog2() != 0
     }
 }
 
@@ -60,15 +62,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn all_writers_end_their_laps_at_the_same_offsets_and_within_their_rings() {
+    fn all_writers_end_their_laps_in_the_same_row_and_within_their_rings() {
         for (laps, ring) in [(Laps::Local, RING), (Laps::Trial, LARGE_RING), (Laps::Long, LARGE_RING)] {
             for (len, writers) in [(128, 4), (1024, 3), (47008, 4), (4096, 1000)] {
                 let step = (len * writers) as u64;
                 let first_lap = |rank: usize| {
-                    let offsets = ((rank * len) as u64..).step_by(step as usize);
-                    let (index, last) = offsets.enumerate().find(|&(_, at)| laps.end_with(at, len, step, 0)).unwrap();
+                    let offsets = ((100 + rank * len) as u64..).step_by(step as usize);
+                    let (index, _) = offsets.enumerate().find(|&(_, at)| laps.end_with(at, len, step, 0)).unwrap();
                     assert!(index < ring.records && (index + 1) * len <= ring.bytes);
-                    (last + 1).next_power_of_two()
+                    index
                 };
                 assert!((1..writers).all(|rank| first_lap(rank) == first_lap(0)), "{writers} writers of {len}");
             }

@@ -22,6 +22,8 @@ const SMALLEST_RANGE: u64 = 1 << 20;
 const LARGEST_RANGE: u64 = 16 << 20;
 /// CephFS caches nothing of a file that two hosts write, so there it counts more that many land at once.
 const LARGEST_ON_CEPHFS: u64 = 2 << 20;
+/// With fewer rows to a range, a row is shared out among landers.
+const FEWEST_ROWS: u64 = 4;
 /// A lander begins no write of a shipment later than this after its sending, and a sender waits twice as long.
 const WINDOW: Duration = Duration::from_secs(3);
 /// A lander's clock is read again after this, and one that has failed is left alone as long.
@@ -104,9 +106,11 @@ impl Courier {
         let (unit, mut data, mut company) =
             (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, Company::Nobody);
         let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
-        // A write belongs to the range in which it starts, so that it never waits for two.
-        for runs in parcel.runs.chunk_by(|left, right| left.0 / unit == right.0 / unit) {
-            let (range, bytes) = (runs[0].0 / unit, data.split_off(..runs.iter().map(|run| run.1 as usize).sum())?);
+        // A write belongs to one range, so that it never waits for two. Laps end with a row, so a short one is not cut either.
+        let row = if stride <= unit / FEWEST_ROWS { stride } else { 1 };
+        let range_of = |run: &(u64, u64)| (run.0 - run.0 % row) / unit;
+        for runs in parcel.runs.chunk_by(|left, right| range_of(left) == range_of(right)) {
+            let (range, bytes) = (range_of(&runs[0]), data.split_off(..runs.iter().map(|run| run.1 as usize).sum())?);
             let landers = landers_of((range + 1).ilog2()).filter(|landers| !landers.cards.is_empty())?;
             let card = &landers.cards[(range % landers.cards.len() as u64) as usize];
             let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into(), waits: Default::default() };

@@ -325,8 +325,12 @@ pub fn truncating(call: &Call) -> Result<(), Errno> {
 #[inline]
 fn syncing(fd: i32) -> Result<(), Errno> {
     let Some(store) = hosts::store_that_may_buffer(fd) else { return descriptor(fd, Need::Sync) };
-    section::enter(|_| buffering::land_own(fd))?;
-    descriptor(fd, Need::Sync)?;
+    // Taking along what other writers have added meanwhile would put them out of step.
+    let land_own =
+        |(board, inode): (&Glance, u64)| section::enter(|_| board.lands_during(inode, || buffering::land_own(fd)));
+    if !board_with(fd).map_or(Ok(false), land_own)? {
+        descriptor(fd, Need::Sync)?;
+    }
     on_names(&[Name::of(borrow(fd))], |process| process.board(store)?.sync())
 }
 
