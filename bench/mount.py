@@ -98,7 +98,11 @@ class Bench:
             run("make", "-s", "-C", new, f"-j{os.cpu_count()}")
         else:
             steps, seconds = round(self.files * workload.scale), self.seconds if workload.warm else 0
-            user = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups") if workload.caller == "user" else ()
+            user = (
+                ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
+                if workload.caller == "user"
+                else ()
+            )
             return float(run(*user, self.program, workload.step, directory, steps, seconds, workload.threads))
         return 1 / (time.perf_counter() - start)
 

@@ -46,7 +46,14 @@ def known_targets(shunt: Path, mergerfs: str) -> list[Target]:
     view, pool = "perms=a+rD", "category.create=ff,minfreespace=1M"
     private = () if os.geteuid() == 0 else ("--no-allow-other",)
     shared = ",allow_other" if os.geteuid() == 0 else ""
-    peer_pool = (mergerfs, "-f", "-o", f"{pool}{shared},{mergerfs_options(mergerfs)}", "{source}:{other}", "{mountpoint}")
+    peer_pool = (
+        mergerfs,
+        "-f",
+        "-o",
+        f"{pool}{shared},{mergerfs_options(mergerfs)}",
+        "{source}:{other}",
+        "{mountpoint}",
+    )
     return [
         Target(BARE, linux_steps=("unpack", "build"), callers=ANYBODY),
         Target("mirror", ours("mirror", "cache=auto"), linux_steps=("unpack", "build")),
@@ -54,7 +61,9 @@ def known_targets(shunt: Path, mergerfs: str) -> list[Target]:
         Target("bind", ours("bind", view + shared), callers=ANYBODY),
         Target("bindfs", ("bindfs", "-f", *private, "-o", view, "{source}", "{mountpoint}"), callers=ANYBODY),
         Target("union", ours("union", pool + shared, "{source}:{other}"), callers=ANYBODY),
-        Target("posix-acl=false", ours("union", f"{pool}{shared},posix-acl=false", "{source}:{other}"), callers=("user",)),
+        Target(
+            "posix-acl=false", ours("union", f"{pool}{shared},posix-acl=false", "{source}:{other}"), callers=("user",)
+        ),
         Target("moveonenospc", ours("union", f"{pool}{shared},moveonenospc=true", "{source}:{other_disk}")),
         Target("mergerfs", peer_pool, linux_steps=("unpack",), callers=ANYBODY),
         Target("audit", ours("audit", "cache=auto")),

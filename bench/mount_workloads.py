@@ -52,7 +52,10 @@ FILES = {
     "delete-32": Workload("delete, 32 threads", "delete", 32, writes=True, after_create=True),
 }
 
-USER = {f"user-{key}": replace(FILES[key], caller="user") for key in ("create", "first-read", "read", "stat", "rename", "delete")}
+USER = {
+    f"user-{key}": replace(FILES[key], caller="user")
+    for key in ("create", "first-read", "read", "stat", "rename", "delete")
+}
 
 SERVERS = {
     "file-server": Workload("file server, 50 threads", "file-server", 50, writes=True, scale=0.25),
