@@ -67,7 +67,9 @@ pub fn on_names<T>(names: &[Name<'_>], work: impl FnMut(&Process) -> shunt_log::
 
 /// The name, if it has a placeholder's size. Whatever is wrong with it is the kernel's to report.
 pub fn suspect(name: Result<Name<'_>, Errno>) -> Option<Name<'_>> {
-    name.ok().filter(|name| name.stat().is_ok_and(|stat| may_be_placeholder(stat.mode, stat.size)))
+    let is_plain = |fd| matches!(descriptors::kind(fd), Kind::Plain | Kind::Buffered);
+    let unknown = name.ok().filter(|name| !name.descriptor().is_some_and(is_plain));
+    unknown.filter(|name| name.stat().is_ok_and(|stat| may_be_placeholder(stat.mode, stat.size)))
 }
 
 /// Flattens the file behind `fd`, if it is logged, and leaves the call to the kernel.

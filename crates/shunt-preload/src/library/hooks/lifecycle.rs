@@ -12,6 +12,7 @@ use crate::library::process::state::Process;
 use crate::library::process::supervision::leave_store;
 use crate::library::process::{buffering, closing, descriptors, job, locate, private, section};
 use crate::library::runtime::call::{Call, Reply};
+use crate::library::runtime::signals::BlockedSignals;
 use crate::library::runtime::{heap, thread};
 
 const CLONE3_STACK: usize = 5;
@@ -83,18 +84,25 @@ pub fn before_own_descriptors(call: &Call) -> Reply {
 
 /// The child starts afresh. It must not keep its parent's locks alive, which say who is at work.
 pub fn fork(call: &Call) -> Reply {
-    section::enter_alone(|_| {
+    let perform = |private: &[i32]| {
         note_sharing();
-        buffering::close_all();
-        let private = private::numbers();
         let child = heap::while_still(|| call.perform())?;
         if child == 0 {
-            private.into_iter().for_each(private::close);
+            private.iter().copied().for_each(private::close);
             thread::forget_vfork_children();
             descriptors::forget_parent();
             job::stop_counting();
         }
         Ok(Some(child))
+    };
+    // Most shells have nothing to let go of, and both processes would copy each page that a section writes.
+    let _quiet = BlockedSignals::new();
+    if !descriptors::has_threads() && !Process::has_stores() {
+        return perform(&[]);
+    }
+    section::enter_alone(|_| {
+        buffering::close_all();
+        perform(&private::numbers())
     })
 }
 
