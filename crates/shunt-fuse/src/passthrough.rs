@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use shunt_vfs::{Errno, Ino, Result};
+use shunt_vfs::{Errno, Ino, OFlags, Result};
 
 use crate::kernel::device::{Backing, Device};
 
@@ -91,6 +91,14 @@ impl Passthrough {
         }
         outcome.ok()
     }
+}
+
+/// A backing file keeps the flags of the open, whatever `F_SETFL` does later. Without `O_APPEND` its writes would
+/// still go to the end. `dd` and MinIO drop `O_DIRECT` for a file's last bytes, which would fail; databases and
+/// virtual machines, which also read, keep it.
+pub(crate) fn may_drop_a_flag(flags: OFlags) -> bool {
+    flags.contains(OFlags::APPEND) && flags.intersects(OFlags::ACCMODE)
+        || flags.contains(OFlags::DIRECT | OFlags::WRONLY)
 }
 
 /// The kernel writes to a backing file with the credentials that registered it. Ours would let any

@@ -11,6 +11,7 @@ use super::{Call, Door, refused_open, unless_unsupported};
 use crate::handles::OpenFile;
 use crate::kernel::reply::Reply;
 use crate::negotiate::Feature;
+use crate::passthrough::may_drop_a_flag;
 
 // In the reply to an open.
 const DIRECT_IO: u32 = 1;
@@ -48,7 +49,7 @@ impl<F: FileSystem> Door<F> {
             backing = self.passthrough.open(file.ino, file.is_read_write, backing_file.filter(|_| !prefers_cache));
             if backing.is_some() {
                 // Direct I/O is how a handle that must name its inode's backing file avoids using it.
-                file.direct = backing_file.is_none();
+                file.direct = backing_file.is_none() || may_drop_a_flag(flags);
             }
         }
         match entry {

@@ -210,6 +210,26 @@ for name in 'm/old', 'm/new':
     }
 }
 
+#[test]
+fn flags_that_fcntl_takes_away_stop_applying() {
+    for kind in ["mirror", "bind -o perms=a+r", "union"] {
+        let t = scratch!();
+        t.sh(&format!(
+            "shunt mount {kind} s m; head -c 8193 /dev/urandom >odd
+            dd if=odd of=m/odd bs=4096 oflag=direct status=none; cmp odd s/odd"
+        ));
+        t.python(
+            "import fcntl, os
+for access in os.O_WRONLY, os.O_RDWR:
+    fd = os.open('m/f', access | os.O_CREAT | os.O_TRUNC | os.O_APPEND); reader = os.open('m/f', os.O_RDONLY)
+    os.write(fd, b'abc'); fcntl.fcntl(fd, fcntl.F_SETFL, 0); os.pwrite(fd, b'X', 0)
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND); os.pwrite(fd, b'Y', 0)
+    assert os.read(reader, 9) == b'XbcY'
+    os.close(fd); os.close(reader)",
+        );
+    }
+}
+
 /// The limit on the rate holds the second write up, while its page is faulted in.
 #[test]
 fn a_mapped_page_does_not_undo_a_direct_write_beside_it() {
