@@ -79,6 +79,14 @@ pub fn are_settled() -> bool {
     guarded_stores().all(|store| store.guard != Guard::Everything && store.rights.is_settled())
 }
 
+/// Whether a store is on a network, and no host has writes pending in any.
+#[inline]
+pub fn is_network_quiet() -> bool {
+    guarded_stores().any(|store| store.is_on_network)
+        && are_settled()
+        && guarded_stores().all(|store| store.rights.are_all_free(Watch::Pending))
+}
+
 #[inline]
 pub fn may_have_pending((device, inode): (u64, u64)) -> bool {
     guarded_stores().any(|store| store.device == device && store.rights.is_watched(inode, Watch::Pending))

@@ -7,10 +7,11 @@ use shunt_log::{Stat, below, may_be_placeholder, path_of, split};
 use syscalls::Sysno;
 
 use super::classify::{on_names, suspect};
-use super::hidden;
 use super::landing::{before_removal, is_any_buffered};
+use super::{hidden, hosts};
 use crate::library::process::job::job;
 use crate::library::process::locate;
+use crate::library::process::logless::is_in_logless_directory;
 use crate::library::process::state::{Process, hold, with_base};
 use crate::library::runtime::call::{Call, Name, Reply};
 
@@ -26,7 +27,9 @@ pub fn unlinkat(call: &Call) -> Reply {
 pub fn unlink(call: &Call, name: Given<'_>) -> Reply {
     let may_have_logs =
         |name: &Name<'_>| before_removal(*name).is_some_and(|stat| may_be_placeholder(stat.mode, stat.size));
-    let Some(name) = name.ok().filter(may_have_logs) else { return Ok(None) };
+    let needs_no_look =
+        |name: &Name<'_>| hosts::is_network_quiet() && !is_any_buffered() && is_in_logless_directory(*name);
+    let Some(name) = name.ok().filter(|name| !needs_no_look(name) && may_have_logs(name)) else { return Ok(None) };
     on_names(&[name], |process| process.stores.remove(name.dir, name.path, || call.perform().map(Some)))
 }
 

@@ -46,14 +46,19 @@ impl Name<'_> {
 
     /// Whether the directory that holds the name is certainly outside every store.
     pub fn is_outside(&self) -> bool {
+        remembered(self.hash_of_directory(|| None), || self.has_no_store_above(split(self.path.to_bytes()).0))
+    }
+
+    /// Stands for the way to the directory that holds the name. `of_descriptor` stands for one that it starts from.
+    pub fn hash_of_directory(&self, of_descriptor: impl FnOnce() -> Option<u64>) -> Option<u64> {
         let parent = split(self.path.to_bytes()).0;
         let start = match parent {
             [b'/', ..] => Some(0),
-            _ => (self.dir.as_raw_fd() == libc::AT_FDCWD && !thread::is_vfork_child())
-                .then(|| DIRECTORY_CHANGES.load(Acquire)),
+            _ if self.dir.as_raw_fd() != libc::AT_FDCWD => of_descriptor(),
+            _ => (!thread::is_vfork_child()).then(|| DIRECTORY_CHANGES.load(Acquire)),
         };
         let words = parent.chunks(8).map(|chunk| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-        remembered(start.map(|start| hash([start].into_iter().chain(words))), || self.has_no_store_above(parent))
+        start.map(|start| hash([start].into_iter().chain(words)))
     }
 
     fn has_no_store_above(&self, parent: &[u8]) -> bool {
@@ -129,6 +134,6 @@ fn hash_of(stat: &Stat) -> u64 {
     hash([stat.device, stat.identity.inode, stat.identity.birth].into_iter())
 }
 
-fn hash(words: impl Iterator<Item = u64>) -> u64 {
+pub fn hash(words: impl Iterator<Item = u64>) -> u64 {
     words.fold(1, |sum: u64, word| (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)) | 1
 }

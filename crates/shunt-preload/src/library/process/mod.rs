@@ -10,6 +10,7 @@ pub mod environment;
 mod flatten;
 pub mod job;
 pub mod locate;
+pub mod logless;
 pub mod minder;
 pub mod parked;
 pub mod peer;
