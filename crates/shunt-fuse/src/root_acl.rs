@@ -5,8 +5,6 @@
 use parking_lot::Mutex;
 use shunt_vfs::{Errno, Result};
 
-pub(crate) const NAME: &str = "system.posix_acl_access";
-
 #[derive(Default)]
 pub(crate) struct RootAcl(Mutex<Option<Result<Vec<u8>>>>);
 

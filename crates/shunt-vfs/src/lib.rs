@@ -34,5 +34,8 @@ pub type Ino = u64;
 /// The root directory. It is never looked up and never forgotten.
 pub const ROOT: Ino = 1;
 
+/// The extended attribute that holds a file's own ACL.
+pub const ACCESS_ACL: &str = "system.posix_acl_access";
+
 /// The outcome of an operation: the error is what the calling program finds in `errno`.
 pub type Result<T> = std::result::Result<T, Errno>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shunt_vfs::{Access, Errno, FileSystem, Ino, Invalidator, ROOT, Result, XattrFlags};
+use shunt_vfs::{ACCESS_ACL, Access, Errno, FileSystem, Ino, Invalidator, ROOT, Result, XattrFlags};
 
 use super::{Call, Door};
 use crate::control::{DURABILITY_IOCTL, STATUS_IOCTL};
@@ -11,7 +11,6 @@ use crate::handles::OpenFile;
 use crate::kernel::opcodes::Opcode;
 use crate::kernel::reply::Reply;
 use crate::negotiate::Feature;
-use crate::root_acl;
 
 const HAS_HANDLE: u32 = 1;
 const ON_DIRECTORY: u32 = 1 << 4;
@@ -61,7 +60,7 @@ impl<F: FileSystem> Door<F> {
         let bytes = match opcode {
             Opcode::ListXattr => self.fs.list_xattrs(caller, ino),
             _ => match fields.skip(4)?.name()? {
-                name if ino == ROOT && name == root_acl::NAME && self.has(Feature::PosixAcl) => {
+                name if ino == ROOT && name == ACCESS_ACL && self.has(Feature::PosixAcl) => {
                     self.root_acl.get(|| self.fs.get_xattr(caller, ino, name))
                 }
                 name => self.fs.get_xattr(caller, ino, name),

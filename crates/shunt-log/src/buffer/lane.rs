@@ -421,9 +421,10 @@ impl Lane {
             let is_in_parts = boundary.is_some() && pending.start > 0 && writers < SMALLEST_CROWD;
             Ok::<_, Error>(if is_in_parts { records.len() } else { calls })
         };
-        let is_in_the_way = |other| other != self.owned.lane && overlap::may_meet(board, slot, records.clone(), other);
+        let others = board.lanes_of(inode).filter(|&other| other != self.owned.lane);
+        let may_meet_any = || overlap::may_meet_any(board, slot, records.clone(), others);
         let is_alone = entry.step.load(Acquire) == step::NONE
-            && (records.len() == 0 || slot.end.load(Relaxed) != u64::MAX && !board.lanes_of(inode).any(is_in_the_way));
+            && (records.len() == 0 || slot.end.load(Relaxed) != u64::MAX && !may_meet_any());
         if let Some(Ok(calls)) = is_alone.then(&mut put) {
             self.restart(slot, staying);
             return Ok(calls);

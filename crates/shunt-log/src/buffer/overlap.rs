@@ -4,7 +4,8 @@
 //! after the same test against these.
 
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::cell::LazyCell;
+use core::ops::{Deref, Range};
 
 use super::board::Board;
 use super::order;
@@ -14,8 +15,18 @@ use crate::format::record::Record;
 /// The other lane's records count only if it has not begun a new lap while they were read.
 const LOOKS: usize = 3;
 
-/// Never false if a pending write of the lane `other` shares a byte with `records`, which are those of `own`.
-pub fn may_meet(board: &Board, own: &Slot, records: impl Iterator<Item = Record> + Clone, other: usize) -> bool {
+/// Never false if a pending write of one of the `others` shares a byte with `records`, which are those of `own`.
+pub fn may_meet_any(
+    board: &Board,
+    own: &Slot,
+    records: impl Iterator<Item = Record>,
+    mut others: impl Iterator<Item = usize>,
+) -> bool {
+    let own_places = LazyCell::new(|| places(records));
+    others.any(|other| may_meet(board, own, &own_places, other))
+}
+
+fn may_meet(board: &Board, own: &Slot, own_places: &impl Deref<Target = Vec<Range<u64>>>, other: usize) -> bool {
     let slot = &board.slots[other];
     let look = |_| {
         let fill = slot.fill();
@@ -24,9 +35,7 @@ pub fn may_meet(board: &Board, own: &Slot, records: impl Iterator<Item = Record>
         }
         let queue = board.queue(other, fill, || board.open_ring(other)).ok()?;
         let is_same_lap = slot.fill() >> 32 == fill >> 32;
-        is_same_lap.then(|| {
-            queue.is_some_and(|queue| !are_apart(&places(records.clone()), &places(queue.records.into_iter())))
-        })
+        is_same_lap.then(|| queue.is_some_and(|queue| !are_apart(own_places, &places(queue.records.into_iter()))))
     };
     (0..LOOKS).find_map(look).unwrap_or(true)
 }

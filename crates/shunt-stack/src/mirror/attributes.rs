@@ -9,7 +9,6 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UT
 use rustix::path::DecInt;
 use shunt_vfs::{Attr, Caller, Errno, Ino, Result, SetAttr, SetTime, XattrFlags};
 
-use super::permission::SET_GROUP_ID;
 use super::resolve::proc_path;
 use super::status::Status;
 use super::{Mirror, MirrorFile};
@@ -74,10 +73,7 @@ impl Mirror {
         perm: u16,
         for_a_write: impl Fn() -> bool,
     ) -> Result<()> {
-        let acting = match perm & SET_GROUP_ID {
-            0 => self.act_on(caller, 0, &[(ino, descriptor)]),
-            _ => self.identity.act_as(caller),
-        }?;
+        let acting = self.act_to_set(caller, perm, 0, (ino, descriptor))?;
         let outcome = self.chmod(descriptor, perm);
         drop(acting);
         if outcome != Err(Errno::PERM) || !for_a_write() {

@@ -6,15 +6,14 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
-use shunt_vfs::{Caller, Errno, FileKind, Ino, Result};
+use shunt_vfs::{ACCESS_ACL, Caller, Errno, FileKind, Ino, Result};
 
 use super::status::Status;
 use super::{Acting, Mirror};
 
 /// What it takes to change a directory's names.
 pub(super) const WRITE_AND_SEARCH: u16 = 0o300;
-/// Whether a file keeps this bit depends on the groups of who makes or changes it.
-pub(super) const SET_GROUP_ID: u16 = 0o2000;
+const SET_GROUP_ID: u16 = 0o2000;
 
 impl Mirror {
     /// Becomes `caller`, for work that needs the owner's `bits` of each of `inodes` and nothing else.
@@ -32,8 +31,19 @@ impl Mirror {
 
     /// Becomes `caller`, to make something with `perm` in a directory.
     pub(super) fn act_to_make(&self, caller: &Caller, perm: u16, directory: (Ino, &OwnedFd)) -> Result<Acting<'_>> {
+        self.act_to_set(caller, perm, WRITE_AND_SEARCH, directory)
+    }
+
+    /// For a call that gives a file the mode `perm`. Whether it keeps a set-gid bit depends on all of the caller's groups.
+    pub(super) fn act_to_set(
+        &self,
+        caller: &Caller,
+        perm: u16,
+        bits: u16,
+        inode: (Ino, &OwnedFd),
+    ) -> Result<Acting<'_>> {
         match perm & SET_GROUP_ID {
-            0 => self.act_on(caller, WRITE_AND_SEARCH, &[directory]),
+            0 => self.act_on(caller, bits, &[inode]),
             _ => self.identity.act_as(caller),
         }
     }
@@ -63,7 +73,7 @@ impl Status {
 
     /// Whether everybody may read `file`, whose status this is.
     pub(super) fn is_public(&self, file: impl AsFd) -> bool {
-        let acl = || rustix::fs::fgetxattr(file, c"system.posix_acl_access", &mut [0u8; 0]);
+        let acl = || rustix::fs::fgetxattr(file, ACCESS_ACL, &mut [0u8; 0]);
         self.has_all_read_bits() && matches!(acl(), Err(Errno::NODATA | Errno::OPNOTSUPP))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shunt_vfs::{Access, Attr, Caller, FileSystem, Ino, Result};
+use shunt_vfs::{ACCESS_ACL, Access, Attr, Caller, FileSystem, Ino, Result};
 
 use super::Union;
 use super::copies::Part;
@@ -22,7 +22,7 @@ impl Union {
             return false;
         }
         let acl_of = |&(ref disk, Attr { ino, .. }): &PartAttr| {
-            disk.run(move |mirror| mirror.get_xattr(&mirror.daemon(), ino, "system.posix_acl_access".as_ref())).ok()
+            disk.run(move |mirror| mirror.get_xattr(&mirror.daemon(), ino, ACCESS_ACL.as_ref())).ok()
         };
         let rules: Vec<_> = parts.iter().map(|part| (&part.1, acl_of(part))).collect();
         let shown = rules.iter().find(|(attr, _)| attr.ino == main.ino).filter(|_| options.has_acls());

@@ -236,7 +236,7 @@ impl Image {
     pub(super) fn impose(&self, mirror: &Mirror, ino: Ino) -> Result<()> {
         let (daemon, Attr { uid, gid, perm, .. }) = (&mirror.daemon(), self.attr);
         // The branch may have no extended attributes, and the daemon may not give files away.
-        for inherited in ["system.posix_acl_access", "system.posix_acl_default"] {
+        for inherited in [ACCESS_ACL, "system.posix_acl_default"] {
             let _ = mirror.remove_xattr(daemon, ino, inherited.as_ref());
         }
         let given =

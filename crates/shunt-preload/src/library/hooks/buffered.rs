@@ -160,7 +160,7 @@ fn offer(
         };
         // They are about to do the same. Asking first would make their hosts land alone, write by write.
         if shared.is_some_and(leaves_partners) {
-            buffering::leave_partners(fd)?;
+            buffering::land_by(fd, Buffer::leave_partners)?;
         }
         let _permit = match shared
             .filter(|_| landing::could_be_buffered(fd))

@@ -5,7 +5,7 @@ use core::cell::Cell;
 
 use rustix::io::Errno;
 use shunt_log::Stat;
-use shunt_log::buffer::{Glance, SHUNNED};
+use shunt_log::buffer::{Buffer, Glance, SHUNNED};
 use syscalls::Sysno;
 
 use super::classify::on_names;
@@ -326,8 +326,9 @@ pub fn truncating(call: &Call) -> Result<(), Errno> {
 fn syncing(fd: i32) -> Result<(), Errno> {
     let Some(store) = hosts::store_that_may_buffer(fd) else { return descriptor(fd, Need::Sync) };
     // Taking along what other writers have added meanwhile would put them out of step.
-    let land_own =
-        |(board, inode): (&Glance, u64)| section::enter(|_| board.lands_during(inode, || buffering::land_own(fd)));
+    let land_own = |(board, inode): (&Glance, u64)| {
+        section::enter(|_| board.lands_during(inode, || buffering::land_by(fd, Buffer::land_own)))
+    };
     if !board_with(fd).map_or(Ok(false), land_own)? {
         descriptor(fd, Need::Sync)?;
     }

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use rustix::fd::{AsFd, IntoRawFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, FdFlags};
 use rustix_futex_sync::Mutex;
@@ -152,17 +152,10 @@ pub fn catch_up(fd: i32) -> core::result::Result<(), Errno> {
     if buffer.has_ended() { close(fd).and(caught_up) } else { caught_up }
 }
 
-/// Before an `fsync` in a shared store.
-pub fn land_own(fd: i32) -> core::result::Result<(), Errno> {
-    descriptors::use_buffered(fd)
-        .map(|buffer| buffer.share())
-        .map_or(Ok(()), |buffer| with_landing(fd, || buffer.land_own(borrow(fd))))
-}
-
-pub fn leave_partners(fd: i32) -> core::result::Result<(), Errno> {
-    descriptors::use_buffered(fd)
-        .map(|buffer| buffer.share())
-        .map_or(Ok(()), |buffer| with_landing(fd, || buffer.leave_partners(borrow(fd))))
+/// Runs `land` on the buffer of `fd`, if it has one.
+pub fn land_by(fd: i32, land: fn(&Buffer, BorrowedFd<'_>) -> Result<()>) -> core::result::Result<(), Errno> {
+    let buffer = descriptors::use_buffered(fd).map(|buffer| buffer.share());
+    buffer.map_or(Ok(()), |buffer| with_landing(fd, || land(&buffer, borrow(fd))))
 }
 
 /// Lands what has been written through `fd`, and leaves the descriptor to the kernel.
