@@ -249,6 +249,8 @@ impl Usage {
                 // Plain writes in strides leave small pages in the cache, which slow every later landing there.
                 weight += if is_strided { 3 + (step / NEAR).min(RUN.into()) as u32 * 2 } else { 0 };
             }
+            // No right is foreseen for strides that go down, so hosts would take turns and still land write by write.
+            Some(Step::Same(step)) if is_on_network && step.wrapping_neg() > len as u64 => run = 0,
             Some(Step::Same(step) | Step::Other(step)) => {
                 // A database writes whole pages here and there, also in rising order.
                 let is_rising = !is_on_network && (len as u64) < NEAR && step <= FAR_AHEAD * len as u64;
