@@ -89,10 +89,11 @@ WORKS = [
     replace(script("1 KiB rows of a 3-D array, MiB/s", CUBE, 32 * KIB), bare_count=512, unit=KIB / MIB),
     checkpoint("47001 B strides", 47001, 128 * MIB, 32 * MIB),
     checkpoint("1 MiB strides", MIB, 128 * MIB, 128 * MIB),
-    script("a file for each rank, MiB/s", OWN_FILE, 64),
-    script("cached reads of 64 KiB, a second", CACHED_READS, 20_000),
-    script("files created, examined and removed, a second", METADATA, 400, 50),
+    script("a file for each rank, MiB/s", OWN_FILE, 128),
+    script("cached reads of 64 KiB, a second", CACHED_READS, 200_000),
+    script("files created, examined and removed, a second", METADATA, 800, 50),
     script("opens and closes of one file, a second", OPEN_AND_CLOSE, 20),
+    replace(script("jobs that do nothing, a second", "pass", 4), unit=1 / 4 / RANKS),
 ]
 
 
