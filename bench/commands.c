@@ -1,5 +1,5 @@
 // commands HOW FILE SIZE MIB PROCESSES: the processes move so many MiB in all, SIZE bytes at a time.
-// HOW is strided, cube, append, sequential, read or random-read.
+// HOW is strided, staggered, cube, append, sequential, read or random-read.
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -12,7 +12,9 @@
 static long place_in_cube(long n, long rank, long ranks) { return ((n / 64 * ranks / 2 + rank / 2) * 64 + n % 64) * 2 + rank % 2; }
 
 static void work(const char *how, const char *path, long size, long count, long rank, long ranks) {
-    int is_strided = !strcmp(how, "strided"), is_random = !strcmp(how, "random-read"), reads = !!strstr(how, "read");
+    int is_staggered = !strcmp(how, "staggered"), is_strided = is_staggered || !strcmp(how, "strided");
+    if (is_staggered) usleep(rank * 10000);
+    int is_random = !strcmp(how, "random-read"), reads = !!strstr(how, "read");
     int is_cube = !strcmp(how, "cube");
     int fd = open(path, reads ? O_RDONLY : O_WRONLY | O_CREAT | (strcmp(how, "append") ? 0 : O_APPEND), 0644);
     char *bytes = memset(malloc(size), 'a' + rank, size);

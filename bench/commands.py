@@ -54,7 +54,9 @@ CHECKPOINTS = {128: 256, KIB: 512, 4 * KIB: 1024, 47001: 1024, MIB: 1024}
 LARGE_FILE = f"../commands sequential f {MIB} 1024 1"
 WORKS = {
     **{f"four writers in strides, {size_text(size)}": Work(strides(size, mib)) for size, mib in CHECKPOINTS.items()},
-    "the same over an existing file, 1 KiB": Work(strides(KIB, 256), strides(MIB, 256)),
+    "four that start 10 ms apart, 4 KiB": Work(f"../commands staggered f {4 * KIB} 1024 4"),
+    "16 that start 10 ms apart, 1 KiB": Work(f"../commands staggered f {KIB} 512 16"),
+    "four over an existing file, 1 KiB": Work(strides(KIB, 256), strides(MIB, 256)),
     "four writers of a 3-D array, rows of 1 KiB": Work(f"../commands cube f {KIB} 512 4"),
     "one process appends, 100 B": Work("../commands append f 100 64 1"),
     "four processes append, 100 B": Work("../commands append f 100 64 4", is_compared=False),

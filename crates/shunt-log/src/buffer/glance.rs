@@ -64,6 +64,14 @@ impl Glance {
         self.lanes_of(inode).next().is_some()
     }
 
+    pub fn lane_count(&self, inode: u64) -> usize {
+        self.lanes_of(inode).count()
+    }
+
+    pub fn may_have_pending_in(&self, inode: u64, bytes: &Range<u64>) -> bool {
+        self.lanes_of(inode).any(|lane| self.slots[lane].may_touch(bytes))
+    }
+
     pub fn has_pending(&self, inode: u64) -> bool {
         self.lanes_of(inode).any(|lane| !self.slots[lane].pending().is_empty())
     }
@@ -152,6 +160,11 @@ impl Glance {
 impl Slot {
     pub(super) fn fill(&self) -> u64 {
         self.word.load(SeqCst) as u64
+    }
+
+    /// Whether any of its pending writes may lie in `range`.
+    pub(super) fn may_touch(&self, range: &Range<u64>) -> bool {
+        !self.pending().is_empty() && self.start.load(Acquire) < range.end && range.start < self.end.load(Acquire)
     }
 
     /// Between hosts, where no write stays for the next lap: whether those up to `fill` are in the file.

@@ -257,8 +257,7 @@ impl Lane {
         let data = parts.concat();
         let range = offset..offset + data.len() as u64;
         let write = |landing: Landing<'_>| landing.write_beside(outlet, offset, &data).is_ok();
-        let is_apart =
-            |_: &Landing<'_>| !board.lanes_of(inode).any(|lane| order::may_touch(&board.slots[lane], &range));
+        let is_apart = |_: &Landing<'_>| !board.may_have_pending_in(inode, &range);
         self.header_at = self.track.next.0;
         board.landing(inode, false).ok().flatten().filter(is_apart).is_some_and(write)
             && (place != Place::Position || self.set_position(slot, range.end))

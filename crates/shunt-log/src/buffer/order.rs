@@ -4,7 +4,6 @@
 //! stride apart, which no other lane has. Once any lane leaves its track, each write carries its time,
 //! and those before count as the earliest. All that changes an order here holds the members' lock.
 
-use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use crate::format::board::{Entry, Slot, fill};
@@ -61,12 +60,6 @@ pub fn may_overlap(own: &Slot, other: &Slot) -> bool {
     let is_apart = end <= other_start || other_end <= start;
     let has_same_stride = stride != 0 && stride == other_stride && other_end != u64::MAX;
     !is_apart && (!has_same_stride || do_strides_meet((start, len), (other_start, other_len), stride))
-}
-
-/// Whether any pending write of `slot` may lie in `range`.
-pub fn may_touch(slot: &Slot, range: &Range<u64>) -> bool {
-    let (is_pending, [start, end, ..]) = (!slot.pending().is_empty(), slot.extent());
-    is_pending && start < range.end && range.start < end
 }
 
 /// Each is a start and a length.

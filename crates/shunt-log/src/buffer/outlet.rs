@@ -21,6 +21,8 @@ use crate::{Error, Result};
 
 /// A mapping pays from this many writes on, and huge pages from this span on.
 const FEWEST_TO_MAP: usize = 8;
+/// Among small pages, a call takes a run this long sooner than a mapping does.
+pub const LARGE_RUN: usize = 4 << 10;
 const SMALLEST_SPAN: u64 = 64 << 10;
 const HUGE_SPAN: u64 = 512 << 10;
 /// A mapping counts as the writer's memory.
@@ -183,7 +185,11 @@ impl<'a> Outlet<'a> {
             let fits = |pair: &&[Run]| is_near(pair[0], pair[1]) && pair[1].end() - first.offset <= LARGEST_SPAN;
             let group = runs.split_off(..=runs.windows(2).take_while(fits).count()).expect("there are so many");
             let mut bytes = data.split_off(..group.iter().map(|run| run.len).sum()).expect("each run has its bytes");
-            if self.put_mapped(group, bytes, size.filter(|_| runs.is_empty()), fills_huge_page) {
+            // Its writer stays buffered, to meet the one that has gone ahead.
+            let is_behind = fills_huge_page
+                && first.len >= LARGE_RUN
+                && Window::is_in_pieces(self.base, group[group.len() / 2].offset);
+            if !is_behind && self.put_mapped(group, bytes, size.filter(|_| runs.is_empty()), fills_huge_page) {
                 // Unless the writers take their file a huge page at a time, each small one takes a fault, as slow as a write.
                 let pages = (group[group.len() - 1].end() - first.offset) / BLOCK;
                 calls += if size.is_some() || self.is_patient && writers >= SMALLEST_CROWD {
@@ -197,7 +203,7 @@ impl<'a> Outlet<'a> {
                 let part = bytes.split_off(..run.len).expect("each run has its bytes");
                 write_full(self.to_write(OFlags::APPEND)?, &[part], run.offset)?;
             }
-            calls += group.len();
+            calls += if is_behind { 1 } else { group.len() };
         }
         Ok(calls)
     }

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::landing::{Landing, Queue};
 use super::outlet::Outlet;
-use super::{order, overlap};
+use super::overlap;
 use crate::Result;
 use crate::format::board::{BLOCK, LARGE_RING, fill, is_append};
 use crate::format::record::Record;
@@ -55,7 +55,7 @@ fn find(landing: &Landing<'_>, range: &Range<u64>) -> Result<Vec<Share>> {
     let are_tracked = fills.iter().all(|(_, fill)| fill & (fill::TRACKED | fill::TIMED) == fill::TRACKED);
     let is_inside = |record: &&Record| !is_append(record) && range.start <= record.offset && record.end() <= range.end;
     let mut shares = Vec::new();
-    for lane in board.lanes_of(landing.inode).filter(|&lane| order::may_touch(&board.slots[lane], range)) {
+    for lane in board.lanes_of(landing.inode).filter(|&lane| board.slots[lane].may_touch(range)) {
         let slot = &board.slots[lane];
         let earlier =
             fills.iter().find(|(each, _)| *each == lane).map_or(0, |&(_, fill)| slot.pending_up_to(fill).len());

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicUsize};
 
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{Access, AtFlags, CWD, IFlags, OFlags, SeekFrom, StatVfsMountFlags};
@@ -14,10 +14,10 @@ use rustix_futex_sync::Mutex;
 use super::board::Board;
 use super::lane::{Lane, Pattern, Place};
 use super::laps::is_poor;
-use super::outlet::Reopened;
+use super::outlet::{LARGE_RUN, Reopened};
 use crate::format::board::{NO_POSITION, Slot, fill};
 use crate::rights::Want;
-use crate::sys::{Stat, Taken, TryCell, below, proc_path, thread_hint};
+use crate::sys::{Stat, Taken, TryCell, below, is_on_tmpfs, proc_path, thread_hint};
 use crate::{Error, Result};
 
 /// Larger writes gain less than their second copy costs.
@@ -65,6 +65,7 @@ pub struct Buffer {
     has_appended: AtomicBool,
     has_filled_a_ring: AtomicBool,
     poor_rings: AtomicU32,
+    company: AtomicU16,
     calls_saved: AtomicUsize,
     pub reopened: Arc<Reopened>,
 }
@@ -82,6 +83,9 @@ impl Buffer {
         let path = below(&board.root, path).filter(|_| stat.device == board.device);
         let path = path.ok_or_else(|| plain("it is on another file system"))?;
         why_unfit(base, stat, flags).map_or(Ok(()), |why| Err(plain(why)))?;
+        if (LARGE_RUN as u64..pattern.stride).contains(&pattern.len) && is_on_tmpfs(base) {
+            return Err(plain("tmpfs takes strides this large sooner by itself"));
+        }
         let check = || match () {
             _ if board.is_shunned(stat.identity) => Err(plain(SHUNNED)),
             _ if board.presence.has_strangers()? => Err(plain("the store has users that the hooks do not reach")),
@@ -101,6 +105,7 @@ impl Buffer {
             has_appended: false.into(),
             has_filled_a_ring: false.into(),
             poor_rings: 0.into(),
+            company: 1.into(),
             calls_saved: 0.into(),
             reopened,
         };
@@ -134,6 +139,11 @@ impl Buffer {
     /// Whether its rings landed no faster than their writes would have.
     pub fn has_not_paid(&self) -> bool {
         self.poor_rings.load(Relaxed) >= POOR_RINGS
+    }
+
+    /// How many lanes the file had when a ring was last full, that ring's included.
+    pub fn company(&self) -> u16 {
+        self.company.load(Relaxed)
     }
 
     #[inline(always)]
@@ -261,6 +271,7 @@ impl Buffer {
 
     /// Returns whether buffering is to go on.
     fn land_ring(&self, lane: &mut Lane, base: BorrowedFd<'_>) -> Result<bool> {
+        self.company.store(self.board.lane_count(self.inode()).max(1) as u16, Relaxed);
         let (writes, calls) = self.land_lane(lane, base, false)?;
         self.has_filled_a_ring.store(true, Relaxed);
         self.poor_rings.store(if is_poor(writes, calls) { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);

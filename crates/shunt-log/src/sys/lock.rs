@@ -15,10 +15,16 @@ use crate::Result;
 const FIRST_PAUSE: i64 = 200_000;
 const LONGEST_PAUSE: i64 = 8_000_000;
 
+const TMPFS: u32 = 0x0102_1994;
+
 /// Whether a type of file system is ext4, XFS, Btrfs, tmpfs, ramfs, F2FS, ZFS, overlayfs or bcachefs. All else may span hosts.
 pub(crate) fn is_local_type(kind: u32) -> bool {
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e]
+    [0xef53, 0x5846_5342, 0x9123_683e, TMPFS, 0x8584_58f6, 0xf2f5_2010, 0x2fc1_2fc1, 0x794c_7630, 0xca45_1a4e]
         .contains(&kind)
+}
+
+pub(crate) fn is_on_tmpfs(fd: impl AsFd) -> bool {
+    rustix::fs::fstatfs(fd).is_ok_and(|volume| volume.f_type as u32 == TMPFS)
 }
 
 pub(crate) fn is_on_nfs(fd: impl AsFd) -> bool {

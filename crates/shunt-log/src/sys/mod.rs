@@ -26,7 +26,7 @@ pub use error::{Error, Result};
 pub(crate) use fd::{
     Fd, open_by_inode, punch, read_full, read_parts, reserve, start_writeback, sync, sync_data, truncate, write_full,
 };
-pub(crate) use lock::{LockMode, is_local_type, is_on_nfs, take_lease};
+pub(crate) use lock::{LockMode, is_local_type, is_on_nfs, is_on_tmpfs, take_lease};
 pub(crate) use map::{Map, Shared, SharedRegions, shared_struct};
 pub(crate) use proc::{ancestors, reopen};
 pub use proc::{below, path_of, proc_path, read_proc, reopen_as_owner, split};

@@ -51,6 +51,15 @@ impl Window {
             && Self::map(file, last, ProtFlags::READ, false).is_ok_and(|window| !window.is_cached(range.end - 1))
     }
 
+    /// Whether plain writes have put small pages in the cache around `offset`, so that no huge one can come there.
+    /// Before Linux 6.5 that is not known.
+    pub fn is_in_pieces(file: BorrowedFd<'_>, offset: u64) -> bool {
+        let (range, mut pages) = ([offset / HUGE_PAGE * HUGE_PAGE, HUGE_PAGE], [0u64; 5]);
+        // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`, whose first word counts the cached pages.
+        let _ = unsafe { syscall!(Sysno::cachestat, file.as_raw_fd(), range.as_ptr(), pages.as_mut_ptr(), 0) };
+        (1..HUGE_PAGE / LARGEST_SMALL_PAGE as u64).contains(&pages[0])
+    }
+
     fn map(file: BorrowedFd<'_>, range: Range<u64>, access: ProtFlags, wants_huge_pages: bool) -> Result<Self> {
         let range = range.start / HUGE_PAGE * HUGE_PAGE..range.end.next_multiple_of(HUGE_PAGE);
         let len = (range.end - range.start) as usize;

@@ -110,6 +110,35 @@ for name, count in [*((name, 70) for name in range(20)), ("long", 20000)]:
 }
 
 #[test]
+fn a_writer_that_has_given_up_alone_comes_back_when_the_others_start() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}write='import os, sys
+fds = [os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT) for _ in range(4)]
+def row(rank, n): os.pwrite(fds[rank], bytes([n % 251]) * 4096, (n * 4 + rank) * 4096)
+for n in range(4000): row(0, n)
+for n in range(4000):
+    for rank in range(4): row(rank, n if rank else 4000 + n)'
+        python3 -c "$write" expected; shunt run s --stats -- python3 -c "$write" s/f 2>stats
+        cmp expected s/f; (($(saved) > 15000))"#
+    ));
+}
+
+#[test]
+fn a_large_write_lands_the_pending_ones_only_if_it_could_meet_them() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}write='import os, sys
+small, large, end = (os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | flag) for flag in (0, 0, os.O_APPEND))
+for n in range(1, 4001):
+    os.pwrite(small, b"%99d\n" % n, (1 << 20) + 100 * n)
+    if n % 4 == 0: os.pwrite([small, large][n // 4 % 2], bytes([n % 251]) * 60000, 0)
+    if n % 1000 == 500: os.pwrite(large, b"over" * 15000, (1 << 20) + 100 * n - 59950)
+os.pwrite(end, b"last" * 15000, 0)'
+        python3 -c "$write" expected; shunt run s --eager --stats -- python3 -c "$write" s/f 2>stats
+        cmp expected s/f; (($(saved) > 3900))"#
+    ));
+}
+
+#[test]
 fn a_header_between_strides_ends_no_buffer_and_keeps_its_place_in_the_order() {
     Scratch::new().sh(&format!(
         r#"{HELPERS}write='import os, sys

@@ -56,7 +56,8 @@ pub fn write<'a, P: AsRef<[&'a [u8]]>>(
     if let Some(len @ 1..=MAX_BUFFERED_WRITE) = len {
         let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());
         let is_due = |usage: &Usage| {
-            usage.count_write((likely, offset.is_none()), len, is_on_network, || is_urged(fd)) && may_begin(fd, usage)
+            usage.count_write((likely, offset.is_none()), len, is_on_network, |lanes| is_urged(fd, lanes))
+                && may_begin(fd, usage)
         };
         let is_buffered = descriptors::kind(fd) == Kind::Buffered;
         if is_buffered && shared.is_some() {
@@ -73,9 +74,10 @@ pub fn write<'a, P: AsRef<[&'a [u8]]>>(
     } else {
         usage::end_run(fd);
     }
-    match shared.filter(|file| !file.is_free()) {
-        Some(file) => write_by_right(call, file, offset, len),
-        None => through_kernel(call, offset.is_none(), Some(Need::Change)),
+    match (shared.filter(|file| !file.is_free()), offset.zip(len)) {
+        (Some(file), _) => write_by_right(call, file, offset, len),
+        (None, Some((offset, len))) => landing::write_at(call, offset..offset + len as u64),
+        (None, None) => through_kernel(call, offset.is_none(), Some(Need::Change)),
     }
 }
 
@@ -113,8 +115,9 @@ fn is_eager() -> bool {
 }
 
 #[inline(always)]
-fn is_urged(fd: i32) -> bool {
-    is_eager() || landing::board_with(fd).is_some()
+fn is_urged(fd: i32, too_few_lanes: usize) -> bool {
+    too_few_lanes == 0 && is_eager()
+        || landing::board_with(fd).is_some_and(|(board, inode)| board.lane_count(inode) >= too_few_lanes)
 }
 
 #[cold]

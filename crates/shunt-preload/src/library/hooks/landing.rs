@@ -2,7 +2,9 @@
 //! so the writes that any process has pending must be in the file first.
 
 use core::cell::Cell;
+use core::ops::Range;
 
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use shunt_log::Stat;
 use shunt_log::buffer::{Buffer, Glance, SHUNNED};
@@ -308,6 +310,23 @@ pub fn through_kernel_by(
     if changes && let Some((board, inode)) = board_with(fd) {
         board.note_change(inode);
     }
+    outcome.map(Some)
+}
+
+/// The same for a write at an offset, which need not wait for pending ones that lie elsewhere.
+#[inline(always)]
+pub fn write_at(call: &Call, bytes: Range<u64>) -> Reply {
+    let fd = call.int(0);
+    let is_apart = |&(board, inode): &(&Glance, u64)| {
+        !board.may_have_pending_in(inode, &bytes)
+            && rustix::fs::fcntl_getfl(borrow(fd)).is_ok_and(|flags| !flags.contains(OFlags::APPEND))
+    };
+    let Some((board, inode)) = board_with(fd).filter(is_apart) else {
+        return through_kernel(call, false, Some(Need::Change));
+    };
+    board.note_change(inode);
+    let outcome = call.wait();
+    board.note_change(inode);
     outcome.map(Some)
 }
 

@@ -169,7 +169,11 @@ pub fn close(fd: i32) -> core::result::Result<(), Errno> {
     descriptors::take(fd);
     descriptors::mark(fd, Kind::Plain);
     usage::note_outcome(buffer.was_wasted());
-    usage::of(fd).filter(|_| buffer.has_not_paid() || closed.is_err()).inspect(|usage| usage.refuse());
+    match usage::of(fd) {
+        Some(usage) if closed.is_err() => usage.refuse(),
+        Some(usage) if buffer.has_not_paid() => usage.refuse_among(buffer.company()),
+        _ => {}
+    }
     closed
 }
 

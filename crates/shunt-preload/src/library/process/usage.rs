@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::io::Errno;
 use shunt_log::buffer::{Pattern, widest_stride};
@@ -51,7 +51,9 @@ pub struct Usage {
     /// Not 0 for descriptors that `dup` has made of each other.
     family: AtomicU32,
     /// Its [`Role`], as bits below a leading one, or 0.
-    role: AtomicU32,
+    role: AtomicU16,
+    /// How many lanes the file had when buffering last did not pay.
+    company: AtomicU16,
     pub strides: Strides,
     pub course: Course,
 }
@@ -155,7 +157,8 @@ impl Usage {
     #[inline]
     fn clear(&self) {
         [&self.inode, &self.alone_since, &self.calls, &self.sought].iter().for_each(|word| word.store(0, Relaxed));
-        [&self.run, &self.refusals, &self.family, &self.role].iter().for_each(|word| word.store(0, Relaxed));
+        [&self.run, &self.refusals, &self.family].iter().for_each(|word| word.store(0, Relaxed));
+        [&self.role, &self.company].iter().for_each(|word| word.store(0, Relaxed));
         self.course.clear();
     }
 
@@ -181,7 +184,7 @@ impl Usage {
     pub fn role(&self, examine: impl FnOnce() -> Role) -> Role {
         if self.role.load(Relaxed) == 0 {
             let Role { is_inside, appends } = examine();
-            self.role.store(4 | u32::from(is_inside) << 1 | u32::from(appends), Relaxed);
+            self.role.store(4 | u16::from(is_inside) << 1 | u16::from(appends), Relaxed);
         }
         let bits = self.role.load(Relaxed);
         Role { is_inside: bits & 2 != 0, appends: bits & 1 != 0 }
@@ -228,14 +231,14 @@ impl Usage {
         self.sought.load(Relaxed).checked_sub(1).inspect(|_| self.sought.store(0, Relaxed))
     }
 
-    /// Counts a small write. Returns whether the run is now long and quick enough. With `is_urged`, any first run is.
+    /// Counts a small write. Returns whether the run is now long and quick enough. Any is if it `is_urged`, given its last `company`.
     #[inline(always)]
     pub fn count_write(
         &self,
         (offset, is_at_position): (Option<u64>, bool),
         len: usize,
         is_on_network: bool,
-        is_urged: impl FnOnce() -> bool,
+        is_urged: impl FnOnce(usize) -> bool,
     ) -> bool {
         let (mut run, refusals) = (self.run.load(Relaxed), self.refusals.load(Relaxed));
         if refusals >= NEVER {
@@ -271,7 +274,9 @@ impl Usage {
             && run >= needed / (RUN / RUN_ON_NETWORK)
             && (if is_strided { 0 } else { RING_NANOS }..u64::from(run) * SLOWEST_ON_NETWORK).contains(&elapsed());
         self.run.store(if run < needed && !is_costly { run + weight } else { 0 }, Relaxed);
-        is_costly || run >= needed && elapsed() < u64::from(needed) * SLOWEST_NANOS || refusals == 0 && is_urged()
+        is_costly
+            || run >= needed && elapsed() < u64::from(needed) * SLOWEST_NANOS
+            || is_urged(self.company.load(Relaxed).into())
     }
 
     /// For the write that has just been counted.
@@ -287,7 +292,13 @@ impl Usage {
 
     /// The next run must be longer.
     pub fn refuse(&self) {
+        self.refuse_among(u16::MAX);
+    }
+
+    /// The same, unless the file gets more `lanes` than it has had with this one's: those that fill its gaps may only be late.
+    pub fn refuse_among(&self, lanes: u16) {
         self.refusals.fetch_add(1, Relaxed);
+        self.company.store(lanes, Relaxed);
     }
 
     pub fn refuse_for_good(&self) {

@@ -93,6 +93,9 @@ fn advice(file: &FileReport, mean: u64) -> Option<&'static str> {
         }
         _ if mean > MAX_BUFFERED_WRITE as u64 => "nothing to gain: the kernel takes writes this large at full speed",
         _ if is_mostly(file.scattered) => "scattered writes cannot be joined; try --keep-logs",
+        Treatment::Buffered if is_mostly(file.strided) => {
+            "strides gain while their writers fill each other's gaps at one time, with few reads or syncs; else try --keep-logs"
+        }
         _ => "its writes come slowly, or with reads, syncs or `stat` between them; if they come fast, try --keep-logs",
     })
 }
