@@ -172,6 +172,7 @@ pub fn close(fd: i32) -> core::result::Result<(), Errno> {
     match usage::of(fd) {
         Some(usage) if closed.is_err() => usage.refuse(),
         Some(usage) if buffer.has_not_paid() => usage.refuse_among(buffer.company()),
+        Some(usage) if buffer.has_paid() => usage.forget_refusals(),
         _ => {}
     }
     closed

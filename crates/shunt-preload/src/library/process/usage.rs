@@ -301,6 +301,12 @@ impl Usage {
         self.company.store(lanes, Relaxed);
     }
 
+    /// Else a file's checkpoints, each with another writer first, would add up to keep all plain.
+    pub fn forget_refusals(&self) {
+        self.refusals.fetch_and(NEVER | SHUNNED, Relaxed);
+        self.company.store(0, Relaxed);
+    }
+
     pub fn refuse_for_good(&self) {
         self.refusals.fetch_or(NEVER, Relaxed);
     }
