@@ -93,6 +93,7 @@ WORKS = [
     script("cached reads of 64 KiB, a second", CACHED_READS, 200_000),
     script("files created, examined and removed, a second", METADATA, 800, 50),
     script("opens and closes of one file, a second", OPEN_AND_CLOSE, 20),
+    # It counts whole jobs; --quick takes a quarter of each count.
     replace(script("jobs that do nothing, a second", "pass", 4), unit=1 / 4 / RANKS),
 ]
 

@@ -221,18 +221,12 @@ class Ceph(harness.OnCeph, Writers):
     count = 4000
 
     def test_a_long_removal_frees_the_logs_that_it_meets(self) -> None:
-        def remove(directory: str) -> None:
-            self.assertEqual(len(remover(f"[os.unlink(f'{directory}/{{name}}') for name in range(40)]")), 40)
-
-        def log_last_of(store: str) -> None:
-            self.b.shunt("run", store, "--keep-logs", "--", "sh", "-c", f"seq 9999 >{store}/39")
-
         self.b.sh("mkdir inner; ln -s inner link")
         remover = self.a.program()
         for store, way in [("inner", "inner"), ("inner", "link"), (".", ".")]:
             self.b.sh(f"cd {store}; touch {{0..38}}")
-            log_last_of(store)
-            remove(way)
+            self.b.shunt("run", store, "--keep-logs", "--", "sh", "-c", f"seq 9999 >{store}/39")
+            self.assertEqual(len(remover(f"[os.unlink(f'{way}/{{name}}') for name in range(40)]")), 40)
             self.assertIn("0 logged files checked, 0 orphans", self.b.shunt("check", store))
 
     def pause_with_writes_pending(self) -> tuple[Program, Program, int]:

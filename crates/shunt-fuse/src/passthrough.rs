@@ -94,7 +94,7 @@ impl Passthrough {
 }
 
 /// A backing file keeps the flags of the open, whatever `F_SETFL` does later. Without `O_APPEND` its writes would
-/// still go to the end. `dd` and MinIO drop `O_DIRECT` for a file's last bytes, which would fail; databases and
+/// still go to the end. `dd` drops `O_DIRECT` for a file's last bytes, which would fail; databases and
 /// virtual machines, which also read, keep it.
 pub(crate) fn may_drop_a_flag(flags: OFlags) -> bool {
     flags.contains(OFlags::APPEND) && flags.intersects(OFlags::ACCMODE)

@@ -82,9 +82,8 @@ pub fn are_settled() -> bool {
 /// Whether a store is on a network, and no host has writes pending in any.
 #[inline]
 pub fn is_network_quiet() -> bool {
-    guarded_stores().any(|store| store.is_on_network)
-        && are_settled()
-        && guarded_stores().all(|store| store.rights.are_all_free(Watch::Pending))
+    let is_quiet = |store: &SharedStore| store.guard != Guard::Everything && store.rights.are_all_free(Watch::Pending);
+    guarded_stores().any(|store| store.is_on_network) && guarded_stores().all(is_quiet)
 }
 
 #[inline]
