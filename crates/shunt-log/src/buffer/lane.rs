@@ -138,6 +138,7 @@ impl Lane {
             entry.birth.store(stat.identity.birth, Release);
             entry.clock.store(board.clock, Release);
             entry.seen_size.store(stat.size, Release);
+            entry.began_at.store(Time::now().0, Release);
             let counts = [
                 &entry.writers,
                 &entry.track_stride,

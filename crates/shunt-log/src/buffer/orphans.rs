@@ -12,11 +12,11 @@ use rustix::fd::{AsFd, OwnedFd};
 
 use super::landing::Landing;
 use super::outlet::{Outlet, Reopened};
+use crate::Result;
 use crate::format::board::{LARGE_RING, era, fill, is_append, step};
 use crate::format::record::Record;
 use crate::layout::ASIDE;
 use crate::sys::{Identity, Stat, crc32c, random, read_full, sync, truncate, warn};
-use crate::{Error, Result};
 
 /// Searches the store for a file that has been renamed.
 pub type Search<'a> = &'a dyn Fn(Identity) -> Option<OwnedFd>;
@@ -34,6 +34,8 @@ pub enum Since {
 /// In nanoseconds: how long after a lander has noted the time it surely changes the file, and how long it may.
 const PROMPT: u64 = 10_000_000;
 const LATEST: u64 = 2_000_000_000;
+/// How many plain writes may have been under way when buffering began, with none of them living to say so.
+const STRAGGLERS: u64 = 8;
 
 impl Landing<'_> {
     /// When the job last set about a change that no landing may have seen, or 0.
@@ -46,7 +48,21 @@ impl Landing<'_> {
     /// Whether the file has not shrunk, and was last changed by the last landing or at most `slack` after one began.
     fn is_within(&self, stat: &Stat, slack: u64) -> bool {
         let (size, modified) = (self.entry.seen_size.load(Acquire), self.entry.seen_modified.load(Acquire));
-        (modified..=modified.max(self.busy_since() + slack)).contains(&stat.modified.0) && stat.size >= size
+        // Of two landers that fault at once, the one with the earlier time may set it last.
+        let earliest = if self.busy_since() == 0 { modified } else { modified.saturating_sub(slack) };
+        (earliest..=modified.max(self.busy_since() + slack)).contains(&stat.modified.0) && stat.size >= size
+    }
+
+    /// Whether the change looks like that of plain writes which were under way when buffering began, and were killed
+    /// before they could note it. Those set the time, and add nothing or a few writes like the pending ones.
+    fn is_left_by_stragglers(&self, stat: &Stat) -> Result<bool> {
+        let queues = self.queues(|lane| self.board.slots[lane].fill())?;
+        let lens = || queues.iter().flat_map(|queue| &queue.records).map(|record| u64::from(record.len));
+        let strides = self.board.lanes_of(self.inode).map(|lane| self.board.slots[lane].stride.load(Acquire));
+        let likely = lens().min().unwrap_or(0)..=lens().chain(strides).max().unwrap_or(0).saturating_mul(STRAGGLERS);
+        let growth = stat.size.checked_sub(self.entry.seen_size.load(Acquire));
+        let times = self.entry.seen_modified.load(Acquire)..=self.entry.began_at.load(Acquire) + LATEST;
+        Ok(times.contains(&stat.modified.0) && growth.is_some_and(|growth| growth == 0 || likely.contains(&growth)))
     }
 
     pub(super) fn is_as_left(&self, stat: &Stat) -> bool {
@@ -66,9 +82,11 @@ impl Landing<'_> {
         let is_safe = || match self.board.is_shared {
             // There the time says little, since the other hosts land in the file too.
             true => Ok(stat.size >= self.entry.seen_size.load(Acquire) && self.covers_nothing(&outlet)?),
-            false => Ok::<_, Error>(
-                self.is_as_left(&stat) && !is_stale || self.is_within(&stat, LATEST) && self.covers_nothing(&outlet)?,
-            ),
+            false if self.is_as_left(&stat) && !is_stale => Ok(true),
+            false if self.is_within(&stat, LATEST) || self.is_left_by_stragglers(&stat)? => {
+                self.covers_nothing(&outlet)
+            }
+            false => Ok(false),
         };
         match since {
             Since::Written(mut ranges) => {

@@ -109,6 +109,8 @@ shared_struct! {
         pub busy_since: AtomicU64,
         /// When a plain call that changes the file last began or ended.
         pub changed_at: AtomicU64,
+        /// When the first lane came.
+        pub began_at: AtomicU64,
         /// Counts the times that one writer has landed for many. Those wait for it to change.
         pub rounds: AtomicU32,
     }

@@ -136,6 +136,30 @@ E
 }
 
 #[test]
+fn nor_is_one_that_is_killed_before_it_returns() {
+    Scratch::new().expect(
+        r#"cat >job.py <<'E'
+import os, time
+fd, (heard, said) = os.open("s/f", os.O_WRONLY), os.pipe()
+if os.fork() == 0:
+    os.write(said, b"."); os.write(fd, b"a" * 65536)
+os.read(heard, 1); time.sleep(0.03); os.writev(os.open("s/f", os.O_WRONLY | os.O_APPEND), [b"b" * 40000])
+os.write(1, b"accepted"); time.sleep(9)
+E
+        mkdir s
+        for size in 0 70000; do
+            head -c $size /dev/zero >s/f; : >out
+            setsid shunt run s --eager -- strace -f -o /dev/null -P "$PWD/s/f" \
+                -e inject=write:delay_enter=100000:delay_exit=9000000 python3 job.py >out 2>/dev/null & disown
+            soon grep -q a s/f; soon test -s out; kill -KILL -$!
+            soon bash -c "! pgrep -g $! -r R,S,D,t >/dev/null"
+            shunt run s -- true; tr -dc b <s/f | wc -c
+        done"#,
+        &["40000", "40000"],
+    );
+}
+
+#[test]
 fn a_write_that_fails_its_check_is_not_landed() {
     Scratch::new().expect(
         &format!(
