@@ -5,7 +5,7 @@
 
 use crate::Result;
 use crate::format::record::{Record, RingShape};
-use crate::sys::{Fd, Map, crc32c, prefetch};
+use crate::sys::{Fd, Map, copy_with_crc32c, crc32c, prefetch};
 
 pub struct Ring {
     map: Map,
@@ -61,6 +61,9 @@ impl Ring {
         let data = &mut self.map.bytes()[self.data_at + self.used..];
         // The swap that accepts a write waits for its stores, so these must not wait for memory.
         [512, 576].into_iter().for_each(|ahead| prefetch(data.as_ptr().wrapping_add(ahead)));
+        if let [part] = parts {
+            return copy_with_crc32c(&mut data[..part.len()], part);
+        }
         let mut len = 0;
         for part in parts {
             data[len..len + part.len()].copy_from_slice(part);

@@ -10,6 +10,17 @@ pub fn crc32c(bytes: &[u8]) -> u32 {
     !machine::update(!0, bytes)
 }
 
+/// Copies `from`, and returns the checksum of the copy, whatever other threads do to the original meanwhile.
+#[inline(always)]
+pub fn copy_with_crc32c(to: &mut [u8], from: &[u8]) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(state) = machine::copy_short(!0, to, from) {
+        return !state;
+    }
+    to.copy_from_slice(from);
+    crc32c(to)
+}
+
 /// Multiplies a bit-reflected remainder by x to the power `exponent`.
 const fn shift(mut remainder: u32, mut exponent: u32) -> u32 {
     while exponent > 0 {
@@ -49,6 +60,37 @@ mod machine {
                 256.. => fold_narrow(state, bytes),
                 _ => by_instruction(state, bytes),
             }
+        }
+    }
+
+    /// Each word is summed from the register that has carried it, which is sooner than from the copy.
+    #[inline(always)]
+    pub fn copy_short(state: u32, to: &mut [u8], from: &[u8]) -> Option<u32> {
+        if !(8..256).contains(&from.len()) || to.len() != from.len() || !narrow::get() {
+            return None;
+        }
+        let (mut state, whole) = (u64::from(state), from.len() / 8 * 8);
+        // SAFETY: the processor has the instruction, and both slices have `whole` bytes, which is not 0.
+        unsafe {
+            core::arch::asm!(
+                "2:",
+                "mov {word}, [{from} + {at}]",
+                "mov [{to} + {at}], {word}",
+                "crc32 {state}, {word}",
+                "add {at}, 8",
+                "jnz 2b",
+                from = in(reg) from.as_ptr().add(whole),
+                to = in(reg) to.as_mut_ptr().add(whole),
+                at = inout(reg) whole.wrapping_neg() => _,
+                word = out(reg) _,
+                state = inout(reg) state,
+                options(nostack),
+            );
+            if whole == from.len() {
+                return Some(state as u32);
+            }
+            to[whole..].copy_from_slice(&from[whole..]);
+            Some(by_instruction(state as u32, &to[whole..]))
         }
     }
 
@@ -164,6 +206,8 @@ mod tests {
         for len in (0..1100).chain([4096, 4900]) {
             let part = &bytes[len % 61..][..len];
             assert_eq!(crc32c(part), !update_by_table(!0, part), "{len} bytes");
+            let mut copy = alloc::vec![0; len];
+            assert_eq!((copy_with_crc32c(&mut copy, part), &copy[..]), (crc32c(part), part), "{len} bytes");
         }
     }
 }

@@ -15,7 +15,7 @@ mod stat;
 mod try_cell;
 mod window;
 
-pub use checksum::crc32c;
+pub use checksum::{copy_with_crc32c, crc32c};
 pub use clock::{Time, monotonic_nanos};
 pub(crate) use clock::{clock_name, coarse_millis, monotonic_millis, random, sleep_millis};
 pub(crate) use dir::Dir;

@@ -27,7 +27,9 @@ pub fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> bool {
         && followed.is_none_or(|(usage, offset)| usage.strides.step_to(offset, len) != Step::Leap)
         && buffer.try_write(place, parts, len);
     if is_accepted {
-        followed.inspect(|(usage, offset)| _ = usage.strides.follow(*offset, len));
+        if let Some((usage, offset)) = followed {
+            usage.strides.follow(offset, len);
+        }
         job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len), (Counter::CallsSaved, 1)]);
         tally::count_buffered(fd);
     }
