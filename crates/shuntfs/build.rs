@@ -4,14 +4,26 @@
 //! needs a profile of its own.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use walkdir::WalkDir;
 
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
+}
+
+/// Whether rustc can build an empty library with `option`.
+fn links_with(option: &str, target: &str, out: &Path) -> bool {
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["/dev/null", "--crate-type=cdylib", option, "--target", target, "--out-dir"]).arg(out);
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f'));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.output().is_ok_and(|output| output.status.success())
+}
+
 fn main() {
-    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
     let (target, out) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
     let profile = if variable("PROFILE") == "release" { "preload" } else { "preload-dev" };
     // One directory serves check, clippy, build and test.
@@ -24,6 +36,8 @@ fn main() {
     cargo.args(["--", "-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs,-soname,libshunt.so"]);
     // The C runtime's start and end would cost each process four searches for a symbol, and two page faults.
     cargo.arg("-Clink-arg=-nostartfiles");
+    // Each mapping slows a process's start and its forks. Only lld, and newer versions of GNU ld, know this option.
+    cargo.args(Some("-Clink-arg=-Wl,--no-rosegment").filter(|option| links_with(option, &target, &out)));
     // A cancelled thread unwinds through the hooks.
     cargo.arg("-Cforce-unwind-tables");
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");

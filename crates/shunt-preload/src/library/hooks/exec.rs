@@ -8,13 +8,16 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use rustix::fd::OwnedFd;
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;
+use shunt_log::Stat;
 
+use crate::library::process::description::note_sharing;
 use crate::library::process::job::job;
 use crate::library::process::program::{self, Program};
 use crate::library::process::state::Process;
-use crate::library::process::{closing, minder, parked, section, supervision};
+use crate::library::process::{closing, descriptors, minder, parked, section, supervision};
 use crate::library::runtime::call::{Call, Name, Reply};
 use crate::library::runtime::heap::Pages;
+use crate::library::runtime::signals::BlockedSignals;
 use crate::library::runtime::thread;
 use crate::protocol::config::{LOCKS_VARIABLE, MAX_STORES, SUPERVISED_VARIABLE, VARIABLE, value_of};
 use crate::protocol::{Message, is_library, preloads};
@@ -30,14 +33,17 @@ pub fn execveat(call: &Call) -> Reply {
 /// `environment` is the index of that argument.
 fn exec(call: &Call, name: Result<Name<'_>, Errno>, environment: usize) -> Reply {
     // A search of PATH tries many names that are not there.
-    let Some(name) = name.ok().filter(|name| name.stat().is_ok()) else { return Ok(None) };
+    let Ok((name, stat)) = name.and_then(|name| Ok((name, name.stat()?))) else { return Ok(None) };
+    if needs_nothing(call, name, stat, call.word(environment)) {
+        note_sharing();
+        return Ok(None);
+    }
     // They are closed if the exec fails.
     let mut locks: [Option<OwnedFd>; MAX_STORES] = Default::default();
     let prepare = |process: &Process| {
-        let Some(program) = program::examine(process, name)? else { return Ok(None) };
-        // The loader would only warn, and run the program without the hooks.
-        let can_preload = program != Program::ThirtyTwoBit
-            && rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok();
+        let flatten = |name: Name<'_>| process.flatten_name(name, "it is executed").map(drop);
+        let Some(program) = program::examine(name, stat, &flatten)? else { return Ok(None) };
+        let can_preload = program != Program::ThirtyTwoBit && can_read_library();
         let mut is_supervised = job().is_supervised.load(Acquire);
         if program != Program::Hookable || !can_preload {
             locks.iter_mut().zip(process.make_way_for_stranger()).for_each(|(place, lock)| *place = Some(lock));
@@ -52,6 +58,42 @@ fn exec(call: &Call, name: Result<Name<'_>, Errno>, environment: usize) -> Reply
     let failure = call.perform();
     thread::keep_until_exec_ends(None);
     failure.map(Some)
+}
+
+/// True of most execs. They are spared a section, whose stack and heap would cost a forked child ten page faults.
+fn needs_nothing(call: &Call, name: Name<'_>, stat: Stat, environment: usize) -> bool {
+    let is_unburdened = !descriptors::has_threads() && !Process::has_stores() && !parked::may_hold_locks();
+    let value = |name| last_value(call, environment, name).ok().flatten();
+    let examine = || {
+        // A handler might take the number of the descriptor on the program.
+        let _quiet = BlockedSignals::new();
+        program::examine(name, stat, &|_| Err(Errno::AGAIN))
+    };
+    (is_unburdened || thread::is_vfork_child())
+        && !job().is_supervised.load(Acquire)
+        && value(VARIABLE).is_some()
+        && value("LD_PRELOAD").is_some_and(|preloaded| preloads(preloaded).any(is_library))
+        && examine() == Ok(Some(Program::Hookable))
+        && can_read_library()
+}
+
+/// Otherwise the loader would only warn, and run the program without the hooks.
+fn can_read_library() -> bool {
+    rustix::fs::accessat(CWD, job().library.as_c_str(), Access::READ_OK, AtFlags::empty()).is_ok()
+}
+
+/// Those of the environment at `address`. They go on after an error.
+fn entries(call: &Call, address: usize) -> impl Iterator<Item = Result<&CStr, Errno>> {
+    let entry = move |index| match call.load::<usize>(address, index) {
+        Ok(0) => None,
+        entry => Some(entry.and_then(|entry| call.string(entry))),
+    };
+    (0..).take_while(move |_| address != 0).map_while(entry)
+}
+
+/// The loader heeds the last of several.
+fn last_value<'a>(call: &'a Call, address: usize, name: &str) -> Result<Option<&'a [u8]>, Errno> {
+    entries(call, address).try_fold(None, |last, entry| Ok(value_of(entry?, name).or(last)))
 }
 
 /// For a program that the hooks will not reach. Returns whether it will be supervised.
@@ -85,15 +127,9 @@ fn complete_environment(
     is_supervised: bool,
     can_load_library: bool,
 ) -> Result<Option<Pages>, Errno> {
-    let mut entries = Vec::<&CStr>::new();
-    while address != 0
-        && let entry @ 1.. = call.load::<usize>(address, entries.len())?
-    {
-        entries.push(call.string(entry)?);
-    }
+    let mut entries = entries(call, address).collect::<Result<Vec<_>, _>>()?;
     let (job, given) = (job(), entries.len());
-    // The loader heeds the last of several.
-    let value = |name: &str| entries.iter().rev().find_map(|entry| value_of(entry, name));
+    let value = |name| last_value(call, address, name).ok().flatten();
     let mut added = Vec::<Vec<u8>>::new();
     let preloaded = value("LD_PRELOAD").unwrap_or_default();
     if !can_load_library {

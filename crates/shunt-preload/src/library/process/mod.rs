@@ -6,6 +6,7 @@ pub mod closing;
 pub mod course;
 pub mod description;
 pub mod descriptors;
+mod elf;
 pub mod environment;
 mod flatten;
 pub mod job;

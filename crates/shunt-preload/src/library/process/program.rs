@@ -2,19 +2,21 @@
 
 use core::ffi::CStr;
 
-use rustix::fd::{AsFd, OwnedFd};
+use rustix::fd::OwnedFd;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
 
-use super::state::{Process, hold};
+use super::elf::Reader;
+use super::state::hold;
 use crate::library::runtime::arch;
 use crate::library::runtime::call::Name;
 
 /// As many as Linux follows.
 const MAX_INTERPRETERS: usize = 5;
-const HEAD_LEN: usize = 4096;
-const HEADER_LEN: usize = 56;
+/// As much as Linux reads of a script's first line.
+const LINE_LEN: usize = 256;
+const SONAME: u64 = 14;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Program {
@@ -28,39 +30,44 @@ pub enum Program {
     ThirtyTwoBit,
 }
 
-/// Flattens the program, and its interpreters, since the kernel reads them itself.
+/// Has `flatten` see to the program, and to its interpreters, since the kernel reads them itself. This allocates nothing.
 /// `None` means that the exec is going to fail.
-pub fn examine(process: &Process, name: Name<'_>) -> Result<Option<Program>, Errno> {
-    examine_through(process, name, MAX_INTERPRETERS)
+pub fn examine(
+    name: Name<'_>,
+    mut stat: Stat,
+    flatten: &dyn Fn(Name<'_>) -> Result<(), Errno>,
+) -> Result<Option<Program>, Errno> {
+    let mut line = [0; LINE_LEN];
+    let mut name = name;
+    for _ in 0..=MAX_INTERPRETERS {
+        if !stat.is_regular() || stat.mode & 0o111 == 0 {
+            break;
+        }
+        if may_be_placeholder(stat.mode, stat.size) {
+            flatten(name)?;
+        }
+        // What may be run but not read is started as a set-id program is.
+        let Ok(mut reader) = open(name).map(Reader::new) else { return Ok(Some(Program::Privileged)) };
+        let path = match reader.bytes(0, LINE_LEN) {
+            Ok([b'#', b'!', rest @ ..]) => interpreter(rest, &mut line),
+            Ok([0x7f, b'E', b'L', b'F', ..]) => return Ok(Some(examine_elf(&mut reader, &stat))),
+            // A shell takes it as a script, or binfmt_misc names an interpreter.
+            Ok(_) => return Ok(Some(Program::Hookable)),
+            Err(_) => return Ok(Some(Program::Privileged)),
+        };
+        name = Name { dir: CWD, path, follows: true };
+        let Ok(found) = name.stat() else { break };
+        stat = found;
+    }
+    Ok(None)
 }
 
-fn examine_through(process: &Process, name: Name<'_>, interpreters: usize) -> Result<Option<Program>, Errno> {
-    let Some(stat) = name.stat().ok().filter(|stat| stat.is_regular() && stat.mode & 0o111 != 0) else {
-        return Ok(None);
-    };
-    if may_be_placeholder(stat.mode, stat.size) {
-        process.flatten_name(name, "it is executed")?;
-    }
-    let mut head = [0; HEAD_LEN];
-    let Ok((file, len)) = open(name).and_then(|file| rustix::io::pread(&file, &mut head, 0).map(|len| (file, len)))
-    else {
-        // What may be run but not read is started as a set-id program is.
-        return Ok(Some(Program::Privileged));
-    };
-    match &mut head[..len] {
-        [b'#', b'!', ..] if interpreters == 0 => Ok(None),
-        [b'#', b'!', ..] => {
-            let start = head[2..].iter().position(|byte| !b" \t".contains(byte)).map_or(2, |blanks| 2 + blanks);
-            let Some(len) = head[start..].iter().position(|byte| b" \t\n\0".contains(byte)) else { return Ok(None) };
-            head[start + len] = 0;
-            let path = CStr::from_bytes_until_nul(&head[start..]).unwrap_or_default();
-            examine_through(process, Name { dir: CWD, path, follows: true }, interpreters - 1)
-        }
-        [0x7f, b'E', b'L', b'F', ..] if gains_privilege(&file, &stat) => Ok(Some(Program::Privileged)),
-        [0x7f, b'E', b'L', b'F', ..] => Ok(examine_elf(&file, &head)),
-        // A shell takes it as a script, or binfmt_misc names an interpreter.
-        _ => Ok(Some(Program::Hookable)),
-    }
+/// The first word after `#!`, which is copied to `line`.
+fn interpreter<'a>(text: &[u8], line: &'a mut [u8; LINE_LEN]) -> &'a CStr {
+    let word = text.iter().skip_while(|byte| b" \t".contains(byte)).take_while(|byte| !b" \t\n".contains(byte));
+    line.fill(0);
+    line[..LINE_LEN - 1].iter_mut().zip(word).for_each(|(place, &byte)| *place = byte);
+    CStr::from_bytes_until_nul(line).unwrap_or_default()
 }
 
 fn open(name: Name<'_>) -> Result<OwnedFd, Errno> {
@@ -80,49 +87,30 @@ fn gains_privilege(file: &OwnedFd, stat: &Stat) -> bool {
     user != rustix::process::geteuid() || is_set_id || !user.is_root() && has_capabilities()
 }
 
-fn number<const N: usize>(bytes: &[u8], at: usize) -> u64 {
-    bytes.get(at..at + N).map_or(0, |bytes| bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+fn examine_elf(reader: &mut Reader, stat: &Stat) -> Program {
+    match () {
+        _ if gains_privilege(&reader.file, stat) => Program::Privileged,
+        _ if reader.number(libc::EI_CLASS as u64, 1) != u64::from(libc::ELFCLASS64) => Program::ThirtyTwoBit,
+        // An emulator runs it, if anything does.
+        _ if reader.number(18, 2) != u64::from(arch::ELF_MACHINE) => Program::BypassesLibc,
+        _ if loads_glibc(reader) && !is_go(reader) => Program::Hookable,
+        _ => Program::BypassesLibc,
+    }
 }
 
-fn examine_elf(file: &OwnedFd, head: &[u8; HEAD_LEN]) -> Option<Program> {
-    if head[libc::EI_CLASS] != libc::ELFCLASS64 {
-        return Some(Program::ThirtyTwoBit);
+fn loads_glibc(reader: &mut Reader) -> bool {
+    if reader.any_segment(libc::PT_INTERP, |_, _| true) {
+        return reader
+            .any_segment(libc::PT_INTERP, |reader, path| reader.holds_any(path, &[b"ld-linux", b"/ld.so", b"ld-lsb"]));
     }
-    // An emulator runs it, if anything does.
-    if number::<2>(head, 18) != u64::from(arch::ELF_MACHINE) {
-        return Some(Program::BypassesLibc);
-    }
-    let read = |at: u64, len: u64| {
-        let mut bytes = alloc::vec![0; len.min(HEAD_LEN as u64) as usize];
-        match head.get(at as usize..).and_then(|rest| rest.get(..bytes.len())) {
-            Some(part) => bytes.copy_from_slice(part),
-            None => drop(rustix::io::pread(file.as_fd(), &mut bytes[..], at)),
-        }
-        bytes
-    };
-    let headers = read(number::<8>(head, 32), number::<2>(head, 56) * HEADER_LEN as u64);
-    let segments = |kind: u32| {
-        let wanted = headers.chunks_exact(HEADER_LEN).filter(move |header| number::<4>(header, 0) == u64::from(kind));
-        wanted.map(|header| read(number::<8>(header, 8), number::<8>(header, 32)))
-    };
-    let has = |bytes: &[u8], part: &[u8]| bytes.windows(part.len()).any(|each| each == part);
-    let loads_glibc = match segments(libc::PT_INTERP).next() {
-        Some(interpreter) => {
-            has(&interpreter, b"ld-linux") || has(&interpreter, b"/ld.so") || has(&interpreter, b"ld-lsb")
-        }
-        // The loader itself, run as a program, is the one such file with a soname.
-        None => {
-            segments(libc::PT_DYNAMIC).any(|entries| entries.chunks_exact(16).any(|entry| number::<8>(entry, 0) == 14))
-        }
-    };
-    let is_go = || segments(libc::PT_NOTE).any(|notes| has(&notes, b"\x04\0\0\0Go\0\0")) || has_go_section(head, read);
-    Some(if loads_glibc && !is_go() { Program::Hookable } else { Program::BypassesLibc })
+    // The loader itself, run as a program, is the one such file with a soname.
+    reader.any_segment(libc::PT_DYNAMIC, |reader, entries| entries.step_by(16).any(|at| reader.number(at, 8) == SONAME))
 }
 
 /// Go's build id can be left out, and its linker does not always list that note's segment.
-fn has_go_section(head: &[u8], read: impl Fn(u64, u64) -> alloc::vec::Vec<u8>) -> bool {
-    let names = read(number::<8>(head, 40).saturating_add(number::<2>(head, 62) * 64), 64);
-    read(number::<8>(&names, 24), number::<8>(&names, 32))
-        .split(|&byte| byte == 0)
-        .any(|name| matches!(name, b".go.buildinfo" | b".note.go.buildid" | b".gopclntab"))
+fn is_go(reader: &mut Reader) -> bool {
+    reader.any_segment(libc::PT_NOTE, |reader, notes| reader.holds_any(notes, &[b"\x04\0\0\0Go\0\0"])) || {
+        let names = reader.section_names();
+        reader.holds_any(names, &[b".go.buildinfo\0", b".note.go.buildid\0", b".gopclntab\0"])
+    }
 }

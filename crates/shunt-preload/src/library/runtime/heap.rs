@@ -21,9 +21,12 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(len: usize) -> Result<Self, Errno> {
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        Self::anonymous(len, MapFlags::PRIVATE | MapFlags::NORESERVE)
+    }
+
+    fn anonymous(len: usize, flags: MapFlags) -> Result<Self, Errno> {
         // SAFETY: without `MAP_FIXED`, a new mapping disturbs nothing.
-        let start = unsafe { rustix::mm::mmap_anonymous(null_mut(), len, access, flags) }?;
+        let start = unsafe { rustix::mm::mmap_anonymous(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, flags) }?;
         Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
     }
 
@@ -76,7 +79,8 @@ struct Kernel;
 // SAFETY: each method is the system call that dlmalloc expects of it.
 unsafe impl dlmalloc::Allocator for Kernel {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        Pages::new(size).map_or((null_mut(), 0, 0), |pages| (pages.leak(), size, 0))
+        // With the loader's flags, the first pages join its last ones. Each further mapping slows every fork.
+        Pages::anonymous(size, MapFlags::PRIVATE).map_or((null_mut(), 0, 0), |pages| (pages.leak(), size, 0))
     }
 
     fn remap(&self, start: *mut u8, old_size: usize, new_size: usize, can_move: bool) -> *mut u8 {
