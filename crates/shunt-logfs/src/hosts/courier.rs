@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use shunt_log::Sharing;
 use shunt_log::admin::Facts;
@@ -95,11 +96,11 @@ impl Courier {
         Some((since, peer.filter(|peer| peer.waiting.lock().is_some())?))
     }
 
-    /// Once this returns, no lander will write any more of the parcel. `None` leaves it to its writer.
+    /// Once this returns, no lander will write any more of the parcel, which lies in `request`. `None` leaves it to its writer.
     pub fn deliver(
         &self,
         network: &Network,
-        parcel: &Parcel<'_>,
+        (parcel, request): (&Parcel<'_>, &Bytes),
         landers_of: impl Fn(u32) -> Option<Landers>,
     ) -> Option<Answer> {
         let Shape { stride, share, is_regular } = Shape::of(&parcel.runs)?;
@@ -113,7 +114,7 @@ impl Courier {
             let (range, bytes) = (range_of(&runs[0]), data.split_off(..runs.iter().map(|run| run.1 as usize).sum())?);
             let landers = landers_of((range + 1).ilog2()).filter(|landers| !landers.cards.is_empty())?;
             let card = &landers.cards[(range % landers.cards.len() as u64) as usize];
-            let piece = Piece { range, runs: runs.into(), data: bytes.to_vec().into(), waits: Default::default() };
+            let piece = Piece { range, runs: runs.into(), data: request.slice_ref(bytes), waits: Default::default() };
             loads.entry(card.id).or_insert_with(|| (card.clone(), Vec::new())).1.push(piece);
             company = company.max(landers.company);
         }
@@ -157,7 +158,7 @@ impl Courier {
                         .map(|all| all.insert(shipment.ticket, sender.clone()))
                         .is_some() =>
                 {
-                    peer.link.send(&shipment)
+                    peer.link.send_with(&shipment, &shipment.cargo())
                 }
                 Some(_) => drop(sender.send(Outcome::Returned)),
             }

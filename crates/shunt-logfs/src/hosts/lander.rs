@@ -163,8 +163,8 @@ impl Lander {
     pub fn attend(self: &Arc<Self>, link: Link) {
         let (link, is_withdrawn) = (Arc::new(link), Arc::new(AtomicBool::new(false)));
         link.send(&milliseconds_now());
-        link.listen(|shipment: Shipment| {
-            let (link, ticket) = (link.clone(), shipment.ticket);
+        link.listen_with_cargo(|shipment: Shipment, cargo| {
+            let (link, ticket, shipment) = (link.clone(), shipment.ticket, shipment.with_cargo(cargo));
             self.take(shipment, Some(is_withdrawn.clone()), move |outcome| link.send(&Receipt { ticket, outcome }));
         });
         is_withdrawn.store(true, Ordering::Release);

@@ -5,6 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shunt_log::rights::{Answer, MAX_MESSAGE, Request, Standing};
 
@@ -58,6 +59,7 @@ impl Desk {
         stream.read_exact(&mut len)?;
         let mut bytes = vec![0; MAX_MESSAGE.min(u32::from_le_bytes(len) as usize)];
         stream.read_exact(&mut bytes)?;
+        let bytes = Bytes::from(bytes);
         let (answer, using) = match Request::decode(&bytes).ok_or(io::ErrorKind::InvalidData)? {
             Request::Ask(ask) => match holdings.obtain(&ask) {
                 Ok((grant, using)) => (Answer::Granted(grant), Some(using)),
@@ -66,7 +68,7 @@ impl Desk {
             },
             Request::Land(parcel) => {
                 let answer = holdings.with_landers(parcel.inode, |landers| {
-                    self.courier.deliver(&self.session.network, &parcel, landers)
+                    self.courier.deliver(&self.session.network, (&parcel, &bytes), landers)
                 });
                 (answer.unwrap_or(Answer::Declined), None)
             }

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,7 +16,8 @@ pub type Secret = [u8; 32];
 
 const PATTERN: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
 /// Keepers of different versions fail to meet, and so keep nothing pending.
-const VERSION: &[u8] = b"shunt keepers 1";
+const VERSION: &[u8] = b"shunt keepers 2";
+const LENGTH_LEN: usize = size_of::<u32>();
 const TAG_LEN: usize = 16;
 const CHUNK_LEN: usize = u16::MAX as usize - TAG_LEN;
 const HANDSHAKE_LEN: usize = 64;
@@ -60,17 +62,22 @@ impl Link {
 
     /// A failure closes the link, which its receiver notices.
     pub fn send(&self, message: &impl Serialize) {
-        if self.try_send(message).is_err() {
+        self.send_with(message, &[]);
+    }
+
+    /// The `cargo` follows the message. Memory for a second copy of it would take longer to get than it does to send.
+    pub fn send_with(&self, message: &impl Serialize, cargo: &[&[u8]]) {
+        if self.try_send(message, cargo).is_err() {
             self.close();
         }
     }
 
-    fn try_send(&self, message: &impl Serialize) -> io::Result<()> {
-        let mut bytes = postcard::to_extend(message, vec![0; 4]).map_err(invalid)?;
-        let len = bytes.len() as u32 - 4;
-        bytes[..4].copy_from_slice(&len.to_le_bytes());
-        let (mut sent, mut frame) = (self.sent.lock(), vec![0; bytes.len().min(CHUNK_LEN) + TAG_LEN]);
-        for chunk in bytes.chunks(CHUNK_LEN) {
+    fn try_send(&self, message: &impl Serialize, cargo: &[&[u8]]) -> io::Result<()> {
+        let mut head = postcard::to_extend(message, vec![0; LENGTH_LEN]).map_err(invalid)?;
+        let len = head.len() - LENGTH_LEN + cargo.iter().map(|part| part.len()).sum::<usize>();
+        head[..LENGTH_LEN].copy_from_slice(&(len as u32).to_le_bytes());
+        let (mut sent, mut frame) = (self.sent.lock(), vec![0; (LENGTH_LEN + len).min(CHUNK_LEN) + TAG_LEN]);
+        for chunk in [&head[..]].iter().chain(cargo).flat_map(|part| part.chunks(CHUNK_LEN)) {
             let len = self.keys.write_message(*sent, chunk, &mut frame).map_err(invalid)?;
             *sent += 1;
             self.pipe.send(&frame[..len])?;
@@ -80,6 +87,10 @@ impl Link {
 
     /// `None` if no message begins in time.
     pub fn receive<T: DeserializeOwned>(&self, patience: Duration) -> io::Result<Option<T>> {
+        Ok(self.receive_with_cargo(patience)?.map(|(message, _)| message))
+    }
+
+    fn receive_with_cargo<T: DeserializeOwned>(&self, patience: Duration) -> io::Result<Option<(T, Bytes)>> {
         let (mut received, mut bytes) = (self.received.lock(), Vec::new());
         let Some(mut frame) = self.pipe.receive(patience)? else { return Ok(None) };
         loop {
@@ -91,10 +102,14 @@ impl Link {
             let (len, body) = bytes.split_first_chunk().ok_or_else(|| invalid("a message has no length"))?;
             match u32::from_le_bytes(*len) as usize {
                 len if len > MAX_MESSAGE => return Err(invalid("a message is too long")),
-                len if body.len() < len => frame = expect(&*self.pipe)?,
-                _ => return postcard::from_bytes(body).map(Some).map_err(invalid),
+                len if body.len() >= len => break,
+                len => bytes.reserve_exact(len - body.len() + TAG_LEN),
             }
+            frame = expect(&*self.pipe)?;
         }
+        let bytes = Bytes::from(bytes);
+        let (message, cargo) = postcard::take_from_bytes(&bytes[LENGTH_LEN..]).map_err(invalid)?;
+        Ok(Some((message, bytes.slice_ref(cargo))))
     }
 
     /// The next message, which is due at once.
@@ -104,9 +119,13 @@ impl Link {
 
     /// Hands over each message, and returns the error that ends them.
     pub fn listen<T: DeserializeOwned>(&self, mut take: impl FnMut(T)) -> io::Error {
+        self.listen_with_cargo(|message, _| take(message))
+    }
+
+    pub fn listen_with_cargo<T: DeserializeOwned>(&self, mut take: impl FnMut(T, Bytes)) -> io::Error {
         loop {
-            match self.receive(Duration::from_secs(3600)) {
-                Ok(message) => message.into_iter().for_each(&mut take),
+            match self.receive_with_cargo(Duration::from_secs(3600)) {
+                Ok(message) => message.into_iter().for_each(|(message, cargo)| take(message, cargo)),
                 Err(error) => return error,
             }
         }
@@ -136,6 +155,17 @@ mod tests {
     fn a_caller_without_the_secret_gets_no_byte() {
         let [caller, called] = meet([[1; 32], [2; 32]]).map(|link| link.err().expect("it must fail").kind());
         assert_eq!((caller, called), (io::ErrorKind::UnexpectedEof, io::ErrorKind::InvalidData));
+    }
+
+    #[test]
+    fn cargo_arrives_in_one_piece_after_its_message() {
+        let [caller, called] = meet([[1; 32]; 2]).map(Result::unwrap);
+        let parts: [&[u8]; 3] = [&[1; 70_000], &[], &[2; 5]];
+        std::thread::scope(|scope| {
+            scope.spawn(|| [7u32, 8].map(|message| caller.send_with(&message, &parts)));
+            assert_eq!(called.receive_with_cargo(PATIENCE).unwrap(), Some((7u32, parts.concat().into())));
+            assert_eq!(called.expect::<u32>().unwrap(), 8);
+        });
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -134,7 +135,9 @@ pub enum FromArbiter {
 pub struct Piece {
     pub range: u64,
     pub runs: Vec<(u64, u64)>,
-    pub data: ByteBuf,
+    /// It travels as the message's cargo.
+    #[serde(skip)]
+    pub data: Bytes,
     pub waits: Waits,
 }
 
@@ -172,6 +175,21 @@ pub struct Shipment {
     /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
     pub not_after: u64,
     pub pieces: Vec<Piece>,
+}
+
+impl Shipment {
+    pub fn cargo(&self) -> Vec<&[u8]> {
+        self.pieces.iter().map(|piece| &piece.data[..]).collect()
+    }
+
+    /// Gives each piece as much of `cargo` as its runs ask for, or as is left.
+    pub fn with_cargo(mut self, mut cargo: Bytes) -> Self {
+        for piece in &mut self.pieces {
+            let len = piece.runs.iter().fold(0, |sum: u64, run| sum.saturating_add(run.1));
+            piece.data = cargo.split_to(len.min(cargo.len() as u64) as usize);
+        }
+        self
+    }
 }
 
 #[derive(Serialize, Deserialize)]
