@@ -1,6 +1,7 @@
 //! The board: what a user's processes on one host share to buffer a store's files. It lies in a
 //! directory with a file for each lane's ring.
 
+use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -25,6 +26,7 @@ use crate::{Error, Result};
 
 /// The most rings that one process has.
 const RINGS_A_PROCESS: usize = 8;
+const MOST_OPEN_RINGS: usize = 16;
 /// Freeing a ring's blocks can wait for the disk, and such waits overlap.
 const SWEEPERS: usize = 16;
 /// For how long landers of single rings stand back for one who wants them all.
@@ -48,6 +50,8 @@ pub struct Board {
     members: Mutex<()>,
     /// The rings that this process has and does not use, and how many it has in all.
     rings: Mutex<(Vec<OwnedRing>, usize)>,
+    /// The board's state, and the rings that this process has opened in it to land them.
+    open_rings: Mutex<(u64, BTreeMap<usize, Arc<Fd>>)>,
 }
 
 /// A lane's ring. Its mapping holds the lock that says so.
@@ -107,6 +111,7 @@ impl Board {
             turns,
             members,
             rings,
+            open_rings: Mutex::default(),
         }))
     }
 
@@ -211,6 +216,28 @@ impl Board {
 
     pub(super) fn give_back(&self, ring: OwnedRing) {
         self.rings.lock().0.push(ring);
+        self.open_rings.lock().1.clear();
+    }
+
+    /// For a lander, which has seen that the lane has pending writes.
+    ///
+    /// On a network, each close sends the ring's pages to the server. So there a writer keeps it open until a lane comes or goes.
+    pub(super) fn open_ring(&self, lane: usize) -> Result<Arc<Fd>> {
+        let open = || self.dir.open(&ring_name(lane), OFlags::RDONLY);
+        let is_writer = |(spare, count): &(Vec<_>, usize)| spare.len() < *count;
+        if !self.is_on_network || !is_writer(&self.rings.lock()) {
+            return open().map(Arc::new);
+        }
+        let (state, rings) = &mut *self.open_rings.lock();
+        if core::mem::replace(state, self.state()) != *state {
+            rings.clear();
+        }
+        let is_full = rings.len() >= MOST_OPEN_RINGS;
+        Ok(match rings.entry(lane) {
+            Entry::Occupied(ring) => ring.get().clone(),
+            Entry::Vacant(_) if is_full => Arc::new(open()?),
+            Entry::Vacant(place) => place.insert(Arc::new(open()?.keep())).clone(),
+        })
     }
 
     /// Frees the space of this process's spare rings.

@@ -18,13 +18,13 @@ use super::laps::is_poor;
 use super::outlet::{Outlet, Reopened};
 use crate::format::board::{Entry, LARGE_RING, fill, is_append, step};
 use crate::format::record::Record;
-use crate::sys::{Fd, Stat, Time, monotonic_nanos, read_full};
+use crate::sys::{Stat, Time, monotonic_nanos, read_full};
 use crate::{Error, Result};
 
 /// Bounds a lander's memory.
 const BATCH_BYTES: usize = 1 << 20;
 /// Between hosts, a gap costs more than memory does.
-const SHARED_BATCH_BYTES: usize = 8 << 20;
+const SHARED_BATCH_BYTES: usize = 2 * LARGE_RING.bytes;
 /// Buffering does not pay if so many landings in a row are forced after fewer writes than this, or save no calls.
 const POOR_LANDINGS: u64 = 8;
 const FEW_WRITES: usize = 32;
@@ -66,19 +66,14 @@ impl Board {
         Ok(self.entry(inode).map(|entry| Landing { board: self, entry, inode, _turn }))
     }
 
-    /// `None` if the lane has none, and then its `ring` is not needed.
-    pub(super) fn queue<F: AsFd>(
-        &self,
-        lane: usize,
-        limit: u64,
-        ring: impl FnOnce() -> Result<F>,
-    ) -> Result<Option<Queue>> {
+    /// `None` if the lane has none.
+    pub(super) fn queue(&self, lane: usize, limit: u64) -> Result<Option<Queue>> {
         let pending = self.slots[lane].pending_up_to(limit);
         if pending.is_empty() {
             return Ok(None);
         }
         let mut staged = vec![0; pending.len() * Record::STAGED_LEN];
-        read_ring(ring()?, lane, pending.start * Record::STAGED_LEN, &mut staged)?;
+        self.read_ring(lane, pending.start * Record::STAGED_LEN, &mut staged)?;
         let records: Vec<_> = staged.chunks_exact(Record::STAGED_LEN).map(Record::unstage).collect();
         let mut end = records[0].at as usize;
         let follows = |record: &Record| {
@@ -91,8 +86,11 @@ impl Board {
         Ok(Some(Queue { lane, fill: limit >> 32 << 32 | pending.start as u64, records, done: 0 }))
     }
 
-    pub(super) fn open_ring(&self, lane: usize) -> Result<Fd> {
-        self.dir.open(&ring_name(lane), OFlags::RDONLY)
+    pub(super) fn read_ring(&self, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
+        match read_full(&*self.open_ring(lane)?, bytes, at as u64)? == bytes.len() {
+            true => Ok(()),
+            false => Err(Error::damaged(format_args!("{} under .shunt is cut short", ring_name(lane)))),
+        }
     }
 
     /// Before a call on the file of `base`: lands all that is pending. If it `ends`, or if such
@@ -278,14 +276,7 @@ impl Landing<'_> {
 
     /// Each lane's pending records, up to the fill that `limit` gives.
     pub fn queues(&self, limit: impl Fn(usize) -> u64) -> Result<Vec<Queue>> {
-        let lanes = self.board.lanes_of(self.inode);
-        lanes
-            .filter_map(|lane| self.board.queue(lane, limit(lane), || self.board.open_ring(lane)).transpose())
-            .collect()
-    }
-
-    pub fn read_ring(&self, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
-        read_ring(self.board.open_ring(lane)?, lane, at, bytes)
+        self.board.lanes_of(self.inode).filter_map(|lane| self.board.queue(lane, limit(lane)).transpose()).collect()
     }
 
     /// The earliest writes that are all appends, or none.
@@ -314,7 +305,7 @@ impl Landing<'_> {
             let at = records.first().map_or(0, |first| first.at as usize);
             read.resize(from + records.iter().map(|record| record.len as usize).sum::<usize>(), 0);
             if !records.is_empty() {
-                self.read_ring(queue.lane, LARGE_RING.data_at() + at, &mut read[from..])?;
+                self.board.read_ring(queue.lane, LARGE_RING.data_at() + at, &mut read[from..])?;
             }
             places.push(from.wrapping_sub(at));
         }
@@ -324,12 +315,5 @@ impl Landing<'_> {
         let data = if is_as_read { read } else { picked.iter().map(bytes).collect::<Vec<_>>().concat() };
         let (lanes, records) = picked.into_iter().map(|(index, record)| (queues[index].lane, record)).unzip();
         Ok(Some(Batch { records, lanes, data }))
-    }
-}
-
-fn read_ring(ring: impl AsFd, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
-    match read_full(ring, bytes, at as u64)? == bytes.len() {
-        true => Ok(()),
-        false => Err(Error::damaged(format_args!("{} under .shunt is cut short", ring_name(lane)))),
     }
 }

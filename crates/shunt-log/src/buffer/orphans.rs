@@ -104,7 +104,7 @@ impl Landing<'_> {
     fn covers_nothing(&self, outlet: &Outlet<'_>) -> Result<bool> {
         let mut ring = vec![0; LARGE_RING.bytes];
         for queue in self.queues(|lane| self.board.slots[lane].fill())? {
-            self.read_ring(queue.lane, LARGE_RING.data_at(), &mut ring)?;
+            self.board.read_ring(queue.lane, LARGE_RING.data_at(), &mut ring)?;
             for record in queue.records.iter().filter(|record| !is_append(record)) {
                 let mut found = vec![0; record.len as usize];
                 read_full(outlet.to_read()?, &mut found, record.offset)?;
@@ -120,7 +120,8 @@ impl Landing<'_> {
     pub(super) fn drop_torn_writes(&self) -> usize {
         let (mut ring, mut lost) = (vec![0; LARGE_RING.data_at() + LARGE_RING.bytes], 0);
         for (lane, slot) in self.board.lanes_of(self.inode).map(|lane| (lane, &self.board.slots[lane])) {
-            let (fill, pending, is_read) = (slot.fill(), slot.pending(), self.read_ring(lane, 0, &mut ring).is_ok());
+            let (fill, pending, is_read) =
+                (slot.fill(), slot.pending(), self.board.read_ring(lane, 0, &mut ring).is_ok());
             let is_intact = |&index: &usize| {
                 let staged = &ring[index * Record::STAGED_LEN..][..Record::STAGED_LEN];
                 let record = Record::unstage(staged);

@@ -33,7 +33,7 @@ fn may_meet(board: &Board, own: &Slot, own_places: &impl Deref<Target = Vec<Rang
         if !order::may_overlap(own, slot) {
             return Some(false);
         }
-        let queue = board.queue(other, fill, || board.open_ring(other)).ok()?;
+        let queue = board.queue(other, fill).ok()?;
         let is_same_lap = slot.fill() >> 32 == fill >> 32;
         is_same_lap.then(|| queue.is_some_and(|queue| !are_apart(own_places, &places(queue.records.into_iter()))))
     };

@@ -40,7 +40,7 @@ pub fn land(landing: &Landing<'_>, outlet: &Outlet<'_>, range: Range<u64>) -> Re
         shares.iter().try_for_each(|share @ Share { queue, count }| {
             let parts: Vec<_> = share.records().iter().map(|record| (record.offset, record.len as usize)).collect();
             let at = LARGE_RING.data_at() + queue.records[0].at as usize;
-            window.fill_from(landing.board.open_ring(queue.lane)?, at as u64, &parts)?;
+            window.fill_from(&*landing.board.open_ring(queue.lane)?, at as u64, &parts)?;
             landing.board.slots[queue.lane].landed.store(queue.fill + *count as u64, Release);
             Ok(())
         })
@@ -59,7 +59,7 @@ fn find(landing: &Landing<'_>, range: &Range<u64>) -> Result<Vec<Share>> {
         let slot = &board.slots[lane];
         let earlier =
             fills.iter().find(|(each, _)| *each == lane).map_or(0, |&(_, fill)| slot.pending_up_to(fill).len());
-        if let Some(queue) = board.queue(lane, slot.fill(), || board.open_ring(lane))? {
+        if let Some(queue) = board.queue(lane, slot.fill())? {
             shares.push(Share { count: queue.records.iter().take(earlier).take_while(is_inside).count(), queue });
         }
     }

@@ -290,6 +290,7 @@ impl Buffer {
                 // This keeps the host's turn at the file.
                 let rights = self.board.rights.as_ref().filter(|_| self.appends);
                 let _under_way = rights.map(|rights| rights.hold_calls(self.inode(), false));
+                rights.inspect(|rights| rights.count_use(self.inode()));
                 lane.land(&self.board, self.inode(), &outlet, is_final)
             })
             .inspect(|(writes, calls)| _ = self.calls_saved.fetch_add(writes.saturating_sub(*calls), Relaxed))

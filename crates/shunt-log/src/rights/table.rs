@@ -115,7 +115,7 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn count_use(&self, inode: u64) {
+    pub(crate) fn count_use(&self, inode: u64) {
         let uses = &self.uses[bucket_of(inode)];
         if let count @ ..MOST_USES = uses.load(Relaxed) {
             uses.store(count + 1, Relaxed);

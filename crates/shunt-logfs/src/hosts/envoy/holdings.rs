@@ -13,6 +13,8 @@ use crate::hosts::wire::{Company, FromArbiter, Landers, Link, Right, ToArbiter};
 
 /// A host that keeps using a right keeps it this long, though another wants it.
 const TURN: Duration = Duration::from_millis(250);
+/// Where appenders keep each other waiting, turns grow to this. On CephFS each change of turn costs some 70 ms.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// It counts as idle after a pause of so much for each of its calls, or of a part of what getting the right took.
 const PAUSE_A_CALL: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -83,6 +85,11 @@ impl Held {
         let Right { may_look, is_plain, is_whole, may_buffer, .. } = self.right;
         let is_held = is_whole || may_look && want.can_do_with(Need::Look) || is_plain && want.can_do_with(Need::Plain);
         (is_held && want.need != Need::Shun).then_some(Right { may_buffer: is_whole && may_buffer, ..self.right })
+    }
+
+    fn turn(&self, rival: Rival) -> Duration {
+        let has_waited_a_turn = self.right.is_whole && rival == Rival::Writer && self.cost >= TURN;
+        if has_waited_a_turn { LONGEST_TURN } else { TURN }
     }
 
     /// The longest pause after which this host's turn goes on. Writers of parts take no turns with each other.
@@ -343,7 +350,7 @@ impl Holdings {
         self.wait_until(&mut state, inode, |held| held.recalled.is_none());
         let Some(held) = state.files.get_mut(&inode) else { return false };
         held.recalled = Some(Instant::now());
-        let (turn_ends, pause) = (held.since + TURN, held.cost / 4);
+        let (turn_ends, pause) = (held.since + held.turn(rival), held.cost / 4);
         // Whoever has just been granted something gets to use it.
         self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
         let longest = state.files[&inode].longest_pause(rival).filter(|_| is_total);

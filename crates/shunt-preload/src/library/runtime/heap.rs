@@ -8,10 +8,12 @@ use core::ptr::{NonNull, null_mut};
 use dlmalloc::Dlmalloc;
 use rustix::fd::AsFd;
 use rustix::io::Errno;
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix_futex_sync::Mutex;
 
 const SMALLEST_PAGE: usize = 4096;
+/// A landing between hosts fills so much at once. With small pages, their faults take longer than the copy.
+const SMALLEST_HUGE: usize = 4 << 20;
 
 /// Zeroed memory straight from the kernel, which any context may take and give back.
 pub struct Pages {
@@ -80,7 +82,12 @@ struct Kernel;
 unsafe impl dlmalloc::Allocator for Kernel {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         // With the loader's flags, the first pages join its last ones. Each further mapping slows every fork.
-        Pages::anonymous(size, MapFlags::PRIVATE).map_or((null_mut(), 0, 0), |pages| (pages.leak(), size, 0))
+        let Ok(start) = Pages::anonymous(size, MapFlags::PRIVATE).map(Pages::leak) else { return (null_mut(), 0, 0) };
+        if size >= SMALLEST_HUGE {
+            // SAFETY: the advice changes no byte.
+            let _ = unsafe { rustix::mm::madvise(start.cast(), size, Advice::LinuxHugepage) };
+        }
+        (start, size, 0)
     }
 
     fn remap(&self, start: *mut u8, old_size: usize, new_size: usize, can_move: bool) -> *mut u8 {
