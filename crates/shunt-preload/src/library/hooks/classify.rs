@@ -66,6 +66,7 @@ pub fn on_names<T>(names: &[Name<'_>], work: impl FnMut(&Process) -> shunt_log::
 }
 
 /// The name, if it has a placeholder's size. Whatever is wrong with it is the kernel's to report.
+#[inline]
 pub fn suspect(name: Result<Name<'_>, Errno>) -> Option<Name<'_>> {
     let is_plain = |fd| matches!(descriptors::kind(fd), Kind::Plain | Kind::Buffered);
     let unknown = name.ok().filter(|name| !name.descriptor().is_some_and(is_plain));

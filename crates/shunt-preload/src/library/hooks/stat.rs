@@ -38,13 +38,14 @@ fn correct_stat<'a>(
     if descriptors::kind(call.int(0)) == Kind::Private {
         return Err(Errno::BADF);
     }
-    let ask = || call.perform().and_then(|_| call.load::<libc::stat>(answer, 0));
+    let gist =
+        |stat: libc::stat| Gist { mode: stat.st_mode, size: stat.st_size as u64, file: (stat.st_dev, stat.st_ino) };
+    let ask = || call.perform().and_then(|_| call.load(answer, 0).map(gist));
     for _ in 0..MAX_CHANGES {
-        let mut stat =
-            look(&name, descriptor, ask, |stat| is_regular(stat.st_mode).then_some((stat.st_dev, stat.st_ino)))?;
-        if !may_be_placeholder(stat.st_mode, stat.st_size as u64) {
+        if !look(&name, descriptor, ask, Gist::regular_file)?.may_be_placeholder() {
             return Ok(Some(0));
         }
+        let mut stat = call.load::<libc::stat>(answer, 0)?;
         let attributes = match attributes(name()?, stat.st_ino, stat.st_size as u64)? {
             Finding::Logged(attributes) => attributes,
             Finding::Plain => return Ok(Some(0)),
@@ -69,16 +70,17 @@ pub fn statx(call: &Call) -> Reply {
         & (libc::STATX_SIZE | libc::STATX_BLOCKS | libc::STATX_MTIME | libc::STATX_CTIME | libc::STATX_NLINK)
         != 0;
     let (name, descriptor) = (|| Name::at(&call, 0, call.int(2)), descriptor_meant(&call, call.int(2)));
-    let ask = || call.perform().and_then(|_| call.load::<libc::statx>(call.word(4), 0));
-    let file_in = |stat: &libc::statx| {
-        is_regular(stat.stx_mode.into())
-            .then_some((rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino))
+    let gist = |stat: libc::statx| Gist {
+        mode: stat.stx_mode.into(),
+        size: stat.stx_size,
+        file: (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino),
     };
+    let ask = || call.perform().and_then(|_| call.load(call.word(4), 0).map(gist));
     for _ in 0..MAX_CHANGES {
-        let mut stat = look(name, descriptor, ask, file_in)?;
-        if !may_be_placeholder(stat.stx_mode.into(), stat.stx_size) {
+        if !look(name, descriptor, ask, Gist::regular_file)?.may_be_placeholder() {
             return Ok(Some(0));
         }
+        let mut stat = call.load::<libc::statx>(call.word(4), 0)?;
         let attributes = match attributes(name()?, stat.stx_ino, stat.stx_size) {
             Ok(Finding::Logged(attributes)) => attributes,
             Ok(Finding::Plain) => return Ok(Some(0)),
@@ -101,9 +103,23 @@ pub fn statx(call: &Call) -> Reply {
     Err(Errno::STALE)
 }
 
-#[inline]
-fn is_regular(mode: u32) -> bool {
-    mode & libc::S_IFMT == libc::S_IFREG
+/// All that is needed of most answers. Passing the whole around would be much of what the hook costs.
+struct Gist {
+    mode: u32,
+    size: u64,
+    file: (u64, u64),
+}
+
+impl Gist {
+    #[inline]
+    fn regular_file(&self) -> Option<(u64, u64)> {
+        (self.mode & libc::S_IFMT == libc::S_IFREG).then_some(self.file)
+    }
+
+    #[inline]
+    fn may_be_placeholder(&self) -> bool {
+        may_be_placeholder(self.mode, self.size)
+    }
 }
 
 enum Finding {

@@ -30,7 +30,7 @@ static CHANGING: PerProcess<Mutex<()>> = PerProcess::new();
 static IS_STRANGER: PerProcess<AtomicBool> = PerProcess::new();
 
 /// The boards on which any file is buffered now.
-#[inline]
+#[inline(always)]
 pub fn busy_boards() -> impl Iterator<Item = &'static (usize, Glance)> {
     job().boards.iter().filter(|(_, board)| board.is_busy())
 }

@@ -114,7 +114,7 @@ impl Call {
     }
 
     /// The same for a call that may wait, where the thread can be cancelled. Not for sections.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self) -> Result<usize, Errno> {
         if self.cancellation.is_null() {
             return self.perform();
