@@ -177,7 +177,7 @@ impl Round<'_> {
         let mut before = None;
         loop {
             let (rounds, writers) = (self.entry.rounds.load(Acquire), self.entry.writers.load(Acquire));
-            let is_landing = || self.entry.busy_since.load(Acquire) != 0;
+            let is_landing = || self.entry.busy_at.load(Acquire) != 0;
             // At a file's start, most may have yet to come.
             let is_any_behind = || !self.are_most(writers) || self.ends().any(|end| end <= reach);
             if self.has_landed() || !is_landing() && !is_any_behind() || monotonic_millis() > deadline {

@@ -88,7 +88,7 @@ impl Glance {
         work()?;
         for _ in 0..LONGEST_WAIT_MILLIS {
             let is_any_idle =
-                left.iter().any(|(slot, fill)| slot.busy_since.load(Acquire) == 0 && !slot.has_landed(*fill));
+                left.iter().any(|(slot, fill)| slot.busy_at.load(Acquire) == 0 && !slot.has_landed(*fill));
             left.retain(|(slot, fill)| !slot.has_landed(*fill));
             if is_any_idle || left.is_empty() {
                 break;

@@ -197,20 +197,20 @@ impl Landing<'_> {
         queues.iter_mut().for_each(|queue| queue.records.retain(|record| record.seq <= now));
         let (writes, mut calls) = (queues.iter().map(|queue| queue.records.len()).sum(), 0);
         while let Some(batch) = self.next_batch(&mut queues)? {
-            self.entry.busy_since.store(Time::now().0, Release);
             for lane in self.board.lanes_of(self.inode) {
                 let (slot, queue) = (&self.board.slots[lane], queues.iter().find(|queue| queue.lane == lane));
                 let next = queue.map_or_else(|| slot.landed.load(Acquire), |queue| queue.fill + queue.done as u64);
                 slot.next_landed.store(next, Release);
             }
             if is_append(&batch.records[0]) {
+                self.entry.busy_at.store(Time::now().0, Release);
                 self.entry.append_from.store(Stat::of(outlet.base)?.size, Release);
                 self.entry.step.store(step::APPENDING, Release);
                 self.append(outlet, &batch, 0)?;
                 calls += 1;
             } else {
-                calls +=
-                    outlet.put(batch.records.iter().copied(), &batch.data, self.entry.writers.load(Acquire), None)?;
+                let (records, writers) = (batch.records.iter().copied(), self.entry.writers.load(Acquire));
+                calls += outlet.put(records, &batch.data, writers, None, &self.entry.busy_at)?;
                 self.note_state(outlet)?;
             }
             self.mark();
@@ -221,9 +221,8 @@ impl Landing<'_> {
     /// For a write that no pending one overlaps.
     pub fn write_beside(&self, outlet: &Outlet<'_>, offset: u64, data: &[u8]) -> Result<()> {
         self.finish_step(outlet)?;
-        self.entry.busy_since.store(Time::now().0, Release);
         let record = Record { seq: 0, offset, len: data.len() as u32, at: 0, era: 0 };
-        outlet.put(core::iter::once(record), data, 1, None).and(self.note_state(outlet)).map(drop)
+        outlet.put(core::iter::once(record), data, 1, None, &self.entry.busy_at).and(self.note_state(outlet)).map(drop)
     }
 
     /// For a lander that cannot read the writers' clock: no write may come while it works.
@@ -262,7 +261,7 @@ impl Landing<'_> {
         let stat = Stat::of(outlet.base)?;
         self.entry.seen_size.store(stat.size, Release);
         self.entry.seen_modified.store(stat.modified.0, Release);
-        self.entry.busy_since.store(0, Release);
+        self.entry.busy_at.store(0, Release);
         Ok(stat.size)
     }
 

@@ -145,7 +145,7 @@ impl Lane {
                 &entry.step,
                 &entry.poor_landings,
                 &entry.seen_modified,
-                &entry.busy_since,
+                &entry.busy_at,
                 &entry.changed_at,
             ];
             counts.iter().for_each(|word| word.store(0, Release));
@@ -163,7 +163,7 @@ impl Lane {
 
         let start = self.owned.ring.restart(slot.fill());
         [&slot.landed, &slot.next_landed].iter().for_each(|word| word.store(start, Release));
-        [&slot.track, &slot.append_end, &slot.busy_since].iter().for_each(|word| word.store(0, Release));
+        [&slot.track, &slot.append_end, &slot.busy_at].iter().for_each(|word| word.store(0, Release));
         self.word = u128::from(NO_POSITION) << 64 | u128::from(start | flags);
         slot.word.store(self.word, SeqCst);
         board.files[lane].store(inode, SeqCst);
@@ -412,11 +412,10 @@ impl Lane {
         let records = staged[..staged.len() - usize::from(staying.is_some())].iter().map(|each| Record::unstage(each));
         let mut put = || {
             let Some(first) = records.clone().next() else { return Ok(0) };
-            slot.busy_since.store(Time::now().0, Release);
             let writers = entry.writers.load(Acquire);
-            let calls = outlet.put(records.clone(), &data[first.at as usize..], writers, boundary)?;
+            let calls = outlet.put(records.clone(), &data[first.at as usize..], writers, boundary, &slot.busy_at)?;
             entry.see(&Stat::of(outlet.base)?);
-            slot.busy_since.store(0, Release);
+            slot.busy_at.store(0, Release);
             // A huge page that others have landed a part of has come as small ones.
             let is_in_parts = boundary.is_some() && pending.start > 0 && writers < SMALLEST_CROWD;
             Ok::<_, Error>(if is_in_parts { records.len() } else { calls })

@@ -38,19 +38,23 @@ const LATEST: u64 = 2_000_000_000;
 const STRAGGLERS: u64 = 8;
 
 impl Landing<'_> {
-    /// When the job last set about a change that no landing may have seen, or 0.
-    fn busy_since(&self) -> u64 {
+    /// When the job was last known to be busy with a change that no landing may have seen, or 0.
+    fn busy_at(&self) -> u64 {
         let slots = || self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane]);
-        let all = slots().map(|slot| &slot.busy_since).chain([&self.entry.busy_since, &self.entry.changed_at]);
+        let all = slots().map(|slot| &slot.busy_at).chain([&self.entry.busy_at, &self.entry.changed_at]);
         all.map(|since| since.load(Acquire)).max().unwrap_or(0)
     }
 
-    /// Whether the file has not shrunk, and was last changed by the last landing or at most `slack` after one began.
+    /// Whether the file has not shrunk, and has the time that the last landing saw. If a change was under way, the time may
+    /// lie within `slack` of the job's last sign of life.
     fn is_within(&self, stat: &Stat, slack: u64) -> bool {
         let (size, modified) = (self.entry.seen_size.load(Acquire), self.entry.seen_modified.load(Acquire));
-        // Of two landers that fault at once, the one with the earlier time may set it last.
-        let earliest = if self.busy_since() == 0 { modified } else { modified.saturating_sub(slack) };
-        (earliest..=modified.max(self.busy_since() + slack)).contains(&stat.modified.0) && stat.size >= size
+        let times = match self.busy_at() {
+            0 => modified..=modified,
+            // Of two landers that fault at once, the one with the earlier time may set it last.
+            busy => modified.saturating_sub(slack)..=modified.max(busy) + slack,
+        };
+        times.contains(&stat.modified.0) && stat.size >= size
     }
 
     /// Whether the change looks like that of plain writes which were under way when buffering began, and were killed
@@ -66,7 +70,7 @@ impl Landing<'_> {
     }
 
     pub(super) fn is_as_left(&self, stat: &Stat) -> bool {
-        self.is_within(stat, PROMPT) && (self.busy_since() != 0 || stat.size == self.entry.seen_size.load(Acquire))
+        self.is_within(stat, PROMPT) && (self.busy_at() != 0 || stat.size == self.entry.seen_size.load(Acquire))
     }
 
     /// Makes the file of `base` plain, with its pending writes if that is safe. After a restart, `is_stale`,

@@ -3,6 +3,8 @@
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Release;
 
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{AtFlags, FallocateFlags, OFlags};
@@ -15,7 +17,8 @@ use crate::format::board::BLOCK;
 use crate::format::record::Record;
 use crate::rights::{Answer, Parcel, Rights};
 use crate::sys::{
-    Call, Fd, HUGE_PAGE, Stat, Window, below, environment, path_of, read_full, reopen, reopen_as_owner, write_full,
+    Call, Fd, HUGE_PAGE, Stat, Time, Window, below, environment, path_of, read_full, reopen, reopen_as_owner,
+    write_full,
 };
 use crate::{Error, Result};
 
@@ -158,13 +161,18 @@ impl<'a> Outlet<'a> {
     /// A mapping allocates the gaps between writes too. So it is only for gaps that take no block of their
     /// own, that are allocated already, or that the file's other `writers` are likely to fill.
     /// The file may grow to `size`, which a write that follows these has given it.
+    ///
+    /// `busy_at` follows the work, so that a recovery can tell its changes from those made after a kill.
     pub fn put(
         &self,
         records: impl ExactSizeIterator<Item = Record>,
         data: &[u8],
         writers: u64,
         size: Option<u64>,
+        busy_at: &AtomicU64,
     ) -> Result<usize> {
+        let progress = || busy_at.store(Time::now().0, Release);
+        progress();
         let (runs, data) = join(records, data);
         if let Some(hosts) = self.hosts {
             return self.put_exactly(hosts, &runs, &data, writers);
@@ -189,7 +197,8 @@ impl<'a> Outlet<'a> {
             let is_behind = fills_huge_page
                 && first.len >= LARGE_RUN
                 && Window::is_in_pieces(self.base, group[group.len() / 2].offset);
-            if !is_behind && self.put_mapped(group, bytes, size.filter(|_| runs.is_empty()), fills_huge_page) {
+            if !is_behind && self.put_mapped(group, bytes, size.filter(|_| runs.is_empty()), fills_huge_page, progress)
+            {
                 // Unless the writers take their file a huge page at a time, each small one takes a fault, as slow as a write.
                 let pages = (group[group.len() - 1].end() - first.offset) / BLOCK;
                 calls += if size.is_some() || self.is_patient && writers >= SMALLEST_CROWD {
@@ -202,6 +211,7 @@ impl<'a> Outlet<'a> {
             for run in group {
                 let part = bytes.split_off(..run.len).expect("each run has its bytes");
                 write_full(self.to_write(OFlags::APPEND)?, &[part], run.offset)?;
+                progress();
             }
             calls += if is_behind { 1 } else { group.len() };
         }
@@ -250,16 +260,23 @@ impl<'a> Outlet<'a> {
     }
 
     /// After a failure, ordinary writes do the work and tell the cause.
-    fn put_mapped(&self, runs: &[Run], data: &[u8], size: Option<u64>, fills_huge_page: bool) -> bool {
+    fn put_mapped(
+        &self,
+        runs: &[Run],
+        data: &[u8],
+        size: Option<u64>,
+        fills_huge_page: bool,
+        progress: impl Fn(),
+    ) -> bool {
         let span = runs[0].offset..runs[runs.len() - 1].end();
         let are_blocks = || runs.iter().all(|run| (run.offset | run.len as u64).is_multiple_of(BLOCK));
         let from = if fills_huge_page { span.start / HUGE_PAGE * HUGE_PAGE } else { span.start };
         let end = size.unwrap_or(0).max(span.end);
         let window = from..if fills_huge_page { end } else { span.end };
-        let map = || self.window(window.clone(), end, are_blocks());
+        let map = || self.window(window.clone(), end, are_blocks()).inspect(|_| progress());
         runs.len() >= FEWEST_TO_MAP
             && window.end - window.start >= SMALLEST_SPAN
-            && map().is_ok_and(|window| window.fill(runs.iter().map(|run| (run.offset, run.len)), data))
+            && map().is_ok_and(|window| window.fill(runs.iter().map(|run| (run.offset, run.len)), data, &progress))
     }
 
     /// Allocates the file from the start of `span` to `size`, and maps `span`.

@@ -35,9 +35,11 @@ pub fn land(landing: &Landing<'_>, outlet: &Outlet<'_>, range: Range<u64>) -> Re
     let span = start..range.end.min(reached.unwrap_or(start));
     let are_blocks = shares.iter().flat_map(Share::records).all(|it| (it.offset | it.end()).is_multiple_of(BLOCK));
 
-    landing.entry.busy_since.store(Time::now().0, Release);
+    let progress = || landing.entry.busy_at.store(Time::now().0, Release);
+    progress();
     let put = outlet.window(span.clone(), span.end, are_blocks).and_then(|window| {
         shares.iter().try_for_each(|share @ Share { queue, count }| {
+            progress();
             let parts: Vec<_> = share.records().iter().map(|record| (record.offset, record.len as usize)).collect();
             let at = LARGE_RING.data_at() + queue.records[0].at as usize;
             window.fill_from(&*landing.board.open_ring(queue.lane)?, at as u64, &parts)?;

@@ -105,8 +105,8 @@ shared_struct! {
         /// The file's size and modification time after the last landing.
         pub seen_size: AtomicU64,
         pub seen_modified: AtomicU64,
-        /// When a landing began that those two may not show, or 0.
-        pub busy_since: AtomicU64,
+        /// When a landing that those two may not show was last at work, or 0.
+        pub busy_at: AtomicU64,
         /// When a plain call that changes the file last began or ended.
         pub changed_at: AtomicU64,
         /// When the first lane came.
@@ -135,8 +135,8 @@ shared_struct! {
         pub append_end: AtomicU64,
         /// The owner's process id and descriptor, or 0. Only a hint: the lock on the ring's file tells who lives.
         pub owner: AtomicU64,
-        /// When the owner began to land its ring, or 0.
-        pub busy_since: AtomicU64,
+        /// While the owner lands its ring, when it was last at work. Otherwise 0.
+        pub busy_at: AtomicU64,
     }
 }
 

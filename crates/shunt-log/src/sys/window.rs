@@ -20,6 +20,7 @@ const LARGEST_SMALL_PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } el
 /// The processor does not see a stride of short parts coming.
 const SHORT: usize = 512;
 const PARTS_AHEAD: usize = 12;
+const STRETCH: usize = 32 << 10;
 const PARTS_A_CALL: usize = 1024;
 
 /// A part of a program's file, mapped for a moment.
@@ -113,11 +114,12 @@ impl Window {
     }
 
     /// Spreads `data` over `parts` of the file. Returns false if the file would not take all of it,
-    /// as on a full disk or after a truncation from outside.
-    pub fn fill(self, parts: impl Iterator<Item = (u64, usize)> + Clone, mut data: &[u8]) -> bool {
+    /// as on a full disk or after a truncation from outside. `progress` is called soon after each fault.
+    pub fn fill(self, parts: impl Iterator<Item = (u64, usize)> + Clone, mut data: &[u8], progress: impl Fn()) -> bool {
         let place = |part| self.place(part);
         let store = || {
             let (mut data, mut ahead) = (data, parts.clone().skip(PARTS_AHEAD).map(place));
+            let mut reported = 0;
             for [address, len] in parts.clone().map(place) {
                 if let Some([next, len @ ..=SHORT]) = ahead.next() {
                     (0..len).step_by(64).for_each(|at| prefetch((next + at) as *const u8));
@@ -125,6 +127,9 @@ impl Window {
                 let bytes = data.split_off(..len).expect("each part has its data");
                 // SAFETY: the place lies in the mapping, to which nothing refers.
                 unsafe { core::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, len) };
+                if core::mem::replace(&mut reported, address / STRETCH) != reported {
+                    progress();
+                }
             }
         };
         let mapping = self.address..self.address + (self.range.end - self.range.start) as usize;
@@ -141,6 +146,7 @@ impl Window {
             let copied = unsafe {
                 syscall!(Sysno::process_vm_readv, this.as_raw_pid(), to.as_ptr(), to.len(), from.as_ptr(), 1, 0)
             };
+            progress();
             copied == Ok(bytes.len())
         })
     }

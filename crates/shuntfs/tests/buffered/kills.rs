@@ -160,6 +160,20 @@ E
 }
 
 #[test]
+fn nor_is_a_slow_landing_over_old_bytes() {
+    Scratch::new().expect(
+        r#"mkdir s; head -c 8M /dev/zero | tr '\0' x >s/f
+        job='import os; fd = os.open("s/f", os.O_WRONLY); [os.pwrite(fd, b"new", at << 20) for at in range(7)]; os.fsync(fd)'
+        setsid shunt run s --eager -- strace -f -o /dev/null -P "$PWD/s/f" -e inject=pwritev:delay_enter=300000 \
+            python3 -c "$job" 2>/dev/null & disown
+        soon grep -q new s/f; sleep 0.1; kill -KILL -$!
+        soon bash -c "! pgrep -g $! -r R,S,D,t >/dev/null"
+        shunt run s -- true; grep -o new s/f | wc -l"#,
+        &["7"],
+    );
+}
+
+#[test]
 fn a_write_that_fails_its_check_is_not_landed() {
     Scratch::new().expect(
         &format!(
