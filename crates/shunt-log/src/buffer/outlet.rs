@@ -175,7 +175,7 @@ impl<'a> Outlet<'a> {
         progress();
         let (runs, data) = join(records, data);
         if let Some(hosts) = self.hosts {
-            return self.put_exactly(hosts, &runs, &data, writers);
+            return self.put_exactly(hosts, &runs, &data, writers, &progress);
         }
         let stat = (runs.len() >= FEWEST_TO_MAP).then(|| Stat::of(self.base)).transpose()?;
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
@@ -219,7 +219,14 @@ impl<'a> Outlet<'a> {
     }
 
     /// Writes no byte but those of `runs`, which ascend. Small ones go to the hosts that join them with other writers'.
-    fn put_exactly(&self, hosts: Hosts<'_>, runs: &[Run], mut data: &[u8], writers: u64) -> Result<usize> {
+    fn put_exactly(
+        &self,
+        hosts: Hosts<'_>,
+        runs: &[Run],
+        mut data: &[u8],
+        writers: u64,
+        progress: &dyn Fn(),
+    ) -> Result<usize> {
         let is_worth_gathering =
             runs.len() >= Parcel::FEWEST_RUNS && self.spared.is_empty() && data.len() / runs.len() <= LARGEST_TO_GATHER;
         let mut calls = runs.len();
@@ -236,7 +243,7 @@ impl<'a> Outlet<'a> {
                 runs: runs.iter().map(|run| (run.offset, run.len as u64)).collect(),
                 data,
             };
-            match self.check_leave().map(|()| rights.gather(parcel))? {
+            match self.check_leave().map(|()| rights.gather(parcel, progress))? {
                 Answer::Landed(calls) => return Ok(calls as usize),
                 // They are no reason to stop buffering.
                 Answer::Apart => calls = 0,
@@ -252,6 +259,7 @@ impl<'a> Outlet<'a> {
                 if from < gap.start {
                     let bytes = &part[(from - run.offset) as usize..(gap.start - run.offset) as usize];
                     self.check_leave().and_then(|()| write_full(file, &[bytes], from))?;
+                    progress();
                 }
                 from = from.max(gap.end);
             }

@@ -8,6 +8,7 @@ use core::ops::Deref;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::OwnedFd;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -28,6 +29,7 @@ const INTENTS: u64 = u64::MAX;
 /// and how long a read waits for a silent host's writes, which the file system may yet find dead.
 const TAKEOVER: u64 = 10_000;
 const DOUBT: u64 = 120_000;
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
 pub struct Rights {
     map: Map,
@@ -231,10 +233,18 @@ impl Rights {
     }
 
     /// Has the parcel joined with other writers' and landed. Any other answer leaves that to the caller.
-    pub(crate) fn gather(&self, parcel: Parcel<'_>) -> Answer {
+    /// It calls `tick` often while it waits.
+    pub(crate) fn gather(&self, parcel: Parcel<'_>, tick: &dyn Fn()) -> Answer {
         let is_fit = self.standing() == Standing::In && parcel.data.len() <= MAX_MESSAGE / 4 * 3;
-        let answered = is_fit.then(|| self.exchange_once(&Request::Land(parcel)).ok()).flatten();
-        answered.map_or(Answer::Declined, |(answer, _)| answer)
+        let exchange = || {
+            let socket = self.send(&Request::Land(parcel))?;
+            while poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&TICK)) == Ok(0) {
+                tick();
+            }
+            tick();
+            receive(&socket)
+        };
+        is_fit.then(exchange).and_then(Result::ok).unwrap_or(Answer::Declined)
     }
 
     /// While the result is open, the envoy gives up no right to the file: a call that needs one is under way.
@@ -250,7 +260,7 @@ impl Rights {
         let deserted_at = self.deserted_at.load(Relaxed);
         let mut waits = 0..if deserted_at == 0 { TAKEOVER / 2 } else { 0 };
         loop {
-            match self.exchange_once(request) {
+            match self.send(request).and_then(|socket| Ok((receive(&socket)?, socket))) {
                 Err(Error::Os(Errno::MFILE)) => return Err(Errno::MFILE.into()),
                 Err(_) if waits.next().is_some() && self.has_keeper()? => sleep_millis(2),
                 Err(_) => break,
@@ -266,7 +276,8 @@ impl Rights {
         Ok(None)
     }
 
-    fn exchange_once(&self, request: &Request<'_>) -> Result<(Answer, OwnedFd)> {
+    /// Returns the socket on which the answer will come.
+    fn send(&self, request: &Request<'_>) -> Result<OwnedFd> {
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         let address = SocketAddrUnix::new([&self.table[..], Self::SOCKET_SUFFIX.as_bytes()].concat())?;
         retry_on_intr(|| rustix::net::connect(&socket, &address))?;
@@ -277,19 +288,23 @@ impl Rights {
                 part = &part[retry_on_intr(|| rustix::net::send(&socket, part, SendFlags::NOSIGNAL))?..];
             }
         }
-        let receive = |len: usize| {
-            let (mut bytes, mut done) = (vec![0; len.min(MAX_MESSAGE)], 0);
-            while done < bytes.len() {
-                match retry_on_intr(|| rustix::net::recv(&socket, &mut bytes[done..], RecvFlags::empty()))? {
-                    (0, _) => return Err(Errno::CONNRESET),
-                    (count, _) => done += count,
-                }
-            }
-            Ok(bytes)
-        };
-        let len = receive(4)?.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte));
-        Ok((Answer::decode(&receive(len)?).ok_or(Errno::PROTO)?, socket))
+        Ok(socket)
     }
+}
+
+fn receive(socket: &OwnedFd) -> Result<Answer> {
+    let take = |len: usize| {
+        let (mut bytes, mut done) = (vec![0; len.min(MAX_MESSAGE)], 0);
+        while done < bytes.len() {
+            match retry_on_intr(|| rustix::net::recv(socket, &mut bytes[done..], RecvFlags::empty()))? {
+                (0, _) => return Err(Errno::CONNRESET),
+                (count, _) => done += count,
+            }
+        }
+        Ok(bytes)
+    };
+    let len = take(4)?.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte));
+    Ok(Answer::decode(&take(len)?).ok_or(Errno::PROTO)?)
 }
 
 impl Permit<'_> {
