@@ -229,6 +229,26 @@ class Ceph(harness.OnCeph, Writers):
             self.assertEqual(len(remover(f"[os.unlink(f'{way}/{{name}}') for name in range(40)]")), 40)
             self.assertIn("0 logged files checked, 0 orphans", self.b.shunt("check", store))
 
+    def kill_all_in_a_slow_landing(self) -> None:
+        """Its second write changes the file a while after the job's last sign of life."""
+        self.use("--eager")
+        path = self.a.store / "f"
+        path.write_bytes(b"x" * 70_000)
+        job = "import os; f = os.open('f', os.O_WRONLY); [os.pwrite(f, b'new', at * 10_000) for at in range(7)]; os.fsync(f)"
+        delay = "inject=pwritev:delay_enter=100000:delay_exit=60000000:when=2"
+        self.a.run("strace", "-fo", "/dev/null", "-P", path, "-e", delay, *harness.PYTHON, "-c", job)
+        eventually(lambda: path.read_bytes().count(b"new") >= 2, explain=self.a.messages)
+        self.a.kill()
+
+    def test_a_killed_landing_over_old_bytes_is_completed_unless_the_file_is_rewritten(self) -> None:
+        self.kill_all_in_a_slow_landing()
+        self.b.sh("true")
+        self.expect(b"new".ljust(10_000, b"x") * 7)
+        self.kill_all_in_a_slow_landing()
+        (self.a.store / "f").write_bytes(b"y" * 70_000)
+        self.b.sh("true")
+        self.expect(b"y" * 70_000)
+
     def pause_with_writes_pending(self) -> tuple[Program, Program, int]:
         self.use("--eager")
         (other, file), (paused, own) = [(rank, rank.open()) for rank in [self.b.program(), self.a.program()]]

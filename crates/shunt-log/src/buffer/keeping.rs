@@ -98,7 +98,9 @@ impl Keeping {
         let is_as_left = |inode: u64| {
             let landing = self.board.landing(inode, false).ok()??;
             let file = landing.entry.identity();
-            Some(landing.is_as_left(&Stat::fresh(self.board.reach(file).or_else(|| search(file))?).ok()?))
+            let base = self.board.reach(file).or_else(|| search(file))?;
+            let stat = Stat::fresh(&base).ok()?;
+            Some(landing.is_as_left(&stat) || landing.is_as_a_landing_left_it(&base, &stat).ok()?)
         };
         self.inodes().into_iter().filter(|&inode| is_as_left(inode) == Some(true)).collect()
     }

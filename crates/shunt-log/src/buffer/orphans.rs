@@ -38,11 +38,15 @@ const LATEST: u64 = 2_000_000_000;
 const STRAGGLERS: u64 = 8;
 
 impl Landing<'_> {
-    /// When the job was last known to be busy with a change that no landing may have seen, or 0.
+    /// When a landing that has not ended was last at work, or 0.
+    fn landing_at(&self) -> u64 {
+        let slots = self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane].busy_at);
+        slots.chain([&self.entry.busy_at]).map(|at| at.load(Acquire)).max().unwrap_or(0)
+    }
+
+    /// The same for any change that no landing may have seen.
     fn busy_at(&self) -> u64 {
-        let slots = || self.board.lanes_of(self.inode).map(|lane| &self.board.slots[lane]);
-        let all = slots().map(|slot| &slot.busy_at).chain([&self.entry.busy_at, &self.entry.changed_at]);
-        all.map(|since| since.load(Acquire)).max().unwrap_or(0)
+        self.landing_at().max(self.entry.changed_at.load(Acquire))
     }
 
     /// Whether the file has not shrunk, and has the time that the last landing saw. If a change was under way, the time may
@@ -71,6 +75,17 @@ impl Landing<'_> {
 
     pub(super) fn is_as_left(&self, stat: &Stat) -> bool {
         self.is_within(stat, PROMPT) && (self.busy_at() != 0 || stat.size == self.entry.seen_size.load(Acquire))
+    }
+
+    /// On a network, a killed landing's requests go on changing the file for a while. This is whether the last
+    /// change looks like theirs: it came soon after the kill, and has left some of their bytes in place.
+    pub(super) fn is_as_a_landing_left_it(&self, base: &OwnedFd, stat: &Stat) -> Result<bool> {
+        let (reopened, has_landed) =
+            (Reopened::default(), |found: &[u8], own: &[u8]| found == own && own.iter().any(|&byte| byte != 0));
+        Ok(self.board.is_on_network
+            && self.landing_at() != 0
+            && self.is_within(stat, LATEST)
+            && self.is_any_write(&self.board.outlet(base.as_fd(), &reopened)?, has_landed)?)
     }
 
     /// Makes the file of `base` plain, with its pending writes if that is safe. After a restart, `is_stale`,
@@ -106,18 +121,24 @@ impl Landing<'_> {
 
     /// Whether each byte under the pending writes is zero, or is theirs already.
     fn covers_nothing(&self, outlet: &Outlet<'_>) -> Result<bool> {
+        let covers = |found: &[u8], own: &[u8]| found.iter().zip(own).any(|(&found, &own)| found != 0 && found != own);
+        Ok(!self.is_any_write(outlet, covers)?)
+    }
+
+    /// Whether `is_it` holds for what the file has under a pending write, and that write's bytes. Appends have no place yet.
+    fn is_any_write(&self, outlet: &Outlet<'_>, is_it: impl Fn(&[u8], &[u8]) -> bool) -> Result<bool> {
         let mut ring = vec![0; LARGE_RING.bytes];
         for queue in self.queues(|lane| self.board.slots[lane].fill())? {
             self.board.read_ring(queue.lane, LARGE_RING.data_at(), &mut ring)?;
             for record in queue.records.iter().filter(|record| !is_append(record)) {
                 let mut found = vec![0; record.len as usize];
                 read_full(outlet.to_read()?, &mut found, record.offset)?;
-                if found.iter().zip(&ring[record.at as usize..]).any(|(&found, &own)| found != 0 && found != own) {
-                    return Ok(false);
+                if is_it(&found, &ring[record.at as usize..][..found.len()]) {
+                    return Ok(true);
                 }
             }
         }
-        Ok(true)
+        Ok(false)
     }
 
     /// Cuts each ring at its first write that fails its check, as one may after a crash. Returns how many are lost.
