@@ -1,6 +1,7 @@
 """The default between hosts: ranks write at once, and leave ordinary files whatever happens to them."""
 
 import os
+import shlex
 import signal
 import time
 
@@ -228,6 +229,15 @@ class Ceph(harness.OnCeph, Writers):
             self.b.shunt("run", store, "--keep-logs", "--", "sh", "-c", f"seq 9999 >{store}/39")
             self.assertEqual(len(remover(f"[os.unlink(f'{way}/{{name}}') for name in range(40)]")), 40)
             self.assertIn("0 logged files checked, 0 orphans", self.b.shunt("check", store))
+
+    def test_a_ring_that_one_process_has_discarded_serves_the_next(self) -> None:
+        self.use("--eager")
+        job = f"import os; f = os.open('f', os.O_WRONLY | os.O_CREAT | os.O_APPEND); [os.write(f, {RECORD}) for index in range(99)]"
+        size = "stat -c %s .shunt/*/buffers*/ring.* 2>/dev/null || echo 0"
+        self.assertEqual(
+            self.a.sh(f"for _ in 1 2; do {shlex.join([*harness.PYTHON, '-c', job])}; {size}; done"), "0\n0\n"
+        )
+        self.expect(records(range(99)) * 2)
 
     def kill_all_in_a_slow_landing(self) -> None:
         """Its second write changes the file a while after the job's last sign of life."""

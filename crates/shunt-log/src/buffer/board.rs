@@ -240,6 +240,15 @@ impl Board {
         })
     }
 
+    /// Before the process ends.
+    pub fn discard_spare_rings(&self) {
+        let (spare, count) = &mut *self.rings.lock();
+        for owned in spare.extract_if(.., |each| self.is_on_network && self.files[each.lane].load(SeqCst) == 0) {
+            owned.ring.discard();
+            *count -= 1;
+        }
+    }
+
     /// Frees the space of this process's spare rings.
     pub(super) fn drop_spare_rings(&self) {
         let (spare, count) = &mut *self.rings.lock();

@@ -5,12 +5,12 @@
 
 use crate::Result;
 use crate::format::record::{Record, RingShape};
-use crate::sys::{Fd, Map, copy_with_crc32c, crc32c, prefetch};
+use crate::sys::{Fd, Map, copy_with_crc32c, crc32c, prefetch, truncate};
 
 pub struct Ring {
     map: Map,
     /// On NFS, only closing a descriptor sends a killed writer's pages to the server before its locks go.
-    _file: Option<Fd>,
+    file: Option<Fd>,
     data_at: usize,
     capacity: usize,
     max_records: usize,
@@ -27,8 +27,14 @@ impl Ring {
         rings.allocate((slot * span) as u64, span as u64)?;
         let map = Map::new(&rings, (slot * span) as u64, span, false)?;
         let (data_at, max_records) = (shape.data_at(), shape.records);
-        let _file = is_on_network.then(|| rings.keep());
-        Ok(Self { map, _file, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
+        let file = is_on_network.then(|| rings.keep());
+        Ok(Self { map, file, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
+    }
+
+    /// For a ring whose file has no other, and none of whose writes is pending. On a network, unmapping it would else
+    /// send all its pages to the server.
+    pub fn discard(self) {
+        self.file.inspect(|file| drop(truncate(file, 0)));
     }
 
     /// Starts the lap after that of `fill`, and returns the slot's new `fill`.

@@ -41,6 +41,7 @@ pub fn let_go(process: &Process, are_used_on: bool) {
         note_sharing();
     }
     buffering::close_all();
+    process.discard_spare_rings();
     process.stop_watching();
     for fd in (0..descriptors::end()).filter(|&fd| descriptors::kind(fd) == descriptors::Kind::Logged) {
         let Some(description) = descriptors::take(fd) else { continue };

@@ -89,6 +89,10 @@ impl Process {
         Ok(boards[&index].clone())
     }
 
+    pub fn discard_spare_rings(&self) {
+        self.boards.lock().values().for_each(|board| board.discard_spare_rings());
+    }
+
     /// Whether a program that the hooks do not reach could meet a logged file.
     pub fn may_meet_logs(&self) -> bool {
         let may_have_logs =
