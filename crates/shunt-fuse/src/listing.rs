@@ -22,7 +22,7 @@ pub(crate) struct Habits {
 }
 
 impl Habits {
-    const SAMPLE: usize = 8;
+    const SAMPLE: usize = 1;
     const MEMORY: Duration = Duration::from_secs(1);
 
     pub(crate) fn listed_names(&self, directory: Ino) {

@@ -126,11 +126,33 @@ impl Mirror {
 }
 
 /// Lets the kernel keep a listing for as long as it keeps the attributes that came with it, so
-/// that one request renews both.
+/// that one request renews both. Keeping one slows it by a quarter, so that is only for a directory that was listed lately.
 pub(crate) fn cached_listing<H>(handle: H, cache: CacheMode, listed_at: &mut Option<Instant>) -> OpenedDir<H> {
-    let keep_cache = listed_at.is_some_and(|at| at.elapsed() < cache.ttl());
+    let age = listed_at.map(|at| at.elapsed());
+    let (keep_cache, is_repeated) =
+        (age.is_some_and(|age| age < cache.ttl()), age.is_some_and(|age| age / 2 < cache.ttl()));
     if !keep_cache {
         *listed_at = Some(Instant::now());
     }
-    OpenedDir { handle, cache: cache != CacheMode::None, keep_cache }
+    OpenedDir { handle, cache: is_repeated || cache == CacheMode::Exclusive, keep_cache }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_directory_that_was_listed_lately_has_its_listing_kept() {
+        let open = |cache: CacheMode, lifetimes_ago: Option<f64>| {
+            let mut listed_at = lifetimes_ago.map(|ago| Instant::now() - CacheMode::Auto.ttl().mul_f64(ago));
+            let opened = cached_listing((), cache, &mut listed_at);
+            (opened.cache, opened.keep_cache)
+        };
+        let auto = [None, Some(0.0), Some(1.0), Some(2.0)].map(|ago| open(CacheMode::Auto, ago));
+        assert_eq!(auto, [(false, false), (true, true), (true, false), (false, false)]);
+        assert_eq!(
+            (open(CacheMode::Exclusive, None), open(CacheMode::None, Some(0.0))),
+            ((true, false), (false, false))
+        );
+    }
 }
