@@ -11,7 +11,6 @@ import argparse
 import itertools
 import os
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
@@ -19,13 +18,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint import KIB, MIB, REPOSITORY, SHUNT, number, output_of, size_text, spread
+from checkpoint import KIB, MIB, REPOSITORY, SHUNT, median_ratio, number, output_of, size_text, spread
 from checkpoint_plot import draw_speedups
 from memory import warm_memory
 from pages import record, table
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WRAPS = {BARE: [], DEFAULT: [SHUNT, "run", ".", "--"], LOGGED: [SHUNT, "run", ".", "--keep-logs", "--"]}
+# Six turns cannot tell two ways apart that are within this factor, so those get twelve more.
+CLOSE = 1.5
 FORTRAN = """
 open(10, file='f', form='unformatted')
 do n = 1, 2000000
@@ -102,16 +103,19 @@ def run(work: Path, what: Work, way: str, is_checked: bool) -> tuple[float, str]
     return elapsed, checksum
 
 
-def measure(work: Path, what: Work, repeats: int) -> dict[str, list[float]]:
+def measure(work: Path, what: Work, is_quick: bool) -> dict[str, list[float]]:
     times, checksums = defaultdict(list), set()
-    for repeat in range(repeats):
-        # A run is slowed by what the one before has left to the kernel, so each order gets its turn.
-        for way in list(itertools.permutations(WRAPS))[repeat]:
-            elapsed, checksum = run(work, what, way, what.is_compared and repeat == 0)
+    # A run is slowed by what the one before has left to the kernel, so each order gets its turn.
+    for turn, ways in enumerate(list(itertools.permutations(WRAPS))[: 1 if is_quick else None]):
+        for way in ways:
+            elapsed, checksum = run(work, what, way, what.is_compared and turn == 0)
             times[way].append(elapsed)
             checksums.add(checksum)
     if len(checksums - {""}) > 1:
         raise SystemExit(f"`{what.command}` left different files")
+    if not is_quick and 1 / CLOSE < median_ratio(times[BARE], times[DEFAULT]) < CLOSE:
+        for way in [BARE, DEFAULT, DEFAULT, BARE] * 6:
+            times[way].append(run(work, what, way, False)[0])
     return times
 
 
@@ -127,10 +131,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         prepare(Path(work))
         chosen = {label: what for label, what in WORKS.items() if arguments.only in label}
-        times = {label: measure(Path(work), what, 1 if arguments.quick else 6) for label, what in chosen.items()}
+        times = {label: measure(Path(work), what, arguments.quick) for label, what in chosen.items()}
 
     def speedup(label: str, way: str) -> float:
-        return statistics.median(times[label][BARE]) / statistics.median(times[label][way])
+        return median_ratio(times[label][BARE], times[label][way])
 
     rows = [
         [label, *(spread(each[way]) for way in WRAPS), *(number(speedup(label, way)) for way in [DEFAULT, LOGGED])]
