@@ -17,7 +17,7 @@ use super::laps::is_poor;
 use super::outlet::{LARGE_RUN, Reopened};
 use crate::format::board::{NO_POSITION, Slot, fill};
 use crate::rights::Want;
-use crate::sys::{Stat, Taken, TryCell, below, is_on_tmpfs, proc_path, thread_hint};
+use crate::sys::{Stat, Taken, TryCell, below, is_on_tmpfs, proc_path, split, thread_hint};
 use crate::{Error, Result};
 
 /// Larger writes gain less than their second copy costs.
@@ -82,7 +82,7 @@ impl Buffer {
         let (flags, plain) = (rustix::fs::fcntl_getfl(base)?, |why: &str| Error::explained(Errno::NOTSUP, why));
         let path = below(&board.root, path).filter(|_| stat.device == board.device);
         let path = path.ok_or_else(|| plain("it is on another file system"))?;
-        why_unfit(base, stat, flags).map_or(Ok(()), |why| Err(plain(why)))?;
+        why_unfit(base, stat, path, flags).map_or(Ok(()), |why| Err(plain(why)))?;
         if (LARGE_RUN as u64..pattern.stride).contains(&pattern.len) && is_on_tmpfs(base) {
             return Err(plain("tmpfs takes strides this large sooner by itself"));
         }
@@ -408,7 +408,7 @@ fn has_room(file: BorrowedFd<'_>, extra: u64) -> bool {
         .is_ok_and(|volume| volume.f_blocks == 0 || volume.f_bavail * volume.f_frsize >= LEAST_FREE + extra)
 }
 
-fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Option<&'static str> {
+fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, path: &[u8], flags: OFlags) -> Option<&'static str> {
     let is_synchronous = || {
         rustix::fs::fstatvfs(base).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::SYNCHRONOUS))
             || rustix::fs::ioctl_getflags(base).is_ok_and(|flags| flags.contains(IFlags::SYNC))
@@ -421,6 +421,9 @@ fn why_unfit(base: BorrowedFd<'_>, stat: &Stat, flags: OFlags) -> Option<&'stati
             "each write must reach the disk"
         }
         _ if stat.links == 0 => "it has no name",
+        _ if split(path).1.split(|&byte| byte == b'.').skip(1).any(|part| part == b"so") => {
+            "it is a library, which the loader reads before there are hooks"
+        }
         _ if stat.mode & (libc::S_ISUID | libc::S_ISGID) != 0 => "it has set-id bits",
         _ if stat.is_append_only || may_reopen().is_err() => "no other process could write it",
         _ if rustix::process::getrlimit(Resource::Fsize).current.is_some() => "the size of files is limited",
