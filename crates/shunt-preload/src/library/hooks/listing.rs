@@ -14,10 +14,9 @@ pub fn getdents(call: &Call) -> Reply {
     let name_at = if call.is(Sysno::getdents64) { 19 } else { 18 };
     loop {
         let len = call.perform()?;
+        let hidden = find_hidden(call.bytes(call.word(1), len)?, name_at);
+        let Some((before, start, end)) = hidden.filter(|_| is_store(call.int(0))) else { return Ok(Some(len)) };
         let entries = call.bytes_mut(call.word(1), len)?;
-        let Some((before, start, end)) = find_hidden(entries, name_at).filter(|_| is_store(call.int(0))) else {
-            return Ok(Some(len));
-        };
         // So that `seekdir` to the entry after the one before skips it too.
         if let Some(before) = before {
             entries.copy_within(start + NEXT_AT..start + LEN_AT, before + NEXT_AT);

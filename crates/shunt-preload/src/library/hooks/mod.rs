@@ -194,15 +194,22 @@ const PACKED: ([Treatment; 128], [u8; CALL_LIMIT]) = {
     }
     (treatments, places)
 };
-static TREATMENTS: [Treatment; PACKED.0.len()] = PACKED.0;
+/// A function for each of those, so that its hook is inlined. After a system call the processor mispredicts every return.
+static TREATERS: [[extern "C" fn(&mut Call) -> bool; 16]; PACKED.0.len() / 16] = {
+    macro_rules! rows {
+        ($($row:literal)*) => { [$(rows!($row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+        ($row:literal: $($column:literal)*) => { [$(treat::<{ 16 * $row + $column }>),*] };
+    }
+    rows!(0 1 2 3 4 5 6 7)
+};
 /// Each call's place among those, or 0 if it has no hook.
 pub static PLACES: [u8; CALL_LIMIT] = PACKED.1;
 
 /// Returns whether the call is done, with its result in place of its number.
 pub extern "C" fn dispatch(call: &mut Call) -> bool {
-    let Treatment(step, hook) = match PLACES.get(call.number) {
+    let place = match PLACES.get(call.number) {
         Some(0) => return false,
-        place => TREATMENTS[place.map_or(0, |&place| usize::from(place) % TREATMENTS.len())],
+        place => place.map_or(0, |&place| usize::from(place) % PACKED.0.len()),
     };
     if confinement::is_confined() {
         confinement::before(call);
@@ -211,6 +218,11 @@ pub extern "C" fn dispatch(call: &mut Call) -> bool {
     if tally::is_wanted() {
         counting::before(call);
     }
+    TREATERS.as_flattened()[place](call)
+}
+
+extern "C" fn treat<const PLACE: usize>(call: &mut Call) -> bool {
+    let Treatment(step, hook) = const { PACKED.0[PLACE] };
     let landed = step.map_or(Ok(()), |step| step(call));
     call.number = match landed.and_then(|()| hook(call)) {
         Ok(None) => return false,
