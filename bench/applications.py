@@ -13,7 +13,6 @@ import argparse
 import os
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,7 @@ from pathlib import Path
 from checkpoint import REPOSITORY, SHUNT, cephfs, number, output_of, spread
 from memory import warm_memory
 from pages import record, recorded, rewrite, table
+from turns import median_ratio
 
 SOURCES, RANKS = REPOSITORY / "bench/applications", 4
 WAYS = {"bare": None, "Shunt": [], "`--keep-logs`": ["--keep-logs"]}
@@ -145,8 +145,8 @@ def rows(system: str, given: list[Path] | None, arguments: argparse.Namespace) -
         with nullcontext(given) if given else cephfs(2) as mounts:
             measured = measure(work, mounts, 1 if arguments.quick else arguments.repeats)
         for name, times in zip([label, f"{label}, read and checked"], measured, strict=False):
-            bare, *others = map(statistics.median, times.values())
-            row = [name, *map(spread, times.values()), *(number(bare / each) for each in others)]
+            bare, *others = times.values()
+            row = [name, *map(spread, times.values()), *(number(median_ratio(bare, each)) for each in others)]
             print(*row, sep=" | ", file=sys.stderr)
             yield row
 

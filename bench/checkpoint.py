@@ -97,11 +97,6 @@ def spread(values: Iterable[float]) -> str:
     return f"{number(middle)} ±{(ordered[-1] - ordered[0]) / 2 / (middle or 1):.0%}"
 
 
-def median_ratio(above: Iterable[float], below: Iterable[float]) -> float:
-    """Of runs that were made in turns. The machine's speed drifts less within a turn than between two."""
-    return statistics.median(upper / lower for upper, lower in zip(above, below, strict=False))
-
-
 def size_text(size: int) -> str:
     shift, unit = next(each for each in [(30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "B")] if size % (1 << each[0]) == 0)
     return f"{size >> shift} {unit}"

@@ -18,15 +18,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint import KIB, MIB, REPOSITORY, SHUNT, median_ratio, number, output_of, size_text, spread
+from checkpoint import KIB, MIB, REPOSITORY, SHUNT, number, output_of, size_text, spread
 from checkpoint_plot import draw_speedups
 from memory import warm_memory
 from pages import record, table
+from turns import are_close, median_ratio
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WRAPS = {BARE: [], DEFAULT: [SHUNT, "run", ".", "--"], LOGGED: [SHUNT, "run", ".", "--keep-logs", "--"]}
-# Six turns cannot tell two ways apart that are within this factor, so those get twelve more.
-CLOSE = 1.5
 FORTRAN = """
 open(10, file='f', form='unformatted')
 do n = 1, 2000000
@@ -72,6 +71,7 @@ WORKS = {
     "random reads, 4 KiB": Work(f"../commands random-read f {4 * KIB} 1024 1", LARGE_FILE),
     "unpacking /usr/include": Work("tar xf ../tree.tar", is_compared=False),
     "`stat` of its files, ten times": Work(f"du -s --count-links{' include' * 10}", "tar xf ../tree.tar", False),
+    "packing them, ten times": Work(f"tar cf /dev/zero{' include' * 10}", "tar xf ../tree.tar", False),
     "nothing: the start and the end": Work("true", is_compared=False),
     "SQLite, 100 transactions": Work("sqlite3 -init ../script.sql f .quit", is_compared=False),
 }
@@ -113,7 +113,7 @@ def measure(work: Path, what: Work, is_quick: bool) -> dict[str, list[float]]:
             checksums.add(checksum)
     if len(checksums - {""}) > 1:
         raise SystemExit(f"`{what.command}` left different files")
-    if not is_quick and 1 / CLOSE < median_ratio(times[BARE], times[DEFAULT]) < CLOSE:
+    if not is_quick and are_close(times[BARE], times[DEFAULT]):
         for way in [BARE, DEFAULT, DEFAULT, BARE] * 6:
             times[way].append(run(work, what, way, False)[0])
     return times

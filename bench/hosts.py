@@ -8,7 +8,6 @@ It needs what scripts/cephfs.sh needs. The rows with a delay need /dev/net/tun.
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from pathlib import Path
 
 from checkpoint import KIB, MIB, SHUNT, cephfs, number, spread
 from pages import rewrite, table
+from turns import are_close, median_ratio
 from wire import networks
 
 RANKS = 4
@@ -129,8 +129,11 @@ def row(work: Work, mounts: list[Path], repeats: int, shrink: int) -> list[str]:
         for repeat in range(repeats):
             for way in list(WAYS)[:: -1 if repeat % 2 else 1]:
                 speeds[way].append(speed(work, WAYS[way], mounts, prefixes, shrink))
-    bare, *others = map(statistics.median, speeds.values())
-    return [work.label, *map(spread, speeds.values()), *(number(each / bare) for each in others)]
+        if repeats > 1 and are_close(speeds["bare"], speeds["Shunt"]):
+            for way in ["Shunt", "bare", "bare", "Shunt"] * 3:
+                speeds[way].append(speed(work, WAYS[way], mounts, prefixes, shrink))
+    bare, *others = speeds.values()
+    return [work.label, *map(spread, speeds.values()), *(number(median_ratio(each, bare)) for each in others)]
 
 
 def main() -> None:

@@ -7,7 +7,6 @@ Prints a Markdown table: medians, with half the range. TMPDIR is the file system
 """
 
 import argparse
-import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
@@ -16,6 +15,7 @@ from pathlib import Path
 from checkpoint import REPOSITORY, SHUNT, output_of, spread
 from memory import warm_memory
 from pages import record, table
+from turns import median_ratio
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WAYS = [BARE, DEFAULT, LOGGED]
@@ -61,11 +61,11 @@ def main() -> None:
     arguments = parser.parse_args()
     subprocess.run(["cargo", "build", "--quiet", "--release", "--package", "shuntfs"], cwd=REPOSITORY, check=True)
     with tempfile.TemporaryDirectory() as work:
-        times = measure(Path(work), *((1, 5) if arguments.quick else (5, 1)))
+        times = measure(Path(work), *((1, 5) if arguments.quick else (9, 1)))
 
     def row(label: str) -> list[str]:
         bare, default, logged = (times[label, way] for way in WAYS)
-        ratios = (f"{statistics.median(each) / statistics.median(bare):.2f}" for each in [default, logged])
+        ratios = (f"{median_ratio(each, bare):.2f}" for each in [default, logged])
         return [label, spread(bare), spread(default), spread(logged), *ratios]
 
     text = table(["µs", *WAYS, f"{DEFAULT} ÷ bare", f"{LOGGED} ÷ bare"], map(row, WORKLOADS))
