@@ -34,7 +34,9 @@ class Target:
 def mergerfs_options(program: str) -> str:
     """Its fastest: passthrough where it has that. An older one needs use_ino, or tar fails on the Linux source."""
     said = subprocess.run([program, "-V"], capture_output=True, check=False).stdout if shutil.which(program) else b""
-    version = re.search(rb"(\d+)\.(\d+)", said)
+    version = re.search(rb"(\d+)\.(\d+)", said.partition(b"\n")[0])
+    if said and not version:
+        raise SystemExit(f"{program} -V gives no version, so whether it can pass data through is unknown")
     has_passthrough = version and (int(version[1]), int(version[2])) >= (2, 41)
     return "passthrough.io=rw,cache.files=auto-full" if has_passthrough else "use_ino"
 
