@@ -8,7 +8,6 @@ It needs cc, gfortran, sqlite3 and tar.
 """
 
 import argparse
-import itertools
 import os
 import shutil
 import subprocess
@@ -22,7 +21,7 @@ from checkpoint import KIB, MIB, REPOSITORY, SHUNT, number, output_of, size_text
 from checkpoint_plot import draw_speedups
 from memory import warm_memory
 from pages import record, table
-from turns import are_close, median_ratio
+from turns import are_close, in_order_of, median_ratio
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WRAPS = {BARE: [], DEFAULT: [SHUNT, "run", ".", "--"], LOGGED: [SHUNT, "run", ".", "--keep-logs", "--"]}
@@ -105,9 +104,8 @@ def run(work: Path, what: Work, way: str, is_checked: bool) -> tuple[float, str]
 
 def measure(work: Path, what: Work, is_quick: bool) -> dict[str, list[float]]:
     times, checksums = defaultdict(list), set()
-    # A run is slowed by what the one before has left to the kernel, so each order gets its turn.
-    for turn, ways in enumerate(list(itertools.permutations(WRAPS))[: 1 if is_quick else None]):
-        for way in ways:
+    for turn in range(1 if is_quick else 6):
+        for way in in_order_of(turn, list(WRAPS)):
             elapsed, checksum = run(work, what, way, what.is_compared and turn == 0)
             times[way].append(elapsed)
             checksums.add(checksum)

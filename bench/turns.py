@@ -1,9 +1,15 @@
 """Compares runs that were made in turns. The machine's speed drifts less within a turn than between two."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 CLOSE = 1.5
+
+
+def in_order_of(turn: int, ways: Sequence[str]) -> list[str]:
+    """A run is slowed by what the one before has left to the kernel, so each way gets each place, and then the order reverses."""
+    lap, first = divmod(turn, len(ways))
+    return [*ways[first:], *ways[:first]][:: -1 if lap % 2 else 1]
 
 
 def median_ratio(above: Iterable[float], below: Iterable[float]) -> float:
