@@ -137,7 +137,14 @@ impl<'a> Outlet<'a> {
             self.check_leave()?;
             environment().before(Call::Write, file)?;
             // With an offset, the descriptor's position stays.
-            match retry_on_intr(|| rustix::io::pwritev2(file, &[IoSlice::new(data)], 0, ReadWriteFlags::APPEND))? {
+            let append = || match rustix::io::pwritev2(file, &[IoSlice::new(data)], 0, ReadWriteFlags::APPEND) {
+                // Linux before 4.16 lacks this, as do emulators and some sandboxes.
+                Err(Errno::NOSYS | Errno::OPNOTSUPP) => {
+                    rustix::io::write(reopen_as_owner(file, OFlags::WRONLY | OFlags::APPEND)?, data)
+                }
+                outcome => outcome,
+            };
+            match retry_on_intr(append)? {
                 0 => return Err(Errno::IO.into()),
                 count => data = &data[count..],
             }

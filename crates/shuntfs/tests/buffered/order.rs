@@ -150,3 +150,15 @@ os.pwrite(fd, b"0", 0); tell("go"); os.wait(); os.pwrite(fd, b"1001\n", 0)'
         cmp s/f <(echo 0; seq 2 1001)"#
     ));
 }
+
+#[test]
+fn appends_land_where_the_kernel_lacks_pwritev2() {
+    for error in ["ENOSYS", "EOPNOTSUPP"] {
+        Scratch::new().sh(&format!(
+            r#"{HELPERS}APPEND=1 strace -fo calls -e trace=pwritev2 -e inject=pwritev2:error={error} \
+                shunt run s --eager -- python3 pending.py 'assert os.lseek(fd, 0, os.SEEK_CUR) == 3893; lines(1001, 2000)'
+            grep -q INJECTED calls
+            cmp s/f <(seq 2000)"#
+        ));
+    }
+}
