@@ -25,7 +25,7 @@ from pathlib import Path
 from checkpoint import REPOSITORY, SHUNT, cephfs, number, output_of, spread
 from memory import warm_memory
 from pages import record, recorded, rewrite, table
-from turns import in_order_of, median_ratio
+from turns import in_turn_both_ways, median_ratio
 
 SOURCES, RANKS = REPOSITORY / "bench/applications", 4
 WAYS = {"bare": None, "Shunt": [], "`--keep-logs`": ["--keep-logs"]}
@@ -119,7 +119,7 @@ def measure(work: Work, mounts: list[Path], repeats: int) -> list[dict[str, list
     times: list[dict[str, list[float]]] = [{way: [] for way in WAYS} for _ in commands]
     with tempfile.TemporaryDirectory(dir=mounts[0]) as top:
         for repeat in range(repeats):
-            for way in in_order_of(repeat, list(WAYS)):
+            for way in in_turn_both_ways(list(WAYS), repeat):
                 options = WAYS[way]
                 is_expected = repeat == 0 and options is None
                 stores = [mount / Path(top).name / ("expected" if is_expected else "store") for mount in mounts]

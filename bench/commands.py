@@ -21,7 +21,7 @@ from checkpoint import KIB, MIB, REPOSITORY, SHUNT, number, output_of, size_text
 from checkpoint_plot import draw_speedups
 from memory import warm_memory
 from pages import record, table
-from turns import are_close, in_order_of, median_ratio
+from turns import are_close, in_turn_both_ways, median_ratio
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WRAPS = {BARE: [], DEFAULT: [SHUNT, "run", ".", "--"], LOGGED: [SHUNT, "run", ".", "--keep-logs", "--"]}
@@ -105,7 +105,7 @@ def run(work: Path, what: Work, way: str, is_checked: bool) -> tuple[float, str]
 def measure(work: Path, what: Work, is_quick: bool) -> dict[str, list[float]]:
     times, checksums = defaultdict(list), set()
     for turn in range(1 if is_quick else 6):
-        for way in in_order_of(turn, list(WRAPS)):
+        for way in in_turn_both_ways(list(WRAPS), turn):
             elapsed, checksum = run(work, what, way, what.is_compared and turn == 0)
             times[way].append(elapsed)
             checksums.add(checksum)

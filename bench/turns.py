@@ -6,10 +6,15 @@ from collections.abc import Iterable, Sequence
 CLOSE = 1.5
 
 
-def in_order_of(turn: int, ways: Sequence[str]) -> list[str]:
-    """A run is slowed by what the one before has left to the kernel, so each way gets each place, and then the order reverses."""
-    lap, first = divmod(turn, len(ways))
-    return [*ways[first:], *ways[:first]][:: -1 if lap % 2 else 1]
+def in_turn(systems: Sequence[str], turn: int) -> list[str]:
+    """The order for one round: nobody always runs first."""
+    first = turn % len(systems)
+    return [*systems[first:], *systems[:first]]
+
+
+def in_turn_both_ways(systems: Sequence[str], turn: int) -> list[str]:
+    """A run is slowed by what the one before has left to the kernel, so every other lap of rounds is reversed."""
+    return in_turn(systems, turn)[:: -1 if turn // len(systems) % 2 else 1]
 
 
 def median_ratio(above: Iterable[float], below: Iterable[float]) -> float:

@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import servers
-from results import Table, in_turn
+from results import Table
 from servers import Plan
+from turns import in_turn
 
 SIDE = 80  # 19 KB an image, the mean of the paper's SVHN set
 

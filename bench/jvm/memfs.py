@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import servers
-from results import Table, in_turn
+from results import Table
 from servers import Command, Plan, Server, files_per_second, mounted, scratch_directories
+from turns import in_turn
 
 KIB = 1024
 

@@ -1,14 +1,8 @@
 """Collects samples, and shows them as tables and as JSON."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-
-
-def in_turn(systems: Sequence[str], turn: int) -> list[str]:
-    """The order for one round: nobody always runs first."""
-    first = turn % len(systems)
-    return [*systems[first:], *systems[:first]]
 
 
 @dataclass

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import images
 import servers
-from results import Table, in_turn
+from results import Table
 from servers import Command, Plan, mounted
+from turns import in_turn
 
 CLUSTERS = servers.ROOT / "java/clusters"
 DELAY_MS = 10
