@@ -14,6 +14,7 @@ use jni::objects::{JByteArray, JByteBuffer, JClass, JObject, JString};
 use jni::sys::{jboolean, jint, jlong};
 
 use crate::mounts;
+use crate::policy::Nature;
 use crate::upcall::Bridge;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -45,11 +46,13 @@ extern "system" fn Java_shunt_Native_mount(
     mountpoint: JByteArray,
     options: JByteArray,
     kernel_checks: jboolean,
+    only_computes: jboolean,
 ) -> jlong {
     guarded(&mut env, |env| {
         let mountpoint = PathBuf::from(os_string(env, &mountpoint)?);
         let options = os_string(env, &options)?;
-        mounts::mount(Bridge::new(env, &bridge)?, &mountpoint, &options, kernel_checks != 0)
+        let nature = Nature { kernel_checks: kernel_checks != 0, only_computes: only_computes != 0 };
+        mounts::mount(Bridge::new(env, &bridge)?, &mountpoint, &options, nature)
             .map_err(|error| format!("cannot mount on {}: {error}", mountpoint.display()).into())
     })
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use shunt_fuse::{Mount, MountOptions};
 
 use crate::file_system::JavaFileSystem;
-use crate::policy::policy;
+use crate::policy::{Nature, policy};
 use crate::upcall::Bridge;
 
 static MOUNTS: Mutex<BTreeMap<i64, Arc<Mount>>> = Mutex::new(BTreeMap::new());
@@ -20,11 +20,11 @@ fn mounts() -> MutexGuard<'static, BTreeMap<i64, Arc<Mount>>> {
     MOUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn mount(bridge: Bridge, mountpoint: &Path, options: &OsStr, kernel_checks: bool) -> io::Result<i64> {
+pub(crate) fn mount(bridge: Bridge, mountpoint: &Path, options: &OsStr, nature: Nature) -> io::Result<i64> {
     // Fails from the second mount on, when there is a subscriber already.
     let _ = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(io::stderr).try_init();
-    let (options, others) = MountOptions::parse(options).map_err(io::Error::other)?;
-    let policy = policy(&options, &others, kernel_checks).map_err(io::Error::other)?;
+    let (mut options, others) = MountOptions::parse(options).map_err(io::Error::other)?;
+    let policy = policy(&mut options, &others, nature).map_err(io::Error::other)?;
     let file_system = Arc::new(JavaFileSystem::new(bridge, options.cache, policy));
     let mount = shunt_fuse::mount(file_system, mountpoint, &options)?;
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;

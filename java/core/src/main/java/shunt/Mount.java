@@ -53,7 +53,8 @@ public final class Mount implements Closeable {
             bridge,
             Names.encode(Names.of(absolute)),
             Names.encode(options.toString()),
-            !fileSystem.checksPermissions());
+            !fileSystem.checksPermissions(),
+            fileSystem.onlyComputes());
     Mount mount = new Mount(fileSystem, bridge, absolute, id);
     LIVE.add(mount);
     try {

@@ -149,6 +149,16 @@ public interface PathFileSystem {
   /** With {@link #checksPermissions}: answers {@code access} and {@code chdir}, with their mask. */
   default void checkAccess(String path, int mask) throws IOException {}
 
+  /**
+   * True if no method, here or in a {@link Handle}, waits for a disk or a network, or starts a
+   * thread or a process. A mount made by root then answers on each caller's own processor, which
+   * about halves a call's cost. The threads that do so are pinned and give way to all others, and
+   * whatever they started would inherit both.
+   */
+  default boolean onlyComputes() {
+    return false;
+  }
+
   /** What {@code df} shows. */
   default Space space() throws IOException {
     return Space.of(0, 0);

@@ -261,6 +261,11 @@ public final class MemoryFileSystem implements PathFileSystem {
 
   /** Like the MemFS that it stands for, the one without bytes lets everybody do everything. */
   @Override
+  public boolean onlyComputes() {
+    return true;
+  }
+
+  @Override
   public boolean checksPermissions() {
     return !keepsBytes;
   }
