@@ -13,7 +13,6 @@
 
 #![warn(missing_docs)]
 
-mod allocator;
 mod control;
 mod door;
 mod handles;
@@ -30,7 +29,6 @@ mod presenter;
 mod root_acl;
 mod serving;
 
-pub use allocator::LazyBuffers;
 pub use control::{Status, remount};
 pub use kernel::unmount::{Unmount, unmount};
 pub use mount::{Mount, mount};

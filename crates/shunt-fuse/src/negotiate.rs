@@ -9,7 +9,7 @@ use crate::MountOptions;
 use crate::kernel::device::Device;
 use crate::kernel::reply::Reply;
 use crate::kernel::request::Request;
-use crate::serving::desk::MAX_TRANSFER;
+use crate::serving::buffer::MAX_TRANSFER;
 
 const MAJOR_VERSION: u32 = 7;
 const MINOR_VERSION: u32 = 40;

@@ -11,10 +11,3 @@ mod frame;
 mod mounts;
 mod policy;
 mod upcall;
-
-use std::alloc::System;
-
-use shunt_fuse::LazyBuffers;
-
-#[global_allocator]
-static ALLOCATOR: LazyBuffers<System> = LazyBuffers(System);

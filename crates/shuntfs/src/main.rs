@@ -6,17 +6,12 @@ mod mount;
 mod run;
 mod tools;
 
-use std::alloc::System;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use shunt_fuse::LazyBuffers;
 use shunt_preload::decoder;
-
-#[global_allocator]
-static ALLOCATOR: LazyBuffers<System> = LazyBuffers(System);
 
 /// User-space file systems at kernel speed
 #[derive(Parser)]

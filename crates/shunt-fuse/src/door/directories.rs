@@ -9,7 +9,7 @@ use crate::handles::OpenDir;
 use crate::kernel::opcodes::Opcode;
 use crate::listing::Listed;
 use crate::negotiate::Feature;
-use crate::serving::desk::MAX_TRANSFER;
+use crate::serving::buffer::MAX_TRANSFER;
 
 const KEEP_CACHE: u32 = 1 << 1;
 const CACHE_LISTING: u32 = 1 << 3;

@@ -7,15 +7,12 @@ use std::time::{Duration, Instant};
 
 use shunt_vfs::{Caller, Errno, Result};
 
+use super::buffer::Buffer;
 use super::interrupts::{Interrupts, Slot};
 use crate::kernel::device::Device;
+use crate::kernel::opcodes::Opcode;
 use crate::kernel::reply::Reply;
 use crate::kernel::request::Request;
-
-pub(crate) const MAX_TRANSFER: usize = 1 << 20;
-const MESSAGE_SIZE: usize = MAX_TRANSFER + 8192;
-/// Room for a request, and for its reply.
-pub(crate) const BUFFER_SIZE: usize = 2 * MESSAGE_SIZE;
 
 /// When the kernel gets its reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,27 +48,28 @@ pub(crate) fn outside_request(task: impl FnOnce() + 'static) {
 pub(super) struct Desk {
     service: Arc<dyn Service>,
     slot: Arc<Slot>,
-    buffer: Vec<u8>,
-    received: usize,
+    buffer: Buffer,
+    is_read: bool,
 }
 
 impl Desk {
     pub(super) fn new(service: &Arc<dyn Service>) -> Self {
         let slot = service.interrupts().new_slot();
-        Self { service: service.clone(), slot, buffer: vec![0; BUFFER_SIZE], received: 0 }
+        Self { service: service.clone(), slot, buffer: Buffer::new(), is_read: false }
     }
 
     /// Takes a request, and returns the thread that made it: zero for a release or a forget.
     pub(super) fn receive(&mut self, device: &Device) -> Result<u32> {
-        self.received = device.receive(&mut self.buffer[..MESSAGE_SIZE])?;
-        Ok(Request::parse(&self.buffer[..self.received])?.pid)
+        let request = Request::parse(self.buffer.receive(|room| device.receive(room))?)?;
+        self.is_read = Opcode::from_number(request.opcode) == Some(Opcode::Read);
+        Ok(request.pid)
     }
 
     /// Answers the request received, and returns how long the file system took. `before_reply` is
     /// told the same, and whether work is left for after the reply.
     pub(super) fn serve(&mut self, device: &Arc<Device>, before_reply: impl FnOnce(Duration, bool)) -> Duration {
-        let (input, output) = self.buffer.split_at_mut(MESSAGE_SIZE);
-        let Ok(request) = Request::parse(&input[..self.received]) else {
+        let (input, output) = self.buffer.split(self.is_read);
+        let Ok(request) = Request::parse(input) else {
             return Duration::ZERO;
         };
         let (id, mut reply, start) = (request.id, Reply::new(output), Instant::now());

@@ -10,6 +10,9 @@
 //! waited for a tick. Each such miss is charged against the requests that escorts have served, and
 //! when they do not pay their way the ordinary workers take over for a while.
 //!
+//! A [`Crowd`] keeps all processors awake anyway, and giving way after each reply would only double
+//! the switches. So for one, escorts take turns as any thread does, and answer a whole queue in each.
+//!
 //! Invariant: an escort in the idle class takes a request only while there is a guard, and the guard
 //! waits for no lock that an escort takes.
 
@@ -23,8 +26,9 @@ use parking_lot::Mutex;
 use rustix::thread::{CpuSet, Pid};
 use shunt_vfs::Errno;
 
+use super::crowd::Crowd;
 use super::desk::{Desk, Service};
-use super::scheduler;
+use super::scheduler::{self, Manner};
 use crate::kernel::device::Device;
 
 const TICK: Duration = Duration::from_millis(1);
@@ -46,6 +50,8 @@ const LOCATE_SOON: Duration = Duration::from_micros(500);
 const LOCATE_ANYWAY: Duration = Duration::from_millis(10);
 /// An escort that is woken so often in a row for requests that another takes is not needed.
 const WOKEN_IN_VAIN: u32 = 2;
+/// So many callers for each escort are a crowd.
+const CROWD_FOR_EACH: usize = 3;
 /// A request that nobody waits for, such as the forget that frees a deleted file, is worth waking another processor from here on.
 const WORTH_HELP: Duration = Duration::from_micros(6);
 
@@ -72,7 +78,7 @@ struct Seat {
     thread: OnceLock<Thread>,
     id: OnceLock<Pid>,
     summoned: AtomicBool,
-    /// In the idle class, as far as the guard has left it.
+    /// Pinned and in its class, as far as the guard has left it.
     seated: AtomicBool,
     /// Asleep, with no request in hand.
     waiting: AtomicBool,
@@ -267,9 +273,12 @@ impl Escorts {
     fn attend(&self, processor: usize, desk: &mut Desk) {
         let seat = &self.seats[processor];
         let (mut empty_looks, mut located_at) = (0, Instant::now());
+        let (mut crowd, mut manner) = (Crowd::of_at_least(CROWD_FOR_EACH * self.most_threads), None);
         while self.is_needed(seat) {
-            if !seat.seated.swap(true, SeqCst) {
-                scheduler::yield_on(processor);
+            let due = if crowd.has_formed() { Manner::InTurns } else { Manner::Yielding };
+            let has_changed = manner.replace(due) != Some(due);
+            if !seat.seated.swap(true, SeqCst) || has_changed {
+                scheduler::pin(processor, due);
                 // The guard may have lifted us just before, which only the class would show.
                 seat.seated.store(true, SeqCst);
                 continue;
@@ -295,10 +304,14 @@ impl Escorts {
                     self.summon_help(processor);
                 }
                 Ok(caller) => {
+                    crowd.note(caller, took);
                     // Having had to wait suggests a caller on another processor.
                     let interval = if std::mem::take(&mut empty_looks) > 0 { LOCATE_SOON } else { LOCATE_ANYWAY };
                     if located_at.elapsed() >= interval {
                         located_at = Instant::now();
+                        if crowd.has_formed() {
+                            self.summon_help(processor);
+                        }
                         scheduler::processor_of(caller).into_iter().for_each(|found| self.summon(found));
                     }
                 }

@@ -38,16 +38,25 @@ pub(super) fn keep_disk_priority() {
     }
 }
 
-/// From now on this thread runs only on `processor`, and only when nothing else wants to.
-pub(super) fn yield_on(processor: usize) {
+/// When a pinned thread runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// Only when nothing else wants to.
+    Yielding,
+    /// For whole turns, as any other; but being woken, it waits for the end of the current one.
+    InTurns,
+}
+
+/// From now on this thread runs only on `processor`.
+pub(super) fn pin(processor: usize, manner: Manner) {
     let mut only = CpuSet::new();
     only.set(processor);
     if sched_setaffinity(None, &only).is_ok() {
-        set_class(None, libc::SCHED_IDLE);
+        set_class(None, if manner == Manner::Yielding { libc::SCHED_IDLE } else { libc::SCHED_BATCH });
     }
 }
 
-/// Undoes [`yield_on`] for one of our threads.
+/// Undoes [`pin`] for one of our threads.
 pub(super) fn lift(thread: Pid, processors: &CpuSet) {
     set_class(Some(thread), libc::SCHED_OTHER);
     let _ = sched_setaffinity(Some(thread), processors);

@@ -2,7 +2,6 @@
 
 mod probe;
 
-use std::alloc::System;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::IntoRawFd;
@@ -13,11 +12,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread;
 
 use probe::{CROWD, Mounted, eventually, ino};
-use shunt_fuse::{LazyBuffers, Status};
+use shunt_fuse::Status;
 use shunt_vfs::{CacheMode, ListingAttributes, Policy};
-
-#[global_allocator]
-static ALLOCATOR: LazyBuffers<System> = LazyBuffers(System);
 
 /// A child would inherit another test's open files, and the leak test counts all threads.
 fn alone() -> MutexGuard<'static, ()> {
@@ -125,6 +121,21 @@ fn a_lone_caller_that_is_held_up_keeps_nobody_waiting() {
             (1..CROWD).for_each(|_| _ = scope.spawn(join_the_crowd));
         });
     }
+}
+
+#[test]
+fn brief_callers_that_all_stall_are_served_at_once() {
+    mounted!(m);
+    thread::scope(|scope| {
+        for _ in 0..CROWD {
+            scope.spawn(|| {
+                let (quick, crowd) = (File::open(m.path("full")).unwrap(), File::open(m.path("crowd")).unwrap());
+                (0..300).for_each(|_| quick.read_exact_at(&mut [0], 0).unwrap());
+                crowd.read_exact_at(&mut [0], 0).unwrap();
+            });
+        }
+    });
+    assert_eq!(*m.probe.arrived.lock().unwrap(), CROWD);
 }
 
 #[test]

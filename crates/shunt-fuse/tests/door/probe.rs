@@ -80,6 +80,7 @@ impl FileSystem for Probe {
     }
 
     fn read(&self, caller: &Caller, ino: Ino, _: &(), offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        assert_eq!(buffer.as_ptr().addr() % 4096, 0);
         self.threads.lock().unwrap().insert(thread::current().id());
         match name(ino) {
             "panic" => panic!("as the test asked"),
@@ -109,6 +110,7 @@ impl FileSystem for Probe {
     }
 
     fn write(&self, _: &Caller, _: Ino, _: &(), _: u64, data: &[u8], _: WriteFlags) -> Result<usize> {
+        assert_eq!(data.as_ptr().addr() % 4096, 0);
         self.largest_write.fetch_max(data.len(), SeqCst);
         Ok(data.len())
     }

@@ -60,7 +60,11 @@ final class Native {
 
   /** Returns the mount's id. The methods that take one do nothing once it is unmounted. */
   static native long mount(
-      Bridge bridge, byte[] mountPoint, byte[] options, boolean kernelChecksPermissions, boolean onlyComputes)
+      Bridge bridge,
+      byte[] mountPoint,
+      byte[] options,
+      boolean kernelChecksPermissions,
+      boolean onlyComputes)
       throws IOException;
 
   static native void unmount(long id) throws IOException;
