@@ -3,24 +3,15 @@ package shunt.hadoop;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import alluxio.AlluxioURI;
-import alluxio.client.PositionedReadable;
-import alluxio.client.block.BlockStoreClient;
-import alluxio.client.block.stream.BlockInStream;
 import alluxio.client.file.FileInStream;
-import alluxio.client.file.FileSystemContext;
 import alluxio.client.file.URIStatus;
-import alluxio.client.file.options.InStreamOptions;
 import alluxio.exception.AlluxioException;
-import alluxio.grpc.OpenFilePOptions;
 import alluxio.grpc.RenamePOptions;
 import alluxio.grpc.S3SyntaxOptions;
 import alluxio.grpc.SetAttributePOptions;
 import alluxio.hadoop.AbstractFileSystem;
 import alluxio.hadoop.AlluxioFileStatus;
 import alluxio.proto.journal.File.XAttrUpdateStrategy;
-import alluxio.wire.BlockInfo;
-import alluxio.wire.FileInfo;
-import java.io.EOFException;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.lang.reflect.Field;
@@ -39,22 +30,21 @@ import shunt.hadoop.Version.Detail;
 
 /** Alluxio, through the client inside its Hadoop client. Its files never change, once complete. */
 final class AlluxioStore extends Store {
-  private static final OpenFilePOptions READ =
-      OpenFilePOptions.newBuilder().setUpdateLastAccessTime(false).build();
+  private static final long SMALL_FILE = 256 << 10;
   private static final RenamePOptions OVERWRITE =
       RenamePOptions.newBuilder()
           .setS3SyntaxOptions(S3SyntaxOptions.newBuilder().setOverwrite(true))
           .build();
 
   private final alluxio.client.file.FileSystem client;
-  private final FileSystemContext context;
-  private final BlockStoreClient workers;
+  private final AlluxioWorkers forSmallFiles;
+  private final AlluxioWorkers forLargeFiles;
 
   private AlluxioStore(FileSystem files, alluxio.client.file.FileSystem client) {
     super(files);
     this.client = client;
-    context = FileSystemContext.create(client.getConf());
-    workers = BlockStoreClient.create(context);
+    forSmallFiles = AlluxioWorkers.withOneConnectionEach(client.getConf());
+    forLargeFiles = new AlluxioWorkers(client.getConf());
   }
 
   static Store of(FileSystem files) throws IOException {
@@ -101,9 +91,10 @@ final class AlluxioStore extends Store {
 
   @Override
   Source open(Version version) {
+    AlluxioWorkers workers = version.size() <= SMALL_FILE ? forSmallFiles : forLargeFiles;
     return (offset, parts) -> {
       try {
-        if (readFromWorkers(status(version), offset, parts)) {
+        if (workers.read(status(version), offset, parts)) {
           return version;
         }
       } catch (IOException | RuntimeException e) {
@@ -113,10 +104,10 @@ final class AlluxioStore extends Store {
       verified(
           version,
           () -> {
-            try (FileInStream in = client.openFile(current, READ)) {
+            try (FileInStream in = client.openFile(current, AlluxioWorkers.READ)) {
               long at = offset;
               for (byte[] part : parts) {
-                readFully(in, at, part, 0, part.length);
+                AlluxioWorkers.readFully(in, at, part, 0, part.length);
                 at += part.length;
               }
             } catch (AlluxioException e) {
@@ -129,49 +120,6 @@ final class AlluxioStore extends Store {
 
   private static URIStatus status(Version version) {
     return ((AlluxioFileStatus) version.status).getUriStatus();
-  }
-
-  /**
-   * Reads blocks by their ids, if the status says where they are. The client's own stream would try
-   * for minutes to get those of a deleted file, or take a later file's bytes from the store below.
-   */
-  private boolean readFromWorkers(URIStatus status, long offset, byte[]... parts)
-      throws IOException {
-    long blockSize = status.getBlockSizeBytes();
-    FileInfo cachedOnly =
-        new FileInfo()
-            .setPath(status.getPath())
-            .setBlockSizeBytes(blockSize)
-            .setBlockIds(status.getBlockIds())
-            .setFileBlockInfos(status.getFileBlockInfos());
-    InStreamOptions options =
-        new InStreamOptions(new URIStatus(cachedOnly), READ, context.getClusterConf(), context);
-    for (byte[] part : parts) {
-      for (int done = 0; done < part.length; ) {
-        BlockInfo block = status.getBlockInfo(status.getBlockIds().get((int) (offset / blockSize)));
-        if (block == null || block.getLocations().isEmpty()) {
-          return false;
-        }
-        int count = (int) Math.min(part.length - done, blockSize - offset % blockSize);
-        try (BlockInStream in = workers.getInStream(block, options, Map.of())) {
-          readFully(in, offset % blockSize, part, done, count);
-        }
-        done += count;
-        offset += count;
-      }
-    }
-    return true;
-  }
-
-  private static void readFully(
-      PositionedReadable in, long offset, byte[] into, int start, int length) throws IOException {
-    for (int done = 0; done < length; ) {
-      int count = in.positionedRead(offset + done, into, start + done, length - done);
-      if (count <= 0) {
-        throw new EOFException("Alluxio has no bytes at " + (offset + done));
-      }
-      done += count;
-    }
   }
 
   @Override
@@ -259,7 +207,9 @@ final class AlluxioStore extends Store {
 
   @Override
   void close() throws IOException {
-    context.close();
+    try (forLargeFiles) {
+      forSmallFiles.close();
+    }
   }
 
   private static AlluxioURI uri(Path path) {
