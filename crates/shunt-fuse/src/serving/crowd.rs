@@ -50,6 +50,10 @@ impl Crowd {
         self.nanos.add(took.as_nanos() as usize);
     }
 
+    pub(super) fn has_many_callers(&self) -> bool {
+        self.callers.is_high
+    }
+
     pub(super) fn has_formed(&self) -> bool {
         self.callers.is_high && !self.nanos.is_high
     }

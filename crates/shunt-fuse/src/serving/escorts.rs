@@ -11,7 +11,7 @@
 //! when they do not pay their way the ordinary workers take over for a while.
 //!
 //! A [`Crowd`] keeps all processors awake anyway, and giving way after each reply would only double
-//! the switches. So for one, escorts take turns as any thread does, and answer a whole queue in each.
+//! the switches. So for one, escorts take turns with their callers, and answer a whole queue in each.
 //!
 //! Invariant: an escort in the idle class takes a request only while there is a guard, and the guard
 //! waits for no lock that an escort takes.
@@ -28,7 +28,7 @@ use shunt_vfs::Errno;
 
 use super::crowd::Crowd;
 use super::desk::{Desk, Service};
-use super::scheduler::{self, Manner};
+use super::scheduler::{self, Manner, Usual};
 use crate::kernel::device::Device;
 
 const TICK: Duration = Duration::from_millis(1);
@@ -59,7 +59,7 @@ pub(super) struct Escorts {
     /// It does not wait for a request.
     pub(super) device: Arc<Device>,
     service: Arc<dyn Service>,
-    processors: CpuSet,
+    usual: Usual,
     /// By processor.
     seats: Vec<Seat>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -110,9 +110,10 @@ pub(super) enum Alarm {
 impl Escorts {
     /// None where they cannot work, or cannot gain.
     pub(super) fn new(device: &Device, service: &Arc<dyn Service>, budget: usize) -> Option<Arc<Self>> {
-        let processors = rustix::thread::sched_getaffinity(None).ok()?;
+        let usual = Usual::of_this_thread()?;
+        let processors = usual.processors;
         let most_threads = budget.min(processors.count() as usize);
-        if most_threads < 2 || !scheduler::may_yield_and_return() {
+        if most_threads < 2 {
             return None;
         }
         let count = (0..CpuSet::MAX_CPU).rfind(|processor| processors.is_set(*processor))? + 1;
@@ -121,7 +122,7 @@ impl Escorts {
         Some(Arc::new(Self {
             device: Arc::new(device.impatient_twin().ok()?),
             service: service.clone(),
-            processors,
+            usual,
             seats: std::iter::repeat_with(Seat::default).take(count).collect(),
             threads: Mutex::default(),
             most_threads,
@@ -143,7 +144,7 @@ impl Escorts {
     }
 
     fn start_thread(self: &Arc<Self>, processor: usize) -> bool {
-        let Some(seat) = self.seats.get(processor).filter(|_| self.processors.is_set(processor)) else {
+        let Some(seat) = self.seats.get(processor).filter(|_| self.usual.processors.is_set(processor)) else {
             return false;
         };
         let mut threads = self.threads.lock();
@@ -181,7 +182,7 @@ impl Escorts {
 
     fn lift(&self, seat: &Seat) {
         if let Some(id) = seat.id.get() {
-            scheduler::lift(*id, &self.processors);
+            self.usual.restore(*id);
             seat.seated.store(false, SeqCst);
         }
     }
@@ -260,7 +261,7 @@ impl Escorts {
     fn live(&self, processor: usize) {
         let (seat, mut desk) = (&self.seats[processor], Desk::new(&self.service));
         seat.id.get_or_init(rustix::thread::gettid);
-        scheduler::keep_disk_priority();
+        self.usual.keep_disk_priority();
         while !self.ended.load(SeqCst) {
             if self.is_needed(seat) {
                 self.attend(processor, &mut desk);
@@ -278,7 +279,7 @@ impl Escorts {
             let due = if crowd.has_formed() { Manner::InTurns } else { Manner::Yielding };
             let has_changed = manner.replace(due) != Some(due);
             if !seat.seated.swap(true, SeqCst) || has_changed {
-                scheduler::pin(processor, due);
+                self.usual.pin(processor, due);
                 // The guard may have lifted us just before, which only the class would show.
                 seat.seated.store(true, SeqCst);
                 continue;
@@ -305,13 +306,13 @@ impl Escorts {
                 }
                 Ok(caller) => {
                     crowd.note(caller, took);
+                    if crowd.has_many_callers() {
+                        self.summon_help(processor);
+                    }
                     // Having had to wait suggests a caller on another processor.
                     let interval = if std::mem::take(&mut empty_looks) > 0 { LOCATE_SOON } else { LOCATE_ANYWAY };
                     if located_at.elapsed() >= interval {
                         located_at = Instant::now();
-                        if crowd.has_formed() {
-                            self.summon_help(processor);
-                        }
                         scheduler::processor_of(caller).into_iter().for_each(|found| self.summon(found));
                     }
                 }
@@ -331,7 +332,7 @@ impl Escorts {
 
     fn summon_help(&self, processor: usize) {
         let mut others = (processor + 1..self.seats.len()).chain(0..processor);
-        if let Some(next) = others.find(|other| self.processors.is_set(*other)).filter(|_| !self.has_company()) {
+        if let Some(next) = others.find(|other| self.usual.processors.is_set(*other)).filter(|_| !self.has_company()) {
             self.summon(next);
         }
     }
