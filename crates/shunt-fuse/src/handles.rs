@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use shunt_vfs::{FileSystem, Ino, Result};
 
 use crate::serving::desk::outside_request;
+use crate::stripes::{STRIPES, Striped, own_stripe};
 
 /// An open file, released when the last user lets go.
 pub(crate) struct OpenFile<F: FileSystem> {
@@ -62,37 +63,39 @@ impl<F: FileSystem> OpenDir<F> {
 }
 
 /// Handles by number. Zero is never used: the kernel sends it for what it has not opened.
-pub(crate) struct Numbered<T> {
-    shards: [Mutex<FxHashMap<u64, Arc<T>>>; 16],
-    last: AtomicU64,
+pub(crate) struct Numbered<T>(Striped<Mutex<Shelf<T>>>);
+
+/// The handles that the threads of one stripe have opened. Their numbers end in that stripe's.
+struct Shelf<T> {
+    handles: FxHashMap<u64, Arc<T>>,
+    issued: u64,
 }
 
 impl<T> Numbered<T> {
     pub(crate) fn new() -> Self {
-        Self { shards: Default::default(), last: AtomicU64::new(0) }
-    }
-
-    fn shard(&self, number: u64) -> &Mutex<FxHashMap<u64, Arc<T>>> {
-        &self.shards[number as usize % self.shards.len()]
+        Self(Striped::new(|| Mutex::new(Shelf { handles: FxHashMap::default(), issued: 0 })))
     }
 
     pub(crate) fn insert(&self, handle: T) -> u64 {
-        let number = self.last.fetch_add(1, Ordering::Relaxed) + 1;
-        self.shard(number).lock().insert(number, Arc::new(handle));
+        let (stripe, handle) = (own_stripe(), Arc::new(handle));
+        let mut shelf = self.0.get(stripe).lock();
+        shelf.issued += 1;
+        let number = shelf.issued * STRIPES as u64 + stripe as u64;
+        shelf.handles.insert(number, handle);
         number
     }
 
     pub(crate) fn get(&self, number: u64) -> Option<Arc<T>> {
-        self.shard(number).lock().get(&number).cloned()
+        self.0.get(number as usize).lock().handles.get(&number).cloned()
     }
 
     pub(crate) fn remove(&self, number: u64) -> Option<Arc<T>> {
-        self.shard(number).lock().remove(&number)
+        self.0.get(number as usize).lock().handles.remove(&number)
     }
 
     pub(crate) fn clear(&self) {
-        for shard in &self.shards {
-            let handles = std::mem::take(&mut *shard.lock());
+        for shelf in self.0.iter() {
+            let handles = std::mem::take(&mut shelf.lock().handles);
             drop(handles);
         }
     }

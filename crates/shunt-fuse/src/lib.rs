@@ -28,6 +28,7 @@ mod passthrough;
 mod presenter;
 mod root_acl;
 mod serving;
+mod stripes;
 
 pub use control::{Status, remount};
 pub use kernel::unmount::{Unmount, unmount};

@@ -13,6 +13,8 @@ use shunt_vfs::{
 use crate::frame::{Frame, Op};
 use crate::upcall::Bridge;
 
+// Apart from the count of its `Arc`, which each open changes.
+#[repr(align(128))]
 pub(crate) struct JavaFileSystem {
     bridge: Arc<Bridge>,
     cache: CacheMode,

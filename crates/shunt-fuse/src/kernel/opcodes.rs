@@ -1,7 +1,9 @@
 //! The kinds of request, and how many of each have reached user space.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use crate::stripes::{Striped, own_stripe};
 
 macro_rules! opcodes {
     ($($number:literal $opcode:ident $name:literal,)*) => {
@@ -36,26 +38,27 @@ opcodes! {
     0 Flock "flock",
 }
 
-pub(crate) struct Counts([AtomicU64; NAMES.len()]);
+pub(crate) struct Counts(Striped<[AtomicI64; NAMES.len()]>);
 
 impl Counts {
     pub(crate) fn new() -> Self {
-        Self([const { AtomicU64::new(0) }; NAMES.len()])
+        Self(Striped::new(|| [const { AtomicI64::new(0) }; NAMES.len()]))
     }
 
     pub(crate) fn count(&self, opcode: Opcode) {
-        self.0[opcode as usize].fetch_add(1, Relaxed);
+        self.0.get(own_stripe())[opcode as usize].fetch_add(1, Relaxed);
     }
 
     /// Takes back a request that was only made to talk to the daemon.
     pub(crate) fn discount(&self, opcode: Opcode) {
-        self.0[opcode as usize].fetch_sub(1, Relaxed);
+        self.0.get(own_stripe())[opcode as usize].fetch_sub(1, Relaxed);
     }
 
     pub(crate) fn snapshot(&self) -> BTreeMap<&'static str, u64> {
         let mut counts = BTreeMap::new();
-        for (name, count) in NAMES.iter().zip(&self.0) {
-            *counts.entry(*name).or_default() += count.load(Relaxed);
+        for (index, name) in NAMES.iter().enumerate() {
+            let count: i64 = self.0.iter().map(|stripe| stripe[index].load(Relaxed)).sum();
+            *counts.entry(*name).or_default() += count.max(0) as u64;
         }
         counts
     }

@@ -53,9 +53,9 @@ pub(super) struct Desk {
 }
 
 impl Desk {
-    pub(super) fn new(service: &Arc<dyn Service>) -> Self {
+    pub(super) fn new(service: &Arc<dyn Service>, buffer: Buffer) -> Self {
         let slot = service.interrupts().new_slot();
-        Self { service: service.clone(), slot, buffer: Buffer::new(), is_read: false }
+        Self { service: service.clone(), slot, buffer, is_read: false }
     }
 
     /// Takes a request, and returns the thread that made it: zero for a release or a forget.
@@ -84,9 +84,11 @@ impl Desk {
         });
         let (tasks, took) = (AFTER_REPLY.take().unwrap_or_default(), start.elapsed());
         before_reply(took, !tasks.is_empty());
+        let length = reply.size();
         if outcome != Ok(Answer::NotHere) {
             device.reply(reply.finish(id, outcome.map(drop)));
         }
+        self.buffer.finish(length);
         if catch_unwind(AssertUnwindSafe(|| tasks.into_iter().for_each(|task| task()))).is_err() {
             tracing::error!("the file system panicked while closing a handle");
         }

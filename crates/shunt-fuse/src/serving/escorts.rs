@@ -26,6 +26,7 @@ use parking_lot::Mutex;
 use rustix::thread::{CpuSet, Pid};
 use shunt_vfs::Errno;
 
+use super::buffer::Buffer;
 use super::crowd::Crowd;
 use super::desk::{Desk, Service};
 use super::scheduler::{self, Manner, Usual};
@@ -259,7 +260,7 @@ impl Escorts {
     }
 
     fn live(&self, processor: usize) {
-        let (seat, mut desk) = (&self.seats[processor], Desk::new(&self.service));
+        let (seat, mut desk) = (&self.seats[processor], Desk::new(&self.service, Buffer::for_a_busy_thread()));
         seat.id.get_or_init(rustix::thread::gettid);
         self.usual.keep_disk_priority();
         while !self.ended.load(SeqCst) {

@@ -22,6 +22,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use shunt_vfs::{Errno, Result};
 
+use super::buffer::Buffer;
 use super::desk::{Desk, Service};
 use super::escorts::{Alarm, Escorts};
 use super::watch::Watch;
@@ -121,7 +122,7 @@ impl Workers {
     }
 
     fn work(self: &Arc<Self>) {
-        let (mut desk, bell) = (Desk::new(&self.service), Arc::default());
+        let (mut desk, bell) = (Desk::new(&self.service, Buffer::new()), Arc::default());
         while let Some(turn) = self.next_turn(&bell) {
             let outcome = match (turn, &self.escorts) {
                 (Turn::GuardEscorts, Some(escorts)) => self.guard_escorts(escorts, &mut desk),

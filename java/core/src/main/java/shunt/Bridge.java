@@ -82,8 +82,7 @@ final class Bridge {
         thread.setContextClassLoader(loader);
         thread.setName("shunt-worker-" + WORKERS.incrementAndGet());
       }
-      dispatch(op, call);
-      return 0;
+      return dispatch(op, call);
     } catch (Throwable failure) {
       return answer(op, call.subject, failure);
     } finally {
@@ -93,9 +92,11 @@ final class Bridge {
     }
   }
 
-  private void dispatch(Op op, Call call) throws IOException {
+  private int dispatch(Op op, Call call) throws IOException {
     switch (op) {
-      case LOOKUP -> names.lookup(call);
+      case LOOKUP -> {
+        return names.lookup(call) ? 0 : Errno.ENOENT.number();
+      }
       case FORGET -> names.forget(call);
       case GET_ATTRIBUTES -> attributes.get(call);
       case SET_ATTRIBUTES -> attributes.set(call, files.getIfAny(call));
@@ -132,6 +133,7 @@ final class Bridge {
         }
       }
     }
+    return 0;
   }
 
   private static int answer(Op op, String subject, Throwable failure) {

@@ -19,7 +19,8 @@ final class NameCalls {
     this.replaced = replaced;
   }
 
-  void lookup(Call call) throws IOException {
+  /** False if there is no such name. That is common, and throwing it further would cost much. */
+  boolean lookup(Call call) throws IOException {
     long parent = call.getLong();
     byte[] bytes = call.getBytes();
     // Every new name is looked up first, so this one check covers all operations.
@@ -32,13 +33,19 @@ final class NameCalls {
     try {
       Attributes found = AttributeCalls.fetch(fileSystem, call, directory.resolve(name));
       call.reply().put(nodes.enter(directory, name, found), found);
+      return true;
     } catch (IOException e) {
-      if (Failures.is(e, Errno.ENOENT)) {
+      if (!Failures.is(e, Errno.ENOENT)) {
+        throw e;
+      }
+      if (known != null) {
         nodes.missing(directory, name);
       }
-      throw e;
+      return false;
     } finally {
-      nodes.unpin(known);
+      if (known != null) {
+        nodes.unpin(known);
+      }
       nodes.unpin(directory);
     }
   }
