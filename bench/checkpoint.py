@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from pages import record, table
+from turns import in_turn_both_ways
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHUNT = os.environ.get("SHUNT", str(REPOSITORY / "target/release/shunt"))
@@ -72,7 +73,7 @@ def output_of(*command: object) -> str:
 def measure(job: Job, ways: dict[str, list[Path]], settings: Settings) -> Runs:
     runs: Runs = defaultdict(list)
     for repeat in range(settings.repeats):
-        for way in list(ways)[:: -1 if repeat % 2 else 1]:
+        for way in in_turn_both_ways(list(ways), repeat):
             side = "logs" if way == PRELOAD else "bare"
             total = job.total if way in (BARE, PRELOAD) else min(job.total, MOUNT_WRITES * job.size)
             options = f"--json --repeats 1 --only {side} --sizes {job.size} -n {job.processes}".split()

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from checkpoint import KIB, MIB, SHUNT, cephfs, number, spread
 from pages import rewrite, table
-from turns import are_close, median_ratio
+from turns import are_close, in_turn_both_ways, median_ratio
 from wire import networks
 
 RANKS = 4
@@ -127,7 +127,7 @@ def row(work: Work, mounts: list[Path], repeats: int, shrink: int) -> list[str]:
     speeds: dict[str, list[float]] = {way: [] for way in WAYS}
     with networks(work.milliseconds_apart) as prefixes:
         for repeat in range(repeats):
-            for way in list(WAYS)[:: -1 if repeat % 2 else 1]:
+            for way in in_turn_both_ways(list(WAYS), repeat):
                 speeds[way].append(speed(work, WAYS[way], mounts, prefixes, shrink))
         if repeats > 1 and are_close(speeds["bare"], speeds["Shunt"]):
             for way in ["Shunt", "bare", "bare", "Shunt"] * 3:

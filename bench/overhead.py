@@ -15,7 +15,7 @@ from pathlib import Path
 from checkpoint import REPOSITORY, SHUNT, output_of, spread
 from memory import warm_memory
 from pages import record, table
-from turns import median_ratio
+from turns import in_turn_both_ways, median_ratio
 
 BARE, DEFAULT, LOGGED = "bare", "`shunt run`", "`--keep-logs`"
 WAYS = [BARE, DEFAULT, LOGGED]
@@ -45,7 +45,7 @@ def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list
         for repeat in range(repeats):
             for label in labels:
                 name, count = WORKLOADS[label]
-                for way in WAYS[:: -1 if repeat % 2 else 1]:
+                for way in in_turn_both_ways(WAYS, repeat):
                     directory = store / f"{WAYS.index(way)}-{repeat}"
                     directory.mkdir(parents=True, exist_ok=True)
                     wrap = [] if way == BARE else [SHUNT, "run", str(store), *["--keep-logs"] * (way == LOGGED), "--"]
