@@ -43,7 +43,7 @@ def save(directory: Path, plan: Plan) -> int:
 
 def directories(plan: Plan) -> dict[str, int]:
     """The name under which each round finds the images. The rounds below zero warm up."""
-    return {f"round{turn}": turn for turn in (range(-2, 2) if plan.quick else range(-12, 3))}
+    return {f"round{turn}": turn for turn in (range(-2, 2) if plan.quick else range(-12, 7))}
 
 
 def read_all(directory: Path) -> None:

@@ -18,6 +18,7 @@ from turns import in_turn
 
 CLUSTERS = servers.ROOT / "java/clusters"
 DELAY_MS = 10
+SERVER_WARM_UPS = 8
 PRIVATE_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 IMMUTABLE = "ro,cache=exclusive"
 KEY, SECRET = "shunt", "not-a-secret"
@@ -94,6 +95,10 @@ def alluxio(plan: Plan) -> Table:
             nonlocal directory
             directory = directory.rename(directory.with_name(name))
 
+        # Otherwise the client that goes first would pay for the server's own compiling.
+        for turn in range(SERVER_WARM_UPS):
+            rename(f"warm{turn}")
+            images.read_all(directory)
         return images.epochs(Table("Alluxio: 19 KB images", list(roots)), plan, roots, list(roots), rename)
 
 

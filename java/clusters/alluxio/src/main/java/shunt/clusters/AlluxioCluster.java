@@ -40,6 +40,16 @@ public final class AlluxioCluster {
       // And they expect a machine with nothing else to do.
       Configuration.set(PropertyKey.NETWORK_CONNECTION_AUTH_TIMEOUT, "2min");
       Configuration.set(PropertyKey.USER_RPC_RETRY_MAX_DURATION, "2min");
+      // Their chores run fifty times a second, on the cores that the clients need.
+      for (PropertyKey interval :
+          List.of(
+              PropertyKey.WORKER_BLOCK_HEARTBEAT_INTERVAL_MS,
+              PropertyKey.MASTER_LOST_WORKER_DETECTION_INTERVAL,
+              PropertyKey.MASTER_LOST_WORKER_FILE_DETECTION_INTERVAL,
+              PropertyKey.MASTER_PERSISTENCE_CHECKER_INTERVAL_MS,
+              PropertyKey.MASTER_PERSISTENCE_SCHEDULER_INTERVAL_MS)) {
+        Configuration.set(interval, interval.getDefaultValue());
+      }
       cluster.start();
       if (System.getProperty("load") != null) {
         load(cluster.getClient(), Path.of(System.getProperty("load")));
