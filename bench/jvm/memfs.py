@@ -83,7 +83,8 @@ def matrix(plan: Plan) -> Table:
     sizes = (4 * KIB, 1024 * KIB) if plan.quick else files
     counts = (1, 32) if plan.quick else (1, 8, 32, 128)
     cells = [Cell(size, threads, files[size]) for size in sizes for threads in counts]
-    return compare("MemFS under direct_io: file size × threads", work, commands, cells, 3 if plan.quick else 8, plan.peers)
+    rounds = 3 if plan.quick else 8
+    return compare("MemFS under direct_io: file size × threads", work, commands, cells, rounds, plan.peers)
 
 
 def small_files(title: str, plan: Plan, commands: Mapping[str, Command]) -> Table:
