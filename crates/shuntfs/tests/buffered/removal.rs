@@ -33,9 +33,9 @@ fn what_only_the_hidden_directory_holds_is_kept() {
     let (refusal, failure) = ("shunt: s: its hidden .shunt cannot be removed:", "rmdir: …: Directory not empty");
     Scratch::new().expect(
         &format!(
-            r#"{HELPERS}{KILL_ALL}remove() {{ ! shunt run . -- rmdir s 2>said; sort said; }}
+            r#"{HELPERS}{KILL_ALL}remove() {{ ! shunt run . -- sh -c 'rmdir s 2>own' 2>said; cat own said; }}
             job 'seq 1000 >s/f'; mv s/f moved; remove
-            shunt flatten --from s moved; job 'rmdir s' 2>said || sort said
+            shunt flatten --from s moved; job 'rmdir s 2>own' 2>said || cat own said
             kill_all; rm s/f; remove
             shunt run s -- true 2>/dev/null; remove; cat s/.shunt/*/buffers/aside-* | wc -l"#
         ),
