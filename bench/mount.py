@@ -27,6 +27,7 @@ from mount_report import BARE, PLOTTED, Samples, plot, summary, tables
 from mount_targets import Target, known_targets, mounted
 from mount_workloads import GROUPS, LINUX, WORKLOADS, Workload
 from pages import record, rewrite
+from turns import in_turn
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PAGE = REPOSITORY / "docs/performance-mount.md"
@@ -136,7 +137,7 @@ class Bench:
         able = [target for target in able if workload.step in target.linux_steps or workload.step not in LINUX]
         rates: dict[str, list[float]] = {target.name: [] for target in able}
         for turn in range(rounds):
-            for target in able[turn % len(able) :] + able[: turn % len(able)]:
+            for target in in_turn(able, turn):
                 rates[target.name].append(self.measure(target, workload))
         return rates
 

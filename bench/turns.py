@@ -2,11 +2,13 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 CLOSE = 1.5
+System = TypeVar("System")
 
 
-def in_turn(systems: Sequence[str], turn: int) -> list[str]:
+def in_turn(systems: Sequence[System], turn: int) -> list[System]:
     """The order for one round: nobody always runs first."""
     first = turn % len(systems)
     return [*systems[first:], *systems[:first]]

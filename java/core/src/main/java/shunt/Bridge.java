@@ -82,7 +82,8 @@ final class Bridge {
         thread.setContextClassLoader(loader);
         thread.setName("shunt-worker-" + WORKERS.incrementAndGet());
       }
-      return dispatch(op, call);
+      dispatch(op, call);
+      return 0;
     } catch (Throwable failure) {
       return answer(op, call.subject, failure);
     } finally {
@@ -92,11 +93,9 @@ final class Bridge {
     }
   }
 
-  private int dispatch(Op op, Call call) throws IOException {
+  private void dispatch(Op op, Call call) throws IOException {
     switch (op) {
-      case LOOKUP -> {
-        return names.lookup(call) ? 0 : Errno.ENOENT.number();
-      }
+      case LOOKUP -> names.lookup(call);
       case FORGET -> names.forget(call);
       case GET_ATTRIBUTES -> attributes.get(call);
       case SET_ATTRIBUTES -> attributes.set(call, files.getIfAny(call));
@@ -133,7 +132,6 @@ final class Bridge {
         }
       }
     }
-    return 0;
   }
 
   private static int answer(Op op, String subject, Throwable failure) {

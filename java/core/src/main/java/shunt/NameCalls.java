@@ -19,8 +19,7 @@ final class NameCalls {
     this.replaced = replaced;
   }
 
-  /** False if there is no such name. That is common, and throwing it further would cost much. */
-  boolean lookup(Call call) throws IOException {
+  void lookup(Call call) throws IOException {
     long parent = call.getLong();
     byte[] bytes = call.getBytes();
     // Every new name is looked up first, so this one check covers all operations.
@@ -33,19 +32,13 @@ final class NameCalls {
     try {
       Attributes found = AttributeCalls.fetch(fileSystem, call, directory.resolve(name));
       call.reply().put(nodes.enter(directory, name, found), found);
-      return true;
     } catch (IOException e) {
-      if (!Failures.is(e, Errno.ENOENT)) {
-        throw e;
-      }
-      if (known != null) {
+      if (Failures.is(e, Errno.ENOENT)) {
         nodes.missing(directory, name);
       }
-      return false;
+      throw e;
     } finally {
-      if (known != null) {
-        nodes.unpin(known);
-      }
+      nodes.unpin(known);
       nodes.unpin(directory);
     }
   }

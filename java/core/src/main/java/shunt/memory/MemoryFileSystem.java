@@ -259,12 +259,12 @@ public final class MemoryFileSystem implements PathFileSystem {
     find(path).removeXattr(name);
   }
 
-  /** Like the MemFS that it stands for, the one without bytes lets everybody do everything. */
   @Override
   public boolean onlyComputes() {
     return true;
   }
 
+  /** Like the MemFS that it stands for, the one without bytes lets everybody do everything. */
   @Override
   public boolean checksPermissions() {
     return !keepsBytes;
