@@ -8,11 +8,11 @@ use alloc::vec::Vec;
 use rustix::io::Errno;
 
 use crate::buffer::{Keeping, Search};
+use crate::file::freeing;
 use crate::file::stored::{self, Stored};
 use crate::file::{LoggedFile, Placeholder};
 use crate::format::placeholder::FileId;
 use crate::layout::{Area, WRITTEN, outer_user};
-use crate::order::Chain;
 use crate::sys::{Identity, Stat, Tolerate};
 use crate::{Result, Store};
 
@@ -83,10 +83,7 @@ impl UserArea {
         if self.is_in_use(id)? {
             return Ok(false);
         }
-        for (host, is_live, name) in &stored.files {
-            if *is_live { self.0.live_of(host) } else { self.0.files_of(host) }?.remove(name)?;
-        }
-        Chain::remove(&self.0, id).map(|()| true)
+        freeing::free_listed(&self.0, id, stored).map(|()| true)
     }
 
     /// Rebuilds a one-host file's control words from its logs, or publishes what dead hosts left.

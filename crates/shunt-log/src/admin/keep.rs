@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use rustix::io::Errno;
 
 use super::UserArea;
-use crate::file::{LoggedFile, stored};
+use crate::file::{LoggedFile, freeing, stored};
 use crate::format::placeholder::FileId;
 use crate::layout::{Area, DOOMED};
 use crate::sys::Tolerate;
@@ -38,7 +38,7 @@ impl Visits {
         }
         let doomed = Area::ids_in(area.dir.child(DOOMED))?;
         // Another host's keeper may be freeing the same file. What is left then waits for the next visit.
-        let reap = |id| stored::reap(area, id).tolerate(Errno::RESTART).tolerate(Errno::STALE);
+        let reap = |id| freeing::reap(area, id).tolerate(Errno::RESTART).tolerate(Errno::STALE);
         failures.extend(doomed.into_iter().filter_map(|id| Some((id, reap(id).err()?))));
         Ok(failures)
     }

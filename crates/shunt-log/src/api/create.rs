@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Handle, Store};
-use crate::file::{LoggedFile, Placeholder, stored};
+use crate::file::{LoggedFile, Placeholder, freeing};
 use crate::format::placeholder::{self, FileId};
 use crate::layout::{Area, INTENTS, Sharing};
 use crate::order::Chain;
@@ -51,7 +51,7 @@ impl Store {
             })?;
             Ok(file)
         });
-        Ok((draft, stat, self.register(linked.inspect_err(|_| drop(stored::free(&area, id)))?, &stat)))
+        Ok((draft, stat, self.register(linked.inspect_err(|_| drop(freeing::free(&area, id)))?, &stat)))
     }
 
     fn create_by_intent(&self, dir: BorrowedFd<'_>, name: &CStr, mode: Mode) -> Result<Draft> {

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::stores::unless_out_of_descriptors;
 use super::tree::may_have_placeholders;
 use super::{Found, Store, Stores};
-use crate::file::{Placeholder, stored};
+use crate::file::{Placeholder, freeing, stored};
 use crate::format::control::notice;
 use crate::layout::{DOOMED, Root};
 use crate::order::Chain;
@@ -107,7 +107,7 @@ fn remove_last_name<T>(
         let outcome = unlink()?;
         if Stat::of(&alone).is_ok_and(|now| now.links == 0 && now.is_same_file(&stat)) {
             stored::forget_inode(&area, stat.identity.inode);
-            let _ = stored::free_local(&area, id);
+            let _ = freeing::free_local(&area, id);
         }
         return Ok(outcome);
     }
@@ -120,7 +120,7 @@ fn remove_last_name<T>(
         return Ok(unlink()?);
     };
     let outcome = unlink().inspect_err(|_| drop(doomed.remove(&link)))?;
-    if is_attached || stored::reap(&area, id) != Ok(true) {
+    if is_attached || freeing::reap(&area, id) != Ok(true) {
         let _ = store.attach(placeholder).map(|file| file.control().set_notice(notice::DOOMED, true));
     }
     Ok(outcome)

@@ -14,10 +14,11 @@ use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
 
 use super::base::{Base, Placeholder, set_modified};
+use super::freeing::Condemned;
 use super::neighbours::recover_the_dead;
 use super::pending::Pending;
 use super::reader::{Progress, Reader};
-use super::{stored, twin};
+use super::twin;
 use crate::format::control::{INLINE_LOG, notice};
 use crate::format::head::Head;
 use crate::format::item::BLOCK;
@@ -59,6 +60,7 @@ pub fn flatten(base: &Base, fd: BorrowedFd<'_>, reader: &Reader, max_size: u64, 
             if owns_logs {
                 control.set_notice(notice::PLAIN, true);
                 let _ = sync(out).and_then(|()| {
+                    let condemned = Condemned::new(&control.area, control.id())?;
                     let empty = |half| {
                         let own = control.logs().filter(|(_, log)| log.number != INLINE_LOG);
                         own.skip(half).step_by(2).for_each(|(_, log)| _ = logs.empty(log.number));
@@ -67,7 +69,7 @@ pub fn flatten(base: &Base, fd: BorrowedFd<'_>, reader: &Reader, max_size: u64, 
                         ..WORTH_A_THREAD => (0..2).for_each(empty),
                         _ => environment().side_by_side(&mut || empty(0), &|| empty(1)),
                     }
-                    stored::free(&control.area, control.id())
+                    condemned.free()
                 });
             }
         },

@@ -16,7 +16,7 @@ use super::pending::{Pending, attach};
 use super::permission::{self, Permission};
 use super::reader::Reader;
 use super::write::{Gate, Writer, slots};
-use super::{compact, mapping, stored};
+use super::{compact, freeing, mapping};
 use crate::format::control::notice;
 use crate::format::item::Change;
 use crate::format::placeholder::FileId;
@@ -49,7 +49,7 @@ struct Reaper(Option<(Arc<Area>, FileId)>);
 
 impl Drop for Reaper {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(area, id)| _ = stored::reap(area, *id));
+        self.0.iter().for_each(|(area, id)| _ = freeing::reap(area, *id));
     }
 }
 
@@ -64,7 +64,7 @@ impl Drop for LoggedFile {
             && let Ok(fd) = control.fd()
             && Stat::of(&*fd).is_ok_and(|stat| stat.links == 0)
         {
-            let _ = stored::remove_logs(&control.host, control.id(), &fd);
+            let _ = freeing::remove_logs(&control.host, control.id(), &fd);
         }
         let is_doomed = self.base.stat.is_some() && self.control().has_notice(notice::DOOMED);
         self.reaper.0 = is_doomed.then(|| (self.control().area.clone(), self.control().id()));

@@ -10,10 +10,11 @@
 //! | `hosts` | publishes them |
 //! | `write` | takes them, in rings and logs |
 //! | `view` | indexes them |
-//! | `base`, `twin`, `stored` | the real file, its mapped copy, and all that is stored for it |
+//! | `base`, `twin`, `stored`, `freeing` | the real file, its mapped copy, all that is stored for it, and removing that |
 
 mod base;
 pub(crate) mod compact;
+pub(crate) mod freeing;
 mod hosts;
 pub(crate) mod landing;
 mod logged;

@@ -1,7 +1,4 @@
-//! All that is stored under a file's id, seen without attaching it: whose it is, and freeing it.
-//!
-//! A write lease proves that nobody has a placeholder open. If somebody has when its last name goes,
-//! it gets a name under `doomed` first, so that the test can be made again by anyone, at any time.
+//! All that is stored under a file's id, seen without attaching it.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -9,20 +6,17 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::base::Attributes;
-use crate::format::control::{INLINE_LOG, Words, lock, notice};
+use crate::Result;
+use crate::format::control::{Words, lock, notice};
 use crate::format::head::Head;
 use crate::format::placeholder::FileId;
-use crate::layout::{Area, DOOMED, HostDir, INODES, LOCAL_HOST, Sharing, id_in, log_name, rings_name, twin_name};
-use crate::order::{Chain, Control, Peek, log_numbers};
-use crate::sys::{Fd, Identity, Stat, Time, Tolerate, take_lease};
-use crate::{Error, Result};
-
-/// A doomed placeholder that has another name for this long was never unlinked.
-const UNLINK_SECONDS: i64 = 60;
+use crate::layout::{Area, DOOMED, INODES, LOCAL_HOST, condemned_name, id_in};
+use crate::order::{Chain, Control, Peek};
+use crate::sys::{Fd, Identity, Stat, Time, Tolerate};
 
 /// All that is stored under one id.
 #[derive(Debug, Clone, Default)]
@@ -32,11 +26,13 @@ pub struct Stored {
     pub changed: Time,
     /// Its placeholder was unlinked through Shunt, and is freed after its last descriptor.
     pub is_doomed: bool,
+    /// Somebody has begun to free it.
+    pub is_condemned: bool,
     /// Each file's host, whether it is in the live directory, and its name.
     pub(crate) files: Vec<(String, bool, String)>,
 }
 
-fn local_control(area: &Area, id: FileId) -> Result<Option<Fd>> {
+pub(super) fn local_control(area: &Area, id: FileId) -> Result<Option<Fd>> {
     let open = || area.host(false)?.files()?.open(&id.to_string(), OFlags::RDONLY);
     if area.has_host(LOCAL_HOST) { open().tolerate(Errno::NOENT) } else { Ok(None) }
 }
@@ -79,6 +75,7 @@ pub fn inventory(area: &Area) -> Result<BTreeMap<FileId, Stored>> {
                 let stored = all.entry(id).or_default();
                 stored.bytes += stat.blocks * 512;
                 stored.changed = stored.changed.max(stat.changed);
+                stored.is_condemned |= name == condemned_name(id);
                 stored.files.push((host.clone(), is_live, name));
             }
         }
@@ -86,6 +83,11 @@ pub fn inventory(area: &Area) -> Result<BTreeMap<FileId, Stored>> {
     for (id, changed) in Chain::all(area)? {
         let stored = all.entry(id).or_default();
         stored.changed = stored.changed.max(changed);
+        // A new chain gets its owner before its file has logs, unless it takes over those of a one-host file.
+        let is_local = stored.files.iter().any(|(host, _, name)| host == LOCAL_HOST && *name == id.to_string());
+        if !stored.files.is_empty() && !is_local {
+            stored.is_condemned |= Chain::open(area, id)?.map_or(Ok(false), |chain| chain.is_disowned())?;
+        }
     }
     Area::ids_in(area.dir.child(DOOMED))?.into_iter().for_each(|id| all.entry(id).or_default().is_doomed = true);
     Ok(all)
@@ -118,76 +120,6 @@ pub fn is_attached_anywhere(area: &Area, id: FileId) -> Result<bool> {
         }
     }
     Ok(false)
-}
-
-/// Frees a doomed file if its last descriptor is gone. Returns whether the file is gone.
-pub fn reap(area: &Area, id: FileId) -> Result<bool> {
-    let (doomed, name) = (area.dir.child(DOOMED)?, id.to_string());
-    let Some(stat) = doomed.stat(&name)? else { return Ok(true) };
-    // The name may have led to another file by the time that it was linked.
-    let is_impostor = !stat.is_regular() || owner_of(area, id).is_ok_and(|owner| !owner.matches(stat.identity));
-    if stat.links > 1 || is_impostor {
-        if is_impostor || Time::now().seconds() - stat.changed.seconds() > UNLINK_SECONDS {
-            doomed.remove(&name)?;
-        }
-        return Ok(false);
-    }
-    if stat.mode & Mode::RUSR.bits() == 0 && !rustix::process::geteuid().is_root() {
-        rustix::fs::chmodat(&doomed, name.as_str(), Mode::from_raw_mode(stat.mode) | Mode::RUSR, AtFlags::empty())?;
-    }
-    let placeholder = match doomed.open(&name, OFlags::RDONLY) {
-        Err(Error::Os(Errno::NOENT)) => return Ok(true),
-        // Another process has the lease, and is freeing the logs.
-        Err(Error::Os(Errno::AGAIN)) => return Ok(false),
-        other => other?,
-    };
-    let is_open_here = match take_lease(&placeholder) {
-        Ok(()) => false,
-        // NFS refuses leases that it has no delegation for.
-        Err(Errno::AGAIN) => area.root.volume.sharing() != Sharing::Cached,
-        Err(_) => !area.root.is_network,
-    };
-    if is_open_here || area.root.is_network && is_attached_anywhere(area, id)? {
-        return Ok(false);
-    }
-    free(area, id)?;
-    forget_inode(area, stat.identity.inode);
-    drop(placeholder);
-    doomed.remove(&name).map(|()| true)
-}
-
-/// Removes all that is stored for a file.
-pub fn free(area: &Area, id: FileId) -> Result<()> {
-    if let Some(chain) = Chain::open(area, id)? {
-        chain.logs(area)?.iter().try_for_each(|(host, number)| area.remove_log(host, id, *number))?;
-        for host in chain.writers()?.iter().map(|(host, _)| host).chain([&area.root.host_name]) {
-            let Some(live) = area.live_of(host).tolerate(Errno::NOENT)? else { continue };
-            let control = live.open(&id.to_string(), OFlags::RDONLY).tolerate(Errno::NOENT)?;
-            let numbers = control.as_ref().map_or(Ok(Vec::new()), log_numbers)?;
-            numbers.into_iter().try_for_each(|number| area.remove_log(host, id, number))?;
-            [rings_name(id), twin_name(id), id.to_string()].iter().try_for_each(|name| live.remove(name))?;
-        }
-        Chain::remove(area, id)?;
-    }
-    free_local(area, id)
-}
-
-/// The same for a one-host file.
-pub fn free_local(area: &Area, id: FileId) -> Result<()> {
-    let Some(control) = local_control(area, id)? else { return Ok(()) };
-    let host = area.host(false)?;
-    let listed = remove_logs(&host, id, &control)?;
-    host.files()?.remove(&id.to_string())?;
-    // A keeper needs no descriptor on the file, and may have made a log since. It checks too, when it detaches.
-    if log_numbers(&control)? == listed { Ok(()) } else { remove_logs(&host, id, &control).map(drop) }
-}
-
-/// Removes the rings, the twin, and the logs that `control` lists. Returns the list.
-pub fn remove_logs(host: &HostDir, id: FileId, control: &Fd) -> Result<Vec<u64>> {
-    let listed = log_numbers(control)?;
-    let mut logs = listed.iter().filter(|&&number| number != INLINE_LOG);
-    logs.try_for_each(|&number| host.files()?.remove(&log_name(id, number)))?;
-    [rings_name(id), twin_name(id)].iter().try_for_each(|name| host.live().remove(name)).map(|()| listed)
 }
 
 pub fn forget_inode(area: &Area, inode: u64) {

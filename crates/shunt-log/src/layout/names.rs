@@ -36,6 +36,11 @@ pub fn twin_name(file: FileId) -> String {
     format!("{file}.mirror")
 }
 
+/// A one-host file's control file, while its logs are freed.
+pub fn condemned_name(file: FileId) -> String {
+    format!("{file}.condemned")
+}
+
 /// The file that one of these names is for.
 pub fn id_in(name: &str) -> Option<FileId> {
     name.get(..32).and_then(FileId::parse)

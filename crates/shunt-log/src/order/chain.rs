@@ -45,13 +45,23 @@ impl Chain {
         Ok(dir.tolerate(Errno::NOENT)?.map(|dir| Self { dir: dir.keep(), id }))
     }
 
-    pub fn remove(area: &Area, id: FileId) -> Result<()> {
-        let Some(chain) = Self::open(area, id)? else { return Ok(()) };
-        // From here on the chain counts as gone, however long the rest takes.
-        chain.dir.remove(OWNER)?;
+    /// From here on the chain counts as gone, however long its removal takes. Returns false if it did before.
+    pub fn disown(&self) -> Result<bool> {
+        let existed = self.exists()?;
+        self.dir.remove(OWNER).tolerate(Errno::STALE).map(|_| existed)
+    }
+
+    /// Asks the server: NFS may remember that a new chain had no owner yet.
+    pub fn is_disowned(&self) -> Result<bool> {
+        self.dir.reopen().tolerate(Errno::NOENT).tolerate(Errno::STALE)?;
+        self.exists().map(|exists| !exists)
+    }
+
+    pub fn remove(self, area: &Area) -> Result<()> {
+        let Self { dir, id } = self;
         let own = area.root.is_network.then(|| area.live_of(&area.root.host_name).ok()).flatten();
-        chain.dir.remove_dir(WRITERS, own.as_ref())?;
-        drop(chain);
+        dir.remove_dir(WRITERS, own.as_ref())?;
+        drop(dir);
         area.dir.child(CLAIMS)?.remove_dir(&id.to_string(), own.as_ref())
     }
 

@@ -35,7 +35,7 @@ pub fn run(job: &Job, paths: &[PathBuf], from: Option<&Path>) -> Result<()> {
     // By now few logs are left, and as a rule none, which spares a second walk.
     let (removed, left): (Vec<_>, Vec<_>) = (search.report(job).into_iter())
         .filter(|(_, stray)| {
-            !stray.is_open && stray.stored.bytes > 0 && !matches!(stray.fate, Fate::Replaced | Fate::Debris)
+            !stray.is_open && stray.stored.bytes > 0 && !matches!(stray.fate, Fate::Superseded | Fate::Debris)
         })
         .partition(|(_, stray)| matches!(stray.fate, Fate::Removed));
     for (top, stray) in left {

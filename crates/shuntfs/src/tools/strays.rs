@@ -44,8 +44,8 @@ pub enum Fate {
     Unknown,
     /// Its inode is free, or another file's. `mv` to another file system does that too.
     Removed,
-    /// Its inode holds the bytes that replace the logs.
-    Replaced,
+    /// Its inode holds the bytes that replace the logs, or they were being freed.
+    Superseded,
     /// Logs without a control file or claims, from which no file can be read.
     Debris,
 }
@@ -110,6 +110,7 @@ fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result
         };
         let rewritten = traces.by_id.get(&id).and_then(|path| altered_at(path, id));
         let fate = match (at_inode, rewritten) {
+            _ if stored.is_condemned && is_whole => Fate::Superseded,
             (Some(fate @ Fate::Altered(..)), _) | (_, Some(fate)) | (Some(fate), None) => fate,
             _ if !is_whole => continue,
             _ => match owner.map(|owner| inode_exists(store, owner)) {
@@ -171,7 +172,7 @@ fn fate_at(store: &Store, id: FileId, owner: Identity, path: &Path) -> Result<Op
         return Ok((stat.identity.inode == owner.inode).then_some(Fate::Removed));
     }
     match Placeholder::read(&file, &stat) {
-        Ok(Some(placeholder)) if placeholder.id != id => return Ok(Some(Fate::Replaced)),
+        Ok(Some(placeholder)) if placeholder.id != id => return Ok(Some(Fate::Superseded)),
         Ok(Some(_)) => return Ok(None),
         Err(error) if !matches!(error, Error::Damaged(_)) => return Err(error.into()),
         _ => {}
@@ -184,7 +185,7 @@ fn fate_at(store: &Store, id: FileId, owner: Identity, path: &Path) -> Result<Op
     let is_replaced = stat.size < PLACEHOLDER_LEN
         || size_in_logs(store, &as_if)
             .is_ok_and(|size| size.is_none_or(|size| size <= stat.size && stat.size != PLACEHOLDER_LEN));
-    Ok(Some(if is_replaced { Fate::Replaced } else { Fate::Overwritten(path.into()) }))
+    Ok(Some(if is_replaced { Fate::Superseded } else { Fate::Overwritten(path.into()) }))
 }
 
 fn altered_at(path: &Path, id: FileId) -> Option<Fate> {

@@ -142,7 +142,8 @@ impl Round<'_> {
             }
             self.assert_nothing_lost();
         }
-        self.scratch.sh(&format!("export SHUNT_HOST={}; shunt check --repair s; shunt flatten s", self.host));
+        let tidy = "shunt check --repair s; shunt flatten s; [ $(ls s) = f ]";
+        self.scratch.sh(&format!("export SHUNT_HOST={}; {tidy}", self.host));
         self.assert_nothing_lost();
     }
 

@@ -109,6 +109,44 @@ fn root_on_ext4_tells_a_removed_placeholder_from_a_moved_one() {
     );
 }
 
+/// As a user, who has no proof that an inode is free.
+#[test]
+fn what_a_killed_freeing_leaves_is_freed_and_never_recovered_in_part() {
+    for host in ["", "one"] {
+        for (before, command) in [
+            (":", "shunt flatten s/f"),
+            (":", "shunt run s -- rm s/f"),
+            (":", "shunt run s -- sh -c 'exec 3<s/f; rm s/f'"),
+            ("rm s/f", "shunt check --repair --drop-orphans s"),
+        ] {
+            as_root!().expect(
+                &format!(
+                    r#"
+                    export SHUNT_HOST={host}
+                    data part 200; cat part part part >whole; mkdir -m 777 own; cd own
+                    append='dd if=../part of=s/f bs=100 oflag=append conv=notrunc status=none'
+                    sweep() {{
+                        for call in unlinkat renameat ftruncate; do
+                            for nth in {{1..30}}; do
+                                rm -rf s; for _ in 1 2 3; do job "$1"; done; {before}
+                                (strace -fo trace -e "inject=?$call:signal=KILL:when=$nth" {command}; exit) &>said || :
+                                grep -q 'killed by SIGKILL' trace || break
+                                shunt check --repair s >said; shunt flatten s; logs
+                                for file in $(ls s); do cmp ../whole "s/$file"; done
+                                echo >>kills
+                            done
+                        done
+                    }}
+                    export -f sweep; as 2001 sweep "$append"
+                    echo $(($(wc -l <kills) >= 3))
+                    "#
+                ),
+                &["1"],
+            );
+        }
+    }
+}
+
 #[test]
 fn nothing_is_freed_while_it_is_open_or_part_of_the_store_cannot_be_searched() {
     as_root!().expect(

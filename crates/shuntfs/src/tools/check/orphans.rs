@@ -45,7 +45,8 @@ impl Check<'_> {
 
     /// Returns whether it is still an orphan in the end.
     pub(super) fn orphan(&self, store: &Store, top: &Path, stray: &Stray, is_complete: bool) -> Result<bool> {
-        let (is_gone, name) = (self.drop_orphans || matches!(stray.fate, Fate::Removed | Fate::Replaced), stray.name());
+        let (is_gone, name) =
+            (self.drop_orphans || matches!(stray.fate, Fate::Removed | Fate::Superseded), stray.name());
         let why_kept = match stray.why_orphaned() {
             // Logs begin empty, before their file has a name or their creator a lock.
             _ if stray.stored.bytes == 0 && !self.drop_orphans => return Ok(false),
