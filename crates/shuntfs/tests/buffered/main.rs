@@ -6,6 +6,7 @@ mod harness;
 
 mod disks;
 mod kills;
+mod memory;
 mod order;
 mod outsiders;
 mod policy;

@@ -8,7 +8,7 @@ use super::hosts::Written;
 use super::landing::{self, Need, through_kernel, through_kernel_by};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::process::job::{self, job};
-use crate::library::process::state::explain;
+use crate::library::process::state::{explain, reserve_for_landing};
 use crate::library::process::strides::Step;
 use crate::library::process::usage::{self, Usage};
 use crate::library::process::{buffering, minder, section, tally};
@@ -129,7 +129,9 @@ fn may_begin(fd: i32, usage: &Usage) -> bool {
     if !may_begin {
         usage.refuse_for_good();
     }
-    may_begin
+    // The first section makes a stack, which stays. The write must not fail for want of either.
+    let has_memory = || reserve_for_landing().and_then(|()| section::enter(|_| Ok(())));
+    may_begin && has_memory().inspect_err(|_| usage.refuse()).is_ok()
 }
 
 /// Returns false if the write is left to the kernel.

@@ -16,8 +16,8 @@ use shunt_log::buffer::Buffer;
 use super::description::Description;
 use crate::library::runtime::{thread, wiped};
 
-/// Linux's default ceiling. Higher numbers work too, but are examined at every call.
-const SLOTS: usize = 1 << 20;
+/// Further slots reach to Linux's default ceiling. Still higher numbers work too, but are examined at every call.
+const LOW_SLOTS: usize = 8192;
 /// A slot's top bits count those who are using its description outside a section.
 const ONE_USER: u64 = 1 << 52;
 /// Set in the address of a buffer, to tell it from that of a description.
@@ -34,7 +34,7 @@ struct Table {
     is_leaderless: AtomicBool,
     /// The description that the leading thread is using, which it says without a locked instruction.
     in_leaders_use: AtomicU64,
-    slots: [AtomicU64; SLOTS],
+    slots: [AtomicU64; LOW_SLOTS],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,12 +86,15 @@ pub fn forget_parent() {
 #[inline]
 fn table() -> &'static Table {
     // SAFETY: it has only atomics.
-    unsafe { wiped::get(wiped::Table::Descriptors) }
+    unsafe { wiped::low(wiped::Table::Descriptors) }
 }
 
 #[inline]
 fn slot(fd: i32) -> Option<&'static AtomicU64> {
-    table().slots.get(fd as usize).filter(|_| !thread::is_vfork_child())
+    // SAFETY: a slot is an atomic.
+    let high = || unsafe { wiped::high(wiped::Table::Descriptors, fd) };
+    // Many calls come with `AT_FDCWD`.
+    table().slots.get(fd as usize).or_else(|| (fd >= 0).then(high)?).filter(|_| !thread::is_vfork_child())
 }
 
 /// False in a `vfork` child, and for a number beyond the table.

@@ -25,7 +25,7 @@ pub fn enter_alone<T>(work: impl FnOnce(&Process) -> Result<T, Errno>) -> Result
 
 fn run<G, T>(pass_gate: fn() -> G, work: impl FnOnce(&Process) -> Result<T, Errno>) -> Result<T, Errno> {
     let _quiet = BlockedSignals::new();
-    Stack::take()?.run(|| {
+    Stack::wait_for_one()?.run(|| {
         if thread::is_vfork_child() {
             return work(&Process::default());
         }

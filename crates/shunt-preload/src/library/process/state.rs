@@ -19,10 +19,13 @@ use super::job::{self, job};
 use super::minder;
 use super::per_process::PerProcess;
 use crate::library::runtime::call::{Name, borrow};
-use crate::library::runtime::thread;
+use crate::library::runtime::{heap, thread};
 use crate::protocol::config::{Guard, StoreConfig};
 
 const MAX_WATCHED: usize = 64;
+/// Several times a ring's bytes.
+const LANDING_MEMORY: usize = 8 << 20;
+const LANDING_MEMORY_BETWEEN_HOSTS: usize = 32 << 20;
 
 static PROCESS: PerProcess<Process> = PerProcess::new();
 
@@ -44,6 +47,11 @@ impl Default for Process {
             watched: Mutex::default(),
         }
     }
+}
+
+/// A landing cannot stop for want of memory, so a process that may have to land holds that back. This needs no section.
+pub fn reserve_for_landing() -> core::result::Result<(), Errno> {
+    heap::reserve(if job().shared.is_empty() { LANDING_MEMORY } else { LANDING_MEMORY_BETWEEN_HOSTS })
 }
 
 fn note_store() {
@@ -80,6 +88,8 @@ impl Process {
     pub fn board(&self, index: usize) -> Result<Arc<Board>> {
         let mut boards = self.boards.lock();
         if let Entry::Vacant(place) = boards.entry(index) {
+            // Under `mlockall` the reserve may be too large, and a landing still fit.
+            reserve_for_landing().or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })?;
             note_store();
             place.insert(Board::open(
                 job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?,

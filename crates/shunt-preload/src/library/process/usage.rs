@@ -14,8 +14,8 @@ use super::description::sharings;
 use super::strides::{Step, Strides};
 use crate::library::runtime::{thread, wiped};
 
-/// Descriptors with higher numbers are never buffered.
-const DESCRIPTORS: usize = 1 << 16;
+/// Further entries reach to 65,535. Descriptors with still higher numbers are never buffered.
+const LOW_DESCRIPTORS: usize = 1024;
 /// So many small writes in a row pay for a ring.
 const RUN: u32 = 256;
 /// Larger writes gain only in strides, and only where they need new blocks.
@@ -71,18 +71,25 @@ struct Table {
     families: AtomicU32,
     /// The process's last buffer saved less than it cost.
     has_wasted: AtomicBool,
-    all: [Usage; DESCRIPTORS],
+    low: [Usage; LOW_DESCRIPTORS],
 }
 
 #[inline]
 fn table() -> &'static Table {
     // SAFETY: it has only atomics.
-    unsafe { wiped::get(wiped::Table::Usage) }
+    unsafe { wiped::low(wiped::Table::Usage) }
+}
+
+#[inline]
+fn entry(fd: i32) -> Option<&'static Usage> {
+    // SAFETY: it has only atomics.
+    let high = || unsafe { wiped::high(wiped::Table::Usage, fd) };
+    table().low.get(fd as usize).or_else(high).filter(|_| !thread::is_vfork_child())
 }
 
 #[inline]
 pub fn of(fd: i32) -> Option<&'static Usage> {
-    let usage = table().all.get(fd as usize).filter(|_| !thread::is_vfork_child())?;
+    let usage = entry(fd)?;
     if table().end.load(Relaxed) <= fd as usize {
         table().end.fetch_max(fd as usize + 1, AcqRel);
     }
@@ -92,7 +99,7 @@ pub fn of(fd: i32) -> Option<&'static Usage> {
 /// The same, unless nothing is known of this descriptor or any higher one.
 #[inline]
 pub fn if_used(fd: i32) -> Option<&'static Usage> {
-    used().get(fd as usize).filter(|_| !thread::is_vfork_child())
+    ((fd as usize) < table().end.load(Acquire)).then(|| entry(fd))?
 }
 
 /// Any call but a write or a seek ends a run of writes.
@@ -102,15 +109,14 @@ pub fn end_run(fd: i32) {
 }
 
 #[inline]
-fn used() -> &'static [Usage] {
-    &table().all[..table().end.load(Acquire)]
+fn used(first: u32, last: u32) -> impl Iterator<Item = &'static Usage> {
+    (first..last.saturating_add(1).min(table().end.load(Acquire) as u32)).filter_map(|fd| entry(fd as i32))
 }
 
 /// For descriptors that are being closed.
 #[inline]
 pub fn forget(first: u32, last: u32) {
-    let closing = used().iter().take((last as usize).saturating_add(1)).skip(first as usize);
-    closing.filter(|_| !thread::is_vfork_child()).for_each(Usage::clear);
+    used(first, last).for_each(Usage::clear);
 }
 
 #[inline]
@@ -206,7 +212,8 @@ impl Usage {
     /// Whether no other descriptor, in this process or another, has the same position.
     pub fn has_own_position(&self) -> bool {
         let family = self.family.load(SeqCst);
-        self.is_alone() && (family == 0 || used().iter().filter(|each| each.family.load(SeqCst) == family).count() == 1)
+        self.is_alone()
+            && (family == 0 || used(0, u32::MAX).filter(|each| each.family.load(SeqCst) == family).count() == 1)
     }
 
     #[inline]

@@ -4,6 +4,8 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
 use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use dlmalloc::Dlmalloc;
 use rustix::fd::AsFd;
@@ -14,6 +16,14 @@ use rustix_futex_sync::Mutex;
 const SMALLEST_PAGE: usize = 4096;
 /// A landing between hosts fills so much at once. With small pages, their faults take longer than the copy.
 const SMALLEST_HUGE: usize = 4 << 20;
+
+/// dlmalloc's flag for memory that it must never give back.
+const FOR_GOOD: u32 = 1;
+
+/// Untouched memory, which the heap takes when the kernel gives no more.
+static RESERVE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+static RESERVED: AtomicUsize = AtomicUsize::new(0);
+static IS_RESERVE_TAKEN: AtomicBool = AtomicBool::new(false);
 
 /// Zeroed memory straight from the kernel, which any context may take and give back.
 pub struct Pages {
@@ -76,13 +86,31 @@ impl Drop for Pages {
     }
 }
 
+/// Makes sure that the heap can have `len` bytes even if the program uses up its address space. `len` is always the same.
+pub fn reserve(len: usize) -> Result<(), Errno> {
+    if RESERVE.load(Acquire).is_null() {
+        let pages = Pages::new(len)?;
+        RESERVED.store(len, Release);
+        if RESERVE.compare_exchange(null_mut(), pages.start.as_ptr(), AcqRel, Acquire).is_ok() {
+            pages.leak();
+        }
+    }
+    Ok(())
+}
+
+fn take_reserve(size: usize) -> (*mut u8, usize, u32) {
+    let (start, len) = (RESERVE.load(Acquire), RESERVED.load(Acquire));
+    let is_there = !start.is_null() && size <= len && !IS_RESERVE_TAKEN.swap(true, AcqRel);
+    if is_there { (start, len, FOR_GOOD) } else { (null_mut(), 0, 0) }
+}
+
 struct Kernel;
 
 // SAFETY: each method is the system call that dlmalloc expects of it.
 unsafe impl dlmalloc::Allocator for Kernel {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         // With the loader's flags, the first pages join its last ones. Each further mapping slows every fork.
-        let Ok(start) = Pages::anonymous(size, MapFlags::PRIVATE).map(Pages::leak) else { return (null_mut(), 0, 0) };
+        let Ok(start) = Pages::anonymous(size, MapFlags::PRIVATE).map(Pages::leak) else { return take_reserve(size) };
         if size >= SMALLEST_HUGE {
             // SAFETY: the advice changes no byte.
             let _ = unsafe { rustix::mm::madvise(start.cast(), size, Advice::LinuxHugepage) };

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use core::ptr::null_mut;
-use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
 
+use rustix::fs::Timespec;
 use rustix::io::Errno;
 use rustix::mm::MprotectFlags;
 use rustix::process::{Pid, WaitOptions};
@@ -14,12 +15,26 @@ use super::{arch, optional};
 
 const STACK_LEN: usize = 512 << 10;
 const GUARD_LEN: usize = 64 << 10;
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const PATIENCE: u32 = 10_000;
 
 static SPARE_STACKS: [AtomicPtr<u8>; 32] = [const { AtomicPtr::new(null_mut()) }; 32];
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
 
 pub struct Stack(*mut u8);
 
 impl Stack {
+    /// For a thread that has none. If there is no room for another, it waits for one that is in use.
+    pub fn wait_for_one() -> Result<Self, Errno> {
+        for _ in 0..PATIENCE {
+            match Self::take() {
+                Err(_) if HAS_ANY.load(Relaxed) => _ = rustix::thread::nanosleep(&PAUSE),
+                taken => return taken,
+            }
+        }
+        Self::take()
+    }
+
     pub fn take() -> Result<Self, Errno> {
         let mut spares = SPARE_STACKS.iter().filter(|spare| !spare.load(Relaxed).is_null());
         if let Some(start) =
@@ -30,6 +45,7 @@ impl Stack {
         let start = Pages::new(STACK_LEN)?.leak();
         // SAFETY: the mapping is new, and its lowest part is never used.
         let _ = unsafe { rustix::mm::mprotect(start.cast(), GUARD_LEN, MprotectFlags::empty()) };
+        HAS_ANY.store(true, Relaxed);
         Ok(Self(start))
     }
 
