@@ -66,6 +66,9 @@ int main(int count, char **arguments) {
     if (!strcmp(rules, "strict")) {
         // Inside a container's filter this mode cannot be had.
         if (!prctl(PR_GET_SECCOMP) && prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)) err(1, "prctl");
+    } else if (!strcmp(rules, "no-clock")) {
+        // Only x86 has it.
+        prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
     } else if (!strcmp(rules, "foreign-storage")) {
         static char stack[1 << 14], storage[1 << 14];
         int status, flags = CLONE_VM | CLONE_VFORK | CLONE_SETTLS | SIGCHLD;

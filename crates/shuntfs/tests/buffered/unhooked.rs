@@ -62,7 +62,7 @@ fn a_32_bit_program_is_refused_only_where_there_are_logs() {
 fn a_program_that_confines_itself_is_not_killed_for_a_call_of_the_hooks() {
     for options in ["--eager", "--keep-logs"] {
         Scratch::new().sh(&format!(
-            r#"{}for rules in strict filter filter-and-exec foreign-storage landlock; do
+            r#"{}for rules in strict filter filter-and-exec foreign-storage landlock no-clock; do
                 rm -rf s; shunt run s {options} -- sh -c "seq 1000 >s/old; ./confined $rules"
                 shunt cat s/f | cmp - <(seq 1000 | sed 's/.*/before/'; seq 1000; seq 100000 | sed 's/.*/after/')
             done"#,

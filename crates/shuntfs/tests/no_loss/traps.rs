@@ -15,6 +15,22 @@ fn a_plain_file_of_a_placeholders_size_stays_plain() {
 }
 
 #[test]
+fn a_look_at_a_placeholder_that_fails_does_not_make_it_pass_for_a_plain_file() {
+    Scratch::new().sh(r#"
+        job 'seq 1000 >s/f'
+        for reader in 'head -c 9999 s/f' 'head -c 9999 <s/f'; do
+            for call in statx fstat; do
+                for nth in {1..12}; do
+                    job "strace -o trace -e inject=?$call:error=EIO:when=$nth $reader" >got 2>said || continue
+                    cmp <(seq 1000) got; echo $call >>right
+                done
+            done
+        done
+        [[ -s right ]]
+        "#);
+}
+
+#[test]
 fn stat_works_on_an_unreadable_file_and_is_not_fooled_by_a_reused_inode() {
     as_root!().expect(
         r#"

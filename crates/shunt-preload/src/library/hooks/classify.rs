@@ -21,7 +21,12 @@ pub fn classify(fd: i32) -> Kind {
 
 #[cold]
 fn examine(fd: i32) -> Kind {
-    let Ok(stat) = rustix::fs::fstat(borrow(fd)) else { return Kind::Plain };
+    let stat = match rustix::fs::fstat(borrow(fd)) {
+        Ok(stat) => stat,
+        // These say nothing of the file, and the call itself may succeed.
+        Err(Errno::IO | Errno::NOMEM) => return Kind::Logged,
+        Err(_) => return Kind::Plain,
+    };
     match stat.st_mode & libc::S_IFMT {
         libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => Kind::Logged,
         // It was flattened, and its position has yet to be handed back.

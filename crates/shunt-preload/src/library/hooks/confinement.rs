@@ -37,6 +37,8 @@ pub fn prctl(call: &Call) -> Reply {
     match (call.int(0), call.int(1) as u32) {
         (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) => confine_strictly(),
         (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER) if may_refuse_calls(call) => confine(call),
+        // The hooks read the clock, which would then be a fault.
+        (libc::PR_SET_TSC, mode) if mode == libc::PR_TSC_SIGSEGV as u32 => confine(call),
         _ => Ok(None),
     }
 }

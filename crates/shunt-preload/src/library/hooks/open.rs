@@ -147,13 +147,16 @@ fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
     // FIONREAD gives a new descriptor's size for half of fstat's price. Drivers are spared it.
     let is_plain_by_size =
         |size: u64| (size != 0 || !may_meet_intents()) && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
-    if !path.to_bytes().starts_with(b"/dev/") && rustix::io::ioctl_fionread(fd).is_ok_and(is_plain_by_size) {
+    let size = (!path.to_bytes().starts_with(b"/dev/")).then(|| rustix::io::ioctl_fionread(fd).ok()).flatten();
+    if size.is_some_and(is_plain_by_size) {
         return leave_plain(number);
     }
     match Stat::of(fd) {
         Ok(stat) if may_be_placeholder(stat.mode, stat.size) || may_be_unfinished(fd, &stat) => {
             section::enter(|process| serve(process, call, number, flags))
         }
+        // Its size is a placeholder's, and `serve` looks again.
+        Err(_) if size.is_some() => section::enter(|process| serve(process, call, number, flags)),
         _ => leave_plain(number),
     }
 }
