@@ -1,5 +1,5 @@
 # A system call keeps the flags and the vector registers, and code that inlines one may rely on that.
-# needs: command -v cc && grep -qw avx2 /proc/cpuinfo
+# needs: command -v cc && [ "$(uname -m)" = x86_64 ] && grep -qw avx2 /proc/cpuinfo
 cat > "$SCRATCH/t.c" <<'C'
 #include <fcntl.h>
 #include <stdio.h>

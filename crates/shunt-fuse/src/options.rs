@@ -4,9 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use rustix::mount::MountFlags;
-use shunt_vfs::CacheMode;
+use shunt_vfs::{CacheMode, FOREVER};
 
 /// The words that set and clear each of the kernel's flags.
 pub(crate) const KERNEL_FLAGS: &[(&str, &str, MountFlags)] = &[
@@ -258,6 +259,12 @@ impl RawOption {
     /// The value as a `T`, which `expected` describes.
     pub fn parsed<T: FromStr>(&self, expected: &str) -> Result<T, OptionError> {
         self.text()?.parse().map_err(|_| self.invalid(expected))
+    }
+
+    /// The value as a time for which the kernel keeps something.
+    pub fn lifetime(&self) -> Result<Duration, OptionError> {
+        let expected = "a number of seconds";
+        Ok(Duration::try_from_secs_f64(self.parsed(expected)?).map_err(|_| self.invalid(expected))?.min(FOREVER))
     }
 
     /// The error for a value that is not what `expected` describes.

@@ -1,9 +1,7 @@
 //! What the kernel may do without asking Java.
 
-use std::time::Duration;
-
 use shunt_fuse::{MountOptions, OptionError, RawOption};
-use shunt_vfs::{CacheMode, FOREVER, ListingAttributes, Policy};
+use shunt_vfs::{CacheMode, ListingAttributes, Policy};
 
 /// What a `PathFileSystem` says of itself.
 #[derive(Clone, Copy)]
@@ -17,19 +15,13 @@ pub(crate) fn policy(options: &mut MountOptions, others: &[RawOption], nature: N
     let mut policy = Policy::new(options.cache);
     options.escorts = nature.only_computes;
     for option in others {
-        let lifetime = match option.name.as_str() {
-            "attr_timeout" => &mut policy.attr_ttl,
-            "entry_timeout" => &mut policy.name_ttl,
-            "negative_timeout" => &mut policy.missing_ttl,
-            "noescorts" => {
-                options.escorts &= !option.flag()?;
-                continue;
-            }
+        match option.name.as_str() {
+            "attr_timeout" => policy.attr_ttl = option.lifetime()?,
+            "entry_timeout" => policy.name_ttl = option.lifetime()?,
+            "negative_timeout" => policy.missing_ttl = option.lifetime()?,
+            "noescorts" => options.escorts &= !option.flag()?,
             _ => return Err(option.unsupported()),
-        };
-        let expected = "a number of seconds";
-        *lifetime =
-            Duration::try_from_secs_f64(option.parsed(expected)?).map_err(|_| option.invalid(expected))?.min(FOREVER);
+        }
     }
     if !policy.name_ttl.is_zero() {
         policy.listing_attributes = ListingAttributes::Always;

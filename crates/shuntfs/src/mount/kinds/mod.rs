@@ -9,13 +9,12 @@ mod union;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use shunt_fuse::{Mount, MountOptions, RawOption};
 use shunt_stack::{Mirror, MirrorOptions};
-use shunt_vfs::{FOREVER, FileSystem};
+use shunt_vfs::FileSystem;
 
 use super::order::{Kind, Order};
 pub use union::{expand_config_files, is_switched_on};
@@ -69,12 +68,6 @@ impl<'a> Request<'a> {
     }
 
     fn apply_common(&mut self, option: &RawOption) -> Result<()> {
-        let lifetime = || -> Result<_> {
-            let expected = "a number of seconds";
-            let lifetime =
-                Duration::try_from_secs_f64(option.parsed(expected)?).map_err(|_| option.invalid(expected))?;
-            Ok(Some(lifetime.min(FOREVER)))
-        };
         match &*option.name {
             "locks" => {
                 self.mirror.forward_locks = match option.text()? {
@@ -88,9 +81,9 @@ impl<'a> Request<'a> {
             // mergerfs gives it a value.
             "noforget" if self.order.kind == Kind::Union => self.own.push(option.clone()),
             "noforget" => self.mirror.never_forget = option.flag()?,
-            "attr_timeout" => self.mirror.lifetimes.attributes = lifetime()?,
-            "entry_timeout" => self.mirror.lifetimes.names = lifetime()?,
-            "negative_timeout" => self.mirror.lifetimes.missing_names = lifetime()?,
+            "attr_timeout" => self.mirror.lifetimes.attributes = Some(option.lifetime()?),
+            "entry_timeout" => self.mirror.lifetimes.names = Some(option.lifetime()?),
+            "negative_timeout" => self.mirror.lifetimes.missing_names = Some(option.lifetime()?),
             _ => {}
         }
         Ok(())
