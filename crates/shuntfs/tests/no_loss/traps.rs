@@ -31,6 +31,20 @@ fn a_look_at_a_placeholder_that_fails_does_not_make_it_pass_for_a_plain_file() {
 }
 
 #[test]
+fn without_seccomp_a_thread_gets_descriptors_of_its_own_only_where_there_are_no_logs() {
+    Scratch::new().expect(
+        r#"
+        apart='import ctypes, threading; CLONE_FILES = 0x400
+threading.Thread(target=lambda: print(ctypes.CDLL(None).unshare(CLONE_FILES))).start()'
+        old_kernel() { strace -fo trace -e trace=seccomp -e inject=seccomp:error=EINVAL "$@"; }
+        old_kernel shunt run s -- python3 -c "$apart"
+        old_kernel shunt run s --keep-logs -- python3 -c "$apart" 2>said; cat said
+        "#,
+        &["0", "-1", "shunt: a program may not part its descriptors from its memory: …"],
+    );
+}
+
+#[test]
 fn stat_works_on_an_unreadable_file_and_is_not_fooled_by_a_reused_inode() {
     as_root!().expect(
         r#"

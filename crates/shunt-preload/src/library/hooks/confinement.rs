@@ -7,11 +7,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use crate::library::process::{descriptors, private, supervision};
+use crate::library::process::{descriptors, minder, private, section, supervision};
 use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::{faults, thread};
 use crate::protocol::config::value_of;
-use crate::protocol::{is_library, preloads};
+use crate::protocol::{Message, is_library, preloads};
 
 /// The bits of an instruction that say what kind it is.
 const CLASS: u32 = 7;
@@ -57,6 +57,19 @@ fn may_refuse_calls(call: &Call) -> bool {
 
 pub fn confine(_call: &Call) -> Reply {
     stand_down_after(|| supervision::begin_for_process(WHY).is_ok())
+}
+
+/// Before a call after which the hooks would take one descriptor for another.
+pub fn confine_or_refuse(call: &Call) -> Reply {
+    confine(call)?;
+    if is_confined() || thread::is_vfork_child() {
+        return Ok(None);
+    }
+    section::enter(|_| {
+        let why = "with logged files about, that needs seccomp notifications (Linux 5.7)";
+        minder::tell(Message::Warning, format_args!("a program may not part its descriptors from its memory: {why}"));
+        Err(Errno::PERM)
+    })
 }
 
 /// The process can open nothing more, and the kernel would refuse this mode beside a supervisor's filter.

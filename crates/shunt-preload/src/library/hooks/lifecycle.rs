@@ -45,7 +45,7 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
     // What the library knows of descriptors lies in memory, so it holds only if both are shared, or neither.
     let parts_them = if has(libc::CLONE_FILES) { !has(libc::CLONE_VM) } else { has(libc::CLONE_THREAD) };
     if lacks_library_storage || parts_them {
-        confinement::confine(call)?;
+        if parts_them { confinement::confine_or_refuse(call) } else { confinement::confine(call) }?;
         if confinement::is_confined() {
             return Ok(None);
         }
@@ -79,7 +79,7 @@ pub fn unshare(call: &Call) -> Reply {
 
 /// Before a thread gets a table of descriptors to itself.
 pub fn before_own_descriptors(call: &Call) -> Reply {
-    if descriptors::has_threads() { confinement::confine(call) } else { Ok(None) }
+    if descriptors::has_threads() { confinement::confine_or_refuse(call) } else { Ok(None) }
 }
 
 /// The child starts afresh. It must not keep its parent's locks alive, which say who is at work.
