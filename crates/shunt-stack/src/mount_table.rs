@@ -20,14 +20,24 @@ pub struct Mounted {
 impl Mounted {
     /// The mount that a resolved path lies in.
     pub fn around(path: &Path) -> io::Result<Option<Self>> {
+        let around = Self::all()?.into_iter().filter(|mount| path.starts_with(&mount.mountpoint));
+        Ok(around.max_by_key(|mount| depth(&mount.mountpoint)))
+    }
+
+    fn all() -> io::Result<Vec<Self>> {
         let table = Path::new("/proc/self/mountinfo");
         let mounted = |fields: Vec<OsString>| {
             let kind = fields.iter().skip(6).skip_while(|field| *field != "-").nth(1)?.to_string_lossy().into();
             Some(Self { id: fields[0].clone(), mountpoint: fields[4].clone().into(), kind })
         };
-        let all = rows(table).map_err(|error| about(table, error))?.into_iter().filter_map(mounted);
-        Ok(all.filter(|mount| path.starts_with(&mount.mountpoint)).max_by_key(|mount| depth(&mount.mountpoint)))
+        Ok(rows(table).map_err(|error| about(table, error))?.into_iter().filter_map(mounted).collect())
     }
+}
+
+/// True also if that cannot be told.
+pub(crate) fn has_mounts_below(path: &Path) -> bool {
+    let is_below = |mount: &Mounted| mount.mountpoint.starts_with(path) && mount.mountpoint != path;
+    Mounted::all().map_or(true, |all| all.iter().any(is_below))
 }
 
 pub(crate) fn depth(path: &Path) -> usize {

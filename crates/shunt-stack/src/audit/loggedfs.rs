@@ -94,17 +94,21 @@ fn escaped(name: &OsStr) -> String {
     text
 }
 
-/// The time, the level and LoggedFS's name for its logger.
+/// The first call reads the time zone from /etc.
 #[allow(unsafe_code)]
+pub(super) fn local_time(seconds: u64) -> libc::tm {
+    // SAFETY: all zeros are a valid `tm`, and both pointers are good for the call.
+    unsafe {
+        let mut time: libc::tm = std::mem::zeroed();
+        libc::localtime_r(&(seconds as libc::time_t), &raw mut time);
+        time
+    }
+}
+
+/// The time, the level and LoggedFS's name for its logger.
 fn stamp(level: &str) -> String {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    // SAFETY: all zeros are a valid `tm`, and both pointers are good for the call.
-    let time = unsafe {
-        let mut time: libc::tm = std::mem::zeroed();
-        libc::localtime_r(&(now.as_secs() as libc::time_t), &raw mut time);
-        time
-    };
-    let libc::tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = time;
+    let libc::tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = local_time(now.as_secs());
     let (year, month, milliseconds) = (tm_year + 1900, tm_mon + 1, now.subsec_millis());
     format!("{year}-{month:02}-{tm_mday:02} {tm_hour:02}:{tm_min:02}:{tm_sec:02},{milliseconds:03} {level} [default] ")
 }

@@ -9,6 +9,7 @@ mod operations;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::json;
 use shunt_vfs::*;
@@ -20,6 +21,7 @@ pub use log::AuditLog;
 use log::Log;
 pub use loggedfs::LoggedFs;
 
+use crate::mirror::Place;
 use crate::{Mirror, MirrorFile};
 
 /// Which reads and writes an [`Audit`] sees.
@@ -72,6 +74,7 @@ pub struct AuditFile {
     lower: MirrorFile,
     opener: Caller<'static>,
     program: OsString,
+    opened_as: Option<Place>,
 }
 
 /// An inode, or a name in it.
@@ -109,6 +112,8 @@ impl Audit {
             _ => None,
         };
         options.filter.check(unseen).map_err(io::Error::other)?;
+        // The mount may cover /etc, and a line that waited for its time zone would wait for itself.
+        loggedfs::local_time(0);
         let log = Log::new(open_log()?, options.goes_on_without_log);
         Ok(Self { mirror, options, stamps: !log.has_own_stamps(), log })
     }
@@ -142,10 +147,15 @@ impl Audit {
     /// An operation on one path or two, as they are before it.
     fn pending<'a>(&'a self, operation: &'a str, caller: &'a Caller, subjects: &[Subject]) -> Pending<'a> {
         let filter = &self.options.filter;
-        let path = |(ino, name): &Subject| {
-            let mut path = self.mirror.path(*ino);
+        let path = |&(ino, name): &Subject| {
+            let mut path = self.mirror.path(ino);
             path.extend(name.filter(|name| *name != "."));
-            path
+            let by_other_names = || {
+                let others = self.mirror.places(ino).into_iter().skip(1);
+                others.map(|place| self.mirror.path(place.parent).join(place.name())).find(|it| filter.wants_path(it))
+            };
+            // The kernel does not say which of a file's names a caller has used.
+            (name.is_none() && !filter.wants_path(&path)).then(by_other_names).flatten().unwrap_or(path)
         };
         let is_wanted =
             filter.wants_operation(operation) && (filter.uids.is_empty() || filter.uids.contains(&caller.uid));
@@ -183,9 +193,9 @@ impl Audit {
         outcome
     }
 
-    fn wrap(&self, caller: &Caller, opened: Opened<MirrorFile>) -> Opened<AuditFile> {
-        let opened =
-            opened.map(|lower| AuditFile { lower, opener: caller.detached(), program: self.program_of(caller) });
+    fn wrap(&self, caller: &Caller, ino: Ino, opened: Opened<MirrorFile>) -> Opened<AuditFile> {
+        let (program, opened_as) = (self.program_of(caller), self.mirror.places(ino).into_iter().next());
+        let opened = opened.map(|lower| AuditFile { lower, opener: caller.detached(), program, opened_as });
         let transfers = self.options.transfers;
         Opened {
             direct_io: transfers == Transfers::All,
@@ -208,6 +218,12 @@ impl Audit {
         }
         Ok(entry)
     }
+}
+
+/// A file with several names is looked up at each use, which shows the name that is meant.
+fn unless_linked(entry: Entry) -> Entry {
+    let is_linked = entry.attr.nlink > 1 && entry.attr.kind != FileKind::Directory;
+    Entry { ttl: is_linked.then_some(Duration::ZERO).or(entry.ttl), ..entry }
 }
 
 impl Pending<'_> {

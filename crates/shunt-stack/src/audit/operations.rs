@@ -6,8 +6,9 @@ use std::os::fd::BorrowedFd;
 use shunt_vfs::*;
 
 use super::events::Detail;
-use super::{Audit, AuditFile, AuditFormat, Pending, Transfers};
-use crate::{MirrorDir, forward};
+use super::{Audit, AuditFile, AuditFormat, Pending, Transfers, unless_linked};
+use crate::mirror::Place;
+use crate::{Adjusted, MirrorDir, forward};
 
 fn transfer(offset: u64, asked: usize) -> impl FnOnce(&Result<usize>) -> Detail<'static> {
     move |outcome| Detail::Transfer { offset, asked, done: outcome.unwrap_or(0) }
@@ -17,9 +18,12 @@ impl Audit {
     /// The pages of a mapping are read and written back by the kernel, in nobody's name.
     fn pending_on<'a>(&'a self, operation: &'a str, caller: &'a Caller, ino: Ino, file: &'a AuditFile) -> Pending<'a> {
         let author = if caller.pid == 0 { &file.opener } else { caller };
+        let on = |subject| self.pending(operation, author, &[subject]);
+        let is_among_others = |place: &&Place| self.mirror.places(ino).iter().skip(1).any(|other| other == *place);
+        let as_opened = file.opened_as.as_ref().filter(is_among_others).map(|it| on((it.parent, Some(it.name()))));
         Pending {
             program: (caller.pid == 0).then_some(&*file.program),
-            ..self.pending(operation, author, &[(ino, None)])
+            ..as_opened.filter(|pending| pending.paths.is_some()).unwrap_or_else(|| on((ino, None)))
         }
     }
 }
@@ -63,6 +67,7 @@ impl FileSystem for Audit {
                 }
             },
         )
+        .map(unless_linked)
     }
 
     fn getattr(&self, caller: &Caller, ino: Ino, file: Option<&AuditFile>) -> Result<Attr> {
@@ -123,7 +128,7 @@ impl FileSystem for Audit {
             (self.pending("create", caller, &[(parent, Some(name))]), Detail::Created(perm & !caller.umask, flags));
         let create = || self.mirror.create(caller, parent, name, perm, flags);
         let (entry, opened) = self.note_entry(pending, detail, |made: &(Entry, _)| made.0.attr.ino, create)?;
-        Ok((entry, self.wrap(caller, opened)))
+        Ok((entry, self.wrap(caller, entry.attr.ino, opened)))
     }
 
     fn create_unnamed(
@@ -138,17 +143,16 @@ impl FileSystem for Audit {
         });
         let (entry, opened) =
             self.note_entry(pending, Detail::Unnamed(flags), |made: &(Entry, _)| made.0.attr.ino, create)?;
-        Ok((entry, self.wrap(caller, opened)))
+        Ok((entry, self.wrap(caller, entry.attr.ino, opened)))
     }
 
     fn link(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
         let pending = self.pending("link", caller, &[(ino, None), (parent, Some(name))]);
-        self.note_entry(
-            pending,
-            Detail::None,
-            |entry: &Entry| entry.attr.ino,
-            || self.mirror.link(caller, ino, parent, name),
-        )
+        if let Some((kernel, first)) = self.mirror.kernel().zip(self.mirror.places(ino).first()) {
+            kernel.name(first.parent, first.name());
+        }
+        let link = || self.mirror.link(caller, ino, parent, name).map(unless_linked);
+        self.note_entry(pending, Detail::None, |entry: &Entry| entry.attr.ino, link)
     }
 
     fn unlink(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
@@ -169,7 +173,7 @@ impl FileSystem for Audit {
 
     fn open(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<AuditFile>> {
         self.note("open", caller, ino, Detail::Opened(flags), || self.mirror.open(caller, ino, flags))
-            .map(|opened| self.wrap(caller, opened))
+            .map(|opened| self.wrap(caller, ino, opened))
     }
 
     fn backing_file<'a>(&self, file: &'a AuditFile) -> Option<BorrowedFd<'a>> {
@@ -266,7 +270,8 @@ impl FileSystem for Audit {
         offset: u64,
         listing: &mut dyn Listing,
     ) -> Result<()> {
-        let mut list = || self.mirror.read_dir(caller, ino, dir, offset, listing);
+        let mut listing = Adjusted { listing, adjust: |_: &OsStr, entry: &mut Entry| *entry = unless_linked(*entry) };
+        let mut list = || self.mirror.read_dir(caller, ino, dir, offset, &mut listing);
         if offset == 0 { self.note("readdir", caller, ino, Detail::None, list) } else { list() }
     }
 

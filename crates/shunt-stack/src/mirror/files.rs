@@ -5,13 +5,14 @@ use std::io::IoSlice;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{Access, AtFlags, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, FsWord, Mode, OFlags};
 use rustix::io::ReadWriteFlags;
 use rustix::path::DecInt;
 use shunt_vfs::{CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Opened, Result, WriteFlags};
 
 use super::Mirror;
 use super::identity::creation_mode;
+use super::nodes::CONVENTIONAL;
 use super::status::Status;
 
 /// The kernel's mark on an open by `exec`.
@@ -30,6 +31,7 @@ pub struct MirrorFile {
     pub(super) descriptor: Arc<OwnedFd>,
     /// False for a set-id file, where what a write does to the bits depends on who writes.
     pub(super) may_pass_through: bool,
+    is_writer: bool,
 }
 
 impl AsFd for MirrorFile {
@@ -70,7 +72,7 @@ impl Mirror {
             CacheMode::Exclusive => true,
             CacheMode::None => false,
         };
-        Ok((Opened { keep_cache, ..opened(descriptor, &status, flags) }, status, unchanged))
+        Ok((Opened { keep_cache, ..self.opened(ino, descriptor, &status, flags) }, status, unchanged))
     }
 
     /// One call where [`open_by_inode`](Self::open_by_inode) needs four, but it opens before it
@@ -163,7 +165,7 @@ impl Mirror {
         drop(acting);
         let status = Status::of(&descriptor)?;
         let entry = self.enter_open(&status, parent, name, &descriptor)?;
-        Ok((entry, opened(descriptor, &status, flags)))
+        Ok((entry, self.opened(entry.attr.ino, descriptor, &status, flags)))
     }
 
     /// Answers a `create` whose name has appeared behind the mount, by opening it through `layer`.
@@ -211,12 +213,42 @@ impl Mirror {
             rustix::io::pwrite(file, data, offset)
         }
     }
-}
 
-pub(super) fn opened(descriptor: Arc<OwnedFd>, status: &Status, flags: OFlags) -> Opened<MirrorFile> {
-    let writing = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
-    let may_pass_through = !(writing && status.has_set_id());
-    Opened { parallel_writes: true, ..Opened::new(MirrorFile { descriptor, may_pass_through }) }
+    pub(super) fn opened(
+        &self,
+        ino: Ino,
+        descriptor: Arc<OwnedFd>,
+        status: &Status,
+        flags: OFlags,
+    ) -> Opened<MirrorFile> {
+        let writing = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+        let kind = writing.then(|| self.file_system_of(ino, &descriptor).ok()).flatten();
+        // The kernel would write through a handle of its own, and never flush that.
+        let may_pass_through = !(writing && status.has_set_id()) && kind != Some(libc::FUSE_SUPER_MAGIC);
+        let file = MirrorFile { descriptor, may_pass_through, is_writer: writing };
+        Opened { parallel_writes: true, flush: writing && self.stores_at_close(ino), ..Opened::new(file) }
+    }
+
+    /// Whether the file system of `ino` may store a file's bytes only at a `close`, and fail then.
+    pub(crate) fn stores_at_close(&self, ino: Ino) -> bool {
+        !self.nodes.lock().file_system_of(ino).is_ok_and(|kind| kind.is_some_and(|kind| CONVENTIONAL.contains(&kind)))
+    }
+
+    pub(super) fn flush_file(&self, ino: Ino, file: &MirrorFile) -> Result<()> {
+        match (file.is_writer && self.stores_at_close(ino)).then(|| rustix::io::fcntl_dupfd_cloexec(file, 0)) {
+            Some(Ok(copy)) => nix::unistd::close(copy).map_err(|errno| Errno::from_raw_os_error(errno as i32)),
+            Some(Err(_)) => rustix::fs::fdatasync(file),
+            None => Ok(()),
+        }
+    }
+
+    fn file_system_of(&self, ino: Ino, file: &OwnedFd) -> Result<FsWord> {
+        if let Some(known) = *self.nodes.lock().file_system_of(ino)? {
+            return Ok(known);
+        }
+        let kind = rustix::fs::fstatfs(file)?.f_type;
+        Ok(*self.nodes.lock().file_system_of(ino)?.insert(kind))
+    }
 }
 
 /// A short read would be taken for the end of the file.

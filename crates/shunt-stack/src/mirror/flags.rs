@@ -4,7 +4,7 @@
 
 use std::os::fd::AsRawFd;
 
-use rustix::fs::OFlags;
+use rustix::fs::{IFlags, OFlags};
 use rustix::ioctl::opcode::{read, write};
 use shunt_vfs::{Caller, Errno, FileKind, Ino, Result};
 
@@ -22,6 +22,15 @@ pub(crate) fn changes_flags(command: u32) -> bool {
 }
 
 impl Mirror {
+    pub(crate) fn flags(&self, ino: Ino) -> Result<IFlags> {
+        rustix::fs::ioctl_getflags(self.reopen(self.descriptor(ino)?, OFlags::RDONLY | OFlags::NONBLOCK)?)
+    }
+
+    pub(crate) fn add_flags(&self, ino: Ino, flags: IFlags) -> Result<()> {
+        let file = self.reopen(self.descriptor(ino)?, OFlags::RDONLY | OFlags::NONBLOCK)?;
+        rustix::fs::ioctl_setflags(&file, rustix::fs::ioctl_getflags(&file)? | flags)
+    }
+
     #[allow(unsafe_code)]
     pub(crate) fn control_flags(&self, caller: &Caller, ino: Ino, command: u32, data: &mut [u8]) -> Result<()> {
         let (inode, mut argument) = (self.descriptor(ino)?, [0u64; 4].map(u64::to_ne_bytes));

@@ -46,6 +46,7 @@ pub(crate) use status::Status;
 pub(crate) use volumes::stable_hash;
 use warm::WarmFile;
 
+use crate::mount_table::has_mounts_below;
 use crate::text::about;
 
 /// How long a descriptor that no operation uses is kept, at least; at most twice as long.
@@ -203,6 +204,15 @@ impl Mirror {
         self.kernel.get().map(Arc::as_ref)
     }
 
+    /// Has the kernel forget all names, unless something is mounted on one: that would be detached.
+    pub(crate) fn all_names_changed(&self) {
+        if let Some(kernel) =
+            self.kernel().filter(|_| !self.options.mountpoint.as_deref().is_some_and(has_mounts_below))
+        {
+            kernel.all_names();
+        }
+    }
+
     /// Has the kernel forget the attributes of `ino`.
     pub fn attributes_changed(&self, ino: Ino) {
         if let Some(kernel) = self.kernel() {
@@ -350,9 +360,11 @@ impl FileSystem for Mirror {
         self.write_file(caller, ino, file, offset, data, flags)
     }
 
-    fn flush(&self, _: &Caller, ino: Ino, _: &MirrorFile, lock_owner: u64) -> Result<()> {
+    fn flush(&self, _: &Caller, ino: Ino, file: &MirrorFile, lock_owner: u64) -> Result<()> {
+        // Whoever gets the locks next must find the bytes.
+        let flushed = self.flush_file(ino, file);
         self.locks.drop_owner(ino, lock_owner);
-        Ok(())
+        flushed
     }
 
     fn release(&self, ino: Ino, file: &MirrorFile) {

@@ -66,6 +66,11 @@ impl Mirror {
         Ok(())
     }
 
+    /// For one that the kernel has never been given. It takes no further descriptor.
+    pub(crate) fn discard_directory(&self, parent: Ino, name: &OsStr) -> Result<()> {
+        rustix::fs::unlinkat(self.descriptor(parent)?, name, AtFlags::REMOVEDIR)
+    }
+
     pub(super) fn move_name(
         &self,
         caller: &Caller,

@@ -29,8 +29,12 @@ pub(super) const MAX_DEPTH: usize = 1 << 14;
 const KEPT: usize = 1 << 20;
 
 /// File systems that judge access by modes and POSIX ACLs alone, and whose change times show every change.
-const CONVENTIONAL: [FsWord; 5] =
+pub(super) const CONVENTIONAL: [FsWord; 5] =
     [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC, libc::BTRFS_SUPER_MAGIC, libc::F2FS_SUPER_MAGIC, libc::TMPFS_MAGIC];
+
+/// overlayfs, FAT, exFAT, and SMB in its two versions.
+const RENUMBERING: [FsWord; 5] =
+    [libc::OVERLAYFS_SUPER_MAGIC, libc::MSDOS_SUPER_MAGIC, 0x2011_bab0, 0xff53_4d42, 0xfe53_4d42];
 
 /// A name in a directory.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -137,6 +141,11 @@ impl Nodes {
             .is_some_and(|node| tree_of(node).is_some_and(|tree| tree.conventional == Some(node.volume)))
     }
 
+    pub(super) fn file_system_of(&mut self, ino: Ino) -> Result<&mut Option<FsWord>> {
+        let volume = self.get(ino)?.volume;
+        Ok(&mut self.volumes.all[volume as usize].file_system)
+    }
+
     pub(super) fn lower_number(&self, ino: Ino) -> Option<u64> {
         self.nodes.get(&ino).map(|node| node.lower)
     }
@@ -190,6 +199,19 @@ impl Nodes {
             (volume.device, node.lower, node.kind) == (status.device(), status.ino(), status.kind())
                 && (node.birth == status.birth() || births_change() || self.is_open(ino))
         })
+    }
+
+    /// The same for what is found where `ino` was seen. Some file systems, such as overlayfs and FAT, give a
+    /// directory another number once they have dropped it from their cache.
+    pub(super) fn is_still(&self, ino: Ino, status: &Status) -> bool {
+        let is_renumbered = |node: &Node| {
+            (node.kind, status.kind()) == (FileKind::Directory, FileKind::Directory)
+                && (self.volumes.get(node.volume).device, node.birth) == (status.device(), status.birth())
+                && node.birth != 0
+                && !node.is_root()
+                && self.volumes.get(node.volume).file_system.is_some_and(|kind| RENUMBERING.contains(&kind))
+        };
+        self.is(ino, status) || self.nodes.get(&ino).is_some_and(is_renumbered)
     }
 
     /// Counts a reference to the file of `status`, seen in `parent`, where it may have no name.
@@ -320,7 +342,7 @@ impl Nodes {
             }
         }
         let volume = &mut self.volumes.all[id as usize];
-        (volume.device, volume.top) = (status.device(), status.ino());
+        (volume.device, volume.top, volume.file_system) = (status.device(), status.ino(), Some(file_system));
         let tree = self.tree_of(root)?;
         tree.on_nfs = file_system == libc::NFS_SUPER_MAGIC;
         tree.births_change = file_system == libc::OVERLAYFS_SUPER_MAGIC;

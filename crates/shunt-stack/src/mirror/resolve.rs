@@ -109,7 +109,7 @@ impl Mirror {
     /// Hands `descriptor` back if it is on `ino`.
     fn recognise(&self, ino: Ino, descriptor: Arc<OwnedFd>, status: &Status) -> Result<Arc<OwnedFd>> {
         let mut nodes = self.nodes.lock();
-        if !nodes.is(ino, status) {
+        if !nodes.is_still(ino, status) {
             return Err(Errno::STALE);
         }
         if status.kind() == FileKind::Directory {

@@ -7,6 +7,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use rustc_hash::FxHashMap;
+use rustix::fs::FsWord;
 use shunt_vfs::{Ino, ROOT};
 
 use super::status::Status;
@@ -20,6 +21,8 @@ pub(super) struct Volume {
     /// The lower number of the root, if that is on this volume.
     pub(super) top: u64,
     salt: u64,
+    /// Its type, once that has been asked.
+    pub(super) file_system: Option<FsWord>,
 }
 
 impl Volume {
@@ -63,7 +66,7 @@ impl Volumes {
 
     /// A volume for a root that has not been seen yet.
     pub(super) fn add_root(&mut self, salt: u64) -> VolumeId {
-        self.add(Volume { root: ROOT ^ salt, device: 0, top: ROOT, salt })
+        self.add(Volume { root: ROOT ^ salt, device: 0, top: ROOT, salt, file_system: None })
     }
 
     /// The volume of a file that was found in a directory on `from`.
@@ -79,6 +82,7 @@ impl Volumes {
                 device,
                 top: ROOT,
                 salt: salt_for((left.salt, device, status.link)),
+                file_system: None,
             });
             self.crossings.insert(way, id);
             id

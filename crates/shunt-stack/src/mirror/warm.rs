@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use rustix::process::{Resource, getrlimit};
 use shunt_vfs::{CacheMode, Caller, FileKind, Ino, Opened, Result};
 
-use super::files::{only_reads, opened};
+use super::files::only_reads;
 use super::recent::Bounds;
 use super::status::{Key, Status};
 use super::{KEPT_OPEN, Mirror, MirrorFile};
@@ -80,6 +80,10 @@ impl Mirror {
         let (file, status) = self.check_warm(ino)?;
         self.note_open(ino);
         let may_read = file.is_public || !self.identity.needs_groups(caller) || status.lets_owner(caller, 0o400);
-        may_read.then(|| Opened { keep_cache: true, prefers_cache: true, ..opened(file.descriptor, &status, flags) })
+        may_read.then(|| Opened {
+            keep_cache: true,
+            prefers_cache: true,
+            ..self.opened(ino, file.descriptor, &status, flags)
+        })
     }
 }

@@ -57,7 +57,10 @@ impl Union {
         }
         match key {
             "cmd.gc" | "cmd.gc1" => return Ok(()),
-            "cmd.invalidate-all-nodes" => return Ok(_ = self.mirror().kernel().map(|kernel| kernel.all_names())),
+            "cmd.invalidate-all-nodes" => {
+                self.mirror().all_names_changed();
+                return Ok(());
+            }
             _ if OWN_KEYS.contains(&key) || key == "fsname" || UnionOptions::is_fixed(key) => return Err(Errno::ROFS),
             _ if flags.contains(XattrFlags::CREATE) => return Err(Errno::EXIST),
             _ => {}
@@ -80,7 +83,7 @@ impl Union {
         *self.pool.write() = pool;
         self.rack.epoch.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         if let Some(kernel) = self.mirror().kernel().filter(|_| has_other_branches) {
-            kernel.all_names();
+            self.let_names_go();
             kernel.contents(ROOT);
         }
         Ok(())

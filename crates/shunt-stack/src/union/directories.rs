@@ -39,11 +39,18 @@ impl Union {
         }
         let epoch = self.rack.epoch.load(Relaxed);
         let before = std::mem::replace(&mut self.surveyed.lock().1, epoch);
-        // Other caches run out within a second. Dropping all names would also detach what is mounted on them.
-        if before != epoch && self.mirror().options().cache == CacheMode::Exclusive {
-            self.mirror().kernel().map(|kernel| kernel.all_names());
+        if before != epoch {
+            self.let_names_go();
         }
         epoch
+    }
+
+    /// After the branches have changed.
+    pub(super) fn let_names_go(&self) {
+        // Other caches run out within a second. Dropping all names also detaches what containers have mounted on them.
+        if self.mirror().options().cache == CacheMode::Exclusive {
+            self.mirror().all_names_changed();
+        }
     }
 
     /// A directory's parts, looked for again if they may have changed behind the mount.

@@ -258,7 +258,7 @@ impl Disk {
     fn judge(&self, identity: Identity) -> Result<bool> {
         // One that hangs on an earlier mount must not keep this one out.
         let _alone = self.judging.try_lock_for(FRESH);
-        let mount = Mounted::around(&self.path).ok().flatten().filter(|_| self.way == self.path);
+        let mount = Mounted::around(&self.path).map_err(|_| Errno::IO)?.filter(|_| self.way == self.path);
         let mount_depth = mount.as_ref().map_or(0, |mount| depth(&mount.mountpoint));
         let is_deep_enough = mount_depth >= self.state.lock().mount_depth;
         let is_branch = self.is_marked("branch") || (is_deep_enough && !self.is_marked("branch_mounts_here"));

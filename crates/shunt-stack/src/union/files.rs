@@ -16,7 +16,8 @@ use shunt_vfs::*;
 use super::Union;
 use super::copies::Found;
 use super::disk::Disk;
-use super::placing::Image;
+use super::image::Image;
+use crate::mirror::Place;
 use crate::{Mirror, MirrorFile};
 
 /// An open file of a [`Union`].
@@ -90,7 +91,9 @@ impl Union {
     ) -> Opened<UnionFile> {
         let pool = self.pool();
         let (options, writing) = (&pool.options, flags.intersects(OFlags::WRONLY | OFlags::RDWR));
+        let mut flush = opened.flush;
         if writing && options.move_when_full.is_some() {
+            flush |= pool.disks.iter().any(|disk| disk.is_up() && self.mirror().stores_at_close(disk.root));
             let first = pool.disks.first().map(|disk| disk.device());
             let has_somewhere_to_go = pool.disks.iter().any(|disk| Some(disk.device()) != first);
             shared.usage.lock().may_have_to_move |= has_somewhere_to_go;
@@ -111,7 +114,7 @@ impl Union {
             "full" => (false, true),
             _ => (false, opened.keep_cache),
         };
-        Opened { direct_io, keep_cache, ..opened.map(|lower| UnionFile { lower, shared, may_pass_through }) }
+        Opened { direct_io, keep_cache, flush, ..opened.map(|lower| UnionFile { lower, shared, may_pass_through }) }
     }
 
     /// Does `write`, which needs `room` bytes; again on another branch if this one is full and the file can move.
@@ -130,14 +133,15 @@ impl Union {
                 outcome => return outcome,
             };
             drop(pinned);
-            if !file.shared.usage.lock().may_have_to_move {
+            if self.pool().options.move_when_full.is_none() {
                 return Err(error);
             }
+            file.shared.usage.lock().may_have_to_move = true;
             let _moving = file.shared.gate.write();
             left.push(full.device());
             // Another writer may have moved it meanwhile.
             if self.disk_of(ino)?.root == full.root
-                && let Err(cause) = self.move_file(ino, file, room, &left)
+                && let Err(cause) = self.move_file(ino, file, room, &mut left)
             {
                 tracing::warn!(
                     "{} is full, and {} cannot move: {cause}",
@@ -149,13 +153,13 @@ impl Union {
         }
     }
 
-    /// Copies the file to a device that it has not `left`, and then puts the copy in its place.
+    /// Moves the file to a device that it has not `left`. One that fails counts as left.
     fn move_file(
         &self,
         ino: Ino,
         file: &UnionFile,
         room: u64,
-        left: &[Option<u64>],
+        left: &mut Vec<Option<u64>>,
     ) -> std::result::Result<(), String> {
         let (pool, mirror, daemon) = (self.pool(), self.mirror(), &self.mirror().daemon());
         let failed = |error: Errno| std::io::Error::from(error).to_string();
@@ -167,36 +171,44 @@ impl Union {
         if mirror.options().forward_locks {
             return Err("it would lose its locks".into());
         }
-        let sole_place = || {
-            let has_one_name =
-                mirror.getattr(daemon, ino, None).is_ok_and(|attr| attr.nlink == 1) && self.namesakes(ino).is_empty();
-            let place = mirror.places(ino).into_iter().next().filter(|_| has_one_name);
-            let parent = place.as_ref().and_then(|place| self.tree.lock().with_part(place.parent));
-            place.zip(parent).ok_or("it has no name, several, or a copy in another branch")
-        };
-        let needed = (attr.blocks * 512).saturating_add(room);
-        let is_eligible = |disk: &Disk, free| !left.contains(&disk.device()) && free >= needed;
-        let disks =
-            self.choose_disks(&pool, policy, sole_place()?.1, &is_eligible).map_err(|_| "no other branch has room")?;
-        let mut copy = Duplicate::on(&disks[0]).map_err(failed)?;
-        copy.fill(ino, attr.size).map_err(failed)?;
+        let (needed, mut failure) = ((attr.blocks * 512).saturating_add(room), "no other branch has room".into());
+        loop {
+            let (_, parent) =
+                self.sole_place(ino).ok_or("it has lost its name, has several, or has a copy in another branch")?;
+            let is_eligible = |disk: &Disk, free| !left.contains(&disk.device()) && free >= needed;
+            let Ok(disks) = self.choose_disks(&pool, policy, parent, &is_eligible) else { return Err(failure) };
+            match self.move_to(&disks[0], ino, file, attr.size) {
+                Ok(()) => return Ok(()),
+                Err(error) => failure = failed(error),
+            }
+            left.push(disks[0].device());
+        }
+    }
+
+    /// The file's only name, and the directory that has it.
+    fn sole_place(&self, ino: Ino) -> Option<(Place, Ino)> {
+        let (mirror, place) = (self.mirror(), self.mirror().places(ino).into_iter().next()?);
+        // The name may have gone to another file, behind the mount.
+        let named = mirror.lookup(&mirror.daemon(), place.parent, place.name()).ok()?.attr;
+        mirror.forget(named.ino, 1);
+        let parent = self.tree.lock().with_part(place.parent)?;
+        (named.ino == ino && named.nlink == 1 && self.namesakes(ino).is_empty()).then_some((place, parent))
+    }
+
+    /// Copies the file, and then puts the copy in its place.
+    fn move_to(&self, disk: &Arc<Disk>, ino: Ino, file: &UnionFile, size: u64) -> Result<()> {
+        let (mirror, daemon, mut copy) = (self.mirror(), &self.mirror().daemon(), Duplicate::on(disk)?);
+        copy.fill(ino, size)?;
 
         let _changing = self.shape.write();
-        let (place, parent) = sole_place()?;
-        let mut replace = || {
-            let now = mirror.getattr(daemon, ino, Some(&file.lower))?;
-            Image::of(mirror, ino, now).impose(mirror, copy.ino())?;
-            let part = self.clone_path(parent, &disks[0])?;
-            copy.name(part, place.name())?;
-            let durable =
-                mirror.sync(daemon, copy.ino(), &copy.file, false).and_then(|()| mirror.sync_dir(daemon, part));
-            let removed = durable.and_then(|()| mirror.unlink(daemon, place.parent, place.name()));
-            removed.inspect_err(|_| _ = mirror.unlink(daemon, part, place.name()))?;
-            mirror.transplant(ino, copy.ino(), &copy.file)
-        };
-        replace().map_err(failed)?;
-        mirror.attributes_changed(ino);
-        Ok(())
+        let (place, parent) = self.sole_place(ino).ok_or(Errno::STALE)?;
+        Image::of(mirror, ino, mirror.getattr(daemon, ino, Some(&file.lower))?)?.impose(mirror, copy.ino())?;
+        let part = self.clone_path(parent, disk)?;
+        copy.name(part, place.name())?;
+        let durable = mirror.sync(daemon, copy.ino(), &copy.file, false).and_then(|()| mirror.sync_dir(daemon, part));
+        let removed = durable.and_then(|()| mirror.unlink(daemon, place.parent, place.name()));
+        removed.inspect_err(|_| _ = mirror.unlink(daemon, part, place.name()))?;
+        mirror.transplant(ino, copy.ino(), &copy.file).map(|()| mirror.attributes_changed(ino))
     }
 }
 

@@ -12,12 +12,14 @@ mod disk;
 mod errands;
 mod files;
 mod guards;
+mod image;
 mod names;
 mod operations;
 mod options;
 mod placing;
 mod policy;
 mod pool;
+mod renaming;
 mod tree;
 
 use std::io;

@@ -249,7 +249,7 @@ impl FileSystem for Union {
     }
 
     fn flush(&self, caller: &Caller, ino: Ino, file: &UnionFile, lock_owner: u64) -> Result<()> {
-        self.mirror().flush(caller, ino, &file.lower, lock_owner)
+        Self::on_open_file(self.mirror().flush(caller, ino, &file.lower, lock_owner))
     }
 
     fn release(&self, ino: Ino, file: &UnionFile) {

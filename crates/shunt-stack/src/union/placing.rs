@@ -1,7 +1,6 @@
 //! Choosing the branch for something new, and making the way there.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
@@ -12,11 +11,12 @@ use super::Union;
 use super::branches::BranchMode;
 use super::copies::{Found, copies};
 use super::disk::Disk;
+use super::image::{Image, times_of};
 use super::options::PREFERRED_FREE;
 use super::policy::{BranchPolicy, Candidate, Function, Rule, Scope, free_bytes};
 use super::pool::Pool;
 use super::tree::Parts;
-use crate::{Mirror, MirrorFile};
+use crate::MirrorFile;
 
 /// Whether an error says that the branch, rather than the request, is at fault.
 fn blames_the_branch(error: Errno) -> bool {
@@ -197,58 +197,15 @@ impl Union {
             let attrs = self.part_attrs(&self.parts(ino)?)?;
             let (model_disk, Attr { ino: model, .. }) =
                 Self::main_part(&self.pool().options, Function::GetAttr, &attrs)?.clone();
-            let image = model_disk.run(move |mirror| Ok(Image::of(mirror, model, attr)))?;
+            let image = model_disk.run(move |mirror| Image::of(mirror, model, attr))?;
             disk.run(move |mirror| {
-                let daemon = &mirror.daemon();
-                let copy = match mirror.make(daemon, part, &name, NewNode::Directory { perm: 0o700 }) {
-                    Err(Errno::EXIST) => return Ok(()),
-                    outcome => outcome?.attr.ino,
-                };
-                let outcome = image.impose(mirror, copy);
-                mirror.forget(copy, 1);
+                let outcome = image.make_directory(mirror, part, &name);
                 // To the user, nothing has changed in the parent.
-                let _ = mirror.setattr(daemon, part, None, &times_of(&above));
+                let _ = mirror.setattr(&mirror.daemon(), part, None, &times_of(&above));
                 outcome
             })?;
             part = part_among(self.find_parts_again(ino)?).ok_or(Errno::NOTDIR)?;
         }
         Ok(part)
     }
-}
-
-/// All that is known of an inode apart from its contents.
-pub(super) struct Image {
-    attr: Attr,
-    xattrs: Vec<(Vec<u8>, Vec<u8>)>,
-}
-
-impl Image {
-    pub(super) fn of(mirror: &Mirror, ino: Ino, attr: Attr) -> Self {
-        let names = mirror.list_xattrs(&mirror.daemon(), ino).unwrap_or_default();
-        let xattr =
-            |name: &[u8]| Some((name.to_vec(), mirror.get_xattr(&mirror.daemon(), ino, OsStr::from_bytes(name)).ok()?));
-        Self {
-            attr,
-            xattrs: names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).filter_map(xattr).collect(),
-        }
-    }
-
-    pub(super) fn impose(&self, mirror: &Mirror, ino: Ino) -> Result<()> {
-        let (daemon, Attr { uid, gid, perm, .. }) = (&mirror.daemon(), self.attr);
-        // The branch may have no extended attributes, and the daemon may not give files away.
-        for inherited in [ACCESS_ACL, "system.posix_acl_default"] {
-            let _ = mirror.remove_xattr(daemon, ino, inherited.as_ref());
-        }
-        let given =
-            mirror.setattr(daemon, ino, None, &SetAttr { uid: Some(uid), gid: Some(gid), ..SetAttr::default() });
-        for (name, value) in &self.xattrs {
-            let _ = mirror.set_xattr(daemon, ino, OsStr::from_bytes(name), value, XattrFlags::empty());
-        }
-        let perm = if given.is_ok() || self.attr.kind == FileKind::Directory { perm } else { perm & 0o777 };
-        mirror.setattr(daemon, ino, None, &SetAttr { perm: Some(perm), ..times_of(&self.attr) }).map(drop)
-    }
-}
-
-fn times_of(attr: &Attr) -> SetAttr {
-    SetAttr { atime: Some(SetTime::At(attr.atime)), mtime: Some(SetTime::At(attr.mtime)), ..SetAttr::default() }
 }

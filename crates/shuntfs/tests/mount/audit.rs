@@ -111,3 +111,16 @@ fn an_operation_that_cannot_be_logged_fails_unless_told_otherwise() {
         &["Input/output error", "succeeded"],
     );
 }
+
+#[test]
+fn a_file_with_two_names_is_logged_by_the_one_that_was_used() {
+    let t = scratch!();
+    t.sh("mkdir s/secret s/backup; echo key > s/secret/key; ln s/secret/key s/backup/key");
+    let script =
+        "exec 3<> m/secret/key; ls -l m/secret m/backup; stat m/backup/key; echo new >&3; chmod 600 m/secret/key
+                  exec 3>&-";
+    for filter in ["", ",include=/secret/*"] {
+        let events = events(&t, &format!("ops=open:write:chmod{filter}"), script);
+        assert_eq!(brief(&events), ["open /secret/key ok", "write /secret/key ok", "chmod /secret/key ok"]);
+    }
+}

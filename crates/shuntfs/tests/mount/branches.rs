@@ -1,6 +1,6 @@
 //! A `union` whose branches fail, fill up, come and go.
 
-const DISK: &str = "disk() { mkdir -p $1; mount -t tmpfs -o size=${2:-8m},mode=755 none $1; }
+pub const DISK: &str = "disk() { mkdir -p $1; mount -t tmpfs -o size=${2:-8m},mode=755 none $1; }
                     lists() { [[ $(ls m | xargs) == \"$1\" ]]; }\n";
 
 #[test]
@@ -158,5 +158,20 @@ os.rename("m/e", "m/d")
 "#,
         );
         t.sh("shunt unmount m");
+    }
+}
+
+#[test]
+fn what_is_mounted_inside_stays_when_the_branches_change() {
+    let t = scratch!();
+    for cache in ["auto", "exclusive"] {
+        t.expect(
+            &format!(
+                "{DISK} mkdir -p s/inner more; shunt mount union s m -o cache={cache}; disk m/inner; echo here > m/inner/f
+                 setfattr -n user.mergerfs.branches -v \"+>$PWD/more\" m/.mergerfs; ls m; cat m/inner/f
+                 umount m/inner; shunt unmount m"
+            ),
+            &["inner", "here"],
+        );
     }
 }

@@ -84,3 +84,13 @@ fn bindfs_maps_by_a_file_and_forwards_direct_io() {
         &["daemon"],
     );
 }
+
+#[test]
+fn loggedfs_can_cover_the_directory_that_has_the_time_zone() {
+    let t = scratch!();
+    t.expect(
+        "cp /usr/share/zoneinfo/Asia/Tokyo s/zone 2> /dev/null || touch s/zone; echo text > s/f
+         TZ=$PWD/s/zone shunt loggedfs -l $PWD/log $PWD/s; cat s/f; shunt unmount s; grep -c 'open .*/s/f' log",
+        &["text", "1"],
+    );
+}

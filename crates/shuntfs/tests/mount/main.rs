@@ -10,6 +10,7 @@ mod both_doors;
 mod branches;
 mod commands;
 mod drop_in;
+mod failing;
 mod locks;
 mod log;
 mod mirror;

@@ -247,3 +247,17 @@ assert open('s/f', 'rb').read(4001) == b'w' * 2000 + b'x' * 2000 + bytes([1])",
         );
     }
 }
+
+#[test]
+fn a_working_directory_outlasts_the_number_that_overlayfs_gave_it() {
+    let t = scratch!();
+    t.expect(
+        "mkdir s/d top both; echo text > s/d/f; mount -t tmpfs none top; mkdir top/upper top/work
+         mount -t overlay -o lowerdir=s,upperdir=top/upper,workdir=top/work,xino=off none both
+         shunt mount mirror both m -o cache=none; both=$PWD/both first=$(stat -c %i both/d); cd m/d
+         # A remount drops what nobody holds from the cache.
+         is_renumbered() { mount -i -o remount $both; [[ $(stat -c %i $both/d) != $first ]]; }
+         soon is_renumbered; cat f; ls",
+        &["text", "f"],
+    );
+}
