@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use rustix::io::Errno;
 
-use crate::buffer::{Keeping, Search};
+use crate::buffer::{Keeping, Search, Since};
 use crate::file::freeing;
 use crate::file::stored::{self, Stored};
 use crate::file::{LoggedFile, Placeholder};
@@ -50,6 +50,11 @@ impl UserArea {
 
     /// Joins the jobs that buffer files here. The first one completes the files that killed jobs left.
     pub fn keep_buffers(&self, search: Search<'_>) -> Result<Keeping> {
+        // The killed job may have taken the store for one host's.
+        let unshared = self.0.root.is_shared().then(|| Keeping::open(&self.0, None, false).ok()).flatten();
+        if let Some(board) = unshared.filter(|board| board.is_deserted() == Ok(true)) {
+            board.complete(search, false, &|_| Since::Unknown);
+        }
         let keeping = Keeping::open(&self.0, self.0.root.is_shared().then_some(&self.0.root.host_name), true)?;
         keeping.join(search).map(|()| keeping)
     }

@@ -96,7 +96,7 @@ impl Board {
         let is_on_network = is_shared && !is_local_type(rustix::fs::fstatfs(&locks)?.f_type as u32);
         // The boards of one user's hosts are no strangers to each other.
         let named_by = if is_shared { Stat::at(&dir, "..", AtFlags::empty()) } else { Stat::of(&locks) }?;
-        let presence = Presence::open(root, named_by.identity.inode)?;
+        let presence = Presence::open(root, named_by.identity.inode, is_on_network)?;
         let (clock, (turns, members, rings)) = (clock_name().map_or(0, |name| name + 1), Default::default());
         Ok(Arc::new(Self {
             glance: Glance::open(path)?,

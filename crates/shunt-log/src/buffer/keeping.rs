@@ -5,19 +5,20 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::LazyCell;
+use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use rustix::fd::AsFd;
+use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use super::board::Board;
 use super::glance::BOARD;
 use super::orphans::{Search, Since};
 use super::outlet::{ABSENT, Reopened};
-use super::presence::wait_for_buffers;
 use crate::format::board::{MAGIC, Words, lock};
-use crate::layout::{Area, BUFFERS};
-use crate::sys::{LockMode, Stat, Tolerate, warn};
+use crate::layout::{Area, BUFFERS, RING_PREFIX};
+use crate::sys::{Dir, LockMode, Stat, Tolerate, read_full, warn, write_full};
 use crate::{Error, Result};
 
 /// A file that gets no write during so many visits is made plain.
@@ -49,16 +50,39 @@ struct SeenLane {
     age: u32,
 }
 
+/// Unless it is there. A copy of a store by hard links has the original's, and gets one of its own.
+fn make_board(dir: &Dir) -> Result<()> {
+    let open = || {
+        let file = dir.open_or_create(BOARD)?;
+        let (stat, mut home) = (Stat::of(&file)?, [0; 8]);
+        if stat.size < size_of::<Words>() as u64 {
+            file.allocate(0, size_of::<Words>() as u64)?;
+        }
+        read_full(&file, &mut home, offset_of!(Words, home) as u64)?;
+        let own = Stat::of(dir)?.identity.inode.to_le_bytes();
+        if home != own && stat.links == 1 {
+            write_full(&file, &[&own], offset_of!(Words, home) as u64)?;
+        }
+        Ok::<_, Error>(home == own || stat.links == 1)
+    };
+    if !open()? {
+        let alone = dir.reopen()?;
+        rustix::fs::flock(&alone, FlockOperation::LockExclusive)?;
+        if !open()? {
+            dir.list()?.iter().filter(|name| name.starts_with(RING_PREFIX)).try_for_each(|name| dir.remove(name))?;
+            dir.remove(BOARD).and_then(|()| open())?;
+        }
+    }
+    Ok(())
+}
+
 impl Keeping {
     /// The board of one of the hosts that share the store, or else the store's only one.
     /// One that `is_own` is made if need be, and lands by this process's rights.
     pub(crate) fn open(area: &Area, host: Option<&str>, is_own: bool) -> Result<Self> {
         let name = host.map_or(BUFFERS.into(), |host| alloc::format!("{BUFFERS}@{host}"));
         if is_own {
-            let file = area.dir.child_or_create(&name)?.open_or_create(BOARD)?;
-            if Stat::of(&file)?.size < size_of::<Words>() as u64 {
-                file.allocate(0, size_of::<Words>() as u64)?;
-            }
+            make_board(&area.dir.child_or_create(&name)?)?;
         }
         let (path, rights) = (area.path_of(&name), area.root.rights.get().filter(|_| is_own).cloned());
         Ok(Self { board: Board::open(&path, rights)?, path, boot: area.root.boot, seen: BTreeMap::new(), visits: 0 })
@@ -112,8 +136,12 @@ impl Keeping {
 
     /// Before a job's first program starts.
     pub fn enter(&self) -> Result<()> {
-        self.board.presence.enter()?;
-        if self.board.presence.has_strangers()? { wait_for_buffers(&self.board.root) } else { Ok(()) }
+        self.board.presence.enter(&self.board.root)
+    }
+
+    /// False once the store has been moved or removed.
+    pub fn is_in_place(&self) -> bool {
+        self.board.presence.check_place(&self.board.root).is_ok()
     }
 
     /// Lands what dead writers left, and also what living ones have if it `takes_all`. Where
@@ -189,7 +217,7 @@ impl Keeping {
     pub fn visit(&mut self, is_last: bool, search: Search<'_>) -> Vec<String> {
         let (board, mut before, mut failures) = (self.board.clone(), core::mem::take(&mut self.seen), Vec::new());
         let inodes = board.inodes();
-        let has_strangers = !inodes.is_empty() && board.presence.has_strangers() != Ok(false);
+        let has_strangers = !inodes.is_empty() && board.presence.has_strangers(&board.root) != Ok(false);
         let patience = if board.is_on_network { SLOWER_ON_NETWORK } else { 1 };
         let looks_for_the_dead = self.visits.is_multiple_of(patience.into());
         let mut sweeps = is_last || (self.visits + 1).is_multiple_of(VISITS_A_SWEEP);

@@ -1,7 +1,9 @@
 //! Who is at work in a store. Buffering is right only among processes that share a board, so it stops
-//! while anyone else is there: another user's job, a job that takes the store for one host's, a mount, or a program without hooks.
+//! while anyone else is there: another user's job, a job that takes the store for one host's, a mount, a program without hooks, or
+//! a job on a store inside or around this one.
 //!
-//! Each holds a lock on the one file that all can open, `.shunt/format`.
+//! Each holds a lock on the one file that all can open, `.shunt/format`. A directory around a store may become one
+//! too, so until then the lock is on the directory.
 
 use alloc::vec::Vec;
 
@@ -11,27 +13,46 @@ use rustix::io::Errno;
 
 use crate::Result;
 use crate::layout::HIDDEN_NAME;
-use crate::sys::{Fd, LockMode, Stat, sleep_millis};
+use crate::sys::{Fd, LockMode, Stat, ancestors, sleep_millis};
 
 /// Held by each process that has buffered a file.
 const BUFFERING: u64 = 0;
 const STRANGERS: u64 = 2;
+/// Held by the jobs of stores further in.
+const INNER: u64 = 3;
 /// In hundredths of a second: time for a keeper's next visit, and for its work.
-const LONGEST_WAIT: u32 = 60;
+const LONGEST_WAIT: u64 = 60;
 
 pub(super) struct Presence {
     format: Fd,
     /// The byte that stands for this process's board.
     own: u64,
+    is_on_network: bool,
 }
 
 fn format_path(root: &[u8]) -> Vec<u8> {
     [root, b"/", HIDDEN_NAME.as_bytes(), b"/format"].concat()
 }
 
-fn open_format(root: &[u8]) -> Result<Fd> {
+fn open(path: &[u8]) -> Result<Fd> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    Ok(Fd::new(rustix::fs::open(format_path(root).as_slice(), flags, Mode::empty())?))
+    Ok(Fd::new(rustix::fs::open(path, flags, Mode::empty())?))
+}
+
+fn open_format(root: &[u8]) -> Result<Fd> {
+    open(&format_path(root))
+}
+
+/// Nothing begins to be buffered in the stores around `root` while the descriptors are open.
+/// On a network a directory's lock would reach no other host, so those that are made later are left out.
+pub fn enter_stores_around(root: &[u8], is_on_network: bool) -> Vec<OwnedFd> {
+    let enter = |outer: &[u8]| {
+        let lock = open_format(outer).ok().or_else(|| (!is_on_network).then(|| open(outer).ok())?)?;
+        lock.try_lock(INNER, LockMode::Shared).ok()?;
+        let _ = wait_for_buffers(outer);
+        Some(lock.into_owned())
+    };
+    ancestors(root).skip(1).filter_map(enter).collect()
 }
 
 /// Nothing begins to be buffered in the store at `root` while the descriptor is open.
@@ -48,8 +69,8 @@ pub fn wait_for_buffers(root: &[u8]) -> Result<()> {
 }
 
 impl Presence {
-    pub fn open(root: &[u8], board_inode: u64) -> Result<Self> {
-        Ok(Self { format: open_format(root)?.keep(), own: STRANGERS + 2 + (board_inode << 3 >> 2) })
+    pub fn open(root: &[u8], board_inode: u64, is_on_network: bool) -> Result<Self> {
+        Ok(Self { format: open_format(root)?.keep(), own: STRANGERS + 2 + (board_inode << 3 >> 2), is_on_network })
     }
 
     /// New processes find the board by the store's path, so with another store there it is `ENOENT` too.
@@ -58,15 +79,30 @@ impl Presence {
         if found.is_same_file(&own) { Ok(()) } else { Err(Errno::NOENT.into()) }
     }
 
-    pub fn enter(&self) -> Result<()> {
-        self.format.try_lock(self.own, LockMode::Shared).map(drop)
+    /// Gives the keepers of other boards the time to make their files plain.
+    pub fn enter(&self, root: &[u8]) -> Result<()> {
+        self.format.try_lock(self.own, LockMode::Shared)?;
+        if self.format.is_locked(INNER)? || self.is_made_around_a_job(root) {
+            // Nothing here shows whether they buffer.
+            sleep_millis(10 * LONGEST_WAIT);
+        } else if self.format.is_any_locked_but(STRANGERS, self.own)? {
+            wait_for_buffers(root)?;
+        }
+        Ok(())
+    }
+
+    fn is_made_around_a_job(&self, root: &[u8]) -> bool {
+        !self.is_on_network && open(root).and_then(|directory| directory.is_locked(INNER)) == Ok(true)
     }
 
     pub fn begin_buffering(&self) -> Result<()> {
         self.format.try_lock(BUFFERING, LockMode::Shared).map(drop)
     }
 
-    pub fn has_strangers(&self) -> Result<bool> {
-        self.format.is_any_locked_but(STRANGERS, self.own)
+    pub fn has_strangers(&self, root: &[u8]) -> Result<bool> {
+        let has_job = |outer| open_format(outer).and_then(|it| it.is_any_locked_but(STRANGERS, INNER)) == Ok(true);
+        Ok(self.format.is_any_locked_but(STRANGERS, self.own)?
+            || self.is_made_around_a_job(root)
+            || ancestors(root).skip(1).any(has_job))
     }
 }

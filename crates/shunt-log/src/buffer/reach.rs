@@ -31,8 +31,12 @@ impl Board {
     }
 
     /// A descriptor on the file: a living writer's own, through which landing raises no inotify event of a
-    /// close, or else an `O_PATH` one.
+    /// close, or else an `O_PATH` one. The caller has the turn: the writer's `close` waits for that, and must end its `flock`.
     pub(super) fn reach(&self, file: Identity) -> Option<OwnedFd> {
+        self.find(file, true)
+    }
+
+    fn find(&self, file: Identity, may_borrow: bool) -> Option<OwnedFd> {
         let is_it =
             |fd: &OwnedFd| Stat::of(fd).is_ok_and(|stat| stat.device == self.device && stat.identity.matches(file));
         let hold =
@@ -42,9 +46,9 @@ impl Board {
             let (process, fd) = (Pid::from_raw((owner >> 32) as i32 & i32::MAX)?, owner as i32);
             // In another namespace the id may be any process's, so this look comes first.
             let held = hold(format!("/proc/{}/fd/{fd}", process.as_raw_pid()).as_bytes())?;
-            let own =
-                pidfd_open(process, PidfdFlags::empty()).and_then(|it| pidfd_getfd(it, fd, PidfdGetfdFlags::empty()));
-            Some(own.ok().filter(is_it).unwrap_or(held))
+            let borrow =
+                || pidfd_getfd(pidfd_open(process, PidfdFlags::empty()).ok()?, fd, PidfdGetfdFlags::empty()).ok();
+            Some(may_borrow.then(borrow).flatten().filter(is_it).unwrap_or(held))
         };
         let by_path = || self.lanes_of(file.inode).find_map(|lane| hold(&self.path_of(lane).ok()?));
         self.lanes_of(file.inode).find_map(by_owner).or_else(by_path)
@@ -52,7 +56,7 @@ impl Board {
 
     /// Does what [`land`](Self::land) does for every file that can be found.
     pub fn land_all(&self, ends: bool) -> Result<()> {
-        let files = self.inodes().into_iter().filter_map(|inode| self.reach(self.entry(inode)?.identity()));
+        let files = self.inodes().into_iter().filter_map(|inode| self.find(self.entry(inode)?.identity(), false));
         files.map(|base| self.land(base.as_fd(), ends)).fold(Ok(()), Result::and)
     }
 }

@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicUsize};
 
@@ -24,6 +25,7 @@ use crate::{Error, Result};
 pub const MAX_BUFFERED_WRITE: usize = 48 << 10;
 /// Why a file that has been shunned stays plain.
 pub const SHUNNED: &str = "it is mapped, locked, or used by the kernel";
+const STRANGERS: &str = "the store has users that the hooks do not reach";
 /// With less free space, files stay plain, so that each write meets a full disk itself.
 const LEAST_FREE: u64 = 32 << 20;
 /// A further ring needs this much more for each that is in use, so that they take only a small share of the disk.
@@ -32,6 +34,7 @@ const MAX_LANES: usize = 4;
 const NO_LANE: usize = usize::MAX;
 /// How often a thread yields for a busy lane. Its holder may be under the signal handler that asks.
 const PATIENCE: u32 = 64;
+const MOST_DECLINES: u32 = 64;
 /// Buffering does not pay if so many rings in a row are poor.
 const POOR_RINGS: u32 = 2;
 /// What beginning and ending cost, in writes.
@@ -60,18 +63,22 @@ pub struct Buffer {
     lanes: [TryCell<Option<Lane>>; MAX_LANES],
     numbers: [AtomicUsize; MAX_LANES],
     count: AtomicUsize,
+    ring_addresses: Mutex<Vec<Range<usize>>>,
     /// Held to move the position between the kernel and the first lane. True once the buffer is closed.
     is_closed: Mutex<bool>,
     has_appended: AtomicBool,
     has_filled_a_ring: AtomicBool,
     poor_rings: AtomicU32,
+    /// The writes in a row that have found no lane free.
+    declines: AtomicU32,
     company: AtomicU16,
     calls_saved: AtomicUsize,
     pub reopened: Arc<Reopened>,
 }
 
 impl Buffer {
-    /// Begins to buffer the writes through `base`, which is at `path`. An error says why the file stays plain.
+    /// Begins to buffer the writes through `base`, which is at `path`. An error says why the file stays plain;
+    /// it is `EUSERS` if strangers are the reason.
     pub fn open(
         board: &Arc<Board>,
         (base, reopened): (BorrowedFd<'_>, Arc<Reopened>),
@@ -88,7 +95,7 @@ impl Buffer {
         }
         let check = || match () {
             _ if board.is_shunned(stat.identity) => Err(plain(SHUNNED)),
-            _ if board.presence.has_strangers()? => Err(plain("the store has users that the hooks do not reach")),
+            _ if board.presence.has_strangers(&board.root)? => Err(Error::explained(Errno::USERS, STRANGERS)),
             _ => Ok(()),
         };
         board.presence.check_place(&board.root)?;
@@ -101,10 +108,12 @@ impl Buffer {
             lanes: Default::default(),
             numbers: [NO_LANE; MAX_LANES].map(AtomicUsize::new),
             count: 1.into(),
+            ring_addresses: Mutex::default(),
             is_closed: Mutex::default(),
             has_appended: false.into(),
             has_filled_a_ring: false.into(),
             poor_rings: 0.into(),
+            declines: 0.into(),
             company: 1.into(),
             calls_saved: 0.into(),
             reopened,
@@ -120,6 +129,7 @@ impl Buffer {
         }
         let lane = place.insert(Lane::join(&self.board, base, &self.stat, &self.path, pattern)?);
         self.numbers[index].store(lane.owned.lane, SeqCst);
+        self.ring_addresses.lock().push(lane.owned.ring.addresses());
         Ok(())
     }
 
@@ -203,7 +213,12 @@ impl Buffer {
                 None
             })
         };
-        let Some((index, mut lane)) = (0..PATIENCE).find_map(take) else { return Ok(Taking::Declined) };
+        let Some((index, mut lane)) = (0..PATIENCE).find_map(take) else {
+            // A `longjmp` from a signal handler has left the lane taken for good.
+            let is_lost = self.declines.fetch_add(1, Relaxed) >= MOST_DECLINES;
+            return Ok(if is_lost { Taking::Ended } else { Taking::Declined });
+        };
+        self.declines.store(0, Relaxed);
         if lane.is_none() {
             let is_closed = self.is_closed.lock();
             if *is_closed || self.has_ended() || self.join(index, &mut lane, base, Pattern::default()).is_err() {
@@ -341,6 +356,16 @@ impl Buffer {
         self.position().is_none() && !self.has_appended.load(Acquire) && !self.board.has_pending(self.inode())
     }
 
+    /// Where the last append that has landed ends, or 0.
+    pub fn append_end(&self) -> u64 {
+        self.slots().map(|slot| slot.append_end.load(Acquire)).max().unwrap_or(0)
+    }
+
+    /// The addresses of its rings, which a forked child does not get.
+    pub fn ring_addresses(&self) -> Vec<Range<usize>> {
+        self.ring_addresses.lock().clone()
+    }
+
     /// Whether the file has been made plain.
     pub fn has_ended(&self) -> bool {
         self.slots().next().is_none_or(|first| first.fill() & fill::CLOSED != 0)
@@ -362,8 +387,7 @@ impl Buffer {
     fn give_position_back(&self, base: BorrowedFd<'_>, has_appended: bool) -> Result<()> {
         let kept =
             self.slots().next().map(|first| (first.word.fetch_or(u128::from(NO_POSITION) << 64, SeqCst) >> 64) as u64);
-        let appended =
-            self.slots().map(|slot| slot.append_end.load(Acquire)).max().filter(|&end| has_appended && end > 0);
+        let appended = Some(self.append_end()).filter(|&end| has_appended && end > 0);
         let position = kept.filter(|&position| position != NO_POSITION).or(appended);
         Ok(position.map_or(Ok(()), |position| rustix::fs::seek(base, SeekFrom::Start(position)).map(drop))?)
     }

@@ -78,6 +78,8 @@ shared_struct! {
         pub files: [AtomicU64; LANES],
         /// A bit for each file that must stay plain, by its hash.
         pub shunned: [AtomicU64; 512],
+        /// The inode of the board's directory.
+        pub home: AtomicU64,
         pub entries: [Entry; LANES],
         pub slots: [Slot; LANES],
     }

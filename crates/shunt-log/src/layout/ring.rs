@@ -31,6 +31,10 @@ impl Ring {
         Ok(Self { map, file, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
     }
 
+    pub fn addresses(&self) -> core::ops::Range<usize> {
+        self.map.addresses()
+    }
+
     /// For a ring whose file has no other, and none of whose writes is pending. On a network, unmapping it would else
     /// send all its pages to the server.
     pub fn discard(self) {

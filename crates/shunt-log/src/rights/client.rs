@@ -9,15 +9,16 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fd::OwnedFd;
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::cache::{Cache, Known};
 use super::table::bucket_of;
 use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Region, Request, Standing, Subject, Table, Want, Watch};
-use crate::sys::{Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, sleep_millis, split, warn};
+use crate::sys::{Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, peer_of, sleep_millis, split, warn};
 use crate::{Error, Result};
 
 /// Bytes of the table that stand for locks. Keepers share the first, and each bucket has one after it.
@@ -30,6 +31,7 @@ const INTENTS: u64 = u64::MAX;
 const TAKEOVER: u64 = 10_000;
 const DOUBT: u64 = 120_000;
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const TICKS_A_WAKING: u64 = 200;
 
 pub struct Rights {
     map: Map,
@@ -236,14 +238,7 @@ impl Rights {
     /// It calls `tick` often while it waits.
     pub(crate) fn gather(&self, parcel: Parcel<'_>, tick: &dyn Fn()) -> Answer {
         let is_fit = self.standing() == Standing::In && parcel.data.len() <= MAX_MESSAGE / 4 * 3;
-        let exchange = || {
-            let socket = self.send(&Request::Land(parcel))?;
-            while poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&TICK)) == Ok(0) {
-                tick();
-            }
-            tick();
-            receive(&socket)
-        };
+        let exchange = || wait_for_answer(&self.send(&Request::Land(parcel))?, tick);
         is_fit.then(exchange).and_then(Result::ok).unwrap_or(Answer::Declined)
     }
 
@@ -260,7 +255,7 @@ impl Rights {
         let deserted_at = self.deserted_at.load(Relaxed);
         let mut waits = 0..if deserted_at == 0 { TAKEOVER / 2 } else { 0 };
         loop {
-            match self.send(request).and_then(|socket| Ok((receive(&socket)?, socket))) {
+            match self.send(request).and_then(|socket| Ok((wait_for_answer(&socket, &|| {})?, socket))) {
                 Err(Error::Os(Errno::MFILE)) => return Err(Errno::MFILE.into()),
                 Err(_) if waits.next().is_some() && self.has_keeper()? => sleep_millis(2),
                 Err(_) => break,
@@ -290,6 +285,19 @@ impl Rights {
         }
         Ok(socket)
     }
+}
+
+fn wait_for_answer(socket: &OwnedFd, tick: &dyn Fn()) -> Result<Answer> {
+    for ticks in (1u64..).take_while(|_| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&TICK)) == Ok(0)) {
+        tick();
+        if ticks.is_multiple_of(TICKS_A_WAKING) {
+            // The envoy may be the keeper of another job, which has been suspended. Its programs stay so.
+            let envoy = peer_of(socket.as_fd()).ok().and_then(|envoy| Pid::from_raw(envoy.pid));
+            let _ = envoy.map(|envoy| kill_process(envoy, Signal::CONT));
+        }
+    }
+    tick();
+    receive(socket)
 }
 
 fn receive(socket: &OwnedFd) -> Result<Answer> {

@@ -86,6 +86,10 @@ impl Map {
         Ok(())
     }
 
+    pub fn addresses(&self) -> core::ops::Range<usize> {
+        self.start.addr().get()..self.start.addr().get() + self.len
+    }
+
     #[inline]
     pub fn get<T: Shared>(&self, at: usize) -> &T {
         assert!(at + size_of::<T>() <= self.len && at.is_multiple_of(align_of::<T>()));

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use shunt_log::admin::{Facts, UserArea, locks_span_hosts};
-use shunt_log::buffer::{Keeping, enter_as_stranger, wait_for_buffers};
+use shunt_log::buffer::{Keeping, enter_as_stranger, enter_stores_around, wait_for_buffers};
 use shunt_log::{Sharing, Store};
 
 use crate::hosts::complete_files_of_dead_hosts;
@@ -17,7 +16,8 @@ pub struct Buffers {
     /// `None` where this process's job cannot buffer files.
     keeping: Option<Keeping>,
     /// The locks that keep others from buffering what this process's job could not land.
-    _as_stranger: Vec<OwnedFd>,
+    as_stranger: Option<OwnedFd>,
+    _around: Vec<OwnedFd>,
     failures: BTreeSet<String>,
 }
 
@@ -67,11 +67,11 @@ impl Buffers {
             }
             None
         });
-        // A job on a store around this one has another board.
-        let foreign = stores::roots_of(root).skip(keeping.is_some().into()).filter(|_| can_buffer(&store));
-        let enter = |root: &[u8]| enter_as_stranger(root).and_then(|lock| wait_for_buffers(root).map(|()| lock)).ok();
-        let _as_stranger = foreign.filter_map(|root| enter(root.as_os_str().as_bytes())).collect();
-        Self { store, keeping, _as_stranger, failures: BTreeSet::new() }
+        let (path, can_buffer) = (store.path(), can_buffer(&store));
+        let _around = if can_buffer { enter_stores_around(path, Facts::of(&store).is_on_network) } else { Vec::new() };
+        let enter = || enter_as_stranger(path).and_then(|lock| wait_for_buffers(path).map(|()| lock)).ok();
+        let as_stranger = (keeping.is_none() && can_buffer).then(enter).flatten();
+        Self { store, keeping, _around, as_stranger, failures: BTreeSet::new() }
     }
 
     /// What the job's processes open the board by.
@@ -81,6 +81,13 @@ impl Buffers {
 
     /// Returns whether all went well.
     pub(super) fn visit(&mut self, is_last: bool) -> bool {
+        // The job's processes keep the old board, whatever store is made in its place.
+        if !is_last
+            && !Facts::of(&self.store).is_on_network
+            && self.keeping.as_ref().is_some_and(|it| !it.is_in_place())
+        {
+            self.as_stranger = enter_as_stranger(self.store.path()).ok();
+        }
         let search = |file| search(&self.store, file);
         let failures: BTreeSet<_> =
             self.keeping.iter_mut().flat_map(|keeping| keeping.visit(is_last, &search)).collect();

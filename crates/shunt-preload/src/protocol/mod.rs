@@ -47,13 +47,15 @@ pub enum Message {
     LoggedFile = b'L',
     /// A seccomp listener is attached.
     Supervise = b'S',
+    /// What is attached, if anything, is to stay open until the sender has ended.
+    Hold = b'H',
 }
 
 impl Message {
     pub const MAX_LEN: usize = 32 << 10;
 
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Warning, Self::BufferedFile, Self::PlainFile, Self::LoggedFile, Self::Supervise]
+        [Self::Warning, Self::BufferedFile, Self::PlainFile, Self::LoggedFile, Self::Supervise, Self::Hold]
             .into_iter()
             .find(|&kind| kind as u8 == byte)
     }

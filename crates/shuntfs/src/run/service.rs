@@ -2,15 +2,16 @@
 
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use shunt_logfs::stores::warn;
 use shunt_preload::protocol::Message;
 
@@ -27,6 +28,8 @@ pub struct Service {
 struct State {
     /// Each carries one message.
     connections: Vec<Arc<OwnedFd>>,
+    /// Processes, each with a descriptor that stays open while it lives.
+    held: Vec<(Arc<OwnedFd>, OwnedFd)>,
     notes: Notes,
     last_warning: String,
 }
@@ -50,8 +53,10 @@ impl Service {
 
     fn serve(&self) {
         loop {
-            let mut sockets = self.receive().connections.clone();
-            sockets.push(self.socket.clone());
+            let state = self.receive();
+            let holders = state.held.iter().map(|(process, _)| process);
+            let sockets: Vec<_> = state.connections.iter().chain(holders).chain([&self.socket]).cloned().collect();
+            drop(state);
             let mut sources: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
             let _ = rustix::event::poll(&mut sources, None);
         }
@@ -62,8 +67,8 @@ impl Service {
         let me = rustix::process::geteuid();
         // Anyone can reach an abstract socket. Root's programs may become other users.
         let is_in_job = |connection: &OwnedFd| {
-            rustix::net::sockopt::socket_peercred(connection)
-                .is_ok_and(|peer| peer.uid == me || descends_from_here(peer.pid.as_raw_pid()))
+            shunt_log::peer_of(connection.as_fd())
+                .is_ok_and(|peer| peer.uid == me.as_raw() || descends_from_here(peer.pid))
         };
         let mut waiting = std::mem::take(&mut state.connections).into_iter();
         let accept = || rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
@@ -72,11 +77,17 @@ impl Service {
                 state.connections.push(connection);
             }
         }
+        state.let_go_of_the_dead();
         state
     }
 }
 
 impl State {
+    fn let_go_of_the_dead(&mut self) {
+        let now = Some(&Timespec::default());
+        self.held.retain(|(process, _)| rustix::event::poll(&mut [PollFd::new(process, PollFlags::IN)], now) == Ok(0));
+    }
+
     /// Returns false if the message has yet to come.
     fn read(&mut self, connection: &OwnedFd) -> bool {
         let (mut bytes, mut space) =
@@ -88,6 +99,8 @@ impl State {
             Err(rustix::io::Errno::AGAIN) => return false,
             received => received.map_or(0, |received| received.bytes),
         };
+        let descriptors = |message| if let RecvAncillaryMessage::ScmRights(all) = message { Some(all) } else { None };
+        let mut attached = control.drain().filter_map(descriptors).flatten();
         let text = String::from_utf8_lossy(bytes.get(1..len).unwrap_or_default());
         match Message::from_byte(bytes[0]) {
             // A program may retry a failing call for ever.
@@ -98,12 +111,12 @@ impl State {
             Some(kind @ (Message::PlainFile | Message::BufferedFile | Message::LoggedFile)) => {
                 self.notes.take(kind, &text)
             }
-            Some(Message::Supervise) => {
-                for attached in control.drain() {
-                    if let RecvAncillaryMessage::ScmRights(listeners) = attached {
-                        listeners.for_each(supervisor::start);
-                    }
-                }
+            Some(Message::Supervise) => attached.for_each(supervisor::start),
+            Some(Message::Hold) => {
+                let sender = shunt_log::peer_of(connection.as_fd()).ok().and_then(|sender| Pid::from_raw(sender.pid));
+                let sender = sender.and_then(|sender| pidfd_open(sender, PidfdFlags::empty()).ok());
+                self.held.extend(sender.map(Arc::new).zip(attached.next()));
+                self.let_go_of_the_dead();
             }
             _ => {}
         }

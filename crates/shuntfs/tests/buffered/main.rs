@@ -7,10 +7,12 @@ mod harness;
 mod disks;
 mod kills;
 mod memory;
+mod neighbours;
 mod order;
 mod outsiders;
 mod policy;
 mod removal;
+mod signals;
 mod stats;
 mod unhooked;
 

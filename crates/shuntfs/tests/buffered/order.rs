@@ -162,3 +162,46 @@ fn appends_land_where_the_kernel_lacks_pwritev2() {
         ));
     }
 }
+
+#[test]
+fn a_duplicate_of_a_descriptor_that_appends_has_its_position() {
+    let code = r#"import fcntl
+twin = os.dup(fd); lines(1001, 1100); print(os.lseek(twin, 0, os.SEEK_CUR))
+for n in range(1101, 1201): os.write(twin, b"%d\n" % n)
+lines(1201, 1300); fcntl.fcntl(twin, fcntl.F_SETFL, 0); os.write(twin, b"1301\n")"#;
+    Scratch::new().expect(&format!("{HELPERS}APPEND=1 pending '{code}'; cmp <(seq 1301) s/f"), &["4393"]);
+}
+
+#[test]
+fn a_splice_that_has_waited_for_its_pipe_is_later_than_the_writes_meanwhile() {
+    let code = r#"reading, writing = os.pipe()
+if not (child := os.fork()): os.splice(reading, os.open("s/f", os.O_WRONLY), 3, offset_dst=0); os._exit(0)
+while open(f"/proc/{child}/stat").read().split()[2] != "S": pass
+for _ in range(400): os.pwrite(fd, b"old", 0)
+os.write(writing, b"new"); os.wait()"#;
+    Scratch::new().expect(&format!("{HELPERS}pending '{code}'; head -c 3 s/f"), &["new"]);
+}
+
+#[test]
+fn a_process_that_may_write_nothing_can_look_at_a_buffered_file() {
+    let code = r#"import subprocess
+looker = subprocess.Popen(["bash", "-c", "ulimit -f 0; read; exec wc -l s/f"], stdin=-1, stdout=-1)
+lines(1001, 2000); print(looker.communicate(b"\n")[0].decode(), looker.returncode, sep="")"#;
+    Scratch::new().expect(&format!("{HELPERS}APPEND=1 pending '{code}'"), &["2000 s/f", "0"]);
+}
+
+#[test]
+fn a_flock_ends_with_its_close_while_others_land_everything() {
+    let code = r#"import fcntl
+FS_IOC_GETFLAGS = 0x80086601
+if not os.fork():
+    while not os.path.exists("done"):
+        try: fcntl.ioctl(0, FS_IOC_GETFLAGS, bytes(8))
+        except OSError: pass
+    os._exit(0)
+try:
+    for _ in range(2000):
+        os.close(fd); fd = os.open("s/f", os.O_WRONLY); fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB); lines(1, 50)
+finally: tell("done"); os.wait()"#;
+    Scratch::new().sh(&format!("{HELPERS}pending '{code}'"));
+}

@@ -88,6 +88,14 @@ for n in range(60000): os.pwrite(fd, b"x", random.randrange(1 << 14) << 13)' 2>s
 }
 
 #[test]
+fn writes_that_each_follow_a_far_seek_stay_plain() {
+    Scratch::new().sh(r#"shunt run s --stats -- python3 -c 'import os, random
+fd, places = os.open("s/f", os.O_WRONLY | os.O_CREAT), random.Random(1)
+for _ in range(5000): os.lseek(fd, places.randrange(1 << 14) << 13, 0); os.write(fd, b"x")' 2>stats
+        grep -q 'left it to the kernel' stats || { cat stats; false; }"#);
+}
+
+#[test]
 fn strides_that_are_read_back_often_go_back_to_plain() {
     Scratch::new().sh(&format!(
         r#"{HELPERS}shunt run s --stats -- python3 -c 'import os

@@ -121,3 +121,25 @@ print(all(map(is_seen, range(1001, 2000))))'"#
         &["True"],
     );
 }
+
+#[test]
+fn a_static_program_that_closes_all_it_has_inherited_still_sees_each_write() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}cc -static -o closer -x c - <<'C'
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+int main(void) {{
+    struct stat found;
+    for (int fd = 3; fd < 20000; fd++) close(fd);
+    puts(""), fflush(stdout), getchar(), stat("s/g", &found), fprintf(stderr, "%ld\n", found.st_size);
+}}
+C
+            pending 'import subprocess
+closer = subprocess.Popen("./closer", stdin=-1, stdout=-1); closer.stdout.readline()
+fd = os.open("s/g", os.O_WRONLY | os.O_CREAT); lines(1, 1000); closer.communicate()' 2>&1"#
+        ),
+        &["3893"],
+    );
+}

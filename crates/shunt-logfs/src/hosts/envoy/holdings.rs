@@ -6,9 +6,10 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use shunt_log::rights::{Ask, Grant, Need, Region, Standing};
+use shunt_log::rights::{Ask, Grant, Need, Region, Standing, Subject, Want};
 
 use super::files::{Files, Writes};
+use super::shun_list::ShunList;
 use crate::hosts::wire::{Company, FromArbiter, Landers, Link, Right, ToArbiter};
 
 /// A host that keeps using a right keeps it this long, though another wants it.
@@ -133,6 +134,7 @@ struct State {
 
 pub struct Holdings {
     pub files: Files,
+    pub shun_list: ShunList,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -147,10 +149,10 @@ impl Drop for Use<'_> {
 }
 
 impl Holdings {
-    pub fn new(files: Files) -> Self {
+    pub fn new(files: Files, shun_list: ShunList) -> Self {
         let (link, held, waiters, tickets, shunned) = Default::default();
         let state = State { stage: Stage::Dormant, link, files: held, waiters, tickets, shunned };
-        Self { files, state: state.into(), changed: Condvar::new() }
+        Self { files, shun_list, state: state.into(), changed: Condvar::new() }
     }
 
     fn change<T>(&self, inode: u64, change: impl FnOnce(&mut Held) -> T) -> Option<T> {
@@ -248,8 +250,8 @@ impl Holdings {
             if state.stage != Stage::Active(Standing::In) {
                 return Err(state.stage);
             }
-            if want.need == Need::Shun {
-                state.shunned.insert(inode);
+            if want.need == Need::Shun && state.shunned.insert(inode) {
+                self.files.report(self.shun_list.add(inode));
             }
             let held = state.files.get_mut(&inode).filter(|held| !held.is_ending);
             let local = held.and_then(|held| {
@@ -403,6 +405,15 @@ impl Holdings {
 
     pub fn give_up_all(&self) {
         self.inodes().into_iter().for_each(|inode| _ = self.give_up(inode, true, Rival::Nobody));
+    }
+
+    /// Tells the other hosts again what the envoys before this one have.
+    pub fn shun_again(&self, inodes: BTreeSet<u64>) {
+        self.state.lock().shunned.extend(&inodes);
+        let want = Want::only(Need::Shun);
+        for inode in inodes {
+            let _ = self.obtain(&Ask { inode, want, wish: Region::NONE, subject: Subject::default() });
+        }
     }
 
     pub fn shunned(&self) -> Vec<u64> {

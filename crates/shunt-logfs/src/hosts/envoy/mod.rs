@@ -6,6 +6,7 @@ mod desk;
 mod files;
 mod holdings;
 mod session;
+mod shun_list;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -28,6 +29,7 @@ pub use self::desk::Survey;
 use self::files::Files;
 use self::holdings::{Holdings, Stage};
 use self::session::Session;
+use self::shun_list::ShunList;
 use super::arbiter::Arbiter;
 use super::courier::Courier;
 use super::lander::Lander;
@@ -88,7 +90,8 @@ impl Hosts {
         };
         files.report(files.recovery().after_a_break());
         store.use_rights(rights);
-        let post = Post { holdings: Arc::new(Holdings::new(files)), secret, table, office, term: Mutex::default() };
+        let holdings = Arc::new(Holdings::new(files, ShunList::beside(&table)));
+        let post = Post { holdings, secret, table, office, term: Mutex::default() };
         Ok(Some(Self { post: Arc::new(post), kept: Some(kept) }))
     }
 
@@ -172,6 +175,10 @@ impl Post {
             own.holdings.set_stage(Stage::Active(Standing::Out), None);
             own.run();
         })?;
+        let (shunned, holdings) = (holdings.shun_list.read(), holdings.clone());
+        if !shunned.is_empty() {
+            spawn("envoy", move || holdings.shun_again(shunned))?;
+        }
         *term = Some(InOffice { session, listener, has_ended });
         Ok(())
     }
@@ -190,6 +197,10 @@ impl Drop for Hosts {
             let _ = fs::remove_file(post.socket());
             let _ = post.office.unlock();
         }
-        self.kept.take().into_iter().for_each(|kept| Rights::leave_table(kept, || drop(fs::remove_file(&post.table))));
+        let remove = || {
+            post.holdings.shun_list.remove();
+            let _ = fs::remove_file(&post.table);
+        };
+        self.kept.take().into_iter().for_each(|kept| Rights::leave_table(kept, remove));
     }
 }

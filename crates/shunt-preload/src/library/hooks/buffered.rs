@@ -58,8 +58,7 @@ pub fn write<'a, P: AsRef<[&'a [u8]]>>(
     if let Some(len @ 1..=MAX_BUFFERED_WRITE) = len {
         let likely = offset.or_else(|| usage::if_used(fd)?.take_sought());
         let is_due = |usage: &Usage| {
-            usage.count_write((likely, offset.is_none()), len, is_on_network, |lanes| is_urged(fd, lanes))
-                && may_begin(fd, usage)
+            usage.count_write(likely, len, is_on_network, |lanes| is_urged(fd, lanes)) && may_begin(fd, usage)
         };
         let is_buffered = descriptors::kind(fd) == Kind::Buffered;
         if is_buffered && shared.is_some() {

@@ -4,7 +4,7 @@ use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
 use super::classify::{flatten_first, on_logged};
-use super::landing::SETTING_FLAGS;
+use super::landing::{self, Need, SETTING_FLAGS};
 use super::{devices, duplicate, locks, unknown};
 use crate::library::process::descriptors::{self, Kind};
 use crate::library::runtime::call::{Call, Reply};
@@ -46,8 +46,9 @@ pub fn ioctl(call: &Call) -> Reply {
     let (fd, request, argument) = (call.int(0), call.int(1) as u32, call.word(2));
     // Callers fall back to copying and reading, as on any file system without these.
     let refuse = |fd: i32| on_logged(fd, |_, _| Err(Errno::OPNOTSUPP.into()));
+    let as_second = |fd: i32| landing::descriptor(fd, Need::Bytes).and_then(|()| refuse(fd));
     if let Some(&(_, at)) = WITH_SECOND_FILE.iter().find(|(each, _)| *each == request) {
-        return refuse(fd).and_then(|_| call.load(argument.wrapping_add(at), 0).map_or(Ok(None), refuse));
+        return refuse(fd).and_then(|_| call.load(argument.wrapping_add(at), 0).map_or(Ok(None), as_second));
     }
     let [number, family, ..] = request.to_le_bytes();
     match request {
@@ -61,7 +62,7 @@ pub fn ioctl(call: &Call) -> Reply {
         },
         LOOP_SET_FD | LOOP_CHANGE_FD => devices::use_descriptor(argument as i32),
         LOOP_CONFIGURE => call.load(argument, 0).map_or(Ok(None), devices::use_descriptor),
-        FICLONE => refuse(fd).and_then(|_| refuse(argument as i32)),
+        FICLONE => refuse(fd).and_then(|_| as_second(argument as i32)),
         FIBMAP => refuse(fd),
         _ if SETTING_FLAGS.contains(&request)
             && call.load(argument, 0).is_ok_and(|flags: u32| flags & BINDING_FLAGS != 0) =>

@@ -75,7 +75,8 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::ioctl, ioctl),
     (Sysno::mmap, mmap),
     (Sysno::sendfile, |call| transfer(call.int(1), call.int(0))),
-    (Sysno::splice, |call| transfer(call.int(0), call.int(2))),
+    // It may wait for its pipe, and write at any later time.
+    (Sysno::splice, |call| shun_descriptor(call.int(2)).and_then(|()| transfer(call.int(0), call.int(2)))),
     (Sysno::copy_file_range, |call| transfer(call.int(0), call.int(2))),
     (Sysno::dup, |call| close_buffer(call.int(0))),
     (Sysno::dup3, |call| close_buffer(call.int(0))),
@@ -171,6 +172,18 @@ fn own_buffer(fd: i32, need: Need) -> Result<(), Errno> {
         _ if need.ends_buffering() => close_buffer(fd),
         Some(true) => Ok(()),
         _ => section::enter(|_| buffering::catch_up(fd)),
+    }
+}
+
+/// Before a call that uses a position which the process's other descriptors may share, and have appended at.
+#[inline]
+pub fn appenders(fd: i32) -> Result<(), Errno> {
+    let may_share = buffering::may_have_appended() && !usage::if_used(fd).is_some_and(Usage::has_own_position);
+    match may_share.then(|| file_of(fd)).flatten() {
+        Some((_, inode)) if buffering::has_other_appender(fd, inode) => {
+            section::enter(|_| buffering::catch_up_with_appenders(fd, inode))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -368,7 +381,7 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
         // Another process may be buffering through the same description.
         libc::F_SETFL => {
             usage::if_used(call.int(0)).inspect(|usage| usage.forget_role());
-            descriptor(call.int(0), Plain)
+            appenders(call.int(0)).and_then(|()| descriptor(call.int(0), Plain))
         }
         libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
             descriptor(call.int(0), Attributes)

@@ -60,17 +60,16 @@ fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
         }
         return Ok(None);
     }
+    // A child on another stack cannot return through this one.
+    if !has(libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | libc::CLONE_SETTLS) && stack == 0 {
+        return fork(call);
+    }
     note_sharing();
     landing::close_buffers();
     if has(libc::CLONE_VM) {
         thread::expect_vfork_child(has(libc::CLONE_VFORK));
     }
-    // A child on another stack cannot return through this one.
-    if has(libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | libc::CLONE_SETTLS) || stack != 0 {
-        Ok(None)
-    } else {
-        fork(call)
-    }
+    Ok(None)
 }
 
 pub fn unshare(call: &Call) -> Reply {
@@ -101,8 +100,11 @@ pub fn fork(call: &Call) -> Reply {
         return perform(&[]);
     }
     section::enter_alone(|_| {
-        buffering::close_all();
-        perform(&private::numbers())
+        let rings = buffering::close_all();
+        let forked = perform(&private::numbers());
+        // From a signal handler, the child may return into a write. Its lane is closed, so the kernel will get it.
+        rings.into_iter().filter(|_| forked == Ok(Some(0))).for_each(heap::fill_gap);
+        forked
     })
 }
 

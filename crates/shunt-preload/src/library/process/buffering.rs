@@ -1,11 +1,12 @@
 //! Beginning and ending the buffering of a descriptor, and landing what any process has pending.
-//! All of this is for sections, but for the first two functions.
+//! All of this is for sections, but for the first four functions.
 
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicBool;
+use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::fs::OFlags;
@@ -17,6 +18,7 @@ use shunt_log::{Error, Result, Stat, path_of};
 
 use super::descriptors::{self, Kind};
 use super::job::job;
+use super::minder::Connection;
 use super::per_process::PerProcess;
 use super::state::{Process, explain, hold};
 use super::usage::Usage;
@@ -28,6 +30,8 @@ use crate::protocol::{Message, SHARED_POSITION};
 /// Held to give a descriptor a buffer, or to take it away. It exists once the process has had one.
 static CHANGING: PerProcess<Mutex<()>> = PerProcess::new();
 static IS_STRANGER: PerProcess<AtomicBool> = PerProcess::new();
+/// No descriptor from this number on has had a buffer for appends.
+static APPENDERS_END: AtomicI32 = AtomicI32::new(0);
 
 /// The boards on which any file is buffered now.
 #[inline(always)]
@@ -38,6 +42,17 @@ pub fn busy_boards() -> impl Iterator<Item = &'static (usize, Glance)> {
 #[inline]
 pub fn may_have_buffers() -> bool {
     CHANGING.get().is_some() && !thread::is_vfork_child()
+}
+
+#[inline]
+pub fn may_have_appended() -> bool {
+    APPENDERS_END.load(Acquire) != 0
+}
+
+/// Whether a descriptor other than `fd` is buffered, and appends to `inode`.
+pub fn has_other_appender(fd: i32, inode: u64) -> bool {
+    let appends = |other| descriptors::use_buffered(other).is_some_and(|it| it.appends && it.inode() == inode);
+    (0..APPENDERS_END.load(Acquire)).any(|other| other != fd && appends(other))
 }
 
 impl Process {
@@ -67,11 +82,15 @@ impl Process {
                 return Err(plain("it is overwritten in large writes"));
             }
             let reopened = reopened::take(fd).filter(|kept| kept.is_on(&stat)).unwrap_or_default();
-            Buffer::open(&board, (base, reopened.clone()), &stat, &path, pattern)
-                .inspect_err(|_| reopened::keep(fd, &reopened))
+            let open = || Buffer::open(&board, (base, reopened.clone()), &stat, &path, pattern);
+            // The minder may not have seen yet that a stranger has ended.
+            let open_later =
+                |error: Error| if error.errno() == Errno::USERS && minder::catch_up() { open() } else { Err(error) };
+            open().or_else(open_later).inspect_err(|_| reopened::keep(fd, &reopened))
         };
         match (descriptors::kind(fd) == Kind::Plain).then(open) {
             Some(Ok(buffer)) => {
+                APPENDERS_END.fetch_max(if buffer.appends { fd + 1 } else { 0 }, AcqRel);
                 descriptors::set(fd, Arc::new(buffer));
                 minder::note_buffered(base, why);
             }
@@ -112,6 +131,8 @@ impl Process {
         let enter = |(index, board): &(usize, Glance)| {
             let lock = enter_as_stranger(&job().config.stores[*index].path).inspect_err(|_| board.shun_all()).ok()?;
             let lock = private::duplicate_high(lock.as_fd()).unwrap_or(lock);
+            // The program may close what it has not opened.
+            let _ = Connection::open().and_then(|minder| minder.send(Message::Hold, &[], &[lock.as_fd()]));
             rustix::io::fcntl_setfd(&lock, FdFlags::empty()).ok().map(|()| lock)
         };
         close_all();
@@ -178,11 +199,26 @@ pub fn close(fd: i32) -> core::result::Result<(), Errno> {
     closed
 }
 
-/// Before other processes get this one's descriptors, or it ends.
-pub fn close_all() {
-    for fd in (0..descriptors::end()).filter(|_| may_have_buffers()) {
+fn all() -> impl Iterator<Item = (i32, Arc<Buffer>)> {
+    let buffered = (0..descriptors::end()).filter(|&fd| may_have_buffers() && descriptors::kind(fd) == Kind::Buffered);
+    buffered.filter_map(|fd| Some((fd, descriptors::use_buffered(fd)?.share())))
+}
+
+/// Before a call that uses the position of `fd`, which may be a duplicate of descriptors that append to `inode`.
+pub fn catch_up_with_appenders(fd: i32, inode: u64) -> core::result::Result<(), Errno> {
+    let mut appenders: Vec<_> = all().filter(|(_, buffer)| buffer.appends && buffer.inode() == inode).collect();
+    with_landing(fd, || Process::current().land(Name::of(borrow(fd)), false))?;
+    appenders.sort_by_key(|(_, buffer)| buffer.append_end());
+    appenders.into_iter().try_for_each(|(each, _)| catch_up(each))
+}
+
+/// Before other processes get this one's descriptors, or it ends. Returns the rings that a hook is still using.
+pub fn close_all() -> Vec<Range<usize>> {
+    let close = |(fd, buffer): (i32, Arc<Buffer>)| {
         if let Err(errno) = close(fd) {
             minder::warn_about(borrow(fd), format_args!("its last writes have not landed: {}", Error::Os(errno)));
         }
-    }
+        if Arc::strong_count(&buffer) > 1 { buffer.ring_addresses() } else { Vec::new() }
+    };
+    all().flat_map(close).collect()
 }

@@ -6,6 +6,7 @@ use alloc::string::String;
 use core::fmt;
 use core::mem::MaybeUninit;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, IoSlice};
 use rustix::net::{
@@ -25,7 +26,7 @@ impl Connection {
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(&config.minder)?)?;
         // Anyone can take the name once the minder has gone.
-        let peer = super::peer::credentials(socket.as_fd())?.uid;
+        let peer = shunt_log::peer_of(socket.as_fd())?.uid;
         if peer == config.user || peer == rustix::process::geteuid().as_raw() {
             Ok(Self(socket))
         } else {
@@ -52,6 +53,13 @@ pub fn tell(kind: Message, text: fmt::Arguments<'_>) {
     {
         print(text.as_bytes());
     }
+}
+
+/// Returns whether the minder has dealt with all that has happened so far. It may have been stopped.
+pub fn catch_up() -> bool {
+    const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+    let has_hung_up = |minder: Connection| poll(&mut [PollFd::new(&minder.0, PollFlags::IN)], Some(&PATIENCE)) == Ok(1);
+    Connection::open().and_then(|minder| minder.send(Message::Hold, &[], &[]).map(|()| minder)).is_ok_and(has_hung_up)
 }
 
 pub fn warn_about(file: impl AsFd, what: impl fmt::Display) {

@@ -2,10 +2,9 @@
 
 use alloc::format;
 
-use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fd::BorrowedFd;
 use rustix::fs::MemfdFlags;
 use rustix::io::Errno;
-use syscalls::{Sysno, syscall};
 
 use crate::library::runtime::heap::Pages;
 use crate::protocol::LIBRARY_NAME;
@@ -15,7 +14,7 @@ const REFUSAL: &str = "shunt-plain-files-only";
 
 /// Where the peer is unknown, as on a datagram socket that is not connected, the answer is no.
 pub fn is_under_shunt(socket: BorrowedFd<'_>) -> bool {
-    let Ok(peer) = credentials(socket) else { return false };
+    let Ok(peer) = shunt_log::peer_of(socket) else { return false };
     match shunt_log::read_proc(&format!("/proc/{}/maps", peer.pid)) {
         _ if peer.uid != rustix::process::geteuid().as_raw() => false,
         Ok(maps) => maps.contains(&format!("{LIBRARY_NAME}\n")) && !maps.contains(REFUSAL),
@@ -27,22 +26,4 @@ pub fn is_under_shunt(socket: BorrowedFd<'_>) -> bool {
 pub fn refuse_logged_files() -> Result<(), Errno> {
     Pages::of(rustix::fs::memfd_create(REFUSAL, MemfdFlags::CLOEXEC)?, 0, 1)?.leak();
     Ok(())
-}
-
-/// rustix's own cannot hold the process id 0, which stands for one that cannot be seen from here.
-pub fn credentials(socket: BorrowedFd<'_>) -> Result<libc::ucred, Errno> {
-    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
-    #[allow(unsafe_code)]
-    // SAFETY: the kernel fills in no more than `len` bytes.
-    let asked = unsafe {
-        syscall!(
-            Sysno::getsockopt,
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            &raw mut peer,
-            &raw mut len
-        )
-    };
-    asked.map(|_| peer).map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
 }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::io::Errno;
 use shunt_log::buffer::{Pattern, widest_stride};
@@ -51,7 +51,9 @@ pub struct Usage {
     /// Not 0 for descriptors that `dup` has made of each other.
     family: AtomicU32,
     /// Its [`Role`], as bits below a leading one, or 0.
-    role: AtomicU16,
+    role: AtomicU8,
+    /// It is known where the last write went.
+    had_offset: AtomicBool,
     /// How many lanes the file had when buffering last did not pay.
     company: AtomicU16,
     pub strides: Strides,
@@ -164,7 +166,8 @@ impl Usage {
     fn clear(&self) {
         [&self.inode, &self.alone_since, &self.calls, &self.sought].iter().for_each(|word| word.store(0, Relaxed));
         [&self.run, &self.refusals, &self.family].iter().for_each(|word| word.store(0, Relaxed));
-        [&self.role, &self.company].iter().for_each(|word| word.store(0, Relaxed));
+        self.role.store(0, Relaxed);
+        self.company.store(0, Relaxed);
         self.course.clear();
     }
 
@@ -190,7 +193,7 @@ impl Usage {
     pub fn role(&self, examine: impl FnOnce() -> Role) -> Role {
         if self.role.load(Relaxed) == 0 {
             let Role { is_inside, appends } = examine();
-            self.role.store(4 | u16::from(is_inside) << 1 | u16::from(appends), Relaxed);
+            self.role.store(4 | u8::from(is_inside) << 1 | u8::from(appends), Relaxed);
         }
         let bits = self.role.load(Relaxed);
         Role { is_inside: bits & 2 != 0, appends: bits & 1 != 0 }
@@ -242,7 +245,7 @@ impl Usage {
     #[inline(always)]
     pub fn count_write(
         &self,
-        (offset, is_at_position): (Option<u64>, bool),
+        offset: Option<u64>,
         len: usize,
         is_on_network: bool,
         is_urged: impl FnOnce(usize) -> bool,
@@ -252,6 +255,9 @@ impl Usage {
             return false;
         }
         let (mut weight, mut is_strided) = (u32::from(len <= LARGEST_IN_A_ROW || is_on_network), false);
+        // Writes that had no seek may lie between two that had one.
+        let follows_known_offset = self.had_offset.load(Relaxed);
+        self.had_offset.store(offset.is_some(), Relaxed);
         match offset.map(|offset| self.strides.follow(offset, len)) {
             None | Some(Step::Leap) => {}
             Some(Step::Same(step)) if step <= widest_stride(len) || is_on_network && step < 1 << 32 => {
@@ -264,8 +270,7 @@ impl Usage {
             Some(Step::Same(step) | Step::Other(step)) => {
                 // A database writes whole pages here and there, also in rising order.
                 let is_rising = !is_on_network && (len as u64) < NEAR && step <= FAR_AHEAD * len as u64;
-                // Writes that had no seek may lie between two that had one.
-                if step.wrapping_add(NEAR) > 2 * NEAR && !is_rising && !is_at_position {
+                if step.wrapping_add(NEAR) > 2 * NEAR && !is_rising && follows_known_offset {
                     run = 0;
                 }
             }

@@ -86,6 +86,13 @@ impl Drop for Pages {
     }
 }
 
+/// Puts zeros for good where nothing is mapped.
+pub fn fill_gap(addresses: Range<usize>) {
+    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE);
+    // SAFETY: with this flag, a new mapping disturbs nothing.
+    let _ = unsafe { rustix::mm::mmap_anonymous(addresses.start as *mut _, addresses.len(), access, flags) };
+}
+
 /// Makes sure that the heap can have `len` bytes even if the program uses up its address space. `len` is always the same.
 pub fn reserve(len: usize) -> Result<(), Errno> {
     if RESERVE.load(Acquire).is_null() {
