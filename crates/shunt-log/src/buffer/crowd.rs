@@ -15,7 +15,7 @@ use super::landing::Landing;
 use super::outlet::{Outlet, SMALLEST_CROWD, others_may_fill};
 use super::shares;
 use crate::Result;
-use crate::format::board::{BLOCK, BLOCKS_A_RING, Entry, RING, Slot, fill, step};
+use crate::format::board::{BLOCK, BLOCKS_A_RING, Entry, LANES, RING, Slot, fill, step};
 use crate::sys::{HUGE_PAGE, Tolerate, monotonic_millis};
 
 /// Larger writes land sooner side by side.
@@ -37,10 +37,13 @@ const FEWEST_TO_AVERAGE: u64 = 16;
 /// Writers without a stride that are further behind are taken to have another part of the file.
 const FURTHEST_BEHIND: u64 = 2 * LONGEST_ROUND;
 
-/// With wider strides, a mapping has too few of a writer's bytes to be worth it.
+/// With wider strides, a mapping has too few of a writer's bytes to be worth it, or all lanes could not fill the gaps.
 #[inline(always)]
 pub fn widest_stride(len: usize) -> u64 {
-    if len as u64 <= LARGEST_WRITE { WIDEST_STRIDE } else { (4 * len as u64).max(128 << 10) }
+    match len as u64 {
+        len @ ..=LARGEST_WRITE => (4 * LANES as u64 * len).clamp(BLOCK, WIDEST_STRIDE),
+        len => (4 * len).max(128 << 10),
+    }
 }
 
 /// How long a lap's writes are, and how far apart: on average, unless they keep a stride.
@@ -67,8 +70,8 @@ impl Gait {
     /// The length of a round, if the writes are those of one writer among many.
     fn round(self) -> Option<u64> {
         let Self { len, stride, .. } = self;
-        let is_among_many =
-            (1..=LARGEST_WRITE).contains(&len) && (BLOCK.max(SMALLEST_CROWD * len)..=WIDEST_STRIDE).contains(&stride);
+        let is_among_many = (1..=LARGEST_WRITE).contains(&len)
+            && (BLOCK.max(SMALLEST_CROWD * len)..=widest_stride(len as usize)).contains(&stride);
         is_among_many.then(|| {
             let writes = (BLOCKS_A_RING / (len.div_ceil(BLOCK) + 1)).min(RING.bytes as u64 / len);
             (1 << (writes * stride).ilog2()).clamp(HUGE_PAGE, LONGEST_ROUND)

@@ -18,7 +18,7 @@ use crate::sys::{Fd, LockMode, Stat, ancestors, sleep_millis};
 /// Held by each process that has buffered a file.
 const BUFFERING: u64 = 0;
 const STRANGERS: u64 = 2;
-/// Held by the jobs of stores further in.
+/// Held by the jobs of stores further in, and by those whose own store was here.
 const INNER: u64 = 3;
 /// In hundredths of a second: time for a keeper's next visit, and for its work.
 const LONGEST_WAIT: u64 = 60;
@@ -46,13 +46,14 @@ fn open_format(root: &[u8]) -> Result<Fd> {
 /// Nothing begins to be buffered in the stores around `root` while the descriptors are open.
 /// On a network a directory's lock would reach no other host, so those that are made later are left out.
 pub fn enter_stores_around(root: &[u8], is_on_network: bool) -> Vec<OwnedFd> {
-    let enter = |outer: &[u8]| {
-        let lock = open_format(outer).ok().or_else(|| (!is_on_network).then(|| open(outer).ok())?)?;
-        lock.try_lock(INNER, LockMode::Shared).ok()?;
-        let _ = wait_for_buffers(outer);
-        Some(lock.into_owned())
-    };
+    let enter = |outer| enter_ahead(outer, is_on_network).inspect(|_| drop(wait_for_buffers(outer)));
     ancestors(root).skip(1).filter_map(enter).collect()
+}
+
+/// The same for the store at `root`, or for one that is made there later.
+pub fn enter_ahead(root: &[u8], is_on_network: bool) -> Option<OwnedFd> {
+    let lock = open_format(root).ok().or_else(|| (!is_on_network).then(|| open(root).ok())?)?;
+    lock.try_lock(INNER, LockMode::Shared).ok().map(|_| lock.into_owned())
 }
 
 /// Nothing begins to be buffered in the store at `root` while the descriptor is open.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use shunt_log::admin::{Facts, UserArea, locks_span_hosts};
-use shunt_log::buffer::{Keeping, enter_as_stranger, enter_stores_around, wait_for_buffers};
+use shunt_log::buffer::{Keeping, enter_ahead, enter_as_stranger, enter_stores_around, wait_for_buffers};
 use shunt_log::{Sharing, Store};
 
 use crate::hosts::complete_files_of_dead_hosts;
@@ -86,7 +86,7 @@ impl Buffers {
             && !Facts::of(&self.store).is_on_network
             && self.keeping.as_ref().is_some_and(|it| !it.is_in_place())
         {
-            self.as_stranger = enter_as_stranger(self.store.path()).ok();
+            self.as_stranger = enter_ahead(self.store.path(), false);
         }
         let search = |file| search(&self.store, file);
         let failures: BTreeSet<_> =

@@ -88,11 +88,12 @@ for n in range(60000): os.pwrite(fd, b"x", random.randrange(1 << 14) << 13)' 2>s
 }
 
 #[test]
-fn writes_that_each_follow_a_far_seek_stay_plain() {
-    Scratch::new().sh(r#"shunt run s --stats -- python3 -c 'import os, random
-fd, places = os.open("s/f", os.O_WRONLY | os.O_CREAT), random.Random(1)
-for _ in range(5000): os.lseek(fd, places.randrange(1 << 14) << 13, 0); os.write(fd, b"x")' 2>stats
-        grep -q 'left it to the kernel' stats || { cat stats; false; }"#);
+fn writes_that_no_landing_could_join_stay_plain() {
+    let script = r#"shunt run s --stats -- python3 -c 'import os, random
+(seeks, columns), places = (os.open(f"s/{name}", os.O_WRONLY | os.O_CREAT) for name in "ab"), random.Random(1)
+for _ in range(5000): os.lseek(seeks, places.randrange(1 << 14) << 13, 0); os.write(seeks, b"x")
+for n in range(5000): os.pwrite(columns, bytes(8), (n % 200 << 18) + n // 200 * 128)' 2>&1 | grep 'files buffered'"#;
+    Scratch::new().expect(script, &["  files buffered          0"]);
 }
 
 #[test]
