@@ -90,6 +90,9 @@ struct Pending<'a> {
     program: Option<&'a OsStr>,
 }
 
+/// Of a file's hard links, against the filters.
+const NAMES_TRIED: usize = 8;
+
 #[rustfmt::skip]
 const CHANGES: &[&str] = &[
     "chmod", "chown", "truncate", "utimens", "mkdir", "symlink", "mknod", "create", "link", "unlink", "rmdir", "rename",
@@ -151,7 +154,7 @@ impl Audit {
             let mut path = self.mirror.path(ino);
             path.extend(name.filter(|name| *name != "."));
             let by_other_names = || {
-                let others = self.mirror.places(ino).into_iter().skip(1);
+                let others = self.mirror.first_places(ino, NAMES_TRIED).into_iter().skip(1);
                 others.map(|place| self.mirror.path(place.parent).join(place.name())).find(|it| filter.wants_path(it))
             };
             // The kernel does not say which of a file's names a caller has used.
@@ -194,7 +197,7 @@ impl Audit {
     }
 
     fn wrap(&self, caller: &Caller, ino: Ino, opened: Opened<MirrorFile>) -> Opened<AuditFile> {
-        let (program, opened_as) = (self.program_of(caller), self.mirror.places(ino).into_iter().next());
+        let (program, opened_as) = (self.program_of(caller), self.mirror.first_places(ino, 1).pop());
         let opened = opened.map(|lower| AuditFile { lower, opener: caller.detached(), program, opened_as });
         let transfers = self.options.transfers;
         Opened {

@@ -19,7 +19,7 @@ impl Audit {
     fn pending_on<'a>(&'a self, operation: &'a str, caller: &'a Caller, ino: Ino, file: &'a AuditFile) -> Pending<'a> {
         let author = if caller.pid == 0 { &file.opener } else { caller };
         let on = |subject| self.pending(operation, author, &[subject]);
-        let is_among_others = |place: &&Place| self.mirror.places(ino).iter().skip(1).any(|other| other == *place);
+        let is_among_others = |place: &&Place| self.mirror.is_among_other_places(ino, place);
         let as_opened = file.opened_as.as_ref().filter(is_among_others).map(|it| on((it.parent, Some(it.name()))));
         Pending {
             program: (caller.pid == 0).then_some(&*file.program),
@@ -148,9 +148,6 @@ impl FileSystem for Audit {
 
     fn link(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
         let pending = self.pending("link", caller, &[(ino, None), (parent, Some(name))]);
-        if let Some((kernel, first)) = self.mirror.kernel().zip(self.mirror.places(ino).first()) {
-            kernel.name(first.parent, first.name());
-        }
         let link = || self.mirror.link(caller, ino, parent, name).map(unless_linked);
         self.note_entry(pending, Detail::None, |entry: &Entry| entry.attr.ino, link)
     }

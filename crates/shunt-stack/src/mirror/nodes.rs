@@ -185,10 +185,14 @@ impl Nodes {
         files.push(Arc::downgrade(descriptor));
     }
 
+    pub(super) fn is_among_other_places(&self, ino: Ino, place: &Place) -> bool {
+        self.other_places.get(&ino).is_some_and(|others| others.contains(place))
+    }
+
     /// Every name that it is known to have, the one seen last first.
-    pub(super) fn places(&self, ino: Ino) -> Vec<Place> {
+    pub(super) fn places(&self, ino: Ino) -> impl Iterator<Item = &Place> {
         let last = self.nodes.get(&ino).filter(|node| !node.nameless && !node.is_root()).map(|node| &node.place);
-        last.into_iter().chain(self.other_places.get(&ino).into_iter().flatten()).cloned().collect()
+        last.into_iter().chain(self.other_places.get(&ino).into_iter().flatten())
     }
 
     /// Whether `status` is of the file that `ino` names.

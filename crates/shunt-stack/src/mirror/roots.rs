@@ -38,7 +38,16 @@ impl Mirror {
 
     /// The names that `ino` is known to have.
     pub(crate) fn places(&self, ino: Ino) -> Vec<Place> {
-        self.nodes.lock().places(ino)
+        self.first_places(ino, usize::MAX)
+    }
+
+    pub(crate) fn first_places(&self, ino: Ino, count: usize) -> Vec<Place> {
+        self.nodes.lock().places(ino).take(count).cloned().collect()
+    }
+
+    /// Whether `ino` has this name, and was last seen by another.
+    pub(crate) fn is_among_other_places(&self, ino: Ino, place: &Place) -> bool {
+        self.nodes.lock().is_among_other_places(ino, place)
     }
 
     /// What the lower file system calls `ino`.

@@ -74,7 +74,7 @@ impl Sdcard {
             kernel.name(*parent, alias);
         }
         if asked != spelling {
-            self.mirror.all_names_changed();
+            kernel.all_names();
             kernel.name(parent, spelling);
         }
     }
@@ -197,7 +197,7 @@ impl FileSystem for Sdcard {
         let owner = |(parent, name): (Ino, &OsStr)| self.owners.of(&self.mirror.path(parent).join(name));
         if let Some(kernel) = self.mirror.kernel().filter(|_| owner(from) != owner(to)) {
             kernel.attributes(ino);
-            self.mirror.all_names_changed();
+            kernel.all_names();
         }
         Ok(())
     }

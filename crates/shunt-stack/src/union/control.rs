@@ -83,7 +83,11 @@ impl Union {
         *self.pool.write() = pool;
         self.rack.epoch.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         if let Some(kernel) = self.mirror().kernel().filter(|_| has_other_branches) {
-            self.let_names_go();
+            let lifetimes =
+                [self.policy().name_ttl, self.policy().missing_ttl, before.options.lifetimes.names.unwrap_or_default()];
+            if lifetimes.iter().any(|&lifetime| lifetime > CacheMode::Auto.ttl()) {
+                self.mirror().all_names_changed();
+            }
             kernel.contents(ROOT);
         }
         Ok(())

@@ -39,18 +39,11 @@ impl Union {
         }
         let epoch = self.rack.epoch.load(Relaxed);
         let before = std::mem::replace(&mut self.surveyed.lock().1, epoch);
-        if before != epoch {
-            self.let_names_go();
-        }
-        epoch
-    }
-
-    /// After the branches have changed.
-    pub(super) fn let_names_go(&self) {
-        // Other caches run out within a second. Dropping all names also detaches what containers have mounted on them.
-        if self.mirror().options().cache == CacheMode::Exclusive {
+        // Other caches run out soon. Dropping all names also detaches what containers have mounted on them.
+        if before != epoch && self.mirror().options().cache == CacheMode::Exclusive {
             self.mirror().all_names_changed();
         }
+        epoch
     }
 
     /// A directory's parts, looked for again if they may have changed behind the mount.

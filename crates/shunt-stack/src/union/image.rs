@@ -40,9 +40,14 @@ impl Image {
 
     /// A directory's model stays. Of a file that moves, only what belongs to its file system may be lost.
     fn can_do_without(&self, name: &[u8], error: Errno) -> bool {
-        let is_the_users = name.starts_with(b"user.") || is_acl(OsStr::from_bytes(name));
-        (is_unsupported(error) || matches!(error, Errno::PERM | Errno::ACCESS | Errno::INVAL))
-            && (self.attr.kind == FileKind::Directory || !is_the_users)
+        let (is_directory, is_acl) = (self.attr.kind == FileKind::Directory, is_acl(OsStr::from_bytes(name)));
+        match error {
+            Errno::NOSPC | Errno::TOOBIG | Errno::RANGE => is_directory && !is_acl,
+            Errno::OPNOTSUPP | Errno::NOSYS | Errno::PERM | Errno::ACCESS | Errno::INVAL => {
+                is_directory || !is_acl && !name.starts_with(b"user.")
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn impose(&self, mirror: &Mirror, ino: Ino) -> Result<()> {
@@ -71,7 +76,9 @@ impl Image {
 
     /// Unless the name is taken.
     pub(super) fn make_directory(&self, mirror: &Mirror, parent: Ino, name: &OsStr) -> Result<()> {
-        let (daemon, draft) = (&mirror.daemon(), OsStr::new(UNFINISHED));
+        // Nothing can be renamed in a directory that is append-only.
+        let can_rename = !mirror.flags(parent).is_ok_and(|flags| flags.contains(IFlags::APPEND));
+        let (daemon, draft) = (&mirror.daemon(), if can_rename { OsStr::new(UNFINISHED) } else { name });
         match mirror.lookup(daemon, parent, name) {
             Err(Errno::NOENT) => {}
             found => return found.map(|entry| mirror.forget(entry.attr.ino, 1)),
@@ -81,7 +88,8 @@ impl Image {
         let made = mirror.make(daemon, parent, draft, NewNode::Directory { perm: 0o700 }).and_then(|copy| {
             let imposed = self.impose(mirror, copy.attr.ino);
             mirror.forget(copy.attr.ino, 1);
-            imposed.and_then(|()| mirror.rename(daemon, (parent, draft), (parent, name), RenameFlags::empty()))
+            let rename = |()| mirror.rename(daemon, (parent, draft), (parent, name), RenameFlags::empty());
+            if can_rename { imposed.and_then(rename) } else { imposed }
         });
         made.inspect_err(|_| discard())
     }

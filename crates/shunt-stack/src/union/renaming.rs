@@ -25,7 +25,8 @@ struct Step {
     from: Lower,
     to: Lower,
     flags: RenameFlags,
-    may_fail: bool,
+    /// The errors after which the rename goes on without it.
+    tolerated: &'static [Errno],
 }
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ fn take_all_or_none(
     let mut taken = Vec::new();
     let outcome = steps.iter().try_for_each(|step| {
         match rename_on(&step.disk, caller, step.from.clone(), step.to.clone(), step.flags) {
-            Err(Errno::ROFS | Errno::IO | Errno::NOENT) if step.may_fail => Ok(()),
+            Err(error) if step.tolerated.contains(&error) => Ok(()),
             outcome => outcome.map(|()| taken.push(step)),
         }
     });
@@ -103,7 +104,10 @@ impl Union {
             kernel.name(to.0, to.1);
         }
         for (target, name) in replaced {
-            let _ = remove_in(self.mirror().daemon(), &to_parts, &target.part.disk, &name, target.is_directory());
+            let remove = |name| remove_in(caller, &to_parts, &target.part.disk, name, target.is_directory());
+            if remove(&name) == Err(Errno::NOENT) && !is_among(&moving, &target.part.disk) {
+                let _ = remove(to.1);
+            }
         }
         Ok(())
     }
@@ -124,10 +128,13 @@ impl Union {
         for target in targets.iter().filter(is_hidden).filter(|target| !target.part.disk.is_read_only()) {
             let (disk, aside) =
                 (&target.part.disk, OsString::from(format!(".shunt-replaced-{:016x}", fastrand::u64(..))));
-            // On a failing disk, one that stays hidden may stay.
-            let may_fail = !is_among(moving, disk) && disk.rank() > moving[0].rank();
+            // On a full disk it goes without that step. On a failing one, it may stay if it stays hidden.
+            let tolerated: &[_] = match !is_among(moving, disk) && disk.rank() > moving[0].rank() {
+                true => &[Errno::NOSPC, Errno::DQUOT, Errno::ROFS, Errno::IO, Errno::NOENT],
+                false => &[Errno::NOSPC, Errno::DQUOT],
+            };
             let (from, to, flags) = (lower(to, disk)?, lower((to.0, &aside), disk)?, RenameFlags::empty());
-            plan.steps.push(Step { disk: disk.clone(), from, to, flags, may_fail });
+            plan.steps.push(Step { disk: disk.clone(), from, to, flags, tolerated });
             plan.replaced.push((target, aside));
         }
         for disk in self.pool().disks.iter().rev() {
@@ -139,7 +146,7 @@ impl Union {
                 (false, false) => continue,
             };
             let (from, to) = (lower(from, disk)?, lower(to, disk)?);
-            plan.steps.push(Step { disk: disk.clone(), from, to, flags, may_fail: false });
+            plan.steps.push(Step { disk: disk.clone(), from, to, flags, tolerated: &[] });
         }
         Ok(plan)
     }

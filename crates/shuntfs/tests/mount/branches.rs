@@ -175,3 +175,13 @@ fn what_is_mounted_inside_stays_when_the_branches_change() {
         );
     }
 }
+
+#[test]
+fn a_new_first_branch_hides_names_that_the_kernel_keeps_for_long() {
+    let t = scratch!();
+    t.expect(
+        "mkdir front; echo old > s/f; echo new > front/f; shunt mount union s m -o cache.entry=600; cat m/f
+         setfattr -n user.mergerfs.branches -v \"+<$PWD/front\" m/.mergerfs; cat m/f",
+        &["old", "new"],
+    );
+}

@@ -101,3 +101,16 @@ fn close_reports_what_the_source_says_at_its_close() {
         );
     }
 }
+
+#[test]
+fn a_directory_is_made_below_an_append_only_one_and_without_an_attribute_that_does_not_fit() {
+    let t = scratch!();
+    t.expect(
+        &format!(
+            "{DISK}{HELPERS} ext4 a 16M; disk b; mkdir -p a/p b/p/d; touch a/f; chattr +a a/p
+             setfattr -n trusted.large -v $(printf %06000d 0) b/p/d
+             shunt mount union a:b m; rename m/f m/p/d/f; ls -A a/p"
+        ),
+        &["succeeded", "d"],
+    );
+}

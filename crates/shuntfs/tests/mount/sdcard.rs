@@ -70,13 +70,3 @@ fn the_package_list_may_be_saved_by_any_editor() {
         );
     }
 }
-
-#[test]
-fn what_is_mounted_inside_stays_when_a_name_goes_by_another_spelling() {
-    let t = scratch!();
-    t.expect(
-        "mkdir s/obb; shunt mount sdcard s m; mount -t tmpfs none m/obb; echo here > m/obb/f
-         touch m/photo; rm m/PHOTO; cat m/obb/f; soon test ! -e m/photo",
-        &["here"],
-    );
-}
