@@ -36,7 +36,7 @@ mod sys;
 
 pub use api::{At, Found, Handle, Locking, Store, Stores, by_name};
 pub use file::{Attributes, Placeholder, Progress};
-pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, may_be_placeholder};
+pub use format::placeholder::{FileId, LEN as PLACEHOLDER_LEN, looks_like_placeholder, may_be_placeholder};
 pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
 pub use layout::{HIDDEN_NAME, Options, Sharing, Tuning, may_be_token};
 pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, monotonic_nanos, set_environment};

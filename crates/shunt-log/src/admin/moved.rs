@@ -2,6 +2,8 @@
 
 use alloc::format;
 use alloc::string::ToString;
+use alloc::sync::Arc;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
@@ -12,6 +14,7 @@ use super::UserArea;
 use crate::file::Placeholder;
 use crate::format::control::{WORDS_AT, Words};
 use crate::format::label::Label;
+use crate::format::placeholder::FileId;
 use crate::format::wire;
 use crate::layout::{Area, LOCAL_HOST, outer_user};
 use crate::order::{Chain, Peek};
@@ -22,6 +25,7 @@ const HOME: &str = "home";
 
 /// Makes others wait while a copied area is bound to its new placeholders.
 pub struct Move {
+    area: Arc<Area>,
     home: Fd,
     identity: Identity,
 }
@@ -56,14 +60,43 @@ impl Move {
         }
         let home = area.dir.open_or_create(HOME)?;
         home.lock(0, LockMode::Exclusive)?;
-        Ok((!is_at_home(&home)?).then_some(Self { home, identity }))
+        if is_at_home(&home)? {
+            return Ok(None);
+        }
+        unshare_control_files(area).map(|()| Some(Self { area: area.clone(), home, identity }))
     }
 
     /// Once each placeholder has been [rebound](UserArea::rebind).
     pub fn finish(self) -> Result<()> {
         let text = format!("{}\n", self.identity);
+        if Stat::of(&self.home)?.links > 1 {
+            return replace(&self.area.dir, HOME, |new| write_full(new, &[text.as_bytes()], 0));
+        }
         write_full(&self.home, &[text.as_bytes()], 0).and_then(|()| truncate(&self.home, text.len() as u64))
     }
+}
+
+/// Puts a file that `fill` has written in the place of `name`.
+fn replace(dir: &Dir, name: &str, fill: impl FnOnce(&Fd) -> Result<()>) -> Result<()> {
+    const DRAFT: &str = "unshared";
+    dir.remove(DRAFT)?;
+    let (new, _) = dir.create(DRAFT)?;
+    fill(&new).and_then(|()| sync(&new)).and_then(|()| dir.rename(DRAFT, name))
+}
+
+/// A copy by hard links, as `rsync --link-dest` makes, shares them with another store. Logs can stay shared.
+fn unshare_control_files(area: &Area) -> Result<()> {
+    let Some(files) = area.files_of(LOCAL_HOST).tolerate(Errno::NOENT)? else { return Ok(()) };
+    for (id, name) in files.list()?.iter().filter_map(|name| Some((FileId::parse(name)?, name))) {
+        let Some(stat) = files.stat(name)?.filter(|stat| stat.links > 1) else { continue };
+        let mut bytes = vec![0; stat.size as usize];
+        read_full(files.open(name, OFlags::RDONLY)?, &mut bytes, 0)?;
+        replace(&files, name, |new| {
+            write_full(new, &[&bytes], 0)?;
+            Peek::read(new)?.label(id).map_or(Ok(()), |label| relabel(area, new, label))
+        })?;
+    }
+    Ok(())
 }
 
 impl UserArea {

@@ -100,6 +100,13 @@ impl Board {
         self.by_leave(|| self.land_once(base, ends))
     }
 
+    fn could_meet_size_limit(&self, file: &Stat) -> bool {
+        let lanes = || self.lanes_of(file.identity.inode).map(|lane| self.slots[lane].end.load(Acquire));
+        let furthest = || lanes().filter(|&end| end != u64::MAX).fold(file.size, u64::max);
+        let reach = || furthest() + (lanes().count() * LARGE_RING.bytes) as u64;
+        rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < reach())
+    }
+
     /// For a process whose limit on sizes a landing could meet: the writers do it, or else the keeper.
     fn have_others_land(&self, inode: u64) -> Result<()> {
         const LONGEST_WAIT_MILLIS: u32 = 30_000;
@@ -118,7 +125,7 @@ impl Board {
 
     fn land_once(&self, base: BorrowedFd<'_>, ends: bool) -> Result<()> {
         let stat = Stat::of(base)?;
-        if stat.device == self.device && rustix::process::getrlimit(Resource::Fsize).current.is_some() {
+        if stat.device == self.device && self.could_meet_size_limit(&stat) {
             self.have_others_land(stat.identity.inode)?;
         }
         let landing = (stat.device == self.device).then(|| self.landing(stat.identity.inode, true)).transpose()?;

@@ -57,6 +57,12 @@ pub fn may_be_placeholder(mode: u32, size: u64) -> bool {
     size % PERIOD == LEN && mode & libc::S_IFMT == libc::S_IFREG
 }
 
+/// Whether one write is a whole placeholder, as when an archive of a store is unpacked.
+#[inline]
+pub fn looks_like_placeholder(bytes: &[u8]) -> bool {
+    bytes.len() as u64 == LEN && bytes.starts_with(OPENING.as_bytes())
+}
+
 pub fn encode(id: FileId) -> String {
     let line = format!("shunt {VERSION} {id}");
     let text = format!("{OPENING}{line} {:08x}", crc32c(line.as_bytes()));

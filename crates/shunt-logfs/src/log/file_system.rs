@@ -136,7 +136,11 @@ impl FileSystem for Log {
         self.prepare_for(caller).map_err(lower.explain(parent))?;
         let created = lower.mirror.create_with(caller, (parent, Some(name)), perm, flags, |directory, flags, mode| {
             // Another file system that is mounted inside the store is no part of it. Writing a placeholder would clear set-id bits.
-            if !lower.store.is_beside(&Stat::of(directory)?) || mode.intersects(Mode::SUID | Mode::SGID) {
+            let is_inner_stores = || lower.mirror.path(parent).iter().any(|name| name == shunt_log::HIDDEN_NAME);
+            if !lower.store.is_beside(&Stat::of(directory)?)
+                || mode.intersects(Mode::SUID | Mode::SGID)
+                || is_inner_stores()
+            {
                 return rustix::fs::openat(directory, name, flags | OFlags::CREATE | OFlags::EXCL, mode);
             }
             let (base, new) =

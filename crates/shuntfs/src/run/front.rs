@@ -1,6 +1,7 @@
 //! The process that the user started, which stands for the command.
 
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -30,6 +31,11 @@ impl Line {
         (&self.0).read_exact(&mut word).ok().map(|()| i32::from_ne_bytes(word))
     }
 
+    /// The front, which made the line.
+    pub fn maker(&self) -> Option<Pid> {
+        Pid::from_raw(shunt_log::peer_of(self.0.as_fd()).ok()?.pid)
+    }
+
     /// Waits for a word or a signal. Returns whether it is a word, or the end of the line.
     pub fn wait(&self, inbox: &Inbox) -> bool {
         let mut sources = [PollFd::new(&self.0, PollFlags::IN), PollFd::new(inbox, PollFlags::IN)];
@@ -37,9 +43,16 @@ impl Line {
     }
 }
 
-/// Returns the command's status, and whether the minder stays on for processes that it left behind.
-pub fn run(arguments: &Arguments) -> Result<(ExitStatus, bool)> {
+pub struct End {
+    pub status: ExitStatus,
+    pub has_started: bool,
+    /// For processes that the command has left behind.
+    pub is_minder_staying: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<End> {
     let (inherited, address) = (Inherited::list(), format!("shunt/job/{}", arguments.name));
+    arguments.hold_store();
     let original = Original::block_all();
     let (line, other_end) = UnixStream::pair()?;
     // Should the minder be killed, the command becomes this process's child.
@@ -51,8 +64,8 @@ pub fn run(arguments: &Arguments) -> Result<(ExitStatus, bool)> {
     drop(other_end);
     inherited.close();
     let (line, inbox) = (Line(line), Inbox::open()?);
-    let mut is_staying = false;
-    let status = match line.receive().and_then(Pid::from_raw) {
+    let (mut is_staying, command) = (false, line.receive().and_then(Pid::from_raw));
+    let status = match command {
         None => wait_for(minder).unwrap_or(exit_status(OWN_FAILURE)),
         Some(command) => match relay(&line, &inbox) {
             Some(status) => {
@@ -68,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<(ExitStatus, bool)> {
     };
     while inbox.take().is_some() {}
     original.restore();
-    Ok((status, is_staying))
+    Ok(End { status, has_started: command.is_some(), is_minder_staying: is_staying })
 }
 
 /// Passes signals on until the command's status comes. `None` means that the minder has died.

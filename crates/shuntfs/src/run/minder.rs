@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions};
 use shunt_logfs::stores::warn;
 use shunt_logfs::{Duties, Keeper};
 
@@ -53,6 +53,8 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
     let keeper = Keeper::start(duties, arguments.sync.as_ref(), !start.has_envoy)?;
     let (service, inbox) = (Service::start(address)?, Inbox::open()?);
     let command = start.start(original).inspect_err(|_| drop(service.catch_up()))?;
+    // The command may have come too late for these, so the front's copies must reach it.
+    while inbox.take().is_some() {}
     front.send([command.as_raw_pid()]);
     inherited.close();
 
@@ -79,8 +81,15 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
 
 /// Passes the front's signals on, and reaps orphans, until the command has ended.
 fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
-    let mut own = Vec::<Received>::new();
+    let (mut own, mut shadow) = (Vec::<Received>::new(), Shadow { front: front.maker(), has_stopped: false });
     loop {
+        shadow.follow(command);
+        while let Some((ended, status)) = signals::ended_child(None)? {
+            if ended == command {
+                return Ok(status);
+            }
+            rustix::process::waitpid(Some(ended), WaitOptions::empty())?;
+        }
         let has_word = front.wait(inbox);
         own.retain(|received| received.at.elapsed() < AT_ONCE);
         own.extend(std::iter::from_fn(|| inbox.take()).filter(|received| received.signal != libc::SIGCHLD));
@@ -92,16 +101,46 @@ fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
             };
             let twin = own.iter().position(|received| (received.signal, received.sender) == (signal, sender));
             let is_in_group = rustix::process::getpgid(Some(command)) == Ok(rustix::process::getpgrp());
-            if twin.map(|twin| own.remove(twin)).is_none() || !is_in_group {
+            let is_echo = sender == rustix::process::getpid().as_raw_pid();
+            if !is_echo && (twin.map(|twin| own.remove(twin)).is_none() || !is_in_group) {
                 signals::send(command, signal);
             }
         }
-        while let Some((ended, status)) = signals::ended_child(None)? {
-            if ended == command {
-                return Ok(status);
-            }
-            rustix::process::waitpid(Some(ended), WaitOptions::empty())?;
+    }
+}
+
+/// Stops the front while the command has stopped itself, as an editor does for Ctrl-Z. The shell waits to see that.
+struct Shadow {
+    front: Option<Pid>,
+    has_stopped: bool,
+}
+
+impl Shadow {
+    fn follow(&mut self, command: Pid) {
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
+        let Ok(Some(change)) = rustix::process::waitid(WaitId::Pid(command), changes) else { return };
+        self.resume();
+        if let Some(signal @ (libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)) = change.stopping_signal() {
+            self.has_stopped = true;
+            self.signal(signal);
         }
+    }
+
+    fn resume(&mut self) {
+        if std::mem::take(&mut self.has_stopped) {
+            self.signal(libc::SIGCONT);
+        }
+    }
+
+    /// A front that was killed has left its id to others.
+    fn signal(&self, signal: i32) {
+        self.front.filter(|_| rustix::process::getppid() == self.front).inspect(|&front| signals::send(front, signal));
+    }
+}
+
+impl Drop for Shadow {
+    fn drop(&mut self) {
+        self.resume();
     }
 }
 

@@ -16,14 +16,16 @@ mod supervisor;
 mod untouched;
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
 use shunt_log::admin::{Facts, UserArea};
 use shunt_log::{Sharing, Store};
 use shunt_logfs::SyncUrl;
@@ -78,6 +80,9 @@ pub struct Arguments {
     /// Tells this run from all others.
     #[arg(skip = format!("{:032x}", fastrand::u128(..)))]
     name: String,
+    /// For `--flatten`: the store's directory, whatever the command does to its path.
+    #[arg(skip)]
+    held: OnceLock<OwnedFd>,
 }
 
 impl Arguments {
@@ -109,9 +114,21 @@ impl Arguments {
         are_all_in.unwrap_or(Ok(true)).context("cannot find the other ranks")
     }
 
+    /// Its failure comes again when the store is opened.
+    fn hold_store(&self) {
+        if self.flatten && std::fs::create_dir_all(&self.store).is_ok() {
+            let _ = rustix::fs::open(&self.store, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                .map(|it| self.held.set(it));
+        }
+    }
+
     fn flatten_written(&self, is_last_time: bool) -> Result<()> {
+        let root = self.held.get().and_then(|held| shunt_log::path_of(held).ok());
         // The command may have removed the store.
-        match self.flatten.then(|| self.store.canonicalize().ok()).flatten() {
+        match root
+            .map(|root| PathBuf::from(OsString::from_vec(root)))
+            .filter(|root| stores::roots_of(root).next() == Some(root))
+        {
             Some(root) => crate::tools::flatten_written(&*stores::open_for_work(&root)?, &self.name, is_last_time),
             None => Ok(()),
         }
@@ -119,13 +136,11 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let (mut status, is_minder_staying) = front::run(&arguments).unwrap_or_else(|error| {
+    let front::End { mut status, has_started, is_minder_staying } = front::run(&arguments).unwrap_or_else(|error| {
         warn(format_args!("{error:#}"));
-        (exit_status(OWN_FAILURE), false)
+        front::End { status: exit_status(OWN_FAILURE), has_started: false, is_minder_staying: false }
     });
-    if status != exit_status(OWN_FAILURE)
-        && let Err(error) = arguments.flatten_written(!is_minder_staying)
-    {
+    if has_started && let Err(error) = arguments.flatten_written(!is_minder_staying) {
         warn(format_args!("{error:#}"));
         status = unless_failed(status);
     }

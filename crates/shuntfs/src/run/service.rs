@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Resource, pidfd_open};
 use shunt_logfs::stores::warn;
 use shunt_preload::protocol::Message;
 
@@ -117,6 +117,10 @@ impl State {
                 let sender = sender.and_then(|sender| pidfd_open(sender, PidfdFlags::empty()).ok());
                 self.held.extend(sender.map(Arc::new).zip(attached.next()));
                 self.let_go_of_the_dead();
+                // The rest have their own copies, and this process needs descriptors for other work.
+                let most =
+                    rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize / 32);
+                self.held.truncate(most);
             }
             _ => {}
         }

@@ -165,6 +165,13 @@ pub fn give_back(store: &Store, path: &Path, old: &Placeholder) -> Result<bool> 
         admin::File::attach(store, &placeholder, file.into())?.flatten(&mut |_| Ok(()))?;
     }
     let (real, model, mut bytes) = (path.canonicalize()?, File::from(open_base(path)?), File::open(&recovered)?);
+    if old.stat.links > 1 {
+        // Its other names must get the bytes too. After a kill they are still under the recovered name.
+        let (mut out, modified) = (File::from(reopen_as_owner(&model, OFlags::WRONLY)?), model.metadata()?.modified()?);
+        let len = io::copy(&mut bytes, &mut out)?;
+        out.set_len(len).and_then(|()| out.set_modified(modified)).and_then(|()| out.sync_all())?;
+        return Ok(fs::remove_file(&recovered).map(|()| true)?);
+    }
     bytes.set_permissions(model.metadata()?.permissions())?;
     bytes.set_modified(model.metadata()?.modified()?)?;
     match fs::rename(&recovered, &real) {

@@ -205,3 +205,18 @@ try:
 finally: tell("done"); os.wait()"#;
     Scratch::new().sh(&format!("{HELPERS}pending '{code}'"));
 }
+
+#[test]
+fn so_it_has_after_any_call_through_either() {
+    let script = r#"cat >twins.py <<'E'
+import fcntl, os, sys, termios
+calls = ["os.write(b, bytes(100000)), os.close(a)", "os.write(b, b'x'), os.write(a, b'y'), os.close(a)",
+    "os.ftruncate(b, 0), os.write(b, bytes(100000))", "fcntl.ioctl(b, termios.FIONREAD, bytes(4))", "os.lseek(b, 0, 0), os.close(a)"]
+for call in calls:
+    b = os.dup(a := os.open("s/f", os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC))
+    for n in range(1000): os.write(a, b"%9d\n" % n)
+    print(eval(call), os.lseek(b, 0, os.SEEK_CUR))
+E
+mkdir s; python3 twins.py >expected; shunt run s -- python3 twins.py | diff expected -"#;
+    Scratch::new().sh(script);
+}

@@ -86,3 +86,13 @@ fn any_name_stays_text_and_a_report_that_cannot_be_written_stops_the_job_first()
         &[r#"a"\n\xff"#, "shunt: cannot write missing/report: No such file or directory…", "125"],
     );
 }
+
+#[test]
+fn the_json_can_go_to_a_descriptor_or_a_pipe() {
+    Scratch::new().expect(
+        r#"echo earlier >out; shunt run s --stats-json /dev/stdout -- echo own >>out; cut -c 1-7 out | head -n 2; wc -l <out
+        shunt run s --stats-json /dev/fd/3 -- true 3>&1 | jq type
+        mkfifo pipe; jq type <pipe & shunt run s --stats-json pipe -- true; wait $!"#,
+        &["earlier", "own", "3", "\"object\"", "\"object\""],
+    );
+}

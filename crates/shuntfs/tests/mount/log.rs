@@ -212,3 +212,12 @@ fn a_new_file_keeps_its_set_id_bits() {
         &["6755", "6755"],
     );
 }
+
+#[test]
+fn a_store_inside_the_mount_has_plain_files_of_its_own() {
+    let t = scratch!();
+    t.expect(
+        "shunt mount log s m; shunt run m/inner -- true 2> said; shunt unmount m; cat s/inner/.shunt/format",
+        &["1"],
+    );
+}

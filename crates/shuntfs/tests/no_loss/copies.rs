@@ -81,3 +81,25 @@ fn a_store_with_a_backup_of_itself_inside_is_copied_as_two_stores() {
         &["new", "old", "logged logged", "2 logged files checked, 0 orphans, 0 damaged"],
     );
 }
+
+#[test]
+fn backups_that_share_their_logs_by_hard_links_are_independent() {
+    for change in ["shunt flatten two", "store=two job 'seq 9 >>two/f'; shunt compact two", "store=two job 'rm two/f'"]
+    {
+        Scratch::new().sh(&format!(
+            r#"
+            data big 900; job 'cp big s/f'; cp -a s one; same big one/f
+            mkdir two; cp -al one/.shunt two; cp -a one/f two; {change}
+            same big one/f; store=one job 'seq 5 >>one/f'; same <(cat big; seq 5) one/f; shunt check one >said
+            "#
+        ));
+    }
+}
+
+#[test]
+fn a_store_that_is_unpacked_among_logged_files_is_a_store() {
+    Scratch::new().sh(r#"
+        store=old job 'seq 100000 >old/f'; tar cf old.tar old; job 'tar xf old.tar -C s'
+        same <(seq 100000) s/old/f
+        "#);
+}

@@ -202,3 +202,15 @@ fn it_refuses_what_is_no_store() {
         &["shunt: d is not in a store: …", "status 1", "shunt: missing: No such file or directory…", "status 1"],
     );
 }
+
+#[test]
+fn logs_stay_while_a_restored_placeholder_reads_them_and_cannot_get_a_copy() {
+    as_root!().expect(
+        r#"
+        disk ext4 16 s; data big 9000; job 'cp big s/f'
+        cp s/f saved; rm s/f; touch s/other; cp saved s/f
+        shunt check --repair --drop-orphans s &>said || :; same big s/f; grep -c 'orphan.*freed' said || :
+        "#,
+        &["0"],
+    );
+}

@@ -108,3 +108,17 @@ fn a_file_that_cannot_be_flattened_is_named_and_stays_logged() {
         ],
     );
 }
+
+#[test]
+fn a_run_flattens_whatever_its_status_and_wherever_its_store_has_gone() {
+    as_root!().expect(
+        r#"
+        mkdir -m 777 own; cd own
+        flatten_after() { as 2001 shunt run s --keep-logs --flatten -- sh -c "seq 1000 >s/f; $1" 2>said || echo $?; }
+        flatten_after 'exit 125'; wc -l <s/f; rm -r s
+        flatten_after 'mv s moved'; wc -l <moved/f
+        flatten_after 'mkdir -m 0 s/closed'; wc -l <s/f
+        "#,
+        &["125", "1000", "1000", "1000"],
+    );
+}

@@ -272,3 +272,11 @@ fn root_repairs_for_the_owner() {
         &["2001 2001 2001 2001", "one more two three"],
     );
 }
+
+#[test]
+fn each_name_of_a_recovered_file_gets_its_bytes() {
+    Scratch::new().sh(r#"
+        job 'mkdir s/d; seq 1000 >s/d/a; ln s/d/a s/d/b'; mv s/d away; shunt check --repair s >said
+        shunt flatten --from s away; cmp <(seq 1000) away/b; [[ away/a -ef away/b && -z $(ls s) ]]
+        "#);
+}

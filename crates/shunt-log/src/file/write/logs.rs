@@ -15,7 +15,7 @@ use crate::format::control::{DEAD, INLINE_LOG, INLINE_LOG_END, LogState, Row, SE
 use crate::format::item::Item;
 use crate::layout::{Frames, LOCAL_HOST, LOG_BITS, log_name};
 use crate::order::{Chain, Control, Half, Rows};
-use crate::sys::{ATTEMPTS, Fd, Tolerate, gave_up, punch, sync, sync_data, truncate};
+use crate::sys::{ATTEMPTS, Fd, Stat, Tolerate, gave_up, punch, sync, sync_data, truncate};
 use crate::{Error, Result};
 
 /// How many logs a reader keeps open.
@@ -38,7 +38,13 @@ impl Logs {
         let fits = |log: LogState| !log.is_sealed && (log.number != INLINE_LOG || contents.fits_inline(log.length));
         let Some(row) = self.rows.take(|row| row.log.state().is_some_and(fits))? else { return self.create() };
         let reopen = |log: LogState| {
-            self.open_own(log.number, OFlags::RDWR).map(|fd| LogWriter::new(row, log.number, fd, log.length))
+            let fd = self.open_own(log.number, OFlags::RDWR)?;
+            if log.number != INLINE_LOG && Stat::of(&*fd)?.links > 1 {
+                // A backup has it too, and may go on with it.
+                self.control.row(row).log.length.fetch_or(SEALED, AcqRel);
+                return Err(crate::Error::Os(Errno::NOENT));
+            }
+            Ok(LogWriter::new(row, log.number, fd, log.length))
         };
         match self.control.row(row).log.state().map(reopen).transpose().tolerate(Errno::NOENT).map(Option::flatten) {
             Ok(Some(log)) => Ok(log),
@@ -118,7 +124,9 @@ impl Logs {
     /// Before a log is removed: an idle process may still have it open, and would keep its blocks.
     pub fn empty(&self, number: u64) -> Result<()> {
         debug_assert!(number != INLINE_LOG, "that would cut the control file");
-        self.open_own(number, OFlags::RDWR).and_then(|log| truncate(&*log, 0)).tolerate(Errno::NOENT).map(drop)
+        // Another name is a backup's.
+        let cut = |log: Arc<Fd>| if Stat::of(&*log)?.links > 1 { Ok(()) } else { truncate(&*log, 0) };
+        self.open_own(number, OFlags::RDWR).and_then(cut).tolerate(Errno::NOENT).map(drop)
     }
 
     /// Finishes the deletions of a compaction that was killed. The caller has the file to itself.

@@ -152,6 +152,7 @@ pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
     if need != Need::Change {
         usage::end_run(fd);
     }
+    appenders(fd)?;
     let is_quiet = job().shared.is_empty() && !is_any_buffered() && descriptors::kind(fd) != Kind::Buffered;
     if is_quiet { Ok(()) } else { land_descriptor(fd, need) }
 }
@@ -177,14 +178,12 @@ fn own_buffer(fd: i32, need: Need) -> Result<(), Errno> {
 
 /// Before a call that uses a position which the process's other descriptors may share, and have appended at.
 #[inline]
-pub fn appenders(fd: i32) -> Result<(), Errno> {
-    let may_share = buffering::may_have_appended() && !usage::if_used(fd).is_some_and(Usage::has_own_position);
-    match may_share.then(|| file_of(fd)).flatten() {
-        Some((_, inode)) if buffering::has_other_appender(fd, inode) => {
-            section::enter(|_| buffering::catch_up_with_appenders(fd, inode))
-        }
-        _ => Ok(()),
-    }
+fn appenders(fd: i32) -> Result<(), Errno> {
+    let may_share = |&inode: &u64| {
+        !usage::if_used(fd).is_some_and(Usage::has_own_position) && file_of(fd).is_some_and(|file| file.1 == inode)
+    };
+    let shared = buffering::appended_by_others(fd).find(may_share);
+    shared.map_or(Ok(()), |inode| section::enter(|_| buffering::catch_up_with_appenders(fd, inode)))
 }
 
 #[inline]
@@ -307,8 +306,8 @@ pub fn through_kernel_by(
     let fd = call.int(0);
     let land = || match need {
         Some(need) => descriptor(fd, need),
-        None if descriptors::kind(fd) == Kind::Buffered => own_buffer(fd, Bytes),
-        None => Ok(()),
+        None if descriptors::kind(fd) == Kind::Buffered => appenders(fd).and_then(|()| own_buffer(fd, Bytes)),
+        None => appenders(fd),
     };
     // No buffer takes the position over while the call may be moving it.
     let in_kernel = usage::if_used(fd).filter(|usage| uses_position && usage.is_alone()).map(Usage::enter_kernel);
@@ -381,7 +380,7 @@ fn fcntl(call: &Call) -> Result<(), Errno> {
         // Another process may be buffering through the same description.
         libc::F_SETFL => {
             usage::if_used(call.int(0)).inspect(|usage| usage.forget_role());
-            appenders(call.int(0)).and_then(|()| descriptor(call.int(0), Plain))
+            descriptor(call.int(0), Plain)
         }
         libc::F_GETLK | libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
             descriptor(call.int(0), Attributes)

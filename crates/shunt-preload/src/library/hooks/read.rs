@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::classify::{may_be_logged, on_logged};
-use super::landing::{Need, appenders, through_kernel};
+use super::landing::{Need, through_kernel};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
@@ -117,7 +117,6 @@ fn seek_plain(call: &Call, to: Option<SeekFrom>) -> Reply {
         job::count(&[(Counter::CallsSaved, 1)]);
         return Ok(Some(offset as usize));
     }
-    appenders(fd)?;
     if let (Some(SeekFrom::Start(offset)), Some(usage)) = (to, usage::if_used(fd)) {
         usage.note_seek(offset);
     }

@@ -6,8 +6,8 @@ use rustix::fd::BorrowedFd;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use rustix::process::Resource;
-use shunt_log::At;
 use shunt_log::buffer::MAX_BUFFERED_WRITE;
+use shunt_log::{At, looks_like_placeholder};
 
 use super::buffered;
 use super::classify::{flatten_first, may_be_logged, on_logged};
@@ -78,7 +78,10 @@ pub fn writev(call: &Call) -> Reply {
 fn try_write(fd: i32, offset: Option<u64>, parts: &[&[u8]]) -> Option<usize> {
     let description = descriptors::use_logged(fd)?;
     let is_ordinary = description.can_write && !description.is_synchronous && !parts[0].starts_with(ELF_MAGIC);
-    if !is_ordinary || !description.try_write(at(offset, description.appends()), parts) {
+    if !is_ordinary
+        || looks_like_placeholder(parts[0])
+        || !description.try_write(at(offset, description.appends()), parts)
+    {
         return None;
     }
     let len = parts.iter().map(|part| part.len()).sum();
@@ -109,17 +112,24 @@ fn write_parts<'a, P: AsRef<[&'a [u8]]>>(
         let len = file.write(base, at, parts).inspect_err(|error| {
             start = if error.errno() == Errno::FBIG { place(file, base, at, 0).unwrap_or(0) } else { 0 };
         })?;
-        Ok((len, file.is_synchronous, len > 0 && starts_as_program(file, base, at, parts, len) == Ok(true)))
+        let why_plain = match parts {
+            [whole] if looks_like_placeholder(whole) => Some("it is a placeholder of another store"),
+            _ if len > 0 && starts_as_program(file, base, at, parts, len) == Ok(true) => {
+                Some("it is a program or a library")
+            }
+            _ => None,
+        };
+        Ok((len, file.is_synchronous, why_plain))
     });
-    let Some((len, is_synchronous, is_program)) = check_limit(written, start + 1)? else { return Ok(None) };
+    let Some((len, is_synchronous, why_plain)) = check_limit(written, start + 1)? else { return Ok(None) };
     job::count(&[(Counter::Writes, 1), (Counter::BytesWritten, len)]);
     // Each is a step of its own, so that the write is not made again with it.
     if is_synchronous || flags & (libc::RWF_SYNC | libc::RWF_DSYNC) != 0 {
         on_logged(fd, |file, base| file.sync(base))?.map_or_else(|| rustix::fs::fsync(borrow(fd)), Ok)?;
     }
-    if is_program {
-        // It is whole in its logs, and only loading it would fail.
-        let _ = flatten_first(fd, "it is a program or a library");
+    if let Some(why) = why_plain {
+        // Failing that, it is whole in its logs.
+        let _ = flatten_first(fd, why);
     }
     Ok(Some(len))
 }

@@ -1,5 +1,5 @@
 //! Beginning and ending the buffering of a descriptor, and landing what any process has pending.
-//! All of this is for sections, but for the first four functions.
+//! All of this is for sections, but for the first three functions.
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -44,15 +44,11 @@ pub fn may_have_buffers() -> bool {
     CHANGING.get().is_some() && !thread::is_vfork_child()
 }
 
+/// The inodes to which buffered descriptors other than `fd` append.
 #[inline]
-pub fn may_have_appended() -> bool {
-    APPENDERS_END.load(Acquire) != 0
-}
-
-/// Whether a descriptor other than `fd` is buffered, and appends to `inode`.
-pub fn has_other_appender(fd: i32, inode: u64) -> bool {
-    let appends = |other| descriptors::use_buffered(other).is_some_and(|it| it.appends && it.inode() == inode);
-    (0..APPENDERS_END.load(Acquire)).any(|other| other != fd && appends(other))
+pub fn appended_by_others(fd: i32) -> impl Iterator<Item = u64> {
+    let appended = |other| descriptors::use_buffered(other).filter(|it| it.appends).map(|it| it.inode());
+    (0..APPENDERS_END.load(Acquire)).filter(move |&other| other != fd).filter_map(appended)
 }
 
 impl Process {
@@ -185,6 +181,10 @@ pub fn close(fd: i32) -> core::result::Result<(), Errno> {
         return Ok(());
     };
     let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else { return Ok(()) };
+    if buffer.appends && appended_by_others(fd).any(|inode| inode == buffer.inode()) {
+        // Its failure comes again below.
+        let _ = catch_up_with_appenders(fd, buffer.inode());
+    }
     let closed = with_landing(fd, || buffer.close(borrow(fd)));
     reopened::keep(fd, &buffer.reopened);
     descriptors::take(fd);
@@ -209,7 +209,7 @@ pub fn catch_up_with_appenders(fd: i32, inode: u64) -> core::result::Result<(), 
     let mut appenders: Vec<_> = all().filter(|(_, buffer)| buffer.appends && buffer.inode() == inode).collect();
     with_landing(fd, || Process::current().land(Name::of(borrow(fd)), false))?;
     appenders.sort_by_key(|(_, buffer)| buffer.append_end());
-    appenders.into_iter().try_for_each(|(each, _)| catch_up(each))
+    appenders.into_iter().try_for_each(|(each, buffer)| with_landing(each, || buffer.catch_up(borrow(each))))
 }
 
 /// Before other processes get this one's descriptors, or it ends. Returns the rings that a hook is still using.

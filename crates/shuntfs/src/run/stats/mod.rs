@@ -22,6 +22,8 @@ pub struct Stats {
     root: PathBuf,
     shows_text: bool,
     json: Option<PathBuf>,
+    /// Where that leads, if it could not be opened again at the end.
+    stream: Option<File>,
     /// Where the ranks of launchers under this command leave their reports.
     own: Option<Tray>,
     /// Where those of this command's own launch do.
@@ -34,18 +36,27 @@ pub struct Names<'a> {
     pub outer: Option<&'a str>,
 }
 
+/// A pipe, a device, or one of the descriptors that `shunt run` was given.
+fn is_stream(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own))
+        || path.metadata().is_ok_and(|found| !found.is_file())
+}
+
 impl Stats {
     pub fn begin(store: &Store, names: &Names<'_>, shows_text: bool, json: Option<&Path>) -> Result<Self> {
         let rank = names.outer.map(Rank::below).or_else(Rank::of_environment);
         let common = rank.and_then(|rank| Some((Tray::at(store, &rank.launch)?, rank)));
         let own = Tray::at(store, names.own).filter(|_| names.outer.is_none());
         let gathers = common.as_ref().is_none_or(|(_, rank)| rank.gathers);
-        if let Some(path) = json.filter(|_| gathers) {
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        let begin_json = |path: &Path| match is_stream(path) {
+            true => File::options().append(true).open(path).map(Some),
+            false => gathers.then(|| File::create(path)).transpose().map(|_| None),
+        };
+        let stream = json.map(|path| begin_json(path).with_context(|| format!("cannot write {}", path.display())));
+        let stream = stream.transpose()?.flatten();
         own.iter().chain(common.iter().filter(|_| gathers).map(|(tray, _)| tray)).for_each(Tray::open);
         let (root, json) = (stores::path_of(store).into(), json.map(Path::to_owned));
-        Ok(Self { counters: Counters::new()?, root, shows_text, json, own, common })
+        Ok(Self { counters: Counters::new()?, root, shows_text, json, stream, own, common })
     }
 
     /// Shows the report, or hands it to the rank that does.
@@ -67,8 +78,9 @@ impl Stats {
         let Some(path) = &self.json else { return Ok(()) };
         // A rank that ends long after the first adds a line of its own.
         let line = serde_json::to_string(report)? + "\n";
-        let written =
-            File::options().append(true).create(true).open(path).and_then(|mut file| file.write_all(line.as_bytes()));
+        let file =
+            self.stream.as_ref().map_or_else(|| File::options().append(true).create(true).open(path), File::try_clone);
+        let written = file.and_then(|mut file| file.write_all(line.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -2,6 +2,7 @@
 
 mod orphans;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -68,6 +69,8 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
     if is_whole && !job.is_interrupted() {
         check.copies(files, is_search_complete && search.garbled.is_empty());
     }
+    let still_reads = |found: &&Found| found.is_copy() && !matches!(found.open(), Ok(None) | Err(Error::Damaged(_)));
+    let read_by_copies: BTreeSet<_> = files.iter().filter(still_reads).map(|found| found.placeholder.id).collect();
     let (mut orphans, mut named) = (0, Vec::new());
     for (store, top) in search.stores.iter().take_while(|_| !job.is_interrupted()) {
         let is_whole = top.canonicalize()? == stores::path_of(store);
@@ -83,6 +86,9 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
                     job.attempt(path, || check.altered(store, stray, path, *change, is_whole && is_search_complete));
                 damaged += usize::from(is_sound != Some(true));
                 named.push(path.clone());
+            } else if is_whole && read_by_copies.contains(&stray.id) {
+                check.report(&stray.name(), "kept: a placeholder that was copied outside Shunt still reads it");
+                orphans += 1;
             } else if is_whole {
                 orphans += usize::from(
                     job.attempt(&stray.name(), || check.orphan(store, top, stray, is_complete)) == Some(true),
