@@ -142,6 +142,9 @@ final class AttributeCalls {
     try {
       if (link != null) {
         call.subject = link.path();
+        if (through == null || change.permissionsFor(node.last()) != UNCHANGED) {
+          requireStillNamed(call, link);
+        }
         applyByName(link, through, change);
       } else if (through != null) {
         applyByHandle(through, change);
@@ -159,6 +162,14 @@ final class AttributeCalls {
     } finally {
       node.touch();
       nodes.unpin(link);
+    }
+  }
+
+  /** Another file may have taken the name behind the mount. A call by path then looks again. */
+  private void requireStillNamed(Call call, Link link) throws IOException {
+    if (link.node.last().fileId() != 0
+        && !link.node.isSameFile(fetch(fileSystem, call, link.path()))) {
+      throw Errno.ESTALE.exception();
     }
   }
 

@@ -23,6 +23,8 @@ import shunt.hadoop.StoreOptions;
 /** The URIs of Hadoop's connectors. Apart, so that the others do not load Hadoop. */
 final class HadoopSource {
   private static final long DEFAULT_CACHE_SIZE = 10L << 30;
+  private static final long USUAL_S3_PART = 64 << 20;
+  private static final long SMALLEST_S3_PART = 5 << 20;
 
   /** Their warnings are that an optional native library, and a file for metrics, are missing. */
   private static final List<Logger> SILENCED =
@@ -82,6 +84,14 @@ final class HadoopSource {
     try {
       if (buffers != null) {
         setDefault(configuration, "fs.s3a.buffer.dir", buffers.toString());
+        // Five parts of an upload wait there at most, and should leave half of it free.
+        long part = Files.getFileStore(buffers).getUsableSpace() / 10;
+        if (part < USUAL_S3_PART) {
+          setDefault(
+              configuration,
+              "fs.s3a.multipart.size",
+              Long.toString(Math.max(part, SMALLEST_S3_PART)));
+        }
       }
       store =
           uri.startsWith("alluxio:")

@@ -7,6 +7,7 @@ import static java.nio.file.StandardOpenOption.READ;
 import static java.nio.file.StandardOpenOption.WRITE;
 
 import java.io.IOException;
+import java.net.URI;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.OpenOption;
@@ -15,12 +16,17 @@ import java.nio.file.StandardCopyOption;
 import java.nio.file.attribute.FileAttribute;
 import java.nio.file.attribute.FileTime;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.HashSet;
+import java.util.HexFormat;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import shunt.Attributes;
 import shunt.Buffer;
 import shunt.Caller;
+import shunt.Errno;
 import shunt.FileType;
 import shunt.Handle;
 import shunt.Names;
@@ -177,7 +183,21 @@ final class LocalFiles extends NioFileSystem {
 
   @Override
   public void createSymlink(String path, String target) throws IOException {
-    giveToCaller(Files.createSymbolicLink(resolve(path), Names.toPath(target)));
+    giveToCaller(Files.createSymbolicLink(resolve(path), withSpareSlashes(target)));
+  }
+
+  /** The JDK drops a doubled or final slash from a path, but for one that ends a URI, escaped. */
+  private static Path withSpareSlashes(String target) {
+    Path path = Path.of(target.startsWith("/") ? "/" : "");
+    String[] names = target.split("/", -1);
+    for (int i = 0; i < names.length; i++) {
+      if (!names[i].isEmpty()) {
+        String name = names[i] + (i + 1 < names.length && names[i + 1].isEmpty() ? "/" : "");
+        String escaped = HexFormat.of().withPrefix("%").formatHex(Names.encode(name));
+        path = path.resolve(Path.of(URI.create("file:///" + escaped)).getFileName());
+      }
+    }
+    return path;
   }
 
   private void giveToCaller(Path file) throws IOException {
@@ -215,6 +235,21 @@ final class LocalFiles extends NioFileSystem {
   @Override
   public void setOwner(String path, int uid, int gid) throws IOException {
     chown(resolve(path), uid, gid);
+  }
+
+  @Override
+  public void setTimes(String path, Optional<Instant> accessed, Optional<Instant> modified)
+      throws IOException {
+    super.setTimes(path, settable(accessed), settable(modified));
+  }
+
+  /** The JDK counts nanoseconds in a long, and turns a fraction before 1970 into 1970 itself. */
+  private static Optional<Instant> settable(Optional<Instant> time) throws IOException {
+    if (time.isPresent()
+        && Math.abs(time.get().getEpochSecond()) >= Long.MAX_VALUE / 1_000_000_000) {
+      throw Errno.EINVAL.exception();
+    }
+    return time.map(at -> at.isBefore(Instant.EPOCH) ? at.truncatedTo(ChronoUnit.SECONDS) : at);
   }
 
   private static void chown(Path file, int uid, int gid) throws IOException {

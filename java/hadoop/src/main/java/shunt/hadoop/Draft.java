@@ -3,9 +3,12 @@ package shunt.hadoop;
 import java.io.Closeable;
 import java.io.EOFException;
 import java.io.IOException;
+import java.io.InterruptedIOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.time.Instant;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.TimeUnit;
 import org.apache.hadoop.fs.Path;
 import shunt.Attributes;
 import shunt.Buffer;
@@ -25,6 +28,11 @@ import shunt.Errno;
 final class Draft implements Closeable {
   /** How much gathers before it is sent, or before the disk's room is looked at. */
   private static final int STEP = 8 << 20;
+
+  /** For how long an append is tried again while other clients get in its way. */
+  private static final long PATIENCE = TimeUnit.SECONDS.toNanos(30);
+
+  private static final int LONGEST_PAUSE_MILLIS = 200;
 
   private interface Sink {
     void accept(byte[] bytes, long offset) throws IOException;
@@ -79,8 +87,9 @@ final class Draft implements Closeable {
     spool = stage.newFile();
   }
 
-  static Draft over(Store store, Stage stage, Version base) throws IOException {
+  static Draft over(Store store, Stage stage, Version base, boolean overwrites) throws IOException {
     Draft draft = new Draft(store, stage, base.path);
+    draft.exact = !overwrites;
     draft.restart(base);
     return draft;
   }
@@ -106,7 +115,12 @@ final class Draft implements Closeable {
     size = unchanged = inOrder = version.size();
     dirty = dropped = false;
     onlyAppends = true;
-    exact = size > 0;
+    exact |= size > 0;
+  }
+
+  /** Ends what an earlier {@code O_TRUNC} has allowed. */
+  void stopOverwriting() {
+    exact = true;
   }
 
   /** Takes the same bytes under another name, or with other attributes. */
@@ -254,7 +268,8 @@ final class Draft implements Closeable {
     if (hasSeekedBack || inOrder < size || size - Math.max(sent, unchanged) < STEP) {
       return;
     }
-    boolean crowded = dropped || size - localFrom > stage.room();
+    boolean crowded =
+        dropped || stage.isCrowded(spool, size - localFrom, 2L * STEP + store.uploadBuffers());
     // An append cannot be taken back, so it waits for the commit if it can.
     if (crowded || (unchanged == 0 && upload == null) || (upload != null && !appending)) {
       send();
@@ -272,6 +287,38 @@ final class Draft implements Closeable {
    * @param sync whether to store it durably, and with more to come
    */
   Version commit(boolean sync) throws IOException {
+    long start = System.nanoTime();
+    for (int pause = 10; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MILLIS)) {
+      try {
+        return commitOnce(sync);
+      } catch (IOException e) {
+        if (System.nanoTime() - start > PATIENCE || !canAppendAgain(e)) {
+          throw e;
+        }
+      }
+      abortUpload();
+      try {
+        Thread.sleep(ThreadLocalRandom.current().nextInt(pause));
+      } catch (InterruptedException e) {
+        throw new InterruptedIOException();
+      }
+    }
+  }
+
+  /** Whether another client was in the way, and all appended bytes are here and none is stored. */
+  private boolean canAppendAgain(IOException failure) throws IOException {
+    if (!onlyAppends || dropped || (appending && upload != null)) {
+      return false;
+    }
+    if (!StoreErrors.isStale(failure)) {
+      return StoreErrors.is(failure, Errno.EBUSY);
+    }
+    // With our time it is ours: the client has repeated a request whose answer was lost.
+    Version now = store.find(path);
+    return now != null && !now.isDirectory() && !now.attributes.modified().equals(modified);
+  }
+
+  private Version commitOnce(boolean sync) throws IOException {
     boolean takesLong = upload != null || size > STEP;
     send();
     if (sync && upload.sync() && appending) {
@@ -325,9 +372,10 @@ final class Draft implements Closeable {
     replaced = current;
     boolean grows =
         overtaken || (current != null && base != null && unchanged == base.size() && unchanged > 0);
-    appending = grows && current.size() > 0 && store.appends(current);
+    // An empty file is replaced, which shows it whole, unless others may be appending too.
+    boolean adds = current != null && (current.size() > 0 ? grows : onlyAppends && size < STEP);
+    appending = adds && store.appends(current) && startAppending(current);
     if (appending) {
-      upload = store.append(current);
       sent = unchanged;
       return;
     }
@@ -338,6 +386,19 @@ final class Draft implements Closeable {
         overtaken ? current.size() : localFrom,
         (bytes, offset) -> upload.out().write(bytes));
     sent = overtaken ? unchanged : localFrom;
+  }
+
+  /** False if the file has become read-only, which must not stop a descriptor that is open. */
+  private boolean startAppending(Version current) throws IOException {
+    try {
+      upload = store.append(current);
+      return true;
+    } catch (IOException e) {
+      if (!StoreErrors.is(e, Errno.EACCES)) {
+        throw e;
+      }
+      return false;
+    }
   }
 
   private void requireUnchanged(Version found, Version expected) throws IOException {
@@ -353,6 +414,6 @@ final class Draft implements Closeable {
   @Override
   public void close() throws IOException {
     abortUpload();
-    spool.close();
+    stage.release(spool);
   }
 }

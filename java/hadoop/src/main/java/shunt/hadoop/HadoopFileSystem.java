@@ -393,6 +393,9 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
     whileSettled(
         files,
         () -> {
+          Version held = files.isEmpty() ? null : files.get(0).version();
+          // Such a file will look like another once it has a new time.
+          Version before = held != null && Store.isKnownByTime(held) ? store.find(location) : null;
           Version changed = null;
           try {
             changed = change.run();
@@ -400,7 +403,11 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
             catalog.changed(location, changed);
           }
           for (StoredFile file : files) {
-            file.became(changed);
+            if (before != null && before.isSameAs(held) && changed.size() == held.size()) {
+              file.retimed(changed);
+            } else {
+              file.became(changed);
+            }
           }
         });
   }

@@ -10,7 +10,6 @@ import org.apache.hadoop.fs.CommonPathCapabilities;
 import org.apache.hadoop.fs.FSDataInputStream;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
-import org.apache.hadoop.fs.FileUtil;
 import org.apache.hadoop.fs.LocatedFileStatus;
 import org.apache.hadoop.fs.Options;
 import org.apache.hadoop.fs.Path;
@@ -239,6 +238,6 @@ final class HdfsStore extends Store {
     if (!behind.getUri().equals(target.getFileSystem(files.getConf()).getUri())) {
       throw Errno.EXDEV.exception();
     }
-    FileUtil.rename(behind, source, target, mode);
+    moveWithin(behind, source, target, mode);
   }
 }

@@ -1,5 +1,6 @@
 package shunt.hadoop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.apache.hadoop.fs.Options.CreateFileOptionKeys.FS_OPTION_CREATE_CONDITIONAL_OVERWRITE;
 import static org.apache.hadoop.fs.Options.CreateFileOptionKeys.FS_OPTION_CREATE_CONDITIONAL_OVERWRITE_ETAG;
 
@@ -17,6 +18,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.zip.CRC32;
 import org.apache.hadoop.fs.CommonPathCapabilities;
 import org.apache.hadoop.fs.EtagSource;
 import org.apache.hadoop.fs.FSDataOutputStreamBuilder;
@@ -46,6 +48,7 @@ final class S3Store extends Store {
   private static final String DIRECTORY_TYPES = "(application/x-directory|httpd/unix-directory).*";
 
   private final Bucket bucket;
+  private final long uploadBuffers;
 
   /** The time of a directory that has no object of its own. */
   private final Instant started = Instant.now();
@@ -53,6 +56,16 @@ final class S3Store extends Store {
   private S3Store(S3AFileSystem files) throws IOException {
     super(files);
     bucket = new Bucket(files);
+    int underWay =
+        files
+            .getConf()
+            .getInt(
+                Constants.FAST_UPLOAD_ACTIVE_BLOCKS, Constants.DEFAULT_FAST_UPLOAD_ACTIVE_BLOCKS);
+    uploadBuffers =
+        (underWay + 1L)
+            * files
+                .getConf()
+                .getLongBytes(Constants.MULTIPART_SIZE, Constants.DEFAULT_MULTIPART_SIZE);
   }
 
   static Store of(FileSystem files, Path root) throws IOException {
@@ -116,10 +129,25 @@ final class S3Store extends Store {
     return new Version(
         path,
         noted(Attributes.file(size), stored, notes),
-        notes.getOrDefault(Notes.IDENTITY, tag),
+        identity(path.toUri().getPath().substring(1), tag, notes),
         tag,
         detail,
         null);
+  }
+
+  /**
+   * A copy has the notes of its original, so an identity counts only at the key it was noted for.
+   */
+  private static String identity(String key, String tag, Map<String, String> notes) {
+    String mark = mark(key);
+    String noted = notes.getOrDefault(Notes.IDENTITY, "");
+    return noted.startsWith(mark) ? noted.substring(mark.length()) : mark + tag;
+  }
+
+  private static String mark(String key) {
+    CRC32 sum = new CRC32();
+    sum.update(key.getBytes(UTF_8));
+    return sum.getValue() + ":";
   }
 
   private static String tag(String etag, Instant stored) {
@@ -180,6 +208,11 @@ final class S3Store extends Store {
   }
 
   @Override
+  long uploadBuffers() {
+    return uploadBuffers;
+  }
+
+  @Override
   Version create(Path path, int permissions) throws IOException {
     try {
       if (find(path) == null) {
@@ -202,7 +235,7 @@ final class S3Store extends Store {
     builder.must(Constants.FS_S3A_CREATE_PERFORMANCE, true);
     Map.of(
             Notes.IDENTITY,
-            identity,
+            mark(bucket.key(path)) + identity,
             Notes.MODE,
             Integer.toOctalString(target.permissions()),
             Notes.MODIFIED,
@@ -300,7 +333,8 @@ final class S3Store extends Store {
     if (isMarker) {
       bucket.putMarker(to, notes);
     } else {
-      notes.putIfAbsent(Notes.IDENTITY, tag(source.eTag(), source.lastModified()));
+      String tag = tag(source.eTag(), source.lastModified());
+      notes.put(Notes.IDENTITY, mark(to) + identity(from, tag, notes));
       bucket.copy(from, source, to, notes);
     }
   }

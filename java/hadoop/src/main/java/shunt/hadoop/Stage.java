@@ -10,11 +10,14 @@ import java.nio.file.FileStore;
 import java.nio.file.Files;
 import java.nio.file.NotDirectoryException;
 import java.nio.file.Path;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import shunt.Names;
 
 /** The local directory for files that are being written. They have no name there. */
 final class Stage {
   private final Path directory;
+  private final Set<FileChannel> large = ConcurrentHashMap.newKeySet();
   private volatile FileStore disk;
 
   Stage(Path directory) throws IOException {
@@ -32,6 +35,20 @@ final class Stage {
       // Its error number would seem to be about the program's own file.
       throw new IOException("cannot stage a file in " + this, e);
     }
+  }
+
+  void release(FileChannel file) throws IOException {
+    large.remove(file);
+    file.close();
+  }
+
+  /**
+   * Whether a large file should give up its {@code staged} bytes, so that each large file has a
+   * {@code reserve} to go on with. One that has less than is free never does.
+   */
+  boolean isCrowded(FileChannel file, long staged, long reserve) throws IOException {
+    large.add(file);
+    return room() < Math.min(staged, reserve * large.size());
   }
 
   long room() throws IOException {

@@ -111,12 +111,21 @@ class Store {
     if (etag != null && !etag.isEmpty()) {
       return new Version(path, attributes, etag, etag, Detail.FULL, status);
     }
-    String tag = status.getLen() + " " + status.getModificationTime();
+    String tag = sizeAndTime(status);
     boolean settled =
         status.getModificationTime() > 0
             && attributes.modified().isBefore(Instant.now().minus(CLOCK_TICK));
     return new Version(
         path, attributes, tag, tag, settled ? Detail.FULL : Detail.UNSETTLED, status);
+  }
+
+  private static String sizeAndTime(FileStatus status) {
+    return status.getLen() + " " + status.getModificationTime();
+  }
+
+  /** Whether nothing but its size and time tell this file from another. */
+  static boolean isKnownByTime(Version version) {
+    return version.status != null && version.identity.equals(sizeAndTime(version.status));
   }
 
   static Attributes attributes(FileStatus status) {
@@ -184,6 +193,11 @@ class Store {
   /** Whether a new file may wait for its first upload, because the store shows none before. */
   boolean defersCreation() {
     return false;
+  }
+
+  /** How much local disk the client may take for one upload. */
+  long uploadBuffers() {
+    return 0;
   }
 
   /** Stores an empty file; {@code EEXIST} if the name is taken. */
@@ -261,6 +275,11 @@ class Store {
   }
 
   void move(Path from, Path to, Options.Rename mode) throws IOException {
+    moveWithin(files, from, to, mode);
+  }
+
+  static void moveWithin(FileSystem files, Path from, Path to, Options.Rename mode)
+      throws IOException {
     if (!(files instanceof ChecksumFileSystem) || files.getFileStatus(from).isDirectory()) {
       FileUtil.rename(files, from, to, mode);
     } else if (mode == Options.Rename.NONE && files.exists(to)) {

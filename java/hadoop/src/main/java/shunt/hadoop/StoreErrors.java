@@ -72,7 +72,11 @@ final class StoreErrors {
   }
 
   static boolean isStale(Exception failure) {
-    return translate(failure) instanceof ErrnoException answer && answer.is(Errno.ESTALE);
+    return is(failure, Errno.ESTALE);
+  }
+
+  static boolean is(Exception failure, Errno errno) {
+    return translate(failure) instanceof ErrnoException answer && answer.is(errno);
   }
 
   /** A program learns only the number, so the reason goes to the log. */

@@ -63,6 +63,9 @@ final class StoredFile {
   private Draft draft;
   private int writingHandles;
 
+  /** Whether the latest writer has created the file with {@code O_TRUNC}. */
+  private boolean overwrites;
+
   /** Set when accepted bytes were lost. Every later call reports it. */
   private IOException failure;
 
@@ -171,6 +174,10 @@ final class StoredFile {
           () -> {
             writingHandles++;
             writers.callerOpens();
+            overwrites = false;
+            if (draft != null && !draft.isPending()) {
+              draft.stopOverwriting();
+            }
           });
     }
   }
@@ -182,6 +189,7 @@ final class StoredFile {
           if (version != null || draft != null) {
             throw Errno.EEXIST.exception();
           }
+          overwrites = flags.truncates();
           if (flags.exclusive() || !store.defersCreation()) {
             stored(store.create(path, permissions));
           } else if (!flags.truncates() && store.find(path) != null) {
@@ -291,7 +299,7 @@ final class StoredFile {
       throw StoreErrors.changed(path);
     }
     if (draft == null) {
-      draft = Draft.over(backend.store(), backend.stage(), version);
+      draft = Draft.over(backend.store(), backend.stage(), version, overwrites);
     }
     return draft;
   }
@@ -381,6 +389,14 @@ final class StoredFile {
       draft.rebase(next);
     } else {
       closeDraft();
+    }
+    adopt(next, System.nanoTime());
+  }
+
+  /** Takes the same bytes with a time that the mount has set. The caller holds the lock. */
+  void retimed(Version next) throws IOException {
+    if (draft != null) {
+      draft.rebase(next);
     }
     adopt(next, System.nanoTime());
   }

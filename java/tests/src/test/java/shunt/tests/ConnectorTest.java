@@ -117,4 +117,28 @@ class ConnectorTest {
     sh(store, "printf X 1<> g");
     assertEquals("Xne\ntwo", sh(mount, "cat g"));
   }
+
+  @Test
+  void checksumsFollowAFileThroughViewFsToo() throws Exception {
+    Path store = bench.directory();
+    Daemon daemon =
+        bench.cli("viewfs://all/d", "cache=none,fs.viewfs.mounttable.all.link./d=file://" + store);
+    assertEquals("x", sh(daemon.mountPoint(), "echo x > f; mv f g; cat g"));
+    assertEquals(".g.crc\ng", sh(store, "ls -A"));
+  }
+
+  @Test
+  void settingItsTimeLeavesAFileOpen() throws Exception {
+    var root = new org.apache.hadoop.fs.Path(bench.directory().toUri());
+    try (FileSystem local = FileSystem.newInstanceLocal(new Configuration());
+        HadoopFileSystem files = HadoopFileSystem.of(local, root);
+        Mount mount = bench.mount(files, "cache=none")) {
+      String program =
+          """
+          f = os.open("f", os.O_CREAT | os.O_RDWR); os.write(f, b"one"); os.utime(f, (86400, 86400))
+          os.fchmod(f, 0o640); os.write(f, b"two"); os.close(f); print(open("f").read())
+          """;
+      assertEquals("onetwo", python(mount.mountPoint(), program));
+    }
+  }
 }

@@ -153,4 +153,37 @@ class FileSystemsTest {
     sh(mount, "rm big");
     bench.await(() -> Files.getFileStore(mount).getUsableSpace() == empty);
   }
+
+  @Test
+  void fchmodSparesAFileThatHasTakenTheName() throws IOException {
+    Path lower = bench.directory();
+    String program =
+        """
+        f = os.open("f", os.O_CREAT | os.O_RDWR)
+        os.close(os.open("%s/new", os.O_CREAT, 0o600)); os.rename("%<s/new", "%<s/f")
+        attempt(os.fchmod, f, 0o666); print(oct(os.stat("%<s/f").st_mode))
+        os.chmod("f", 0o640); print(oct(os.stat("%<s/f").st_mode))
+        """;
+    assertEquals(
+        "ESTALE\n0o100600\n0o100640",
+        python(bench.path(NioFileSystem.of(lower), "cache=exclusive"), program.formatted(lower)));
+  }
+
+  @Test
+  void aLinksTargetKeepsItsSlashes() throws IOException {
+    String script = "for t in d/ a//b /a/b/ ../é/ é//b / .; do ln -sfn $t l; readlink l; done";
+    assertEquals(sh(bench.directory(), script), sh(mount("file", "cache=none"), script));
+  }
+
+  @Test
+  void aFarTimeIsKeptToTheSecondOrRefused() throws IOException {
+    assertEquals(
+        "-2.0\nEINVAL",
+        python(
+            mount("file", "cache=none"),
+            """
+            open("f", "w").close(); os.utime("f", (-1.5, -1.5)); print(os.stat("f").st_mtime)
+            attempt(os.utime, "f", (1e10, 1e10))
+            """));
+  }
 }

@@ -10,6 +10,7 @@ import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileSystem;
@@ -117,5 +118,36 @@ class HdfsTest extends StoreContract {
   @Test
   void aNameThatHdfsForbidsIsEinval() {
     assertEquals("EINVAL", python(here, "attempt(os.mkdir, 'a:b')"));
+  }
+
+  @Test
+  void appendsFromTwoMountsAtOnceAreAllKept() {
+    appendFromTwoMountsAtOnce();
+  }
+
+  @Test
+  void aFileThatFillsMostOfTheStageCanBePatched() throws Exception {
+    Daemon daemon = mount(Workbench.JAVA, "stage_dir=" + smallStage("100M"));
+    python(
+        daemon.mountPoint().resolve(here.getFileName()),
+        "with open('f', 'wb') as f: f.write(bytes(70 << 20)); f.seek(0); f.write(b'head')");
+    assertEquals("head 73400320", sh(elsewhere, "head -c4 f; stat -c ' %s' f"));
+    daemon.terminate();
+  }
+
+  @Test
+  void aDescriptorWritesOnThoughItsFileIsReadOnly() throws Exception {
+    sh(here, "chmod 777 .");
+    Daemon daemon =
+        bench.cli(
+            List.of("env", "HADOOP_USER_NAME=guest", Workbench.JAVA.toString()), uri(), settings());
+    python(
+        daemon.mountPoint().resolve(here.getFileName()),
+        """
+        f = os.open("f", os.O_CREAT | os.O_WRONLY, 0o444)
+        os.write(f, b"one"); os.fsync(f); os.write(f, b"two"); os.close(f)
+        """);
+    assertEquals("444\nonetwo", sh(elsewhere, "stat -c %a f; cat f"));
+    daemon.terminate();
   }
 }

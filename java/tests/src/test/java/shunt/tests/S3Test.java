@@ -92,4 +92,41 @@ class S3Test extends StoreContract {
     String output = bench.command("", "mount s3a://missing . -o " + settings()).output();
     assertTrue(output.matches("shunt: .*bucket does not exist.*"), output);
   }
+
+  @Test
+  void appendsFromTwoMountsAtOnceAreAllKept() {
+    appendFromTwoMountsAtOnce();
+  }
+
+  @Test
+  void thePartsOfAnUploadFitASmallStage() throws Exception {
+    String usualParts = settings().replaceAll(",fs.s3a.multipart[^,]*", "");
+    Daemon daemon = bench.cli(uri(), usualParts + ",stage_dir=" + smallStage("60M"));
+    sh(daemon.mountPoint().resolve(here.getFileName()), "head -c 100M /dev/zero > f");
+    assertEquals("104857600", sh(elsewhere, "stat -c %s f"));
+    daemon.terminate();
+  }
+
+  @Test
+  void aCopyThatReplacesItsOriginalIsAnotherFile() throws IOException {
+    String directory = "/" + here.getFileName();
+    sh(here, "echo head > f");
+    cluster.curl(
+        bench.directory(),
+        "-X PUT -H x-amz-copy-source:/bucket" + directory + "/f",
+        directory + "/g");
+    assertEquals(
+        "True",
+        python(
+            elsewhere,
+            """
+            for name in "fg":
+                with open(name, "a") as f: f.write(name * 9000000)
+            reader = os.open("f", os.O_RDONLY); os.read(reader, 10)
+            os.rename("%s/g", "%<s/f"); os.stat("f")
+            try: print(os.pread(reader, 2, 8900000) == b"ff")
+            except OSError as error: print(error.errno == errno.ESTALE)
+            """
+                .formatted(here)));
+  }
 }

@@ -388,4 +388,38 @@ abstract class StoreContract {
     user.destroy();
     assertEquals("accepted", Files.readString(elsewhere.resolve("f")));
   }
+
+  @Test
+  void anotherClientsEditOfAnEmptyFileIsNotLost() {
+    assertEquals(
+        "ESTALE\ntheirs",
+        python(
+            here,
+            """
+            open("f", "w").close(); f = os.open("f", os.O_RDWR); os.write(f, b"mine")
+            with open("%s/f", "r+") as other: other.write("theirs")
+            attempt(os.close, f); print(open("%<s/f").read())
+            """
+                .formatted(elsewhere)));
+  }
+
+  /** For the stores that let only one of two clients through. */
+  void appendFromTwoMountsAtOnce() {
+    String script =
+        """
+        touch f
+        lines() { for i in $(seq $1 $2); do echo $i >> $3/f; done; }
+        lines 1 20 . & lines 21 40 %s; wait $!
+        sort -n %<s/f | diff - <(seq 40)
+        """;
+    assertEquals("", sh(here, script.formatted(elsewhere)));
+  }
+
+  /** A directory for {@code stage_dir=}, on a disk of its own. */
+  Path smallStage(String size) throws IOException {
+    Workbench.requireRoot();
+    Path stage = bench.directory();
+    sh(stage, "mount -t tmpfs -o size=" + size + " none .");
+    return stage;
+  }
 }
