@@ -6,6 +6,7 @@ import static java.nio.file.StandardCopyOption.REPLACE_EXISTING;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
 import java.nio.file.attribute.FileTime;
@@ -176,7 +177,7 @@ final class ProviderFiles extends NioFileSystem {
   @Override
   public synchronized void delete(String path) throws IOException {
     Path file = resolve(path);
-    remove(file, () -> saver.whileNotSaving(() -> Files.delete(file)));
+    remove(file, () -> Files.delete(file));
     saver.changed(file);
   }
 
@@ -195,7 +196,7 @@ final class ProviderFiles extends NioFileSystem {
   /** Holds the lock of every open file that moves, so that no write reopens it in between. */
   private void moveLocked(List<SharedFile> moving, Path source, Path target) throws IOException {
     if (moving.isEmpty()) {
-      remove(target, () -> saver.whileNotSaving(() -> move(source, target)));
+      remove(target, () -> move(source, target));
       return;
     }
     SharedFile shared = moving.get(0);
@@ -209,7 +210,14 @@ final class ProviderFiles extends NioFileSystem {
     }
   }
 
-  private void remove(Path file, Change removal) throws IOException {
+  private void remove(Path file, Change change) throws IOException {
+    Change removal =
+        () ->
+            saver.whileNotSaving(
+                () -> {
+                  saver.removing(file);
+                  change.run();
+                });
     SharedFile shared = open.get(file);
     if (shared == null) {
       removal.run();
@@ -226,9 +234,16 @@ final class ProviderFiles extends NioFileSystem {
     if (Files.isDirectory(target, NOFOLLOW_LINKS)) {
       Files.delete(target);
     }
-    Files.move(source, target, REPLACE_EXISTING);
-    saver.changed(source);
-    saver.changed(target);
+    try {
+      Files.move(source, target, REPLACE_EXISTING);
+    } catch (NoSuchFileException e) {
+      if (!Files.isDirectory(source, NOFOLLOW_LINKS)) {
+        throw e;
+      }
+      // In a zip file, a directory may exist only in its entries' names.
+      Files.createDirectory(target);
+    }
+    saver.moved(source, target);
     // zipfs "moves" a directory by creating an empty one.
     if (Files.isDirectory(source, NOFOLLOW_LINKS) && !Files.isSameFile(source, target)) {
       try (Stream<Path> children = Files.list(source)) {
@@ -249,7 +264,7 @@ final class ProviderFiles extends NioFileSystem {
     if (posixView(file) == null && stat(file).permissions() != permissions) {
       throw Errno.EOPNOTSUPP.exception();
     }
-    withPermissions(file, permissions);
+    changeAttributes(file, () -> withPermissions(file, permissions));
   }
 
   @Override
@@ -263,8 +278,17 @@ final class ProviderFiles extends NioFileSystem {
   public void setTimes(String path, Optional<Instant> accessed, Optional<Instant> modified)
       throws IOException {
     Path file = committed(path);
-    super.setTimes(path, accessed, modified);
+    changeAttributes(file, () -> super.setTimes(path, accessed, modified));
     saver.changed(file);
+  }
+
+  private static void changeAttributes(Path file, Change change) throws IOException {
+    try {
+      change.run();
+    } catch (NoSuchFileException e) {
+      // A directory that exists only in its entries' names has no place for any.
+      throw Files.isDirectory(file) ? Errno.EOPNOTSUPP.exception() : e;
+    }
   }
 
   /** Commits first what would otherwise undo a change of attributes later. */

@@ -1,6 +1,8 @@
 package shunt.nio;
 
 import java.io.IOException;
+import java.nio.channels.SeekableByteChannel;
+import java.nio.file.Files;
 import java.nio.file.Path;
 
 /** Makes changes durable, for a provider that would keep them to itself until it is closed. */
@@ -17,5 +19,19 @@ interface Saver {
   /** Runs a removal or a move, which a save must see whole or not at all. */
   default void whileNotSaving(Change change) throws IOException {
     change.run();
+  }
+
+  /** Comes before a file is deleted or replaced, while not saving. */
+  default void removing(Path file) throws IOException {}
+
+  /** Comes after a move, while not saving. */
+  default void moved(Path from, Path to) throws IOException {
+    changed(from);
+    changed(to);
+  }
+
+  /** Opens a file for reading, in the way that suits the provider. */
+  default SeekableByteChannel read(Path file) throws IOException {
+    return Files.newByteChannel(file);
   }
 }

@@ -149,7 +149,7 @@ final class SharedFile implements Handle {
 
   private SeekableByteChannel reader() throws IOException {
     if (channel == null) {
-      channel = Files.newByteChannel(path);
+      channel = saver.read(path);
     }
     return channel;
   }

@@ -8,6 +8,7 @@ import java.nio.file.FileSystems;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.ProviderNotFoundException;
+import java.util.Optional;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.zip.ZipException;
@@ -34,7 +35,7 @@ public final class ZipArchive implements Closeable {
     this.file = file;
     this.scratch = scratch;
     this.files = files;
-    saver = new ZipSaver(file);
+    saver = new ZipSaver(file, true);
   }
 
   /** Opens an archive that exists. Changed files wait in {@code java.io.tmpdir}. */
@@ -63,9 +64,16 @@ public final class ZipArchive implements Closeable {
     return new ProviderFiles(NioFileSystem.realDirectory(files.getPath(path)), saver);
   }
 
-  /** Whether a change could not be saved, for lack of permission. */
+  /** Whether a change could not be saved, for lack of permission or for a cause that is logged. */
   public boolean isReadOnly() {
-    return files.isReadOnly() || !Files.isWritable(file.getParent());
+    if (files.isReadOnly() || !Files.isWritable(file.getParent())) {
+      return true;
+    }
+    Optional<String> obstacle = saver.obstacle();
+    obstacle.ifPresent(
+        cause ->
+            LOG.log(Level.WARNING, Names.printable(Names.of(file) + " is read-only: " + cause)));
+    return obstacle.isPresent();
   }
 
   private void keepSaving() {
@@ -85,19 +93,32 @@ public final class ZipArchive implements Closeable {
     }
   }
 
-  /** Saves what is left. Unmount first. */
+  /** Saves what is left. If that fails, the error says where the changes are. Unmount first. */
   @Override
   public void close() throws IOException {
     closed.countDown();
     try {
       saver.save();
-    } finally {
-      ZipSaver.deleteTree(scratch);
+    } catch (IOException | RuntimeException e) {
+      String failure = "cannot save " + Names.of(file) + ": " + e.getMessage();
       try {
+        // zipfs writes a whole archive over its stand-in, which must lead somewhere.
+        Path standIn = scratch.resolve(ZipSaver.STAND_IN);
+        if (Files.isSymbolicLink(standIn)) {
+          Files.delete(standIn);
+          Files.createFile(standIn);
+        }
         files.close();
-      } catch (IOException expected) {
-        // zipfs wants to write the archive once more, into the directory that has just gone.
+      } catch (IOException | RuntimeException again) {
+        e.addSuppressed(again);
       }
+      throw new IOException(failure + "; the changes are kept in " + Names.of(scratch), e);
+    }
+    ZipSaver.deleteTree(scratch);
+    try {
+      files.close();
+    } catch (IOException expected) {
+      // zipfs wants to write the archive once more, into the directory that has just gone.
     }
   }
 }

@@ -6,6 +6,7 @@ import static java.nio.file.StandardCopyOption.COPY_ATTRIBUTES;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.FileChannel;
+import java.nio.channels.SeekableByteChannel;
 import java.nio.file.FileSystem;
 import java.nio.file.FileSystemException;
 import java.nio.file.FileSystems;
@@ -17,6 +18,7 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.NavigableSet;
+import java.util.Optional;
 import java.util.concurrent.ConcurrentSkipListSet;
 import java.util.stream.Stream;
 
@@ -27,16 +29,24 @@ import java.util.stream.Stream;
  * one in one step. The first goes on reading the old one, through the channel that it has open.
  */
 final class ZipSaver implements Saver {
+  static final String STAND_IN = "archive.zip";
   static final Map<String, Object> WITH_PERMISSIONS =
       Map.of("enablePosixFileAttributes", true, "defaultPermissions", "rwxr-xr-x");
 
   private final Path archive;
 
+  /** Whether only mounts change the file system, so that its CRCs are right or missing. */
+  private final boolean exclusive;
+
+  /** Read when first needed. */
+  private ZipExtras extras;
+
   /** Sorted, so that a directory comes before its entries. */
   private final NavigableSet<Path> changed = new ConcurrentSkipListSet<>();
 
-  ZipSaver(Path archive) {
+  ZipSaver(Path archive, boolean exclusive) {
     this.archive = archive;
+    this.exclusive = exclusive;
   }
 
   /** The saver that suits a file system which someone else has opened. */
@@ -46,7 +56,7 @@ final class ZipSaver implements Saver {
     }
     // An archive within another archive, or in memory, is not ours to make durable.
     return files.getPath("/").toUri().toString().startsWith("jar:file:")
-        ? new ZipSaver(Path.of(files.toString()).toRealPath())
+        ? new ZipSaver(Path.of(files.toString()).toRealPath(), false)
         : NONE;
   }
 
@@ -58,6 +68,64 @@ final class ZipSaver implements Saver {
   @Override
   public synchronized void whileNotSaving(Change change) throws IOException {
     change.run();
+  }
+
+  @Override
+  public void removing(Path file) throws IOException {
+    extras().links.remove(file.toString());
+    if (exclusive) {
+      ZipEntries.freeScratch(file);
+    }
+  }
+
+  @Override
+  public void moved(Path from, Path to) throws IOException {
+    Saver.super.moved(from, to);
+    if (extras().links.remove(from.toString())) {
+      extras().links.add(to.toString());
+    }
+  }
+
+  @Override
+  public SeekableByteChannel read(Path file) throws IOException {
+    return exclusive ? ZipEntries.read(file) : Saver.super.read(file);
+  }
+
+  private synchronized ZipExtras extras() throws IOException {
+    if (extras == null) {
+      extras = new ZipExtras(archive);
+    }
+    return extras;
+  }
+
+  /** Why a save would fail, or harm the archive. */
+  Optional<String> obstacle() {
+    try {
+      Path trial = Files.createTempFile(archive.getParent(), ".shunt-", null);
+      try {
+        inheritOwner(trial);
+      } finally {
+        Files.delete(trial);
+      }
+      return extras().canRestore()
+          ? Optional.empty()
+          : Optional.of(ZipExtras.NO_LAUNCHER_WITH_ZIP64);
+    } catch (IOException e) {
+      return Optional.of(e.getMessage());
+    }
+  }
+
+  private void inheritOwner(Path next) throws IOException {
+    for (String id : List.of("unix:gid", "unix:uid")) {
+      Object wanted = Files.getAttribute(archive, id);
+      try {
+        if (!wanted.equals(Files.getAttribute(next, id))) {
+          Files.setAttribute(next, id, wanted);
+        }
+      } catch (FileSystemException e) {
+        throw new IOException("a saved archive would have another owner or group", e);
+      }
+    }
   }
 
   @Override
@@ -85,6 +153,9 @@ final class ZipSaver implements Saver {
         }
       }
       if (!Files.isSymbolicLink(next)) {
+        next = extras().restore(archive, next);
+        inheritOwner(next);
+        Files.setPosixFilePermissions(next, Files.getPosixFilePermissions(archive));
         force(next);
         Files.move(next, archive, ATOMIC_MOVE);
         force(archive.getParent());
@@ -96,7 +167,7 @@ final class ZipSaver implements Saver {
 
   /** A name for the archive that zipfs may replace: it does that in two steps, and with no sync. */
   static Path standIn(Path archive, Path directory) throws IOException {
-    Path name = directory.resolve("archive.zip");
+    Path name = directory.resolve(STAND_IN);
     try {
       return Files.createSymbolicLink(name, archive);
     } catch (FileSystemException noLinksHere) {
