@@ -188,6 +188,7 @@ final class ProviderFiles extends NioFileSystem {
     if (!replace && Files.exists(target, NOFOLLOW_LINKS)) {
       throw Errno.EEXIST.exception();
     }
+    saver.verify(source);
     List<SharedFile> moving =
         open.values().stream().filter(shared -> shared.path().startsWith(source)).toList();
     moveLocked(moving, source, target);
@@ -282,7 +283,10 @@ final class ProviderFiles extends NioFileSystem {
     saver.changed(file);
   }
 
-  private static void changeAttributes(Path file, Change change) throws IOException {
+  private void changeAttributes(Path file, Change change) throws IOException {
+    if (!Files.isDirectory(file)) {
+      saver.verify(file);
+    }
     try {
       change.run();
     } catch (NoSuchFileException e) {

@@ -30,6 +30,9 @@ interface Saver {
     changed(to);
   }
 
+  /** Comes before a change that keeps a file's bytes, and so could hide damage to them. */
+  default void verify(Path tree) throws IOException {}
+
   /** Opens a file for reading, in the way that suits the provider. */
   default SeekableByteChannel read(Path file) throws IOException {
     return Files.newByteChannel(file);

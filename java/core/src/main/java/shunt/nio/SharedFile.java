@@ -72,7 +72,7 @@ final class SharedFile implements Handle {
 
   @Override
   public synchronized void truncate(long size) throws IOException {
-    Channels.resize(writer(), size);
+    Channels.resize(size == 0 ? uncheckedWriter() : writer(), size);
   }
 
   @Override
@@ -155,6 +155,13 @@ final class SharedFile implements Handle {
   }
 
   private SeekableByteChannel writer() throws IOException {
+    if (!writing) {
+      saver.verify(path);
+    }
+    return uncheckedWriter();
+  }
+
+  private SeekableByteChannel uncheckedWriter() throws IOException {
     if (!writing) {
       closeChannel();
       PosixFileAttributeView view = ProviderFiles.posixView(path);

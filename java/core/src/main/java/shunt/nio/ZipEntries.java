@@ -11,6 +11,7 @@ import java.nio.channels.FileChannel;
 import java.nio.channels.SeekableByteChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.stream.Stream;
 import java.util.zip.CRC32;
 import java.util.zip.ZipException;
 
@@ -47,6 +48,17 @@ final class ZipEntries {
     } catch (IOException | RuntimeException e) {
       try (channel) {
         throw e;
+      }
+    }
+  }
+
+  /** A changed entry is saved with a new CRC, so the old one is checked while it is there. */
+  static void verify(Path tree) throws IOException {
+    try (Stream<Path> entries = Files.walk(tree)) {
+      for (Path entry : entries.filter(Files::isRegularFile).toList()) {
+        if (crc(entry) > 0) {
+          read(entry).close();
+        }
       }
     }
   }

@@ -87,6 +87,13 @@ final class ZipSaver implements Saver {
   }
 
   @Override
+  public void verify(Path tree) throws IOException {
+    if (exclusive) {
+      ZipEntries.verify(tree);
+    }
+  }
+
+  @Override
   public SeekableByteChannel read(Path file) throws IOException {
     return exclusive ? ZipEntries.read(file) : Saver.super.read(file);
   }

@@ -172,6 +172,16 @@ class ZipTest {
     assertEquals(
         "EIO\n83886080",
         python(mount, "attempt(open('damaged').read); print(len(open('large', 'rb').read()))"));
+    assertEquals(
+        "EIO\nEIO\nEIO\nEIO\nnew",
+        python(
+            mount,
+            """
+            attempt(os.rename, 'damaged', 'moved'); attempt(os.chmod, 'damaged', 0o600)
+            attempt(os.truncate, 'damaged', 2); attempt(os.write, os.open('damaged', os.O_RDWR), b'x')
+            with open('damaged', 'w') as f: f.write('new')
+            print(open('damaged').read())
+            """));
   }
 
   @Test
