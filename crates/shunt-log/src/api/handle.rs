@@ -77,7 +77,7 @@ impl Handle {
             match outcome {
                 Err(Error::OVERTAKEN) => is_in_doubt = true,
                 // On NFS, the logs of a file that another host has flattened are gone even for those who had them open.
-                Err(Error::Os(Errno::STALE)) if !is_in_doubt => is_in_doubt = true,
+                Err(Error::Os(Errno::STALE)) if !is_in_doubt || self.has_landed(base)? => is_in_doubt = true,
                 outcome => return outcome,
             }
         }

@@ -133,7 +133,11 @@ impl Fd {
 }
 
 fn explain(errno: Errno) -> crate::Error {
-    crate::Error::Os(errno).during("the store's file system must support fcntl locks")
+    match errno {
+        // Another host has removed the file, as a flattening does, and callers look for that.
+        Errno::STALE => errno.into(),
+        _ => crate::Error::Os(errno).during("the store's file system must support fcntl locks"),
+    }
 }
 
 /// Takes a write lease, which succeeds only if `fd` is the file's one open description.
@@ -145,5 +149,16 @@ pub(crate) fn take_lease(fd: impl AsFd) -> core::result::Result<(), Errno> {
         // Such an open signals the holder, and the default SIGIO would end it.
         fcntl(fd.as_fd(), F_SETSIG, libc::SIGURG as usize)?;
         fcntl(fd.as_fd(), libc::F_SETLEASE, libc::F_WRLCK as usize).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_another_host_has_removed_is_not_blamed_on_locks() {
+        assert_eq!(Err::<(), _>(explain(Errno::STALE)).tolerate(Errno::STALE), Ok(None));
+        assert!(explain(Errno::NOLCK).needs_message());
     }
 }
