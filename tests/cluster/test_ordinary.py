@@ -299,6 +299,15 @@ class Ceph(harness.OnCeph, Writers):
 class Nfs(harness.OnNfs, Writers):
     count = 1000
 
+    def test_a_host_that_found_no_logs_reads_the_first_logged_file(self) -> None:
+        self.use("--keep-logs")
+        writer, reader = self.a.program(), self.b.program()
+        writer("0"), reader("0")
+        for area in self.b.store.glob(".shunt/[0-9]*"):
+            self.assertFalse((area / "claims").exists())
+        writer.write(writer.open(), b"first")
+        self.assertEqual(reader.read(reader.open()), b"first", self.b.messages())
+
     def test_a_killed_host_loses_no_logged_write(self) -> None:
         self.use("--keep-logs")
         writer = self.b.program()

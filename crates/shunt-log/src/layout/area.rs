@@ -37,12 +37,16 @@ pub struct Area {
 impl Area {
     pub fn open(root: Arc<Root>, uid: u32, is_foreign: bool, create: bool) -> Result<Self> {
         let (name, owner) = (root.area_name(uid), is_foreign.then_some(uid));
-        let dir = match root.hidden().and_then(|hidden| hidden.child(&name)).tolerate(Errno::NOENT)? {
+        let dir = match root
+            .hidden()
+            .and_then(|hidden| hidden.child_afresh(&name, root.is_network))
+            .tolerate(Errno::NOENT)?
+        {
             Some(dir) => dir,
             None if create => {
                 let hidden = root.hidden_or_create()?.owned_by(owner);
                 hidden.make_dir(&name, Mode::RWXU)?;
-                hidden.child(&name)?
+                hidden.child_afresh(&name, root.is_network)?
             }
             None => return Err(Error::damaged(format_args!("the logs are missing: this store has no .shunt/{name}"))),
         };
@@ -90,17 +94,22 @@ impl Area {
     }
 
     fn host_dir(&self, name: &str) -> Result<Dir> {
-        self.dir.child(HOSTS)?.child(name)
+        let is_shared = self.is_made_elsewhere(name);
+        self.dir.child_afresh(HOSTS, is_shared)?.child_afresh(name, is_shared)
     }
 
     /// Where a host keeps its logs.
     pub fn files_of(&self, host: &str) -> Result<Dir> {
-        self.host_dir(host)?.child(FILES)
+        self.host_dir(host)?.child_afresh(FILES, self.is_made_elsewhere(host))
     }
 
     /// Where a host keeps what belongs to files in use.
     pub fn live_of(&self, host: &str) -> Result<Dir> {
-        self.host_dir(host)?.child(LIVE)
+        self.host_dir(host)?.child_afresh(LIVE, self.is_made_elsewhere(host))
+    }
+
+    fn is_made_elsewhere(&self, host: &str) -> bool {
+        self.root.is_network && host != LOCAL_HOST && host != self.root.host_name
     }
 
     pub fn remove_log(&self, host: &str, id: FileId, number: u64) -> Result<()> {

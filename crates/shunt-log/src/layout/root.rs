@@ -137,7 +137,7 @@ impl Root {
     }
 
     pub fn hidden(&self) -> Result<Dir> {
-        self.dir.child(HIDDEN_NAME)
+        self.dir.child_afresh(HIDDEN_NAME, self.is_network)
     }
 
     /// The areas under `.shunt`: each one's name, and its attributes.

@@ -36,12 +36,8 @@ impl Chain {
     }
 
     pub fn open(area: &Area, id: FileId) -> Result<Option<Self>> {
-        let dir = area.dir.child(CLAIMS).and_then(|claims| {
-            // NFS may remember that the name was missing.
-            claims.child(&id.to_string()).or_else(|error| {
-                if area.root.is_network { claims.reopen().and(claims.child(&id.to_string())) } else { Err(error) }
-            })
-        });
+        let claims = area.dir.child_afresh(CLAIMS, area.root.is_network);
+        let dir = claims.and_then(|claims| claims.child_afresh(&id.to_string(), area.root.is_network));
         Ok(dir.tolerate(Errno::NOENT)?.map(|dir| Self { dir: dir.keep(), id }))
     }
 

@@ -35,6 +35,11 @@ impl Dir {
         Ok(Self::new(self.open(name, OFlags::PATH | OFlags::DIRECTORY)?, self.foreign_owner))
     }
 
+    /// For one that another host may just have made, if `is_shared`: NFS may remember that the name was missing.
+    pub fn child_afresh(&self, name: &str, is_shared: bool) -> Result<Self> {
+        self.child(name).or_else(|error| if is_shared && self.reopen().is_ok() { self.child(name) } else { Err(error) })
+    }
+
     pub fn child_or_create(&self, name: &str) -> Result<Self> {
         if let Some(child) = self.child(name).tolerate(Errno::NOENT)? {
             return Ok(child);
