@@ -15,7 +15,9 @@ use crate::format::label::Label;
 use crate::format::placeholder::FileId;
 use crate::layout::{Area, HostDir, Tuning, rings_name};
 use crate::order::{Chain, Control, Loss, Peek};
-use crate::sys::{ATTEMPTS, Fd, Identity, LockMode, Stat, gave_up, random, sleep_millis, warn, write_full};
+use crate::sys::{
+    ATTEMPTS, Fd, Identity, LockMode, Stat, gave_up, random, sleep_millis, sync, truncate, warn, write_full,
+};
 use crate::{Error, Result};
 
 /// How many tenths of a second to wait for another machine that is recovering what this host left.
@@ -119,6 +121,11 @@ pub fn shared(area: &Arc<Area>, host: &Arc<HostDir>, chain: &Arc<Chain>, id: Fil
                     .map_err(|error| if is_foreign && chain.exists() == Ok(false) { Error::OVERTAKEN } else { error });
                 let owner = owner.inspect_err(|_| drop(host.live().remove(&id.to_string())))?;
                 let label = new_label(area, id, owner, &stat, lost.unwrap_or(random() as u64 >> 24 | 1));
+                // Old slots and rings must not reach a new session: a later crash would publish their records twice.
+                if stat.size > 0 {
+                    host.live().remove(&rings_name(id)).and_then(|()| host.live().sync())?;
+                    truncate(&fd, 0).and_then(|()| sync(&fd))?;
+                }
                 write_full(&fd, &[&label.first_page(area.root.boot, stat.mount)], 0)?;
                 (label, lost.map(|_| Loss::Anything))
             }
