@@ -139,7 +139,11 @@ impl Base {
         if modified.0 == 0 || self.is_duplicate {
             return Ok(());
         }
-        if !is_new || self.stat.is_none_or(|stat| stat.changed != modified) {
+        // A new placeholder may have the time already, unless it was given another within the same tick.
+        let has_it = |stat: rustix::fs::Stat| {
+            (stat.st_mtime, i128::from(stat.st_mtime_nsec)) == (modified.seconds(), modified.nanos().into())
+        };
+        if !is_new || !rustix::fs::fstat(fd).is_ok_and(has_it) {
             set_modified(fd, modified.seconds(), if is_now { UTIME_NOW } else { modified.nanos().into() })?;
         }
         words.shown.store(modified.0, Release);
