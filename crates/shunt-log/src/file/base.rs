@@ -140,10 +140,7 @@ impl Base {
             return Ok(());
         }
         // A new placeholder may have the time already, unless it was given another within the same tick.
-        let has_it = |stat: rustix::fs::Stat| {
-            (stat.st_mtime, i128::from(stat.st_mtime_nsec)) == (modified.seconds(), modified.nanos().into())
-        };
-        if !is_new || !rustix::fs::fstat(fd).is_ok_and(has_it) {
+        if !is_new || !Stat::of(fd).is_ok_and(|stat| stat.modified == modified) {
             set_modified(fd, modified.seconds(), if is_now { UTIME_NOW } else { modified.nanos().into() })?;
         }
         words.shown.store(modified.0, Release);
