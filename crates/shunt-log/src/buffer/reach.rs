@@ -31,7 +31,10 @@ impl Board {
     }
 
     /// A descriptor on the file: a living writer's own, through which landing raises no inotify event of a
-    /// close, or else an `O_PATH` one. The caller has the turn: the writer's `close` waits for that, and must end its `flock`.
+    /// close, or else an `O_PATH` one.
+    ///
+    /// The caller has the turn, for which the writer's `close` waits. Even a look through /proc holds the writer's
+    /// open file for a moment, and its `flock` would outlast the `close`.
     pub(super) fn reach(&self, file: Identity) -> Option<OwnedFd> {
         self.find(file, true)
     }
@@ -56,7 +59,10 @@ impl Board {
 
     /// Does what [`land`](Self::land) does for every file that can be found.
     pub fn land_all(&self, ends: bool) -> Result<()> {
-        let files = self.inodes().into_iter().filter_map(|inode| self.find(self.entry(inode)?.identity(), false));
-        files.map(|base| self.land(base.as_fd(), ends)).fold(Ok(()), Result::and)
+        let land = |inode| {
+            let base = self.landing(inode, true)?.and_then(|turn| self.find(turn.entry.identity(), false));
+            base.map_or(Ok(()), |base| self.land(base.as_fd(), ends))
+        };
+        self.inodes().into_iter().map(land).fold(Ok(()), Result::and)
     }
 }
