@@ -176,8 +176,7 @@ impl Chain {
 
     /// The hosts that may have unpublished writes, with their sessions.
     pub fn writers(&self) -> Result<Vec<(String, u64)>> {
-        let list = || self.dir.child(WRITERS).and_then(|writers| writers.list());
-        let names = list().or_else(|_| self.dir.reopen().and_then(|_| list()));
+        let names = self.dir.child_afresh(WRITERS, true).and_then(|writers| writers.list());
         let names = names.tolerate(Errno::NOENT).tolerate(Errno::STALE)?.flatten();
         let parse = |name: &String| {
             let (host, session) = name.rsplit_once('@').filter(|(host, _)| is_host_name(host))?;

@@ -62,6 +62,9 @@ pub(crate) fn sleep_millis(millis: u64) {
 }
 
 pub(crate) fn random() -> u128 {
+    if let Some(seeded) = super::environment().random() {
+        return seeded;
+    }
     let mut bytes = [0; 16];
     if getrandom(&mut bytes, GetRandomFlags::empty()) == Ok(16) {
         return u128::from_le_bytes(bytes);

@@ -44,10 +44,7 @@ impl Dir {
         if let Some(child) = self.child(name).tolerate(Errno::NOENT)? {
             return Ok(child);
         }
-        if !self.make_dir(name, Mode::RWXU)? {
-            self.reopen()?;
-        }
-        self.child(name)
+        self.child_afresh(name, !self.make_dir(name, Mode::RWXU)?)
     }
 
     /// Returns false if the name exists already.

@@ -52,6 +52,11 @@ pub trait Environment: Sync {
         second();
     }
 
+    /// Takes the place of the kernel's random numbers, so that a test can be repeated.
+    fn random(&self) -> Option<u128> {
+        None
+    }
+
     /// Tells the user of something that no errno can carry.
     fn warn(&self, _message: fmt::Arguments<'_>) {}
 }

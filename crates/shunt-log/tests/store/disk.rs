@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use shunt_log::{PLACEHOLDER_LEN, Stat};
@@ -70,7 +70,7 @@ impl Disk {
                 } else if stat.is_symlink() {
                     names.insert(path.clone(), Node::Link(fs::read_link(path).unwrap()));
                 } else if !entry.file_name().to_string_lossy().starts_with("positions.") {
-                    if !self.files.contains_key(&stat.ino()) {
+                    if !self.in_attic(stat.ino()).exists() {
                         fs::hard_link(&path, self.in_attic(stat.ino())).unwrap();
                     }
                     record(self.files.entry(stat.ino()).or_default(), fs::read(&path).unwrap());
@@ -78,6 +78,18 @@ impl Disk {
                 }
             }
             record(self.directories.entry(directory).or_default(), names);
+        }
+    }
+
+    /// Until the next [`look`](Self::look), the store's own files have no second name, which it would take for a backup's.
+    pub fn hide_attic(&self) {
+        let inside = self.directories.iter().filter(|(directory, _)| **directory != self.root);
+        for (path, node) in inside.filter_map(|(_, history)| history.last()).flatten() {
+            if let Node::File(inode) = *node
+                && path.metadata().is_ok_and(|stat| stat.ino() == inode && stat.nlink() == 2)
+            {
+                fs::remove_file(self.in_attic(inode)).unwrap();
+            }
         }
     }
 
@@ -106,11 +118,21 @@ impl Disk {
                     Node::File(inode) => {
                         let is_placeholder = *directory == self.root;
                         fs::hard_link(self.in_attic(*inode), path).unwrap();
-                        fs::write(path, survivor(&self.files[inode], is_placeholder, luck, garbles, random)).unwrap();
+                        write_sparse(path, &survivor(&self.files[inode], is_placeholder, luck, garbles, random));
                     }
                 }
             }
         }
+    }
+}
+
+/// A restart fills no holes.
+fn write_sparse(path: &Path, bytes: &[u8]) {
+    let file = fs::File::create(path).unwrap();
+    file.set_len(bytes.len() as u64).unwrap();
+    let sectors = (0..).step_by(SECTOR).zip(bytes.chunks(SECTOR));
+    for (start, sector) in sectors.filter(|(_, sector)| sector.iter().any(|&byte| byte != 0)) {
+        file.write_all_at(sector, start).unwrap();
     }
 }
 

@@ -10,6 +10,7 @@ type Hook = Box<dyn FnMut(Call, BorrowedFd<'_>) -> Result<(), Errno>>;
 
 thread_local! {
     static HOOK: RefCell<Option<Hook>> = const { RefCell::new(None) };
+    static RANDOM: RefCell<Option<fastrand::Rng>> = const { RefCell::new(None) };
 }
 
 struct Hooked;
@@ -18,6 +19,16 @@ impl Environment for Hooked {
     fn before(&self, call: Call, target: BorrowedFd<'_>) -> Result<(), Errno> {
         HOOK.with_borrow_mut(|hook| hook.as_mut().map_or(Ok(()), |hook| hook(call, target)))
     }
+
+    fn random(&self) -> Option<u128> {
+        RANDOM.with_borrow_mut(|random| random.as_mut().map(|random| random.u128(..)))
+    }
+}
+
+/// The ids and salts that the store picks in this thread follow from `random`.
+pub fn seed_store(random: fastrand::Rng) {
+    shunt_log::set_environment(&Hooked);
+    RANDOM.set(Some(random));
 }
 
 pub fn with_hook<T>(

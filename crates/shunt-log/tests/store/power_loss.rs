@@ -9,7 +9,7 @@ use std::rc::Rc;
 use shunt_log::{Call, Options, Tuning};
 
 use crate::disk::Disk;
-use crate::hook::with_hook;
+use crate::hook::{seed_store, with_hook};
 use crate::script::*;
 use crate::support::*;
 
@@ -110,6 +110,7 @@ fn live(root: &Path, options: &Options, machine: &RefCell<Machine>, past: &mut P
 fn run(seed: u64, tuning: Tuning, host: Option<&str>, garbles: bool, mix: Mix) {
     const BOOTS: u64 = 6;
     let (dir, mut random) = (scratch(), fastrand::Rng::with_seed(seed));
+    seed_store(random.fork());
     let root = dir.path().join("store");
     std::fs::create_dir(&root).unwrap();
     let in_boot = |boot| Options { boot: Some(boot), ..options(tuning, host) };
@@ -123,6 +124,9 @@ fn run(seed: u64, tuning: Tuning, host: Option<&str>, garbles: bool, mix: Mix) {
         let hooked = machine.clone();
         let hook = move |call, target: BorrowedFd<'_>| {
             let mut machine = hooked.borrow_mut();
+            if call == Call::Open && machine.calls_left > 0 {
+                machine.disk.hide_attic();
+            }
             if !matches!(call, Call::Open | Call::Read | Call::Map) && machine.tick() && call == Call::Sync {
                 machine.disk.sync(target);
             }
@@ -169,4 +173,14 @@ fn garbled_writes_leave_old_or_new_bytes_in_a_file_for_several_hosts() {
 #[test]
 fn appends_between_hosts_survive_whole_and_in_order() {
     run_all(Some("a"), true, Mix::OnlyAppends);
+}
+
+#[test]
+fn a_lost_sessions_appends_are_published_once() {
+    run(278, TINY, Some("a"), true, Mix::OnlyAppends);
+}
+
+#[test]
+fn a_control_file_that_comes_back_after_a_compaction_does_not_reuse_its_logs_numbers() {
+    run(624, TINY, Some("a"), true, Mix::NoAppends);
 }

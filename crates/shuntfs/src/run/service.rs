@@ -88,6 +88,18 @@ impl State {
         self.held.retain(|(process, _)| rustix::event::poll(&mut [PollFd::new(process, PollFlags::IN)], now) == Ok(0));
     }
 
+    fn hold(&mut self, connection: &OwnedFd, descriptor: Option<OwnedFd>) {
+        let sender = shunt_log::peer_of(connection.as_fd()).ok().and_then(|sender| Pid::from_raw(sender.pid));
+        let sender = sender.and_then(|sender| pidfd_open(sender, PidfdFlags::empty()).ok());
+        // The rest have their own copies, and this process needs descriptors for other work.
+        let most = rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize / 32);
+        self.held.extend(sender.map(Arc::new).zip(descriptor));
+        if self.held.len() > most {
+            self.let_go_of_the_dead();
+            self.held.truncate(most);
+        }
+    }
+
     /// Returns false if the message has yet to come.
     fn read(&mut self, connection: &OwnedFd) -> bool {
         let (mut bytes, mut space) =
@@ -112,16 +124,7 @@ impl State {
                 self.notes.take(kind, &text)
             }
             Some(Message::Supervise) => attached.for_each(supervisor::start),
-            Some(Message::Hold) => {
-                let sender = shunt_log::peer_of(connection.as_fd()).ok().and_then(|sender| Pid::from_raw(sender.pid));
-                let sender = sender.and_then(|sender| pidfd_open(sender, PidfdFlags::empty()).ok());
-                self.held.extend(sender.map(Arc::new).zip(attached.next()));
-                self.let_go_of_the_dead();
-                // The rest have their own copies, and this process needs descriptors for other work.
-                let most =
-                    rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize / 32);
-                self.held.truncate(most);
-            }
+            Some(Message::Hold) => self.hold(connection, attached.next()),
             _ => {}
         }
         true

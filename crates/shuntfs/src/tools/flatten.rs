@@ -71,22 +71,19 @@ fn flatten_all(job: &Job, files: &[Found], how: Flatten) {
 /// Makes the files plain that the run called `name` has written. One that is busy is left to its last writer.
 pub fn flatten_written(store: &Store, name: &str, is_last_time: bool) -> Result<()> {
     let areas: Vec<_> = UserArea::users(store)?.into_iter().flat_map(|uid| UserArea::open(store, uid)).collect();
-    let (job, mut ids, mut irrelevant) = (Job::new(), BTreeSet::new(), 0);
+    let (job, searching, mut ids) = (Job::new(), Job::new(), BTreeSet::new());
     for area in &areas {
         ids.extend(area.written_by(name)?.into_iter().filter(|&id| area.is_busy(id) != Ok(true)));
     }
     // Only the last rank out has to search for their names.
     if !ids.is_empty() {
-        let mut search = Finder::default().search(&job, &[stores::path_of(store).into()]);
+        let mut search = Finder::default().search(&searching, &[stores::path_of(store).into()]);
         search.files.retain(|found| ids.contains(&found.placeholder.id));
-        let failed_to_search = job.failures();
         flatten_all(&job, &search.files, admin::File::flatten_unless_busy);
         // A placeholder that was altered outside Shunt is not found, and its file is not plain either.
         search.files.iter().for_each(|found| _ = ids.remove(&found.placeholder.id));
         ids.retain(|&id| areas.iter().any(|area| area.owner_of(id).is_ok()));
-        if ids.is_empty() {
-            irrelevant = failed_to_search;
-        } else {
+        if !ids.is_empty() {
             for stray in strays::find(store, stores::path_of(store), &|id| ids.contains(&id))?.0 {
                 if let Fate::Altered(path, change) = stray.fate {
                     job.fail(format_args!("{}: {}", shown(&path), change.error()));
@@ -94,7 +91,9 @@ pub fn flatten_written(store: &Store, name: &str, is_last_time: bool) -> Result<
             }
         }
     }
-    ensure!(job.failures() == irrelevant, "{} could not be flattened", count(job.failures() - irrelevant, "file"));
+    // Where the search could not look matters only if a file is still missing.
+    let failures = job.failures() + if ids.is_empty() { 0 } else { searching.failures() };
+    ensure!(failures == 0, "{} could not be flattened", count(failures, "file"));
     Ok(areas.iter().filter(|_| is_last_time).try_for_each(|area| area.forget_job(name))?)
 }
 

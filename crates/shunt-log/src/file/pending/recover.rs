@@ -22,7 +22,7 @@ use crate::{Error, Result};
 /// Log numbers rise by one, but a writer that dies can skip one.
 const NUMBERS_TO_PROBE: u64 = 4;
 
-/// The caller has the file to itcontrol. After an error, the next to attach tries again.
+/// The caller has the file to itself. After an error, the next to attach tries again.
 pub fn recover(pending: &Pending, mut loss: Loss) -> Result<()> {
     let control = &pending.control;
     let (words, stat) = (control.words(), Stat::of(&*control.fd()?)?);
@@ -88,13 +88,16 @@ fn rebuild(pending: &Pending, loss: Loss) -> Result<()> {
     words.mount.store(0, Release);
     words.seal.store(0, Release);
     let staged = salvage_slots(control, &salvage)?;
+    // A removed log's number is not used again: its row may stay on the disk, and claim that the new one was synced.
+    let once_synced = control.logs().map(|(_, log)| log).filter(|log| log.synced > log_start(log.number));
+    let last_log = once_synced.map(|log| log.number).chain(salvage.logs.keys().copied()).max();
     list_logs(control, &salvage);
     let items = salvage.items().chain(&staged);
     let era = items.clone().map(|item| item.era.into()).fold(published_era, u64::max);
     words.era.store((era | 1) + 1, Release);
     words.published_era.store(published_era, Release);
     words.logged.store(salvage.logged(), Release);
-    words.logs_made.store(salvage.logs.keys().next_back().map_or(0, |last| last % (1 << LOG_BITS)), Release);
+    words.logs_made.store(last_log.map_or(0, |last| last % (1 << LOG_BITS)), Release);
     let notices = match pending.chain() {
         Some(_) => notice::JOINED,
         None if control.has_notice(notice::SUPERSEDED) && Chain::open(&control.area, control.id())?.is_some() => {

@@ -38,15 +38,15 @@ impl Logs {
         let fits = |log: LogState| !log.is_sealed && (log.number != INLINE_LOG || contents.fits_inline(log.length));
         let Some(row) = self.rows.take(|row| row.log.state().is_some_and(fits))? else { return self.create() };
         let reopen = |log: LogState| {
-            let fd = self.open_own(log.number, OFlags::RDWR)?;
+            let Some(fd) = self.open_own(log.number, OFlags::RDWR).tolerate(Errno::NOENT)? else { return Ok(None) };
             if log.number != INLINE_LOG && Stat::of(&*fd)?.links > 1 {
                 // A backup has it too, and may go on with it.
                 self.control.row(row).log.length.fetch_or(SEALED, AcqRel);
-                return Err(crate::Error::Os(Errno::NOENT));
+                return Ok(None);
             }
-            Ok(LogWriter::new(row, log.number, fd, log.length))
+            Ok(Some(LogWriter::new(row, log.number, fd, log.length)))
         };
-        match self.control.row(row).log.state().map(reopen).transpose().tolerate(Errno::NOENT).map(Option::flatten) {
+        match self.control.row(row).log.state().map_or(Ok(None), reopen) {
             Ok(Some(log)) => Ok(log),
             other => {
                 self.rows.leave(row);
