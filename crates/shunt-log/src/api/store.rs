@@ -10,8 +10,9 @@ use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
 
 use super::recent::Recent;
+use crate::buffer::Glance;
 use crate::file::{LoggedFile, Placeholder};
-use crate::layout::{Area, Options, Root};
+use crate::layout::{Area, BUFFERS, Options, Root};
 use crate::order::Chain;
 use crate::rights::Rights;
 use crate::sys::{Dir, Stat, Tolerate, ancestors};
@@ -63,7 +64,11 @@ impl Store {
 
     /// Makes the directories that `uid` needs in order to log files here.
     pub fn prepare(&self, uid: u32) -> Result<()> {
-        self.find_area(uid, true)?.host_for_new_files().map(drop)
+        let area = self.find_area(uid, true)?;
+        area.host_for_new_files()?;
+        // A job that makes the board after this finds those directories.
+        Glance::open(&area.path_of(BUFFERS)).iter().for_each(Glance::announce_logs);
+        Ok(())
     }
 
     /// Whether any logged file may be here that this process could open.

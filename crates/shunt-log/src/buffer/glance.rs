@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill};
+use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill, state};
 use crate::format::wire::digest;
 use crate::sys::{Identity, Map, Stat, Time, sleep_millis};
 use crate::{Error, Result};
@@ -28,6 +28,14 @@ impl Deref for Glance {
     #[inline]
     fn deref(&self) -> &Words {
         self.map.get(0)
+    }
+}
+
+impl Words {
+    /// What [`Glance::state`] gives, unless the store has buffered files, or may have logged ones.
+    #[inline(always)]
+    pub fn calm_state(&self) -> Option<u64> {
+        Some(self.state.load(SeqCst)).filter(|word| word & (state::BUSY | state::LOGS) == 0)
     }
 }
 
@@ -54,10 +62,17 @@ impl Glance {
         self.state.load(SeqCst)
     }
 
+    /// For jobs that began when the store had no logs.
+    pub(crate) fn announce_logs(&self) {
+        if self.state() & state::LOGS == 0 {
+            self.state.fetch_or(state::LOGS, SeqCst);
+        }
+    }
+
     /// Whether any file is buffered.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.state() & 1 != 0
+        self.state() & state::BUSY != 0
     }
 
     pub fn has(&self, inode: u64) -> bool {

@@ -30,6 +30,7 @@ mod runs;
 mod shares;
 mod writer;
 
+pub use crate::format::board::Words as BoardWords;
 pub use board::Board;
 pub use crowd::widest_stride;
 pub use glance::Glance;

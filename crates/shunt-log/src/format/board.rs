@@ -66,11 +66,18 @@ pub mod step {
     pub const MARKING: u64 = 2;
 }
 
+pub mod state {
+    /// Some file is buffered.
+    pub const BUSY: u64 = 1;
+    /// A job or a mount has prepared to log files in the store.
+    pub const LOGS: u64 = 1 << 63;
+}
+
 shared_struct! {
     pub struct Words {
         pub magic: AtomicU64,
         pub boot: AtomicU64,
-        /// Bit 0 says that some file is buffered. The rest counts the lanes that have come and gone.
+        /// Has the bits in [`state`]. Those between them count the lanes that have come and gone.
         pub state: AtomicU64,
         /// No lane from this one on has been used.
         pub end: AtomicU64,

@@ -15,7 +15,7 @@ use syscalls::{Sysno, syscall};
 use super::patch::divert;
 use super::process::job::{self, Job, SharedStore};
 use super::process::state::Process;
-use super::process::{abroad, environment, minder, section};
+use super::process::{abroad, calm, environment, minder, section};
 use super::runtime::{optional, thread, unwinding, wiped};
 use crate::protocol::CANNOT_RUN;
 use crate::protocol::config::{
@@ -72,6 +72,7 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
     if let Err(errno) = wiped::start() {
         refuse(format_args!("cannot start: {}", shunt_log::Error::Os(errno)));
     }
+    calm::begin();
     if let Err(why) = divert::at_start() {
         refuse(format_args!("{why}"));
     }

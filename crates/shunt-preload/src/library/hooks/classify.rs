@@ -30,7 +30,9 @@ fn examine(fd: i32) -> Kind {
     match stat.st_mode & libc::S_IFMT {
         libc::S_IFREG if may_be_placeholder(stat.st_mode, stat.st_size as u64) => Kind::Logged,
         // It was flattened, and its position has yet to be handed back.
-        libc::S_IFREG if rustix::fs::tell(borrow(fd)).is_ok_and(may_be_token) => Kind::Logged,
+        libc::S_IFREG if !descriptors::is_fresh(fd) && rustix::fs::tell(borrow(fd)).is_ok_and(may_be_token) => {
+            Kind::Logged
+        }
         _ => {
             descriptors::mark(fd, Kind::Plain);
             Kind::Plain

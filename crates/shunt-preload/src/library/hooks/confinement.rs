@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use crate::library::process::{descriptors, minder, private, section, supervision};
+use crate::library::process::{calm, descriptors, minder, private, section, supervision};
 use crate::library::runtime::call::{Call, Reply};
 use crate::library::runtime::{faults, thread};
 use crate::protocol::config::value_of;
@@ -80,6 +80,7 @@ fn confine_strictly() -> Reply {
 /// If the process cannot `avoid_placeholders` by itself, the hooks stay.
 fn stand_down_after(avoid_placeholders: impl FnOnce() -> bool) -> Reply {
     if !thread::is_vfork_child() && avoid_placeholders() {
+        calm::end();
         IS_CONFINED.store(true, Relaxed);
         faults::stop();
         // A directory's descriptor is a way out of a sandbox. But another thread may still be in a hook.

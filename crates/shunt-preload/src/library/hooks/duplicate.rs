@@ -34,7 +34,7 @@ pub fn close(call: &Call) -> Reply {
         let _ = on_logged(fd, |_, _| Ok(()));
     }
     let landed = landing::close_buffer(fd);
-    usage::forget(fd as u32, fd as u32);
+    usage::forget_one(fd);
     if landed.is_ok() && !parked::may_be_any() && !reopened::is_any_kept() && descriptors::mark(fd, Kind::Unknown) {
         return Ok(None);
     }
@@ -126,7 +126,7 @@ pub fn dup_onto(call: &Call) -> Reply {
 fn copy_slot(from: i32, to: i32) {
     match descriptors::use_logged(from).map(|description| description.share()) {
         Some(description) => {
-            usage::forget(to as u32, to as u32);
+            usage::forget_one(to);
             description.add_descriptor();
             descriptors::set(to, description);
         }
@@ -139,6 +139,7 @@ fn copy_slot(from: i32, to: i32) {
 
 fn note_plain_copy(from: i32, to: i32) {
     usage::note_duplicate(from, to);
+    descriptors::note_duplicate(from);
     descriptors::mark(to, Some(descriptors::kind(from)).filter(|&kind| kind != Kind::Buffered).unwrap_or(Kind::Plain));
 }
 

@@ -27,6 +27,7 @@ mod open;
 mod read;
 mod request;
 mod resize;
+mod shortcuts;
 mod stat;
 mod sync;
 mod transfer;
@@ -37,9 +38,11 @@ mod write;
 use syscalls::Sysno;
 
 use crate::library::process::tally;
+use crate::library::runtime::arch;
 #[cfg(target_arch = "x86_64")]
 use crate::library::runtime::call::Name;
-use crate::library::runtime::call::{Call, Hook};
+use crate::library::runtime::call::{Call, Hook, Reply};
+use crate::library::runtime::fate::Fate;
 use crate::protocol::{CALL_LIMIT, FSTATAT};
 
 const ROWS: &[(Sysno, Hook)] = &[
@@ -194,8 +197,8 @@ const PACKED: ([Treatment; 128], [u8; CALL_LIMIT]) = {
     }
     (treatments, places)
 };
-/// A function for each of those, so that its hook is inlined. After a system call the processor mispredicts every return.
-static TREATERS: [[extern "C" fn(&mut Call) -> bool; 16]; PACKED.0.len() / 16] = {
+/// A function for each of those, so that its hook is inlined. After a system call each return costs much.
+static TREATERS: [[extern "C" fn(&mut Call) -> Fate; 16]; PACKED.0.len() / 16] = {
     macro_rules! rows {
         ($($row:literal)*) => { [$(rows!($row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
         ($row:literal: $($column:literal)*) => { [$(treat::<{ 16 * $row + $column }>),*] };
@@ -205,15 +208,22 @@ static TREATERS: [[extern "C" fn(&mut Call) -> bool; 16]; PACKED.0.len() / 16] =
 /// Each call's place among those, or 0 if it has no hook.
 pub static PLACES: [u8; CALL_LIMIT] = PACKED.1;
 
-/// Returns whether the call is done, with its result in place of its number.
-pub extern "C" fn dispatch(call: &mut Call) -> bool {
+pub extern "C" fn dispatch(call: &mut Call) -> Fate {
+    match shortcuts::take(call) {
+        Some(reply) => conclude(call, reply, true),
+        None => dispatch_to_hook(call),
+    }
+}
+
+#[inline(never)]
+extern "C" fn dispatch_to_hook(call: &mut Call) -> Fate {
     let place = match PLACES.get(call.number) {
-        Some(0) => return false,
+        Some(0) => return Fate::Left,
         place => place.map_or(0, |&place| usize::from(place) % PACKED.0.len()),
     };
     if confinement::is_confined() {
         confinement::before(call);
-        return false;
+        return Fate::Left;
     }
     if tally::is_wanted() {
         counting::before(call);
@@ -221,13 +231,30 @@ pub extern "C" fn dispatch(call: &mut Call) -> bool {
     TREATERS.as_flattened()[place](call)
 }
 
-extern "C" fn treat<const PLACE: usize>(call: &mut Call) -> bool {
+extern "C" fn treat<const PLACE: usize>(call: &mut Call) -> Fate {
     let Treatment(step, hook) = const { PACKED.0[PLACE] };
-    let landed = step.map_or(Ok(()), |step| step(call));
-    call.number = match landed.and_then(|()| hook(call)) {
-        Ok(None) => return false,
+    let reply = step.map_or(Ok(()), |step| step(call)).and_then(|()| hook(call));
+    conclude(call, reply, !SERVED_FROM_MEMORY.iter().any(|&number| PACKED.1[number as usize] as usize == PLACE))
+}
+
+/// The calls whose hooks often need no system call.
+const SERVED_FROM_MEMORY: [Sysno; 8] = [
+    Sysno::read,
+    Sysno::pread64,
+    Sysno::lseek,
+    Sysno::write,
+    Sysno::pwrite64,
+    Sysno::writev,
+    Sysno::pwritev,
+    Sysno::pwritev2,
+];
+
+#[inline(always)]
+fn conclude(call: &mut Call, reply: Reply, needs_kernel: bool) -> Fate {
+    call.number = match reply {
+        Ok(None) => return Fate::Left,
         Ok(Some(result)) => result,
         Err(errno) => -errno.raw_os_error() as usize,
     };
-    true
+    if needs_kernel { arch::performed() } else { Fate::Served }
 }

@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::library::hooks::dispatch;
 use crate::library::runtime::call::Call;
+use crate::library::runtime::fate::Fate;
 use crate::protocol::plan::CANCELLED;
 
 pub extern "C" fn entry(
@@ -23,7 +24,7 @@ pub extern "C" fn entry(
     f: usize,
 ) -> usize {
     let mut call = Call::cancellable(number as u32 as usize, [a, b, c, d, e, f], flags);
-    if flags.load(Relaxed) & CANCELLED == 0 && dispatch(&mut call) {
+    if flags.load(Relaxed) & CANCELLED == 0 && dispatch(&mut call) != Fate::Left {
         return call.number;
     }
     call.wait().unwrap_or_else(|errno| -errno.raw_os_error() as usize)

@@ -20,6 +20,7 @@ use crate::library::hooks::{confinement, landing};
 use crate::library::process::state::Process;
 use crate::library::process::{minder, section, supervision};
 use crate::library::runtime::call::{Call, borrow};
+use crate::library::runtime::fate::Fate;
 use crate::library::runtime::{faults, plans};
 use crate::protocol::plan::Role;
 use crate::protocol::{Message, printable};
@@ -106,17 +107,17 @@ struct Loader;
 impl Dispatch for Loader {
     const SIFTED_BELOW: usize = 0;
 
-    extern "C" fn dispatch(call: &mut Call) -> bool {
+    extern "C" fn dispatch(call: &mut Call) -> Fate {
         let result = match () {
-            _ if confinement::is_confined() => return false,
+            _ if confinement::is_confined() => return Fate::Left,
             _ if call.is(Sysno::openat) => landing::loading(call).and_then(|()| call.perform()),
             _ if call.is(Sysno::munmap) => unmap(call),
             _ if call.is(Sysno::mmap) && call.int(2) & libc::PROT_EXEC != 0 && call.int(4) >= 0 => map_code(call),
             _ if call.is(Sysno::write) || call.is(Sysno::writev) => return Hooks::dispatch(call),
-            _ => return false,
+            _ => return Fate::Left,
         };
         call.number = result.unwrap_or_else(|errno| -errno.raw_os_error() as usize);
-        true
+        Fate::Served
     }
 }
 

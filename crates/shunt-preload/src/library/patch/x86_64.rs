@@ -9,6 +9,7 @@ use rustix::mm::MprotectFlags;
 use super::dispatch::{Dispatch, Hooks};
 use crate::library::hooks::PLACES;
 use crate::library::runtime::call::Call;
+use crate::library::runtime::fate::Fate;
 
 /// The stub's return address, and the red zone that it has stepped over.
 const STUB_DEPTH: usize = 8 + 128;
@@ -61,7 +62,7 @@ impl Dispatch for KeepingVectors {
     const SIFTED_BELOW: usize = Hooks::SIFTED_BELOW;
 
     #[unsafe(naked)]
-    extern "C" fn dispatch(call: &mut Call) -> bool {
+    extern "C" fn dispatch(call: &mut Call) -> Fate {
         naked_asm!(
             ".cfi_startproc",
             "push rbp",
@@ -160,8 +161,16 @@ unsafe extern "C" fn entry<D: Dispatch, const DEPTH: usize>() {
         "pop r11",
         ".cfi_adjust_cfa_offset -8",
         ".cfi_register rip, r11",
+        "cmp ecx, {performed}",
+        "je 4f",
         "ret",
+        "4:",
+        // A signal's frame leaves the red zone alone.
+        "add rsp, 8",
+        ".cfi_adjust_cfa_offset -8",
+        "jmp [rsp - 8]",
         ".cfi_endproc",
+        performed = const Fate::Performed as u8,
         depth = const DEPTH,
         hook_count = const D::SIFTED_BELOW,
         hooks = sym PLACES,

@@ -22,7 +22,7 @@ use super::minder::Connection;
 use super::per_process::PerProcess;
 use super::state::{Process, explain, hold};
 use super::usage::Usage;
-use super::{minder, private, reopened, spare, tally, usage};
+use super::{calm, minder, private, reopened, spare, tally, usage};
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
 use crate::protocol::{Message, SHARED_POSITION};
@@ -146,6 +146,7 @@ impl Process {
 
     /// The same for the rest of this process's life, and that of the programs that it starts.
     pub fn become_stranger(&self) {
+        calm::end();
         if thread::is_vfork_child() || !IS_STRANGER.get_or_default().swap(true, AcqRel) {
             self.make_way_for_stranger().into_iter().for_each(|lock| _ = lock.into_raw_fd());
         }

@@ -13,7 +13,8 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, compiler_fence};
 use rustix::thread::{MembarrierCommand, membarrier};
 use shunt_log::buffer::Buffer;
 
-use super::description::Description;
+use super::calm;
+use super::description::{Description, sharings};
 use crate::library::runtime::{thread, wiped};
 
 /// Further slots reach to Linux's default ceiling. Still higher numbers work too, but are examined at every call.
@@ -22,6 +23,8 @@ const LOW_SLOTS: usize = 8192;
 const ONE_USER: u64 = 1 << 52;
 /// Set in the address of a buffer, to tell it from that of a description.
 const BUFFERED: u64 = 1;
+/// No address ends in these bits. Above them is the count of [`sharings`] at which an unknown descriptor was opened.
+const FRESH: u64 = 3;
 const PATIENCE: u32 = 20_000;
 
 #[repr(C)]
@@ -56,6 +59,7 @@ impl Kind {
             0 => Self::Unknown,
             1 => Self::Plain,
             2 => Self::Private,
+            _ if word & FRESH == FRESH => Self::Unknown,
             _ if word & BUFFERED != 0 => Self::Buffered,
             _ => Self::Logged,
         }
@@ -139,6 +143,62 @@ fn extend_to(fd: i32) {
     }
 }
 
+/// The slot of one of the program's descriptors in a [calm] process. It points to nothing, so plain stores will do.
+#[derive(Clone, Copy)]
+pub struct CalmSlot(&'static AtomicU64);
+
+impl CalmSlot {
+    /// `None` also for a high number.
+    #[inline(always)]
+    pub fn of(fd: i32) -> Option<Self> {
+        let slot = table().slots.get(fd as usize).filter(|_| (fd as usize) < table().end.load(Relaxed))?;
+        let word = slot.load(Acquire);
+        (word <= Kind::Plain as u64 || word & FRESH == FRESH).then_some(Self(slot))
+    }
+
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.0.load(Acquire) == Kind::Plain as u64
+    }
+
+    #[inline(always)]
+    pub fn is_fresh(self) -> bool {
+        self.0.load(Acquire) == fresh()
+    }
+
+    #[inline(always)]
+    pub fn set_plain(self) {
+        self.0.store(Kind::Plain as u64, Release);
+    }
+
+    #[inline(always)]
+    pub fn set_fresh(self) {
+        self.0.store(fresh(), Release);
+    }
+
+    #[inline(always)]
+    pub fn forget(self) {
+        self.0.store(Kind::Unknown as u64, Release);
+    }
+}
+
+#[inline(always)]
+fn fresh() -> u64 {
+    (sharings() << 2 | FRESH) % ONE_USER
+}
+
+/// Whether it is unknown, but has had no use since this process opened it. Then its position is no token.
+pub fn is_fresh(fd: i32) -> bool {
+    slot(fd).is_some_and(|slot| slot.load(Acquire) == fresh())
+}
+
+/// Its position may now be used through another number.
+pub fn note_duplicate(fd: i32) {
+    if is_fresh(fd) {
+        mark(fd, Kind::Unknown);
+    }
+}
+
 /// Keeps a descriptor's description or buffer alive for a moment, without a lock.
 pub struct InUse<T> {
     /// `None` if it is not counted there, being the leader's.
@@ -211,6 +271,7 @@ impl<T> Drop for InUse<T> {
 
 /// For sections only. Whatever the slot held is dropped.
 pub fn set<T: Kept>(fd: i32, kept: Arc<T>) {
+    calm::end();
     let Some(slot) = slot(fd) else { return };
     extend_to(fd);
     let address = Arc::into_raw(kept) as u64 | if T::KIND == Kind::Buffered { BUFFERED } else { 0 };

@@ -2,6 +2,7 @@
 
 pub mod abroad;
 pub mod buffering;
+pub mod calm;
 pub mod closing;
 pub mod course;
 pub mod description;

@@ -11,7 +11,7 @@ use rustix_futex_sync::Mutex;
 use shunt_log::Stat;
 
 use super::per_process::PerProcess;
-use super::{descriptors, private};
+use super::{calm, descriptors, private};
 use crate::library::runtime::thread;
 
 /// A descriptor, and the attributes of its file.
@@ -22,6 +22,7 @@ static PARKED: PerProcess<Mutex<Vec<Parked>>> = PerProcess::new();
 static LOCKER: AtomicU64 = AtomicU64::new(0);
 
 pub fn note_lock() {
+    calm::end();
     LOCKER.store(descriptors::generation(), Release);
 }
 

@@ -110,20 +110,34 @@ pub fn end_run(fd: i32) {
     if_used(fd).inspect(|usage| usage.run.store(0, Relaxed));
 }
 
+/// Whether it has a run of writes to end, or a position that a buffer could take over.
+#[inline(always)]
+pub fn may_be_written(fd: i32) -> bool {
+    let is_written = |usage: &Usage| usage.alone_since.load(Acquire) != 0 || usage.run.load(Relaxed) != 0;
+    (fd as usize) < table().end.load(Acquire) && table().low.get(fd as usize).is_none_or(is_written)
+}
+
 #[inline]
 fn used(first: u32, last: u32) -> impl Iterator<Item = &'static Usage> {
     (first..last.saturating_add(1).min(table().end.load(Acquire) as u32)).filter_map(|fd| entry(fd as i32))
 }
 
 /// For descriptors that are being closed.
-#[inline]
+#[inline(never)]
 pub fn forget(first: u32, last: u32) {
     used(first, last).for_each(Usage::clear);
 }
 
+#[inline(always)]
+pub fn forget_one(fd: i32) {
+    if (fd as usize) < table().end.load(Acquire) {
+        forget(fd as u32, fd as u32);
+    }
+}
+
 #[inline]
 pub fn note_open(fd: i32, is_for_writing: bool) {
-    forget(fd as u32, fd as u32);
+    forget_one(fd);
     if is_for_writing && let Some(usage) = of(fd) {
         usage.alone_since.store(sharings(), Release);
     }
@@ -138,7 +152,7 @@ pub fn note_duplicate(from: i32, to: i32) {
     if from == to {
         return;
     }
-    forget(to as u32, to as u32);
+    forget_one(to);
     match (of(from).filter(|from| from.is_alone()), of(to)) {
         (Some(from), Some(to)) => {
             let _ = from.family.compare_exchange(0, table().families.fetch_add(1, AcqRel) + 1, SeqCst, SeqCst);

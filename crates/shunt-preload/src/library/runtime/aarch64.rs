@@ -3,6 +3,8 @@
 
 use core::arch::{asm, global_asm, naked_asm};
 
+use super::fate::Fate;
+
 pub const ELF_MACHINE: u16 = libc::EM_AARCH64;
 pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 pub const THREAD_STORAGE_LEN: usize = 32;
@@ -34,6 +36,11 @@ pub fn thread_storage() -> *const u8 {
         );
     }
     address
+}
+
+#[inline]
+pub fn performed() -> Fate {
+    Fate::Performed
 }
 
 /// Calls `function` with `argument` on the stack that ends at `top`.

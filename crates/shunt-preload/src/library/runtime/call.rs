@@ -13,6 +13,7 @@ use shunt_log::SignalAction;
 use syscalls::Sysno;
 
 use super::faults::{PAGE, is_readable, is_writable};
+use crate::protocol::FSTATAT;
 
 /// What a hook returns. `Ok(None)` leaves the call to the kernel, at its own site.
 pub type Reply = Result<Option<usize>, Errno>;
@@ -91,12 +92,14 @@ impl Call {
     }
 
     /// The same call with one argument changed.
+    #[inline]
     pub fn with(mut self, index: usize, value: usize) -> Self {
         self.arguments[index] = value;
         self
     }
 
     /// Another call, made on the program's behalf.
+    #[inline]
     pub fn instead<const N: usize>(&self, number: Sysno, arguments: [usize; N]) -> Self {
         Self {
             arguments: core::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0)),
@@ -113,7 +116,34 @@ impl Call {
         outcome(unsafe { syscalls::raw::syscall6(self.number, a, b, c, d, e, f) })
     }
 
-    /// The same for a call that may wait, where the thread can be cancelled. Not for sections.
+    /// The same for a call of the `stat` family, or `None` for any other. It gives the file's mode and size.
+    #[inline(always)]
+    pub fn perform_stat(&self) -> Option<Result<(u32, u64), Errno>> {
+        let (mut call, answer) = match () {
+            _ if self.is(FSTATAT) => (*self, self.word(2)),
+            _ if self.is(Sysno::fstat) => (*self, self.word(1)),
+            _ if self.is(Sysno::statx) => (*self, self.word(4)),
+            _ => return None,
+        };
+        if self.is(Sysno::statx) {
+            // What is not asked for may be stale.
+            call.arguments[3] |= libc::STATX_TYPE as usize;
+        }
+        if let Err(errno) = call.perform() {
+            return Some(Err(errno));
+        }
+        Some(Ok(if call.is(Sysno::statx) {
+            // SAFETY: the kernel has just put one there.
+            let stat = unsafe { (answer as *const libc::statx).read_unaligned() };
+            (stat.stx_mode.into(), stat.stx_size)
+        } else {
+            // SAFETY: as above.
+            let stat = unsafe { (answer as *const libc::stat).read_unaligned() };
+            (stat.st_mode, stat.st_size as u64)
+        }))
+    }
+
+    /// The same as [`perform`](Self::perform) for a call that may wait, where the thread can be cancelled. Not for sections.
     #[inline(always)]
     pub fn wait(&self) -> Result<usize, Errno> {
         if self.cancellation.is_null() {

@@ -4,6 +4,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 pub mod arch;
 pub mod call;
+pub mod fate;
 pub mod faults;
 pub mod heap;
 pub mod optional;

@@ -30,7 +30,12 @@ fn state() -> &'static ThreadState {
 
 #[inline]
 pub fn is_vfork_child() -> bool {
-    state().parent.get() != 0 && is_vfork_child_by_id()
+    may_be_vfork_child() && is_vfork_child_by_id()
+}
+
+#[inline]
+pub fn may_be_vfork_child() -> bool {
+    state().parent.get() != 0
 }
 
 /// Whether this is the thread that the process began with, which makes most programs' calls.

@@ -3,6 +3,8 @@
 
 use core::arch::{asm, global_asm, naked_asm};
 
+use super::fate::Fate;
+
 pub const ELF_MACHINE: u16 = libc::EM_X86_64;
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 pub const THREAD_STORAGE_LEN: usize = 32;
@@ -52,6 +54,21 @@ pub unsafe extern "C" fn on_stack(argument: *mut (), function: unsafe extern "C"
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
+    )
+}
+
+/// Returns [`Fate::Performed`] by a jump. So does a function that ends with this call.
+#[unsafe(naked)]
+pub extern "C" fn performed() -> Fate {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov eax, {performed}",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        ".cfi_register rip, rcx",
+        "jmp rcx",
+        ".cfi_endproc",
+        performed = const Fate::Performed as u8,
     )
 }
 
