@@ -48,6 +48,12 @@ enum Command {
     },
 }
 
+/// Describing the other commands would delay each job.
+#[derive(Parser)]
+enum RunOnly {
+    Run(run::Arguments),
+}
+
 fn main() -> ExitCode {
     perform().unwrap_or_else(|error| {
         eprintln!("shunt: {error:#}");
@@ -61,7 +67,11 @@ fn perform() -> anyhow::Result<ExitCode> {
     };
     let arguments = mount::translate_arguments(std::env::args_os().collect(), is_subcommand)?;
     shunt_logfs::hide_passwords_in_arguments();
-    match Cli::parse_from(arguments).command {
+    let command = match RunOnly::try_parse_from(&arguments) {
+        Ok(RunOnly::Run(arguments)) => Command::Run(arguments),
+        Err(_) => Cli::parse_from(arguments).command,
+    };
+    match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Sites { offset, cache, hooked } => decoder::run(offset, &hooked, &cache).map(|()| ExitCode::SUCCESS),
         Command::Mount(command) => mount::run(command),

@@ -2,14 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, OsStr, OsString};
+use std::io::{Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fmt, io};
 
 use anyhow::{Result, ensure};
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitOptions};
 use shunt_log::admin::{self, Facts};
 use shunt_log::{Sharing, Store};
 use shunt_logfs::stores::{self, warn};
@@ -18,7 +20,7 @@ use shunt_preload::protocol::config::{Config, Guard, HostsConfig, MAX_STORES, St
 use shunt_preload::protocol::launch::Launch;
 use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
 
-use super::signals::Original;
+use super::signals::{self, Original};
 use super::stats::Counters;
 use super::{Arguments, library, untouched};
 
@@ -189,18 +191,47 @@ fn again(arguments: &Arguments, store: &Store) -> Vec<Vec<u8>> {
 }
 
 impl Start {
-    pub fn start(mut self, signals: Original) -> Result<Pid> {
-        let library = self.library;
+    /// Makes the command's process, which gets ready while this one starts its threads. It must have none yet.
+    pub fn fork(mut self, signals: Original) -> Result<Forked> {
+        let (program, (line, mut other_end)) = (OsString::from(self.command.get_program()), UnixStream::pair()?);
+        if let Some(child) = signals::fork().map_err(|error| NotStarted(program.clone(), error))? {
+            return Ok(Forked { child, line, program });
+        }
+        drop(line);
         // With the hooks in place, this exec is examined like any later one.
-        let before_exec = move || {
-            library.iter().for_each(|library| load(library));
-            untouched::restore();
-            signals.restore();
-            Ok(())
-        };
-        // SAFETY: glibc keeps its allocator and its loader usable in a forked child.
-        let child = unsafe { self.command.pre_exec(before_exec) }.spawn();
-        Ok(Pid::from_child(&child.map_err(|error| NotStarted(self.command.get_program().into(), error))?))
+        self.library.iter().for_each(|library| load(library));
+        if other_end.read_exact(&mut [0]).is_ok() {
+            let before_exec = move || {
+                untouched::restore();
+                signals.restore();
+                Ok(())
+            };
+            // SAFETY: no further fork comes before it.
+            let error = unsafe { self.command.pre_exec(before_exec) }.exec();
+            let _ = other_end.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+        }
+        // SAFETY: ends the process, and leaves all tidying to its parent.
+        unsafe { libc::_exit(CANNOT_RUN.into()) }
+    }
+}
+
+/// The command's process. It ends without running the command if this is dropped.
+pub struct Forked {
+    child: Pid,
+    /// Down it goes the word to start, and up it comes the errno of an exec that failed.
+    line: UnixStream,
+    program: OsString,
+}
+
+impl Forked {
+    pub fn start(mut self) -> Result<Pid> {
+        let mut errno = [0; 4];
+        // A process that has died instead has a status to show.
+        if self.line.write_all(&[0]).and_then(|()| self.line.read_exact(&mut errno)).is_err() {
+            return Ok(self.child);
+        }
+        let _ = rustix::process::waitpid(Some(self.child), WaitOptions::empty());
+        Err(NotStarted(self.program, io::Error::from_raw_os_error(i32::from_ne_bytes(errno))).into())
     }
 }
 

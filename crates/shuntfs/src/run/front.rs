@@ -105,7 +105,7 @@ fn pass_on(inbox: &Inbox, send: impl Fn(signals::Received)) {
 /// Does the work of a minder that was killed.
 fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, inbox: &Inbox) -> Result<ExitStatus> {
     wait_for(minder);
-    let _service = Service::start(address);
+    let _ = Service::open(address).and_then(|service| service.start());
     let keeper = arguments
         .open_store()
         .and_then(|store| Keeper::start(Duties::open(store, true), arguments.sync.as_ref(), !command::is_hooked()));

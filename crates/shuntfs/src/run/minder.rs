@@ -50,9 +50,11 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
     let _launches = Removed(arguments.launch_directory(&store).filter(|_| arguments.below.is_none()));
     let duties = Duties::open(store.clone(), may_keep_writes);
     let start = command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
-    let keeper = Keeper::start(duties, arguments.sync.as_ref(), !start.has_envoy)?;
-    let (service, inbox) = (Service::start(address)?, Inbox::open()?);
-    let command = start.start(original).inspect_err(|_| drop(service.catch_up()))?;
+    let (service, inbox, may_be_envoy) = (Service::open(address)?, Inbox::open()?, !start.has_envoy);
+    let forked = start.fork(original)?;
+    let keeper = Keeper::start(duties, arguments.sync.as_ref(), may_be_envoy)?;
+    service.start()?;
+    let command = forked.start().inspect_err(|_| drop(service.catch_up()))?;
     // The command may have come too late for these, so the front's copies must reach it.
     while inbox.take().is_some() {}
     front.send([command.as_raw_pid()]);

@@ -35,15 +35,18 @@ struct State {
 }
 
 impl Service {
-    pub fn start(address: &str) -> Result<Self> {
+    /// Messages wait until [`start`](Self::start).
+    pub fn open(address: &str) -> Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(address.as_bytes())?)?;
         rustix::net::listen(&socket, libc::SOMAXCONN)?;
-        let service = Self { socket: Arc::new(socket), state: Arc::default() };
-        let serving = service.clone();
-        thread::Builder::new().spawn(move || serving.serve()).context("cannot start a thread")?;
-        Ok(service)
+        Ok(Self { socket: Arc::new(socket), state: Arc::default() })
+    }
+
+    pub fn start(&self) -> Result<()> {
+        let serving = self.clone();
+        thread::Builder::new().spawn(move || serving.serve()).map(drop).context("cannot start a thread")
     }
 
     /// Deals with all that has been sent, and returns what was said of files.

@@ -318,11 +318,18 @@ pub fn through_kernel_by(
         None if in_kernel.is_some() || changes && !uses_position => call.wait(),
         None => return Ok(None),
     };
-    // Buffering may have begun meanwhile.
-    if changes && let Some((board, inode)) = board_with(fd) {
-        board.note_change(inode);
+    if changes {
+        note_change(fd);
     }
     outcome.map(Some)
+}
+
+/// After the kernel has changed the file: buffering may have begun meanwhile.
+#[inline(always)]
+pub fn note_change(fd: i32) {
+    if let Some((board, inode)) = board_with(fd) {
+        board.note_change(inode);
+    }
 }
 
 /// The same for a write at an offset, which need not wait for pending ones that lie elsewhere.

@@ -2,11 +2,12 @@
 //! processor's caches, so each jump in it counts.
 
 use rustix::io::Errno;
+use shunt_log::buffer::MAX_BUFFERED_WRITE;
 use shunt_log::may_be_placeholder;
 use syscalls::Sysno;
 
-use super::unknown;
-use crate::library::process::descriptors::{self, CalmSlot, Kind};
+use super::{landing, unknown};
+use crate::library::process::descriptors::{self, CalmSlot};
 use crate::library::process::{calm, usage};
 use crate::library::runtime::call::{Call, Reply};
 use crate::protocol::FSTATAT;
@@ -19,12 +20,16 @@ pub fn take(call: &Call) -> Option<Reply> {
         look(call, state, call.int(3), Some(call.word(1)))
     } else if call.is(Sysno::read) || call.is(Sysno::pread64) {
         (CalmSlot::of(fd)?.is_plain() && !usage::may_be_written(fd)).then_some(Ok(None))
+    } else if call.is(Sysno::write) {
+        write(call, state)
     } else if call.is(Sysno::close) {
         CalmSlot::of(fd)?.forget();
         usage::forget_one(fd);
         Some(Ok(None))
     } else if call.is(Sysno::openat) {
         open_to_read(call)
+    } else if call.is(Sysno::fcntl) {
+        CalmSlot::of(fd).and(matches!(call.int(1), libc::F_GETFD | libc::F_SETFD | libc::F_GETFL).then_some(Ok(None)))
     } else if call.is(Sysno::fstat) {
         look(call, state, libc::AT_EMPTY_PATH, None)
     } else if call.is(Sysno::statx) {
@@ -57,6 +62,27 @@ fn look(call: &Call, state: u64, flags: i32, path: Option<usize>) -> Option<Repl
     Some(Ok(Some(0)))
 }
 
+/// For a write that cannot begin buffering.
+#[inline(always)]
+fn write(call: &Call, state: u64) -> Option<Reply> {
+    let fd = call.int(0);
+    let (slot, usage) = (CalmSlot::of(fd).filter(|slot| slot.is_plain())?, usage::if_used(fd)?);
+    if usage.is_known_to_be_no_file() {
+        return Some(Ok(None));
+    }
+    if call.word(2) <= MAX_BUFFERED_WRITE || !usage.is_alone() {
+        return None;
+    }
+    usage::end_run(fd);
+    let _in_kernel = usage.enter_kernel();
+    // A buffer may have taken the position over just before.
+    let written = if slot.is_plain() { call.wait() } else { return None };
+    if !calm::is_still(state) {
+        landing::note_change(fd);
+    }
+    Some(written.map(Some))
+}
+
 /// Whether it is a placeholder is left to its first use. That is mostly an `fstat`, which tells for nothing.
 #[inline(always)]
 fn open_to_read(call: &Call) -> Option<Reply> {
@@ -74,13 +100,7 @@ fn open_to_read(call: &Call) -> Option<Reply> {
     match CalmSlot::of(fd) {
         Some(slot) if call.int(2) & (libc::O_PATH | libc::O_DIRECTORY) == 0 => slot.set_fresh(),
         Some(slot) => slot.set_plain(),
-        None => forget_slowly(fd),
+        None => descriptors::mark_unknown(fd),
     }
     Some(Ok(Some(fd as usize)))
-}
-
-#[cold]
-fn forget_slowly(fd: i32) {
-    descriptors::mark(fd, Kind::Plain);
-    descriptors::mark(fd, Kind::Unknown);
 }

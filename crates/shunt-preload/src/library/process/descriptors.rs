@@ -136,6 +136,15 @@ pub fn mark(fd: i32, kind: Kind) -> bool {
     old == new
 }
 
+/// The same for a new descriptor of which nothing is known yet.
+#[cold]
+pub fn mark_unknown(fd: i32) {
+    if slot(fd).is_some() {
+        extend_to(fd);
+        mark(fd, Kind::Unknown);
+    }
+}
+
 #[inline]
 fn extend_to(fd: i32) {
     if table().end.load(Relaxed) <= fd as usize {
@@ -148,7 +157,7 @@ fn extend_to(fd: i32) {
 pub struct CalmSlot(&'static AtomicU64);
 
 impl CalmSlot {
-    /// `None` also for a high number.
+    /// `None` also for a high number, and for one beyond the table's [`end`].
     #[inline(always)]
     pub fn of(fd: i32) -> Option<Self> {
         let slot = table().slots.get(fd as usize).filter(|_| (fd as usize) < table().end.load(Relaxed))?;
@@ -158,7 +167,7 @@ impl CalmSlot {
 
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.0.load(Acquire) == Kind::Plain as u64
+        self.0.load(SeqCst) == Kind::Plain as u64
     }
 
     #[inline(always)]
@@ -321,6 +330,7 @@ fn wait_until(is_so: impl Fn() -> bool) -> bool {
     })
 }
 
+#[inline]
 pub fn has_threads() -> bool {
     table().has_threads.load(Acquire)
 }

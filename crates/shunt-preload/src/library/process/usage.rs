@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
 use rustix::io::Errno;
 use shunt_log::buffer::{Pattern, widest_stride};
@@ -11,6 +11,7 @@ use shunt_log::monotonic_nanos;
 
 use super::course::Course;
 use super::description::sharings;
+use super::descriptors;
 use super::strides::{Step, Strides};
 use crate::library::runtime::{thread, wiped};
 
@@ -99,7 +100,7 @@ pub fn of(fd: i32) -> Option<&'static Usage> {
 }
 
 /// The same, unless nothing is known of this descriptor or any higher one.
-#[inline]
+#[inline(always)]
 pub fn if_used(fd: i32) -> Option<&'static Usage> {
     ((fd as usize) < table().end.load(Acquire)).then(|| entry(fd))?
 }
@@ -168,10 +169,10 @@ pub fn note_duplicate(from: i32, to: i32) {
 pub struct InKernel(&'static Usage);
 
 impl Drop for InKernel {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // The descriptor may have been closed meanwhile.
-        let _ = self.0.calls.fetch_update(SeqCst, Relaxed, |calls| (calls as u32 > 0).then(|| calls - 1));
+        self.0.count_calls(|calls| calls - u64::from(calls as u32 > 0));
     }
 }
 
@@ -233,10 +234,21 @@ impl Usage {
             && (family == 0 || used(0, u32::MAX).filter(|each| each.family.load(SeqCst) == family).count() == 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter_kernel(&'static self) -> InKernel {
-        self.calls.fetch_add(1 << 32 | 1, SeqCst);
+        self.count_calls(|calls| calls.wrapping_add(1 << 32 | 1));
         InKernel(self)
+    }
+
+    #[inline(always)]
+    fn count_calls(&self, change: impl Fn(u64) -> u64) {
+        if descriptors::has_threads() {
+            let _ = self.calls.fetch_update(SeqCst, Relaxed, |calls| Some(change(calls)));
+        } else {
+            // A signal handler that comes between the two steps has ended its calls before the second.
+            self.calls.store(change(self.calls.load(Relaxed)), Relaxed);
+            compiler_fence(SeqCst);
+        }
     }
 
     /// `None` while a call is using the position. Otherwise it changes with each such call.
