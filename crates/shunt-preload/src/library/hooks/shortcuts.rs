@@ -1,5 +1,5 @@
 //! What the hooks of the commonest calls come to in a [calm] process. A system call pushes this code out of the
-//! processor's caches, so each jump in it counts.
+//! processor's caches, so its length is what a call costs.
 
 use rustix::io::Errno;
 use shunt_log::buffer::MAX_BUFFERED_WRITE;
@@ -12,36 +12,61 @@ use crate::library::process::{calm, usage};
 use crate::library::runtime::call::{Call, Reply};
 use crate::protocol::FSTATAT;
 
-/// `None` leaves the call to its hook. Nothing has happened then that the hook could not do again.
+/// It gets the process's [`calm::state`]. `None` leaves the call to its hook: nothing has happened that could not again.
+pub type Shortcut = fn(&Call, u64) -> Option<Reply>;
+
+pub const ROWS: &[(Sysno, Shortcut)] = &[
+    (Sysno::openat, open_to_read),
+    (Sysno::close, close),
+    (Sysno::read, read),
+    (Sysno::pread64, read),
+    (Sysno::write, write),
+    (Sysno::fcntl, fcntl),
+    (Sysno::fstat, fstat),
+    (FSTATAT, fstatat),
+    (Sysno::statx, statx),
+];
+
 #[inline(always)]
-pub fn take(call: &Call) -> Option<Reply> {
-    let (state, fd) = (calm::state()?, call.int(0));
-    if call.is(FSTATAT) {
-        look(call, state, call.int(3), Some(call.word(1)))
-    } else if call.is(Sysno::read) || call.is(Sysno::pread64) {
-        (CalmSlot::of(fd)?.is_plain() && !usage::may_be_written(fd)).then_some(Ok(None))
-    } else if call.is(Sysno::write) {
-        write(call, state)
-    } else if call.is(Sysno::close) {
-        CalmSlot::of(fd)?.forget();
-        usage::forget_one(fd);
-        Some(Ok(None))
-    } else if call.is(Sysno::openat) {
-        open_to_read(call)
-    } else if call.is(Sysno::fcntl) {
-        CalmSlot::of(fd).and(matches!(call.int(1), libc::F_GETFD | libc::F_SETFD | libc::F_GETFL).then_some(Ok(None)))
-    } else if call.is(Sysno::fstat) {
-        look(call, state, libc::AT_EMPTY_PATH, None)
-    } else if call.is(Sysno::statx) {
-        look(call, state, call.int(2), Some(call.word(1)))
-    } else {
-        None
-    }
+fn close(call: &Call, _state: u64) -> Option<Reply> {
+    CalmSlot::of(call.int(0))?.forget();
+    usage::forget_one(call.int(0));
+    Some(Ok(None))
 }
 
-/// For a call of the `stat` family. All but `fstat` have the address of a `path`.
 #[inline(always)]
-fn look(call: &Call, state: u64, flags: i32, path: Option<usize>) -> Option<Reply> {
+fn read(call: &Call, _state: u64) -> Option<Reply> {
+    (CalmSlot::of(call.int(0))?.is_plain() && !usage::may_be_written(call.int(0))).then_some(Ok(None))
+}
+
+#[inline(always)]
+fn fcntl(call: &Call, _state: u64) -> Option<Reply> {
+    let is_harmless = matches!(call.int(1), libc::F_GETFD | libc::F_SETFD | libc::F_GETFL);
+    CalmSlot::of(call.int(0)).filter(|_| is_harmless).map(|_| Ok(None))
+}
+
+#[inline(always)]
+fn fstat(call: &Call, state: u64) -> Option<Reply> {
+    look(&call.instead(Sysno::fstat, [call.word(0), call.word(1)]), state, libc::AT_EMPTY_PATH, 0)
+}
+
+#[inline(always)]
+fn fstatat(call: &Call, state: u64) -> Option<Reply> {
+    let call = call.instead(FSTATAT, [call.word(0), call.word(1), call.word(2), call.word(3)]);
+    look(&call, state, call.int(3), call.word(1))
+}
+
+#[inline(always)]
+fn statx(call: &Call, state: u64) -> Option<Reply> {
+    // What is not asked for may be stale.
+    let mask = call.word(3) | libc::STATX_TYPE as usize;
+    let call = call.instead(Sysno::statx, [call.word(0), call.word(1), call.word(2), mask, call.word(4)]);
+    look(&call, state, call.int(2), call.word(1))
+}
+
+/// For a call of the `stat` family. `path` is an address, or 0.
+#[inline(always)]
+fn look(call: &Call, state: u64, flags: i32, path: usize) -> Option<Reply> {
     let fd = call.int(0);
     let slot = if fd == libc::AT_FDCWD { None } else { Some(CalmSlot::of(fd)?) };
     let is_of_descriptor = flags & libc::AT_EMPTY_PATH != 0;
@@ -55,7 +80,7 @@ fn look(call: &Call, state: u64, flags: i32, path: Option<usize>) -> Option<Repl
     }
     // With a path, the flag means nothing.
     if let Some(slot) = slot.filter(|slot| is_of_descriptor && slot.is_fresh())
-        && path.is_none_or(|path| path == 0 || call.load::<u8>(path, 0) == Ok(0))
+        && (path == 0 || call.load::<u8>(path, 0) == Ok(0))
     {
         slot.set_plain();
     }
@@ -85,7 +110,7 @@ fn write(call: &Call, state: u64) -> Option<Reply> {
 
 /// Whether it is a placeholder is left to its first use. That is mostly an `fstat`, which tells for nothing.
 #[inline(always)]
-fn open_to_read(call: &Call) -> Option<Reply> {
+fn open_to_read(call: &Call, _state: u64) -> Option<Reply> {
     const CHANGING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
     if call.int(2) & (CHANGING | !unknown::OPEN) != 0 {
         return None;

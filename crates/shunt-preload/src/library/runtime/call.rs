@@ -119,20 +119,16 @@ impl Call {
     /// The same for a call of the `stat` family, or `None` for any other. It gives the file's mode and size.
     #[inline(always)]
     pub fn perform_stat(&self) -> Option<Result<(u32, u64), Errno>> {
-        let (mut call, answer) = match () {
-            _ if self.is(FSTATAT) => (*self, self.word(2)),
-            _ if self.is(Sysno::fstat) => (*self, self.word(1)),
-            _ if self.is(Sysno::statx) => (*self, self.word(4)),
+        let answer = match () {
+            _ if self.is(Sysno::fstat) => self.word(1),
+            _ if self.is(FSTATAT) => self.word(2),
+            _ if self.is(Sysno::statx) => self.word(4),
             _ => return None,
         };
-        if self.is(Sysno::statx) {
-            // What is not asked for may be stale.
-            call.arguments[3] |= libc::STATX_TYPE as usize;
-        }
-        if let Err(errno) = call.perform() {
+        if let Err(errno) = self.perform() {
             return Some(Err(errno));
         }
-        Some(Ok(if call.is(Sysno::statx) {
+        Some(Ok(if self.is(Sysno::statx) {
             // SAFETY: the kernel has just put one there.
             let stat = unsafe { (answer as *const libc::statx).read_unaligned() };
             (stat.stx_mode.into(), stat.stx_size)
