@@ -49,11 +49,6 @@ fn main() {
     }
     assert!(cargo.status().is_ok_and(|status| status.success()), "the preloaded library did not build");
 
-    // The shared one would take a twentieth of a job's start. With this, nothing needs it.
-    if links_with("-lstatic:-bundle=gcc_eh", &target, &out) {
-        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
-    }
-
     let library = fs::read(work.join(&target).join(profile).join("libshunt_preload.so")).expect("it was just built");
     fs::write(out.join("libshunt.so"), &library).expect("OUT_DIR can be written");
     // The decoder's plans are cached beside the library, so a new decoder needs a new place too.

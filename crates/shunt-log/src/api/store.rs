@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
 
 use super::recent::Recent;
-use crate::buffer::Glance;
+use crate::buffer::announce_logs;
 use crate::file::{LoggedFile, Placeholder};
-use crate::layout::{Area, BUFFERS, Options, Root};
+use crate::layout::{Area, Options, Root};
 use crate::order::Chain;
 use crate::rights::Rights;
 use crate::sys::{Dir, Stat, Tolerate, ancestors};
@@ -67,7 +67,7 @@ impl Store {
         let area = self.find_area(uid, true)?;
         area.host_for_new_files()?;
         // A job that makes the board after this finds those directories.
-        Glance::open(&area.path_of(BUFFERS)).iter().for_each(Glance::announce_logs);
+        announce_logs(&area);
         Ok(())
     }
 

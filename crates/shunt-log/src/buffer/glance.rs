@@ -5,11 +5,13 @@ use core::ops::{Deref, Range};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 
+use rustix::fd::AsFd;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill, state};
 use crate::format::wire::digest;
+use crate::layout::{Area, BUFFERS};
 use crate::sys::{Identity, Map, Stat, Time, sleep_millis};
 use crate::{Error, Result};
 
@@ -31,6 +33,14 @@ impl Deref for Glance {
     }
 }
 
+/// For the area's jobs that began when it had no logs.
+pub(crate) fn announce_logs(area: &Area) {
+    let board = area.dir.child(BUFFERS).and_then(|dir| Glance::of(dir.open(BOARD, OFlags::RDWR)?));
+    if let Some(board) = board.ok().filter(|board| board.state() & state::LOGS == 0) {
+        board.state.fetch_or(state::LOGS, SeqCst);
+    }
+}
+
 impl Words {
     /// What [`Glance::state`] gives, unless the store has buffered files, or may have logged ones.
     #[inline(always)]
@@ -44,7 +54,11 @@ impl Glance {
     #[inline]
     pub fn open(dir: &[u8]) -> Result<Self> {
         let path = [dir, b"/", BOARD.as_bytes()].concat();
-        let file = rustix::fs::open(path.as_slice(), OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?;
+        Self::of(rustix::fs::open(path.as_slice(), OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?)
+    }
+
+    #[inline]
+    fn of(file: impl AsFd) -> Result<Self> {
         let stat = Stat::of(&file)?;
         if stat.size < size_of::<Words>() as u64 || stat.uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS.into());
@@ -60,13 +74,6 @@ impl Glance {
     #[inline]
     pub fn state(&self) -> u64 {
         self.state.load(SeqCst)
-    }
-
-    /// For jobs that began when the store had no logs.
-    pub(crate) fn announce_logs(&self) {
-        if self.state() & state::LOGS == 0 {
-            self.state.fetch_or(state::LOGS, SeqCst);
-        }
     }
 
     /// Whether any file is buffered.

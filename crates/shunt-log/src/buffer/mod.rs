@@ -34,6 +34,7 @@ pub use crate::format::board::Words as BoardWords;
 pub use board::Board;
 pub use crowd::widest_stride;
 pub use glance::Glance;
+pub(crate) use glance::announce_logs;
 pub use keeping::Keeping;
 pub use lane::{Pattern, Place};
 pub use laps::is_poor;

@@ -4,6 +4,7 @@
 #[path = "../tools/harness.rs"]
 mod harness;
 
+mod calm;
 mod disks;
 mod kills;
 mod memory;

@@ -22,6 +22,7 @@ const BINDING_FLAGS: u32 = 0x38;
 const WITH_SECOND_FILE: [(u32, usize); 6] =
     [(0x4020_940d, 0), (0xc028_660f, 4), (0x4028_5881, 0), (0x4058_5883, 0), (0xc0c0_586d, 16), (0xc020_f509, 0)];
 
+#[inline(always)]
 pub fn fcntl(call: &Call) -> Reply {
     let fd = call.int(0);
     match call.int(1) {

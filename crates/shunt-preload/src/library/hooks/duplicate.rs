@@ -79,6 +79,7 @@ pub fn close_range(call: &Call) -> Reply {
 }
 
 /// `dup`, and `fcntl`'s `F_DUPFD`.
+#[inline(always)]
 pub fn dup(call: &Call) -> Reply {
     match descriptors::kind(call.int(0)) {
         Kind::Private => Err(Errno::BADF),

@@ -7,7 +7,7 @@ use shunt_log::may_be_placeholder;
 use syscalls::Sysno;
 
 use super::{landing, unknown};
-use crate::library::process::descriptors::{self, CalmSlot};
+use crate::library::process::descriptors::CalmSlot;
 use crate::library::process::{calm, usage};
 use crate::library::runtime::call::{Call, Reply};
 use crate::protocol::FSTATAT;
@@ -122,10 +122,8 @@ fn open_to_read(call: &Call, _state: u64) -> Option<Reply> {
         Ok(fd) => fd as i32,
     };
     usage::forget_one(fd);
-    match CalmSlot::of(fd) {
-        Some(slot) if call.int(2) & (libc::O_PATH | libc::O_DIRECTORY) == 0 => slot.set_fresh(),
-        Some(slot) => slot.set_plain(),
-        None => descriptors::mark_unknown(fd),
+    if let Some(slot) = CalmSlot::of(fd).or_else(|| CalmSlot::make(fd)) {
+        if call.int(2) & (libc::O_PATH | libc::O_DIRECTORY) == 0 { slot.set_fresh() } else { slot.set_plain() }
     }
     Some(Ok(Some(fd as usize)))
 }

@@ -136,15 +136,6 @@ pub fn mark(fd: i32, kind: Kind) -> bool {
     old == new
 }
 
-/// The same for a new descriptor of which nothing is known yet.
-#[cold]
-pub fn mark_unknown(fd: i32) {
-    if slot(fd).is_some() {
-        extend_to(fd);
-        mark(fd, Kind::Unknown);
-    }
-}
-
 #[inline]
 fn extend_to(fd: i32) {
     if table().end.load(Relaxed) <= fd as usize {
@@ -163,6 +154,15 @@ impl CalmSlot {
         let slot = table().slots.get(fd as usize).filter(|_| (fd as usize) < table().end.load(Relaxed))?;
         let word = slot.load(Acquire);
         (word <= Kind::Plain as u64 || word & FRESH == FRESH).then_some(Self(slot))
+    }
+
+    /// For a new descriptor that [`of`](Self::of) has none for. Whatever was known of its number is forgotten.
+    #[cold]
+    pub fn make(fd: i32) -> Option<Self> {
+        slot(fd)?;
+        extend_to(fd);
+        mark(fd, Kind::Unknown);
+        Self::of(fd)
     }
 
     #[inline(always)]
