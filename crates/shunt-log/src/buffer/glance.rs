@@ -36,9 +36,7 @@ impl Deref for Glance {
 /// For the area's jobs that began when it had no logs.
 pub(crate) fn announce_logs(area: &Area) {
     let board = area.dir.child(BUFFERS).and_then(|dir| Glance::of(dir.open(BOARD, OFlags::RDWR)?));
-    if let Some(board) = board.ok().filter(|board| board.state() & state::LOGS == 0) {
-        board.state.fetch_or(state::LOGS, SeqCst);
-    }
+    board.iter().for_each(|board| board.expect_logs());
 }
 
 impl Words {
@@ -46,6 +44,13 @@ impl Words {
     #[inline(always)]
     pub fn calm_state(&self) -> Option<u64> {
         Some(self.state.load(SeqCst)).filter(|word| word & (state::BUSY | state::LOGS) == 0)
+    }
+
+    /// Ends that calm for good.
+    pub fn expect_logs(&self) {
+        if self.state.load(SeqCst) & state::LOGS == 0 {
+            self.state.fetch_or(state::LOGS, SeqCst);
+        }
     }
 }
 

@@ -25,7 +25,7 @@ E
             'len(os.read(os.dup(fd), 9999))' 'os.sendfile(os.open("copy", os.O_WRONLY | os.O_CREAT), fd, 0, 9999)' \
             'len(mmap.mmap(fd, 0, prot=mmap.PROT_READ).read().rstrip(b"\0"))' 'len(subprocess.check_output("cat", stdin=fd))' \
             'struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0]'; do
-            shunt run s -- python3 first.py "$use"
+            rm -rf s; shunt run s -- python3 first.py "$use"
         done | uniq -c"#;
     Scratch::new().expect(script, &["… 9 3893"]);
 }
@@ -72,6 +72,14 @@ for n in range(2000):
     os.rename("s/new", "s/f") if n % 2 else (os.rename("s/new", "s/f"), os.unlink("s/f"))'
         touch done; wait $!"#;
     Scratch::new().expect(script, &[]);
+}
+
+#[test]
+fn once_a_job_has_met_a_logged_file_of_another_store_its_opens_look_at_once() {
+    let script = r#"store=other job 'seq 1000 >other/f'; echo 1 >plain
+        looks() { shunt run s -- strace -P "$PWD/plain" -e ioctl cat "$PWD/plain" 2>&1 | grep -c FIONREAD || true; }
+        looks; shunt run s -- python3 -c 'import os; os.read(os.open("other/f", os.O_RDONLY), 1)'; looks"#;
+    Scratch::new().expect(script, &["0", "1"]);
 }
 
 #[test]

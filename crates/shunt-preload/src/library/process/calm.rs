@@ -31,6 +31,12 @@ pub fn end() {
     HAS_ENDED.store(true, Release);
 }
 
+/// After a logged file has been met, no process of the store's jobs is calm. Only an `open` that looks at its file at
+/// once can try again, if that has just been replaced.
+pub fn end_for_all() {
+    BOARD.get().inspect(|board| board.expect_logs());
+}
+
 /// `None` unless the process is calm.
 #[inline(always)]
 pub fn state() -> Option<u64> {

@@ -16,8 +16,8 @@ use shunt_log::{Error, Handle, Options, Result, Stat, Store, Stores, by_name};
 use super::description::Description;
 use super::descriptors::{self, Kind};
 use super::job::{self, job};
-use super::minder;
 use super::per_process::PerProcess;
+use super::{calm, minder};
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::{heap, thread};
 use crate::protocol::config::{Guard, StoreConfig};
@@ -149,7 +149,10 @@ impl Process {
             if stat.is_regular() && !flags.contains(OFlags::PATH) { self.stores.adopt(fd, &stat)? } else { None };
         let description = handle.map(|handle| Arc::new(Description::new(handle, flags, false)));
         match &description {
-            Some(description) => descriptors::set(number, description.clone()),
+            Some(description) => {
+                calm::end_for_all();
+                descriptors::set(number, description.clone());
+            }
             None => drop(descriptors::mark(number, Kind::Plain)),
         }
         Ok(description)
