@@ -33,6 +33,9 @@ const LARGEST_SPAN: u64 = 4 << 20;
 /// Fewer writers land sooner side by side. For more, their rounds judge whether buffering pays: some laps
 /// always land in parts, and a writer that went plain for that would slow all the others down.
 pub const SMALLEST_CROWD: u64 = 12;
+/// Until a file takes this much disk, so many times its writers are expected. After that, a wrong guess would cost too much.
+const YOUNG_FILE: u64 = 16 << 20;
+const LATECOMERS: u64 = 3;
 const LARGEST_TO_GATHER: usize = 256 << 10;
 /// How much others may have appended while a killed lander was about to.
 const SEARCH_LEN: usize = 1 << 20;
@@ -188,11 +191,14 @@ impl<'a> Outlet<'a> {
         let allocated = stat.filter(|stat| stat.blocks * 512 >= stat.size).map_or(0, |stat| stat.size);
         // Wide gaps between a few of the runs, as between the blocks of a 3-D array, are judged against all of them.
         let span = runs.first().zip(runs.last()).map_or(0, |(first, last)| last.end() - first.offset);
-        let fills = |span: u64| others_may_fill(span.saturating_sub(data.len() as u64), data.len() as u64, writers);
+        let is_young = writers > 1 && stat.is_some_and(|stat| stat.blocks * 512 < YOUNG_FILE);
+        let expected = if is_young { LATECOMERS * writers } else { writers };
+        let fills = |span: u64| others_may_fill(span.saturating_sub(data.len() as u64), data.len() as u64, expected);
         let (is_dense, fills_huge_page) =
             (span <= LARGEST_SPAN && fills(span), size.is_some() && fills(span.max(HUGE_PAGE)));
         let is_near = |left: Run, right: Run| {
-            let writers = if right.end() <= allocated { writers.max(2) } else { writers };
+            // Where the gaps have their blocks already, it only matters that they are not too wide to map.
+            let writers = if right.end() <= allocated { LATECOMERS * writers.max(2) } else { expected };
             is_dense || others_may_fill(right.offset - left.end(), left.len as u64, writers)
         };
         let (mut runs, mut data, mut calls) = (&runs[..], &data[..], 0);
@@ -308,7 +314,7 @@ impl<'a> Outlet<'a> {
     }
 }
 
-/// Whether the gap after a write of `len` bytes takes no block of its own, or is likely to be the other writers'.
+/// Whether the gap after a write of `len` bytes takes no block of its own, or is about as long as the other writers' writes.
 pub fn others_may_fill(gap: u64, len: u64, writers: u64) -> bool {
-    gap < BLOCK || writers > 1 && gap < 4 * writers * len
+    gap < BLOCK + writers.saturating_sub(1) * (len + len / 4)
 }

@@ -183,6 +183,20 @@ for stride in 1 << 13, 1 << 15, 1 << 20:
 }
 
 #[test]
+fn so_does_one_whose_writers_leave_most_of_each_stride_empty() {
+    Scratch::new().sh(r#"write='import os, sys
+path, (arrived, arrive), (released, release) = sys.argv[1], os.pipe(), os.pipe()
+rank = 0 if os.fork() else 1
+fd = os.open(path, os.O_WRONLY | os.O_CREAT)
+for n in range(8192):
+    os.pwrite(fd, b"x" * 4096, (n * 8 + rank) * 4096)
+    if n % 32 == 0: os.write([arrive, release][rank], b"."); os.read([released, arrived][rank], 1)
+os.fsync(fd); rank or os.wait()'
+        python3 -c "$write" bare; shunt run s --eager -- python3 -c "$write" s/f; cmp bare s/f
+        test $(($(du -m s/f | cut -f 1) - $(du -m bare | cut -f 1))) -le 16"#);
+}
+
+#[test]
 fn a_writer_needs_little_memory() {
     Scratch::new().expect(
         &format!(

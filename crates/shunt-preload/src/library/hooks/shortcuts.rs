@@ -7,8 +7,9 @@ use shunt_log::may_be_placeholder;
 use syscalls::Sysno;
 
 use super::{landing, unknown};
+use crate::library::process::calm;
 use crate::library::process::descriptors::CalmSlot;
-use crate::library::process::{calm, usage};
+use crate::library::process::usage::{self, Usage};
 use crate::library::runtime::call::{Call, Reply};
 use crate::protocol::FSTATAT;
 
@@ -19,8 +20,9 @@ pub const ROWS: &[(Sysno, Shortcut)] = &[
     (Sysno::openat, open_to_read),
     (Sysno::close, close),
     (Sysno::read, read),
-    (Sysno::pread64, read),
+    (Sysno::pread64, pread),
     (Sysno::write, write),
+    (Sysno::pwrite64, pwrite),
     (Sysno::fcntl, fcntl),
     (Sysno::fstat, fstat),
     (FSTATAT, fstatat),
@@ -35,8 +37,26 @@ fn close(call: &Call, _state: u64) -> Option<Reply> {
 }
 
 #[inline(always)]
-fn read(call: &Call, _state: u64) -> Option<Reply> {
-    (CalmSlot::of(call.int(0))?.is_plain() && !usage::may_be_written(call.int(0))).then_some(Ok(None))
+fn read(call: &Call, state: u64) -> Option<Reply> {
+    // A buffer could take its position over meanwhile.
+    if usage::if_calm(call.int(0)).is_some_and(Usage::is_alone) { None } else { pread(call, state) }
+}
+
+#[inline(always)]
+fn pread(call: &Call, _state: u64) -> Option<Reply> {
+    CalmSlot::of(call.int(0)).filter(|slot| slot.is_plain())?;
+    usage::if_calm(call.int(0)).inspect(|usage| usage.end_run());
+    Some(Ok(None))
+}
+
+#[inline(always)]
+fn write(call: &Call, state: u64) -> Option<Reply> {
+    write_plainly(call, state, None)
+}
+
+#[inline(always)]
+fn pwrite(call: &Call, state: u64) -> Option<Reply> {
+    write_plainly(call, state, Some(call.long(3).try_into().ok()?))
 }
 
 #[inline(always)]
@@ -70,9 +90,10 @@ fn look(call: &Call, state: u64, flags: i32, path: usize) -> Option<Reply> {
     let fd = call.int(0);
     let slot = if fd == libc::AT_FDCWD { None } else { Some(CalmSlot::of(fd)?) };
     let is_of_descriptor = flags & libc::AT_EMPTY_PATH != 0;
-    if flags & !unknown::STAT != 0 || is_of_descriptor && usage::may_be_written(fd) {
+    if flags & !unknown::STAT != 0 {
         return None;
     }
+    usage::if_calm(fd).filter(|_| is_of_descriptor).inspect(|usage| usage.end_run());
     match call.perform_stat()? {
         Err(errno) => return Some(Err(errno)),
         Ok((mode, size)) if may_be_placeholder(mode, size) || !calm::is_still(state) => return None,
@@ -87,21 +108,28 @@ fn look(call: &Call, state: u64, flags: i32, path: usize) -> Option<Reply> {
     Some(Ok(Some(0)))
 }
 
-/// For a write that cannot begin buffering.
+/// For a write that cannot begin buffering. `offset` is `None` for the descriptor's position.
 #[inline(always)]
-fn write(call: &Call, state: u64) -> Option<Reply> {
-    let fd = call.int(0);
-    let (slot, usage) = (CalmSlot::of(fd).filter(|slot| slot.is_plain())?, usage::if_used(fd)?);
+fn write_plainly(call: &Call, state: u64, offset: Option<u64>) -> Option<Reply> {
+    let (fd, len) = (call.int(0), call.word(2));
+    let (slot, usage) = (CalmSlot::of(fd).filter(|slot| slot.is_plain())?, usage::if_calm(fd)?);
     if usage.is_known_to_be_no_file() {
         return Some(Ok(None));
     }
-    if call.word(2) <= MAX_BUFFERED_WRITE || !usage.is_alone() {
+    // No buffer takes the position over while the call may be moving it, but one may have just before.
+    let in_kernel = if offset.is_none() && usage.is_alone() { Some(usage.enter_kernel()) } else { None };
+    if usage.has_long_run() || !slot.is_plain() {
         return None;
     }
-    usage::end_run(fd);
-    let _in_kernel = usage.enter_kernel();
-    // A buffer may have taken the position over just before.
-    let written = if slot.is_plain() { call.wait() } else { return None };
+    if (1..=MAX_BUFFERED_WRITE).contains(&len) {
+        usage.count_write(offset.or_else(|| usage.take_sought()), len, false, |_| false);
+    } else {
+        usage.end_run();
+    }
+    if offset.is_none() && in_kernel.is_none() {
+        return Some(Ok(None));
+    }
+    let written = call.wait();
     if !calm::is_still(state) {
         landing::note_change(fd);
     }

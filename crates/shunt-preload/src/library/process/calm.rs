@@ -1,8 +1,8 @@
 //! A process is calm while it has nothing of Shunt's to look after, and its store has neither buffered nor logged files.
 //! Then its commonest calls can skip their hooks.
 
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use once_cell::race::OnceRef;
 use shunt_log::buffer::BoardWords;
@@ -11,7 +11,9 @@ use super::job::job;
 use crate::library::runtime::thread;
 
 static BOARD: OnceRef<'static, BoardWords> = OnceRef::new();
-static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+/// Counts the process's buffers, logged files and the like. [`FOR_GOOD`] is for what never ends.
+static DUTIES: AtomicU64 = AtomicU64::new(0);
+const FOR_GOOD: u64 = 1 << 63;
 
 /// Only a job with one store on one host can be calm.
 pub fn begin() {
@@ -19,6 +21,7 @@ pub fn begin() {
     if let ([store], [(_, board)]) = (&job.config.stores[..], &job.boards[..])
         && store.hosts.is_none()
         && !store.has_had_logs
+        && !store.is_eager
         && job.config.stats.is_none()
         && !job.is_supervised.load(Acquire)
     {
@@ -26,9 +29,18 @@ pub fn begin() {
     }
 }
 
-/// Before the process gets a buffer, a logged file or a lock, or makes calls that no hook sees. That holds for its forks too.
+/// Before the process takes a lock, or makes calls that no hook sees. That holds for its forks too.
 pub fn end() {
-    HAS_ENDED.store(true, Release);
+    DUTIES.fetch_or(FOR_GOOD, SeqCst);
+}
+
+/// Before one of its descriptors gets something that its next calls or its close must see to.
+pub fn add_duty() {
+    DUTIES.fetch_add(1, SeqCst);
+}
+
+pub fn remove_duty() {
+    DUTIES.fetch_sub(1, SeqCst);
 }
 
 /// After a logged file has been met, no process of the store's jobs is calm. Only an `open` that looks at its file at
@@ -40,7 +52,7 @@ pub fn end_for_all() {
 /// `None` unless the process is calm.
 #[inline(always)]
 pub fn state() -> Option<u64> {
-    BOARD.get().filter(|_| !HAS_ENDED.load(Relaxed) && !thread::may_be_vfork_child())?.calm_state()
+    BOARD.get().filter(|_| DUTIES.load(Acquire) == 0 && !thread::may_be_vfork_child())?.calm_state()
 }
 
 /// Whether no file has been buffered since the process was in this `state`.

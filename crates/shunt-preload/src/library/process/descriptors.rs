@@ -19,6 +19,8 @@ use crate::library::runtime::{thread, wiped};
 
 /// Further slots reach to Linux's default ceiling. Still higher numbers work too, but are examined at every call.
 const LOW_SLOTS: usize = 8192;
+/// Calls on higher numbers always go through their hooks.
+pub const CALM_SLOTS: usize = 1024;
 /// A slot's top bits count those who are using its description outside a section.
 const ONE_USER: u64 = 1 << 52;
 /// Set in the address of a buffer, to tell it from that of a description.
@@ -151,7 +153,8 @@ impl CalmSlot {
     /// `None` also for a high number, and for one beyond the table's [`end`].
     #[inline(always)]
     pub fn of(fd: i32) -> Option<Self> {
-        let slot = table().slots.get(fd as usize).filter(|_| (fd as usize) < table().end.load(Relaxed))?;
+        let slot =
+            table().slots[..CALM_SLOTS].get(fd as usize).filter(|_| (fd as usize) < table().end.load(Relaxed))?;
         let word = slot.load(Acquire);
         (word <= Kind::Plain as u64 || word & FRESH == FRESH).then_some(Self(slot))
     }
@@ -280,8 +283,8 @@ impl<T> Drop for InUse<T> {
 
 /// For sections only. Whatever the slot held is dropped.
 pub fn set<T: Kept>(fd: i32, kept: Arc<T>) {
-    calm::end();
     let Some(slot) = slot(fd) else { return };
+    calm::add_duty();
     extend_to(fd);
     let address = Arc::into_raw(kept) as u64 | if T::KIND == Kind::Buffered { BUFFERED } else { 0 };
     while slot.compare_exchange(0, address, SeqCst, Relaxed).is_err() {
@@ -301,6 +304,7 @@ pub fn take(fd: i32) -> Option<Arc<Description>> {
 /// What a slot held, if `word` has just been taken from it and points to a `T`.
 fn own<T: Kept>(word: u64) -> Option<Arc<T>> {
     (Kind::of(word) == T::KIND).then(|| {
+        calm::remove_duty();
         // SAFETY: the slot owned one count, from `set`.
         let kept = unsafe { Arc::from_raw(((word % ONE_USER) & !BUFFERED) as *const T) };
         // Its user is under the signal handler that got here, or was left by a `longjmp`.

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use rustix_futex_sync::Mutex;
 use shunt_log::buffer::Reopened;
 
+use super::calm;
 use super::per_process::PerProcess;
 use crate::library::runtime::thread;
 
@@ -34,7 +35,9 @@ pub fn keep(fd: i32, reopened: &Arc<Reopened>) {
     let kept = KEPT.get_or_default();
     let mut all = kept.all.lock();
     if reopened.is_open() && all.len() < MOST {
-        all.insert(fd, reopened.clone());
+        if all.insert(fd, reopened.clone()).is_none() {
+            calm::add_duty();
+        }
         kept.is_any.store(true, Release);
     }
 }
@@ -43,5 +46,8 @@ pub fn keep(fd: i32, reopened: &Arc<Reopened>) {
 pub fn take(fd: i32) -> Option<Arc<Reopened>> {
     let kept = KEPT.get().filter(|_| is_any_kept())?;
     let mut all = kept.all.lock();
-    all.remove(&fd).inspect(|_| kept.is_any.store(!all.is_empty(), Release))
+    all.remove(&fd).inspect(|_| {
+        kept.is_any.store(!all.is_empty(), Release);
+        calm::remove_duty();
+    })
 }

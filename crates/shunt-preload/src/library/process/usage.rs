@@ -16,7 +16,7 @@ use super::strides::{Step, Strides};
 use crate::library::runtime::{thread, wiped};
 
 /// Further entries reach to 65,535. Descriptors with still higher numbers are never buffered.
-const LOW_DESCRIPTORS: usize = 1024;
+const LOW_DESCRIPTORS: usize = descriptors::CALM_SLOTS;
 /// So many small writes in a row pay for a ring.
 const RUN: u32 = 256;
 /// Larger writes gain only in strides, and only where they need new blocks.
@@ -105,17 +105,15 @@ pub fn if_used(fd: i32) -> Option<&'static Usage> {
     ((fd as usize) < table().end.load(Acquire)).then(|| entry(fd))?
 }
 
-/// Any call but a write or a seek ends a run of writes.
-#[inline]
-pub fn end_run(fd: i32) {
-    if_used(fd).inspect(|usage| usage.run.store(0, Relaxed));
+/// The same for a descriptor that has a [`CalmSlot`](descriptors::CalmSlot).
+#[inline(always)]
+pub fn if_calm(fd: i32) -> Option<&'static Usage> {
+    table().low.get(fd as usize).filter(|_| (fd as usize) < table().end.load(Acquire))
 }
 
-/// Whether it has a run of writes to end, or a position that a buffer could take over.
-#[inline(always)]
-pub fn may_be_written(fd: i32) -> bool {
-    let is_written = |usage: &Usage| usage.alone_since.load(Acquire) != 0 || usage.run.load(Relaxed) != 0;
-    (fd as usize) < table().end.load(Acquire) && table().low.get(fd as usize).is_none_or(is_written)
+#[inline]
+pub fn end_run(fd: i32) {
+    if_used(fd).inspect(|usage| usage.end_run());
 }
 
 #[inline]
@@ -267,6 +265,23 @@ impl Usage {
         self.sought.load(Relaxed).checked_sub(1).inspect(|_| self.sought.store(0, Relaxed))
     }
 
+    /// Any call but a write or a seek does this.
+    #[inline(always)]
+    pub fn end_run(&self) {
+        self.run.store(0, Relaxed);
+    }
+
+    #[inline(always)]
+    fn needed_run(&self) -> u32 {
+        RUN << (3 * self.refusals.load(Relaxed).clamp(table().has_wasted.load(Relaxed).into(), 6))
+    }
+
+    /// Whether the next small write to a local file may be enough to buffer it.
+    #[inline(always)]
+    pub fn has_long_run(&self) -> bool {
+        self.run.load(Relaxed) >= self.needed_run()
+    }
+
     /// Counts a small write. Returns whether the run is now long and quick enough. Any is if it `is_urged`, given its last `company`.
     #[inline(always)]
     pub fn count_write(
@@ -276,8 +291,8 @@ impl Usage {
         is_on_network: bool,
         is_urged: impl FnOnce(usize) -> bool,
     ) -> bool {
-        let (mut run, refusals) = (self.run.load(Relaxed), self.refusals.load(Relaxed));
-        if refusals >= NEVER {
+        let mut run = self.run.load(Relaxed);
+        if self.refusals.load(Relaxed) >= NEVER {
             return false;
         }
         let (mut weight, mut is_strided) = (u32::from(len <= LARGEST_IN_A_ROW || is_on_network), false);
@@ -305,7 +320,7 @@ impl Usage {
         if run < 8 && run + weight >= 8 {
             self.run_began.store(monotonic_nanos(), Relaxed);
         }
-        let needed = RUN << (3 * refusals.clamp(table().has_wasted.load(Relaxed).into(), 6));
+        let needed = self.needed_run();
         let elapsed = || monotonic_nanos() - self.run_began.load(Relaxed);
         // There a few writes can cost more than a ring, and strides that hosts share always do.
         let is_costly = is_on_network
