@@ -329,7 +329,10 @@ final class Draft implements Closeable {
     if (takesLong && !appending && (exact || replaced != null)) {
       requireUnchanged(store.find(path), replaced);
     }
-    Version stored = upload.finish();
+    // Most uploads fill a file that this mount has just created, and are spared the lock.
+    boolean contested =
+        !appending && exact && replaced != null && (replaced.size() > 0 || onlyAppends);
+    Version stored = contested ? store.finishOver(replaced, upload) : upload.finish();
     upload = null;
     sent = 0;
     if (appending && stored.size() < size) {

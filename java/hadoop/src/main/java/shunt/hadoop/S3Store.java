@@ -225,6 +225,12 @@ final class S3Store extends Store {
     throw Errno.EEXIST.exception();
   }
 
+  /** There the upload itself is conditional. */
+  @Override
+  Version finishOver(Version expected, Upload upload) throws IOException {
+    return upload.finish();
+  }
+
   @Override
   Upload replace(Upload.Target target) throws IOException {
     Path path = target.path();

@@ -1,5 +1,6 @@
 package shunt.hadoop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.apache.hadoop.fs.Options.OpenFileOptions.FS_OPTION_OPENFILE_READ_POLICY;
 import static org.apache.hadoop.fs.Options.OpenFileOptions.FS_OPTION_OPENFILE_READ_POLICY_RANDOM;
 
@@ -41,6 +42,9 @@ class Store {
 
   /** The coarsest clock that a store uses for modification times. */
   static final Duration CLOCK_TICK = Duration.ofSeconds(2);
+
+  /** An older lock is a killed mount's. */
+  private static final Duration LONGEST_LOCK = Duration.ofSeconds(20);
 
   final FileSystem files;
 
@@ -264,6 +268,38 @@ class Store {
     } catch (IOException | RuntimeException e) {
       temporaries.remove(name);
       throw e;
+    }
+  }
+
+  /**
+   * Finishes an upload that must replace nothing but {@code expected}. Of two mounts that try at
+   * once, one gets {@code ESTALE}, because only one can create the lock beside the file.
+   */
+  Version finishOver(Version expected, Upload upload) throws IOException {
+    Path path = expected.path;
+    String name = ".shunt-" + UUID.nameUUIDFromBytes(path.getName().getBytes(UTF_8));
+    Path lock = child(path.getParent(), name);
+    Version left = find(lock);
+    if (left != null && left.attributes.modified().isBefore(Instant.now().minus(LONGEST_LOCK))) {
+      files.delete(lock, false);
+    }
+    try {
+      files.create(lock, false).close();
+    } catch (IOException e) {
+      throw StoreErrors.is(e, Errno.EEXIST) || StoreErrors.is(e, Errno.EBUSY)
+          ? StoreErrors.changed(path)
+          : e;
+    }
+    temporaries.add(name);
+    try {
+      Version now = find(path);
+      if (now == null || !now.hasBytesOf(expected)) {
+        throw StoreErrors.changed(path);
+      }
+      return upload.finish();
+    } finally {
+      temporaries.remove(name);
+      StoreErrors.quietly(() -> files.delete(lock, false));
     }
   }
 

@@ -67,6 +67,15 @@ final class StoreErrors {
         });
   }
 
+  /** For tidying up, whose failure changes no outcome. */
+  static void quietly(Action step) {
+    try {
+      step.run();
+    } catch (IOException | RuntimeException e) {
+      LOG.log(Level.DEBUG, "tidying up has failed", e);
+    }
+  }
+
   static ErrnoException changed(Path path) {
     return Errno.ESTALE.exception(path + " has been replaced or deleted by another client");
   }

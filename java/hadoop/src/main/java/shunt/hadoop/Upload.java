@@ -1,7 +1,6 @@
 package shunt.hadoop;
 
 import java.io.IOException;
-import java.lang.System.Logger.Level;
 import java.time.Instant;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.Path;
@@ -46,15 +45,8 @@ record Upload(FSDataOutputStream out, Query<Version> publish, Action discard) {
   }
 
   void abort() {
-    quietly(out.hasCapability(StreamCapabilities.ABORTABLE_STREAM) ? out::abort : out::close);
-    quietly(discard);
-  }
-
-  private static void quietly(Action step) {
-    try {
-      step.run();
-    } catch (IOException | RuntimeException e) {
-      StoreErrors.LOG.log(Level.DEBUG, "giving up an upload has failed too", e);
-    }
+    StoreErrors.quietly(
+        out.hasCapability(StreamCapabilities.ABORTABLE_STREAM) ? out::abort : out::close);
+    StoreErrors.quietly(discard);
   }
 }

@@ -121,11 +121,6 @@ class HdfsTest extends StoreContract {
   }
 
   @Test
-  void appendsFromTwoMountsAtOnceAreAllKept() {
-    appendFromTwoMountsAtOnce();
-  }
-
-  @Test
   void aFileThatFillsMostOfTheStageCanBePatched() throws Exception {
     Daemon daemon = mount(Workbench.JAVA, "stage_dir=" + smallStage("100M"));
     python(

@@ -94,11 +94,6 @@ class S3Test extends StoreContract {
   }
 
   @Test
-  void appendsFromTwoMountsAtOnceAreAllKept() {
-    appendFromTwoMountsAtOnce();
-  }
-
-  @Test
   void thePartsOfAnUploadFitASmallStage() throws Exception {
     String usualParts = settings().replaceAll(",fs.s3a.multipart[^,]*", "");
     Daemon daemon = bench.cli(uri(), usualParts + ",stage_dir=" + smallStage("60M"));

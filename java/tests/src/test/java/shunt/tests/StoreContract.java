@@ -403,14 +403,15 @@ abstract class StoreContract {
                 .formatted(elsewhere)));
   }
 
-  /** For the stores that let only one of two clients through. */
-  void appendFromTwoMountsAtOnce() {
+  @Test
+  void appendsFromTwoMountsAtOnceAreAllKept() {
     String script =
         """
         touch f
         lines() { for i in $(seq $1 $2); do echo $i >> $3/f; done; }
         lines 1 20 . & lines 21 40 %s; wait $!
         sort -n %<s/f | diff - <(seq 40)
+        ls -A %<s | diff - <(echo f)
         """;
     assertEquals("", sh(here, script.formatted(elsewhere)));
   }
