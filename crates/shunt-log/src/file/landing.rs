@@ -104,7 +104,9 @@ fn write_body(reader: &Reader, out: &OwnedFd, size: u64, max_size: u64, progress
         return Ok(());
     }
     if text_at + LEN > max_size {
-        return Err(Errno::FBIG.into());
+        let why =
+            format_args!("flattening needs a size of {} bytes, above `ulimit -f` or the largest file", text_at + LEN);
+        return Err(Error::explained(Errno::FBIG, why));
     }
     write_full(out, &[placeholder::encode(id).as_bytes()], text_at)?;
     sync(out)?;

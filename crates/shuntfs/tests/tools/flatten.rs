@@ -122,3 +122,11 @@ fn a_run_flattens_whatever_its_status_and_wherever_its_store_has_gone() {
         &["125", "1000", "1000", "1000"],
     );
 }
+
+#[test]
+fn a_limit_on_sizes_that_is_in_the_way_is_named() {
+    Scratch::new().expect(
+        "job 'seq 1000 >s/f'; (ulimit -f 100; status shunt flatten s); same <(seq 1000) s/f",
+        &["shunt: s/f: flattening needs a size of 1048907 bytes, above `ulimit -f` or the largest file…", "status 1"],
+    );
+}
