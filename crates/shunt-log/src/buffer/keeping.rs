@@ -85,7 +85,12 @@ impl Keeping {
             make_board(&area.dir.child_or_create(&name)?)?;
         }
         let (path, rights) = (area.path_of(&name), area.root.rights.get().filter(|_| is_own).cloned());
-        Ok(Self { board: Board::open(&path, rights)?, path, boot: area.root.boot, seen: BTreeMap::new(), visits: 0 })
+        let board = Board::open(&path, rights)?;
+        // Nobody can tell whether another user has logs.
+        if host.is_none() && area.root.areas().map_or(true, |areas| areas.len() > 1) {
+            board.expect_logs();
+        }
+        Ok(Self { board, path, boot: area.root.boot, seen: BTreeMap::new(), visits: 0 })
     }
 
     /// Joins the board's jobs. The first one completes the files that killed jobs left.

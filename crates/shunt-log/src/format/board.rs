@@ -69,7 +69,7 @@ pub mod step {
 pub mod state {
     /// Some file is buffered.
     pub const BUSY: u64 = 1;
-    /// A job or a mount has prepared to log files in the store, or a job has met a logged file elsewhere.
+    /// The store may have logged files, or one of its jobs has met one elsewhere.
     pub const LOGS: u64 = 1 << 63;
 }
 

@@ -6,6 +6,14 @@ as 2001 job 'echo public >s/public; chmod 666 s/public; echo secret >s/secret; c
 "#;
 
 #[test]
+fn a_user_who_has_no_logs_cannot_even_open_anothers_logged_file() {
+    as_root!().expect(
+        &format!("{SHARED} as 2002 shunt run s -- sh -c 'true <s/public || echo refused' 2>/dev/null"),
+        &["refused"],
+    );
+}
+
+#[test]
 fn another_user_gets_eacces_until_the_file_is_flattened() {
     as_root!().expect(
         &format!(
