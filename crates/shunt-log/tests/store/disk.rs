@@ -158,10 +158,11 @@ fn survivor(history: &[Vec<u8>], is_placeholder: bool, luck: u8, garbles: bool, 
         states.dedup_by(|next, kept| next.len() < kept.len() && kept.starts_with(next) || next == kept);
         let state = pick(&states, luck, random);
         sector[..state.len()].copy_from_slice(state);
-        let is_hole = is_placeholder && states.iter().copied().flatten().all(|&byte| byte == 0);
-        if garbles && !is_hole && states.len() > 1 && random.u8(..100) >= luck && random.bool() {
+        // A flattening leaves a hole after the text, and nothing can garble that.
+        let byte_in = |state: &[u8], at: usize| state.get(at).copied().or(is_placeholder.then_some(0));
+        if garbles && states.len() > 1 && random.u8(..100) >= luck && random.bool() {
             for (at, byte) in sector.iter_mut().enumerate() {
-                if states.iter().any(|state| state.get(at) != states[0].get(at)) {
+                if states.iter().any(|state| byte_in(state, at) != byte_in(states[0], at)) {
                     *byte = random.u8(..);
                 }
             }
