@@ -145,11 +145,12 @@ fn pick<'a, T>(history: &'a [T], luck: u8, random: &mut fastrand::Rng) -> &'a T 
 }
 
 fn survivor(history: &[Vec<u8>], is_placeholder: bool, luck: u8, garbles: bool, random: &mut fastrand::Rng) -> Vec<u8> {
+    let (picked, is_new_placeholder) = (pick(history, luck, random), is_placeholder && history[0].is_empty());
     // Journalling file systems write a new file's block before its length.
-    if is_placeholder && history[0].is_empty() && history.iter().all(|state| state.len() as u64 <= PLACEHOLDER_LEN) {
-        return pick(history, luck, random).clone();
+    if is_new_placeholder && picked.len() as u64 <= PLACEHOLDER_LEN {
+        return picked.clone();
     }
-    let len = pick(history, luck, random).len();
+    let (len, history) = (picked.len(), &history[usize::from(is_new_placeholder)..]);
     let mut bytes = vec![0; len];
     for (start, sector) in (0..).step_by(SECTOR).zip(bytes.chunks_mut(SECTOR)) {
         // A cut is no write: while the length has not reached the disk, the bytes are still there.
