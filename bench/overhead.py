@@ -37,7 +37,7 @@ WORKLOADS = {
 
 
 def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list[float]]:
-    program, store = work / "overhead", work / "store"
+    program = work / "overhead"
     output_of("cc", "-O2", "-o", program, REPOSITORY / "bench/overhead.c")
     times = defaultdict(list)
     # Deleting comes last: without a journal, ext4 is slow to create among inodes that it has just freed.
@@ -46,7 +46,8 @@ def measure(work: Path, repeats: int, shrink: int) -> dict[tuple[str, str], list
             for label in labels:
                 name, count = WORKLOADS[label]
                 for way in in_turn_both_ways(WAYS, repeat):
-                    directory = store / f"{WAYS.index(way)}-{repeat}"
+                    store = work / f"store-{WAYS.index(way)}"
+                    directory = store / str(repeat)
                     directory.mkdir(parents=True, exist_ok=True)
                     wrap = [] if way == BARE else [SHUNT, "run", str(store), *["--keep-logs"] * (way == LOGGED), "--"]
                     warm_memory(256 << 20)
