@@ -15,4 +15,6 @@ for layer in range(int(sys.argv[1])):
     for name, shape in {"weight": (256, 1024), "bias": (256,)}.items():
         state[f"{layer}.{name}"] = tensor.DTensor.from_local(torch.rand(shape), mesh, [tensor.Shard(0)])
 checkpoint.save(state, checkpoint_id=".")
-torch.distributed.destroy_process_group()
+torch.distributed.barrier()
+# Gloo's threads sometimes abort the interpreter as it ends, with or without Shunt.
+os._exit(0)
