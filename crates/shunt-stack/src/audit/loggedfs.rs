@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fmt::Write as _;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use fancy_regex::Regex;
+use fancy_regex::{BytesMode, Regex, RegexBuilder};
 use nix::unistd::{Gid, Group, Uid, User};
 use shunt_vfs::{Caller, FileKind, OFlags};
 
@@ -42,7 +43,7 @@ impl Rule {
     fn read(element: roxmltree::Node) -> Result<Self, String> {
         check_attributes(element, &["extension", "uid", "action", "retname"])?;
         let text = |name| element.attribute(name).unwrap_or_default();
-        let pattern = |name| Regex::new(text(name)).map_err(|error| format!("{name}=\"{}\": {error}", text(name)));
+        let pattern = |name| over_bytes(text(name)).map_err(|error| format!("{name}=\"{}\": {error}", text(name)));
         let among = |name, words: &[&'static str]| {
             let pattern = pattern(name)?;
             let matching: Vec<_> =
@@ -69,12 +70,18 @@ impl Rule {
     }
 
     /// None if the path is too much for the pattern.
-    fn matches(&self, path: &str, uid: u32, action: &str, result: &str) -> Option<bool> {
+    fn matches(&self, path: &[u8], uid: u32, action: &str, result: &str) -> Option<bool> {
         let applies = self.uid.is_none_or(|wanted| wanted == uid)
             && self.actions.contains(&action)
             && self.results.contains(&result);
         if applies { self.path.is_match(path).ok() } else { Some(false) }
     }
+}
+
+/// LoggedFS's patterns know no UTF-8: `.` is one byte, and `\w` an ASCII letter or digit.
+fn over_bytes(pattern: &str) -> fancy_regex::Result<Regex> {
+    let spell = |byte: u8| if byte.is_ascii() { char::from(byte).into() } else { format!("\\x{byte:02x}") };
+    RegexBuilder::new(&pattern.bytes().map(spell).collect::<String>()).bytes_mode(BytesMode::Ascii).build()
 }
 
 fn check_attributes(element: roxmltree::Node, known: &[&str]) -> Result<(), String> {
@@ -217,7 +224,7 @@ impl LoggedFs {
         Ok(())
     }
 
-    fn wants(&self, path: &str, uid: u32, action: &str, result: &str) -> bool {
+    fn wants(&self, path: &[u8], uid: u32, action: &str, result: &str) -> bool {
         // In doubt, the event is logged.
         let any = |rules: &[Rule], in_doubt| {
             rules.iter().any(|rule| rule.matches(path, uid, action, result).unwrap_or(in_doubt))
@@ -226,12 +233,12 @@ impl LoggedFs {
     }
 
     pub(super) fn lines(&self, event: &Event, stamped: bool, program: impl Fn() -> std::ffi::OsString) -> String {
-        let top = escaped(self.mountpoint.as_os_str());
-        let whole = |index: usize| {
-            event.paths.get(index).map(|path| top.trim_end_matches('/').to_owned() + &escaped(path.as_os_str()))
-        };
-        let (path, to) = (whole(0).unwrap_or_default(), whole(1).unwrap_or_default());
-        let (subject, Caller { uid, pid, .. }) = (if event.operation == "link" { &to } else { &path }, *event.caller);
+        let top = self.mountpoint.as_os_str().as_bytes();
+        let top = top.strip_suffix(b"/").unwrap_or(top);
+        let whole = |index| event.paths.get(index).map(|path: &PathBuf| [top, path.as_os_str().as_bytes()].concat());
+        let paths = [0, 1].map(|index| whole(index).unwrap_or_default());
+        let [path, to] = paths.each_ref().map(|path| escaped(OsStr::from_bytes(path)));
+        let (subject, Caller { uid, pid, .. }) = (&paths[usize::from(event.operation == "link")], *event.caller);
         let (result, level) = if event.error.is_none() { (RESULTS[0], "INFO") } else { (RESULTS[1], "ERROR") };
         let (mut lines, mut name) = (String::new(), None);
         for (_, words) in

@@ -61,6 +61,21 @@ XML
 }
 
 #[test]
+fn loggedfs_matches_the_bytes_of_a_path() {
+    let t = scratch!();
+    t.expect(
+        r#"logged() {
+             echo "<loggedFS><include extension='$1' uid='*' action='rmdir' retname='.*'/></loggedFS>" > rules.xml; rm -f log
+             shunt loggedfs -c rules.xml -l log $PWD/s > /dev/null; set -- s/{a,é,B,$'\t',$'\xff',x-y}; mkdir "$@"; rmdir "$@"; shunt unmount s
+             echo $(grep -aoP '/s/\K\S*(?= \{)' log)
+           }
+           logged '/s/\w$'; logged '/s/..$'; logged '/s/.$'; logged 'é$'; logged '/s/[é]+$'; logged '(?i)/s/b$'; logged '-\by$'
+           logged '\t$'; logged '\xff$'; logged '/s/(?!a)[^B\xff\s]+$'"#,
+        &["a B", "é", r"a B \t \xff", "é", "é", "B", "x-y", r"\t", r"\xff", "é x-y"],
+    );
+}
+
+#[test]
 fn the_generic_options_are_taken_and_can_be_changed() {
     let t = scratch!();
     t.expect(
