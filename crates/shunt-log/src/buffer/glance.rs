@@ -180,7 +180,9 @@ impl Glance {
     /// After a lane has come or gone.
     pub(super) fn announce(&self) {
         let is_any = || self.used().any(|lane| self.files[lane].load(SeqCst) != 0);
-        let _ = self.state.fetch_update(SeqCst, SeqCst, |state| Some((state | 1) + 1 + u64::from(is_any())));
+        let _ = self.state.fetch_update(SeqCst, SeqCst, |word| {
+            Some((word | state::BUSY) + 1 + if is_any() { state::BUSY } else { 0 })
+        });
     }
 }
 

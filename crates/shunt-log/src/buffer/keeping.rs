@@ -108,6 +108,11 @@ impl Keeping {
         self.board.locks.try_lock(lock::RUNS, LockMode::Exclusive)
     }
 
+    /// Whether the store has neither buffered nor logged files.
+    pub fn is_calm(&self) -> bool {
+        self.board.calm_state().is_some()
+    }
+
     /// The inodes of the buffered files.
     pub fn inodes(&self) -> Vec<u64> {
         self.board.inodes()

@@ -79,6 +79,10 @@ impl Buffers {
         self.keeping.as_ref().map(|keeping| keeping.path().into())
     }
 
+    pub(super) fn is_calm(&self) -> bool {
+        self.keeping.as_ref().is_some_and(Keeping::is_calm)
+    }
+
     /// Returns whether all went well.
     pub(super) fn visit(&mut self, is_last: bool) -> bool {
         // The job's processes keep the old board, whatever store is made in its place.

@@ -54,6 +54,11 @@ impl Duties {
     pub fn board(&self) -> Option<Vec<u8>> {
         self.buffers.board()
     }
+
+    /// Whether the store is one host's, and each of its files is just what the kernel shows.
+    pub fn is_calm(&self) -> bool {
+        self.hosts.is_none() && self.buffers.is_calm() && !self.store.has_had_logs()
+    }
 }
 
 /// Looks after one store from a thread of its own.

@@ -1,10 +1,12 @@
 //! What `shunt run` and the library agree on. Both come from one build, so none of it is stable.
 
 pub mod config;
+pub mod elf;
 pub mod glob;
 pub mod jump;
 pub mod launch;
 pub mod plan;
+pub mod program;
 pub mod stats;
 pub mod supervised;
 

@@ -1,30 +1,21 @@
-//! Starting the command with the library in it.
+//! What the command inherits: its descriptors, and an environment with the library in it.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, OsStr, OsString};
-use std::io::{Read, Write};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
-use std::{env, fmt, io};
+use std::{env, io};
 
 use anyhow::{Result, ensure};
-use rustix::process::{Pid, WaitOptions};
 use shunt_log::admin::{self, Facts};
 use shunt_log::{Sharing, Store};
-use shunt_logfs::stores::{self, warn};
+use shunt_logfs::stores;
 use shunt_logfs::{Duties, Hosts, SyncUrl};
 use shunt_preload::protocol::config::{Config, Guard, HostsConfig, MAX_STORES, StoreConfig, VARIABLE};
 use shunt_preload::protocol::launch::Launch;
-use shunt_preload::protocol::{CANNOT_RUN, LIBRARY_NAME, is_library, preloads};
+use shunt_preload::protocol::{LIBRARY_NAME, is_library, preloads};
 
-use super::signals::{self, Original};
 use super::stats::Counters;
-use super::{Arguments, library, untouched};
-
-const NOT_FOUND: u8 = 127;
+use super::{Arguments, library};
 
 /// The descriptors that `shunt run` was started with, but for its standard error.
 /// They are the command's: a pipe or a lock among them must go when the command closes it.
@@ -53,27 +44,9 @@ impl Inherited {
     }
 }
 
-#[derive(Debug)]
-pub struct NotStarted(OsString, io::Error);
-
-impl NotStarted {
-    pub fn exit_code(&self) -> u8 {
-        if self.1.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
-    }
-}
-
-impl fmt::Display for NotStarted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot run {}: {}", Path::new(&self.0).display(), self.1)
-    }
-}
-
-impl std::error::Error for NotStarted {}
-
-pub struct Start {
-    command: Command,
+pub struct Prepared {
     /// `None` inside another `shunt run`, whose library is at work in this process already.
-    library: Option<CString>,
+    pub library: Option<CString>,
     /// That other `shunt run` keeps the same store for this host.
     pub has_envoy: bool,
 }
@@ -85,7 +58,7 @@ pub fn prepare(
     (duties, may_keep_writes): (&Duties, bool),
     minder: &str,
     counters: Option<&Counters>,
-) -> Result<Start> {
+) -> Result<Prepared> {
     let library = library::install()?;
     let outer = env::var_os(VARIABLE).and_then(|text| Config::decode(text.as_bytes())).filter(|_| is_hooked());
     if outer.is_none() {
@@ -140,11 +113,9 @@ pub fn prepare(
         env::set_var("LD_PRELOAD", OsStr::from_bytes(&preloaded));
         env::remove_var(SyncUrl::VARIABLE);
     }
-    let mut command = Command::new(&arguments.command[0]);
-    command.args(&arguments.command[1..]).arg0(arguments.argv0.as_ref().unwrap_or(&arguments.command[0]));
     let has_envoy =
         outer.iter().flat_map(|outer| &outer.stores).any(|each| each.path == store.path() && each.hosts.is_some());
-    Ok(Start { command, library: outer.is_none().then(|| CString::new(config.library)).transpose()?, has_envoy })
+    Ok(Prepared { library: outer.is_none().then(|| CString::new(config.library)).transpose()?, has_envoy })
 }
 
 pub fn launch() -> Option<Launch> {
@@ -188,61 +159,6 @@ fn again(arguments: &Arguments, store: &Store) -> Vec<Vec<u8>> {
     }
     all.push(b"--".into());
     all
-}
-
-impl Start {
-    /// Makes the command's process, which gets ready while this one starts its threads. It must have none yet.
-    pub fn fork(mut self, signals: Original) -> Result<Forked> {
-        let (program, (line, mut other_end)) = (OsString::from(self.command.get_program()), UnixStream::pair()?);
-        if let Some(child) = signals::fork().map_err(|error| NotStarted(program.clone(), error))? {
-            return Ok(Forked { child, line, program });
-        }
-        drop(line);
-        // With the hooks in place, this exec is examined like any later one.
-        self.library.iter().for_each(|library| load(library));
-        if other_end.read_exact(&mut [0]).is_ok() {
-            let before_exec = move || {
-                untouched::restore();
-                signals.restore();
-                Ok(())
-            };
-            // SAFETY: no further fork comes before it.
-            let error = unsafe { self.command.pre_exec(before_exec) }.exec();
-            let _ = other_end.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
-        }
-        // SAFETY: ends the process, and leaves all tidying to its parent.
-        unsafe { libc::_exit(CANNOT_RUN.into()) }
-    }
-}
-
-/// The command's process. It ends without running the command if this is dropped.
-pub struct Forked {
-    child: Pid,
-    /// Down it goes the word to start, and up it comes the errno of an exec that failed.
-    line: UnixStream,
-    program: OsString,
-}
-
-impl Forked {
-    pub fn start(mut self) -> Result<Pid> {
-        let mut errno = [0; 4];
-        // A process that has died instead has a status to show.
-        if self.line.write_all(&[0]).and_then(|()| self.line.read_exact(&mut errno)).is_err() {
-            return Ok(self.child);
-        }
-        let _ = rustix::process::waitpid(Some(self.child), WaitOptions::empty());
-        Err(NotStarted(self.program, io::Error::from_raw_os_error(i32::from_ne_bytes(errno))).into())
-    }
-}
-
-fn load(library: &CStr) {
-    // SAFETY: the library's initialiser needs the process to have one thread, as a forked child has.
-    unsafe {
-        if libc::dlopen(library.as_ptr(), libc::RTLD_NOW).is_null() {
-            warn(format_args!("cannot load its library: {}", CStr::from_ptr(libc::dlerror()).to_string_lossy()));
-            libc::_exit(CANNOT_RUN.into());
-        }
-    }
 }
 
 pub fn is_hooked() -> bool {

@@ -11,10 +11,11 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions};
 use shunt_logfs::stores::warn;
 use shunt_logfs::{Duties, Keeper};
 
-use super::command::{self, Inherited};
+use super::command::{self, Inherited, Prepared};
 use super::front::Line;
 use super::service::Service;
 use super::signals::{self, Inbox, Original, Received};
+use super::spawn::{NotStarted, Ready};
 use super::stats::{Names, Stats};
 use super::{Arguments, OWN_FAILURE, unless_failed};
 
@@ -24,7 +25,7 @@ const AT_ONCE: Duration = Duration::from_secs(1);
 pub fn run(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> ! {
     let code = mind(arguments, address, original, inherited, front).unwrap_or_else(|error| {
         warn(format_args!("{error:#}"));
-        error.downcast_ref::<command::NotStarted>().map_or(OWN_FAILURE, command::NotStarted::exit_code)
+        error.downcast_ref::<NotStarted>().map_or(OWN_FAILURE, NotStarted::exit_code)
     });
     std::process::exit(code.into())
 }
@@ -49,12 +50,13 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
     let may_keep_writes = arguments.may_keep_writes(&store)?;
     let _launches = Removed(arguments.launch_directory(&store).filter(|_| arguments.below.is_none()));
     let duties = Duties::open(store.clone(), may_keep_writes);
-    let start = command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
-    let (service, inbox, may_be_envoy) = (Service::open(address)?, Inbox::open()?, !start.has_envoy);
-    let forked = start.fork(original)?;
-    let keeper = Keeper::start(duties, arguments.sync.as_ref(), may_be_envoy)?;
+    let Prepared { library, has_envoy } =
+        command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
+    let (service, inbox) = (Service::open(address)?, Inbox::open()?);
+    let ready = Ready::new(arguments, library, duties.is_calm(), original)?;
+    let keeper = Keeper::start(duties, arguments.sync.as_ref(), !has_envoy)?;
     service.start()?;
-    let command = forked.start().inspect_err(|_| drop(service.catch_up()))?;
+    let command = ready.start().inspect_err(|_| drop(service.catch_up()))?;
     // The command may have come too late for these, so the front's copies must reach it.
     while inbox.take().is_some() {}
     front.send([command.as_raw_pid()]);

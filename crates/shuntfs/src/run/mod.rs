@@ -11,6 +11,7 @@ mod minder;
 mod roll_call;
 mod service;
 mod signals;
+mod spawn;
 mod stats;
 mod supervisor;
 mod untouched;

@@ -106,3 +106,26 @@ fn the_command_inherits_an_ignored_sigpipe_and_closed_streams() {
         trap '' PIPE; diff <(show env <&-) <(show shunt run s -- <&-)"#,
     );
 }
+
+#[test]
+fn the_command_is_found_as_env_finds_it() {
+    Scratch::new().expect(
+        r#"mkdir -p closed folder/which text first; cp /bin/echo first/which; cp /bin/echo which
+        install -m 644 /bin/false closed/which; echo 'echo text "$@"' >text/which; chmod +x text/which
+        shunt=$(command -v shunt)
+        for path in $PWD/{closed,folder,text}:$PWD/first :$PWD/text first $PWD/none:$PWD/first; do
+            diff <(PATH=$path /usr/bin/env which a b) <(PATH=$path "$shunt" run s -- which a b)
+        done 2>&1
+        env -u PATH "$shunt" run s -- echo found
+        exec 3>>first/which; status shunt run s -- first/which"#,
+        &["found", "shunt: cannot run first/which: Text file busy…", "status 126"],
+    );
+}
+
+#[test]
+fn a_program_inherits_the_same_whether_the_store_has_logs_or_not() {
+    Scratch::new().sh(
+        r#"show() { env --ignore-signal=CHLD,HUP --block-signal=USR1 "$@" grep -E '^(Sig[IB]|Umask)' /proc/self/status; }
+        show >bare; show shunt run s -- | diff bare -; show shunt run s --keep-logs -- | diff bare -"#,
+    );
+}

@@ -12,14 +12,14 @@ use shunt_log::Stat;
 
 use crate::library::process::description::note_sharing;
 use crate::library::process::job::job;
-use crate::library::process::program::{self, Program};
 use crate::library::process::state::Process;
-use crate::library::process::{closing, descriptors, minder, parked, section, supervision};
+use crate::library::process::{closing, descriptors, minder, parked, program, section, supervision};
 use crate::library::runtime::call::{Call, Name, Reply};
 use crate::library::runtime::heap::Pages;
 use crate::library::runtime::signals::BlockedSignals;
 use crate::library::runtime::thread;
 use crate::protocol::config::{LOCKS_VARIABLE, MAX_STORES, SUPERVISED_VARIABLE, VARIABLE, value_of};
+use crate::protocol::program::Program;
 use crate::protocol::{Message, is_library, preloads};
 
 pub fn execve(call: &Call) -> Reply {

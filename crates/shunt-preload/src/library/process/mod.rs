@@ -7,7 +7,6 @@ pub mod closing;
 pub mod course;
 pub mod description;
 pub mod descriptors;
-mod elf;
 pub mod environment;
 mod flatten;
 pub mod job;

@@ -5,7 +5,6 @@ use core::arch::{asm, global_asm, naked_asm};
 
 use super::fate::Fate;
 
-pub const ELF_MACHINE: u16 = libc::EM_AARCH64;
 pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 pub const THREAD_STORAGE_LEN: usize = 32;
 
