@@ -21,7 +21,7 @@ impl Visits {
     /// compacts where it is due; frees unlinked files. Returns what failed.
     pub fn tidy(&mut self, UserArea(area): &UserArea) -> Result<Vec<(FileId, Error)>> {
         let (mut failures, seen_before) = (Vec::new(), core::mem::take(&mut self.0));
-        if !area.is_writable {
+        if !area.is_writable || !area.has_hosts() {
             return Ok(failures);
         }
         let hosts = area.own_hosts()?;

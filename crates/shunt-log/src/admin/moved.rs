@@ -43,8 +43,11 @@ impl Move {
         restored.map_or(Ok(()), |(name, _)| store.root.hidden()?.rename(name, &uid.to_string()))
     }
 
-    /// `None` unless the area was made in another directory, and can be written.
+    /// `None` unless the area was made in another directory, has had logs, and can be written.
     pub fn begin(UserArea(area): &UserArea) -> Result<Option<Self>> {
+        if !area.is_writable || !area.has_hosts() {
+            return Ok(None);
+        }
         let identity = Stat::of(&area.dir)?.identity;
         let is_at_home = |home: &Fd| {
             let mut text = [0; 40];
@@ -52,9 +55,7 @@ impl Move {
             let recorded = str::from_utf8(&text[..len]).ok().and_then(|text| Identity::parse(text.trim_end()));
             Ok(recorded.is_some_and(|recorded| recorded.matches(identity)))
         };
-        if !area.is_writable
-            || area.dir.open(HOME, OFlags::RDONLY).and_then(|home| is_at_home(&home)).tolerate(Errno::NOENT)?
-                == Some(true)
+        if area.dir.open(HOME, OFlags::RDONLY).and_then(|home| is_at_home(&home)).tolerate(Errno::NOENT)? == Some(true)
         {
             return Ok(None);
         }

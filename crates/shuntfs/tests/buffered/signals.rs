@@ -16,7 +16,7 @@ fn a_jump_out_of_a_write_loses_no_later_one() {
 #[test]
 fn a_signal_to_the_job_that_comes_before_its_command_reaches_that() {
     // The minder waits for the lock of a store that was copied.
-    let script = r#"shunt run first -- true; cp -a first s
+    let script = r#"shunt run first --keep-logs -- true; cp -a first s
 python3 -c 'import fcntl, glob, os, signal, subprocess
 home = open(glob.glob("s/.shunt/*/home")[0], "r+"); fcntl.lockf(home, fcntl.LOCK_EX)
 job = subprocess.Popen("shunt run s -- sleep 100".split(), start_new_session=True)
