@@ -326,12 +326,12 @@ final class Draft implements Closeable {
       sent = size;
       return base;
     }
-    if (takesLong && !appending && (exact || replaced != null)) {
-      requireUnchanged(store.find(path), replaced);
-    }
     // Most uploads fill a file that this mount has just created, and are spared the lock.
     boolean contested =
         !appending && exact && replaced != null && (replaced.size() > 0 || onlyAppends);
+    if (takesLong && !contested && !appending && (exact || replaced != null)) {
+      requireUnchanged(store.find(path), replaced);
+    }
     Version stored = contested ? store.finishOver(replaced, upload) : upload.finish();
     upload = null;
     sent = 0;
