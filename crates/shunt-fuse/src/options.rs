@@ -37,6 +37,8 @@ const WITHOUT_EFFECT: &[&str] = &[
     "silent",
     "loud",
     "seclabel",
+    "user_xattr",
+    "nobootwait",
 ];
 
 /// How to mount.

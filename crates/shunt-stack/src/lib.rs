@@ -28,5 +28,5 @@ pub use sdcard::{Sdcard, SdcardOptions};
 #[doc(hidden)]
 pub use shunt_vfs as vfs;
 pub use size::Size;
-pub use text::read_lines;
+pub use text::{read_lines, require_utf8};
 pub use union::{Branch, BranchMode, Refusal, Union, UnionDir, UnionFile, UnionOptions};

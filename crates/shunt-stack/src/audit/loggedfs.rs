@@ -42,6 +42,7 @@ struct Rule {
 impl Rule {
     fn read(element: roxmltree::Node) -> Result<Self, String> {
         check_attributes(element, &["extension", "uid", "action", "retname"])?;
+        element.attributes().try_for_each(|attribute| crate::require_utf8(attribute.value()))?;
         let text = |name| element.attribute(name).unwrap_or_default();
         let pattern = |name| over_bytes(text(name)).map_err(|error| format!("{name}=\"{}\": {error}", text(name)));
         let among = |name, words: &[&'static str]| {

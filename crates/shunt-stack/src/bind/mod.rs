@@ -181,15 +181,19 @@ impl Bind {
         Ok(Opened { keep_cache: opened.keep_cache && self.options.read_rate.is_none(), ..opened })
     }
 
-    /// An ACL is a mode by other means, so it follows the `chmod` policy.
+    /// An ACL is a mode by other means, so it follows the `chmod` policy. But `cp -a` and `sed -i` make a private file
+    /// and then give it one, which is all that opens it up where `chmod` does nothing and new files get no set mode.
     fn may_write_xattr(&self, name: &OsStr) -> Result<()> {
         let options = &self.options;
+        let guards_modes = match options.chmod {
+            ChangePolicy::Normal => !options.chmod_filter.is_empty(),
+            ChangePolicy::Ignore => !options.create_with_perms.is_empty(),
+            ChangePolicy::Deny => true,
+        };
         match options.xattr {
             XattrPolicy::None => Err(Errno::OPNOTSUPP),
             XattrPolicy::ReadOnly if name != "security.capability" => Err(Errno::ACCESS),
-            _ if is_acl(name) && (options.chmod != ChangePolicy::Normal || !options.chmod_filter.is_empty()) => {
-                Err(Errno::OPNOTSUPP)
-            }
+            _ if is_acl(name) && guards_modes => Err(Errno::OPNOTSUPP),
             _ => Ok(()),
         }
     }

@@ -29,7 +29,8 @@ impl FromStr for Permissions {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        text.split([':', ',']).map(parse_change).collect::<Option<_>>().map(Self).ok_or(())
+        let changes = text.split_terminator([':', ',']).map(parse_change);
+        changes.collect::<Option<_>>().map(Self).filter(|all| !all.is_empty()).ok_or(())
     }
 }
 
@@ -102,7 +103,7 @@ mod tests {
 
     #[test]
     fn malformed_specifications_are_refused() {
-        for text in ["", "u", "u+q", "z+r", "0999", "a+r:", "u+r-w", "é", "77777"] {
+        for text in ["", "u", "u+q", "z+r", "0999", "a+r::", "u+r-w", "é", "77777"] {
             assert_eq!(text.parse::<Permissions>(), Err(()), "{text}");
         }
     }

@@ -40,7 +40,7 @@ impl Mirror {
 
         let changes_owner = uid.is_some() || gid.is_some();
         let acting = match changes_owner {
-            true => self.identity.act_as(caller),
+            true => self.identity.act_as(caller, &[&descriptor]),
             false => self.act_on(caller, if size.is_some() { 0o200 } else { 0 }, &[(ino, &descriptor)]),
         }?;
         if changes_owner {
@@ -92,7 +92,7 @@ impl Mirror {
 
     /// Either `chown(-1, -1)`, or the kernel's word that a write is about to clear set-id bits.
     fn change_nothing(&self, caller: &Caller, ino: Ino, descriptor: &OwnedFd) -> Result<Attr> {
-        let acting = self.identity.act_as(caller)?;
+        let acting = self.identity.act_as(caller, &[descriptor])?;
         let outcome = rustix::fs::chownat(descriptor, "", None, None, AtFlags::EMPTY_PATH);
         drop(acting);
         let attr = Status::of(descriptor)?.attr(ino);
@@ -134,7 +134,7 @@ impl Mirror {
         let descriptor = self.descriptor(ino)?;
         // The kernel reads the other namespaces for its own checks, and guards them itself.
         let is_content = name.as_encoded_bytes().starts_with(b"user.");
-        let _acting = is_content.then(|| self.identity.act_as(caller)).transpose()?;
+        let _acting = is_content.then(|| self.identity.act_as(caller, &[&descriptor])).transpose()?;
         let outcome = read_growing(|value| match rustix::fs::fgetxattr(&descriptor, name, spare_capacity(value)) {
             Err(Errno::BADF) => rustix::fs::getxattr(proc_path(&descriptor), name, spare_capacity(value)),
             outcome => outcome,
@@ -163,7 +163,7 @@ impl Mirror {
         let descriptor = self.descriptor(ino)?;
         // The kernel removes file capabilities in the name of whoever writes.
         let for_the_kernel = value.is_none() && name == CAPABILITIES;
-        let acting = (!for_the_kernel).then(|| self.identity.act_as(caller)).transpose()?;
+        let acting = (!for_the_kernel).then(|| self.identity.act_as(caller, &[&descriptor])).transpose()?;
         match value {
             Some((value, flags)) => rustix::fs::setxattr(proc_path(&descriptor), name, value, flags),
             None => rustix::fs::removexattr(proc_path(&descriptor), name),

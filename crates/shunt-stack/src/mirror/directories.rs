@@ -81,7 +81,7 @@ impl Mirror {
             return Ok(directory);
         }
         // Where the kernel opens directories by itself, it has done all the checking.
-        let _acting = (!self.policy().no_open_dir).then(|| self.identity.act_as(caller)).transpose()?;
+        let _acting = (!self.policy().no_open_dir).then(|| self.identity.act_as(caller, &[inode])).transpose()?;
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         match rustix::fs::openat(inode, ".", flags, Mode::empty()) {
             // It may be readable without being searchable.

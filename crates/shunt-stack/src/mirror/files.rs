@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{Access, AtFlags, FsWord, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, FsWord, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::ReadWriteFlags;
 use rustix::path::DecInt;
 use shunt_vfs::{CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Opened, Result, WriteFlags};
@@ -102,15 +102,18 @@ impl Mirror {
             _ if self.policy().no_open => None,
             _ if only_reads(flags) => match self.open_to_read(caller, ino, &inode) {
                 Some(descriptor) => return Ok(descriptor),
-                None => Some(self.identity.act_as(caller)?),
+                None => Some(self.identity.act_as(caller, &[&inode])?),
             },
             _ if flags.contains(FOR_EXEC) => Some(self.act_on(caller, 0o100, &[(ino, &inode)])?),
             _ => Some(self.act_on(caller, 0o600, &[(ino, &inode)])?),
         };
-        if flags.contains(FOR_EXEC) {
-            // A program may be run by those who cannot read it.
-            self.check_access(&inode, Access::EXEC_OK)?;
-            acting.take();
+        // A program may be run by those who cannot read it. Where the source runs nothing, its readers may.
+        if flags.contains(FOR_EXEC) && !caller.vouched_for {
+            match self.check_access(&inode, Access::EXEC_OK) {
+                Ok(()) => drop(acting.take()),
+                Err(_) if rustix::fs::fstatvfs(&inode)?.f_flag.contains(StatVfsMountFlags::NOEXEC) => {}
+                Err(refusal) => return Err(refusal),
+            }
         }
         let lower_flags = flags & (PASSED_ON | OFlags::TRUNC);
         match self.reopen(&inode, lower_flags) {

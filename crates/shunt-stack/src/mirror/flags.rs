@@ -40,7 +40,7 @@ impl Mirror {
         }
         let (file, argument) = (self.reopen(&inode, OFlags::RDONLY | OFlags::NONBLOCK)?, argument.as_flattened_mut());
         argument[..data.len()].copy_from_slice(data);
-        let _acting = self.identity.act_as(caller)?;
+        let _acting = self.identity.act_as(caller, &[&inode])?;
         // SAFETY: each of these commands reads or writes plain numbers, in fewer bytes than `argument` has.
         if unsafe { libc::ioctl(file.as_raw_fd(), command as _, argument.as_mut_ptr()) } == -1 {
             return Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO));

@@ -1,13 +1,12 @@
 //! Acting as the caller, so that the lower file system makes its own checks.
 //!
 //! The kernel has checked the caller against attributes that may be a second old. Doing the work
-//! with the caller's ids and groups closes that gap, and gets ownership, set-id bits and quotas
+//! with the caller's ids, groups and capabilities closes that gap, and gets ownership, set-id bits and quotas
 //! right. All of it is per thread.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io::Read;
 use std::marker::PhantomData;
+use std::os::fd::OwnedFd;
 
 use nix::unistd::{self, setfsgid, setfsuid};
 use rustix::fs::Mode;
@@ -16,7 +15,10 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use rustix::thread::{capabilities, set_capabilities, set_thread_groups};
 use shunt_vfs::{Caller, Errno, Result};
 
-const KERNEL_THREADS_PARENT: u32 = 2;
+use super::thread::Thread;
+
+/// What it takes to become the daemon again.
+const SWITCHING: CapabilitySet = CapabilitySet::SETUID.union(CapabilitySet::SETGID);
 
 /// Who the daemon is.
 pub(crate) struct Identity {
@@ -48,21 +50,20 @@ impl Identity {
     }
 
     pub(crate) fn can_switch(&self) -> bool {
-        let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
-        self.uid == 0 && self.capabilities.effective.contains(needed)
+        self.uid == 0 && self.capabilities.effective.contains(SWITCHING)
     }
 
-    /// Becomes `caller`, with its groups.
+    /// Becomes `caller`, with its groups and the capabilities that it has over `inodes`.
     ///
-    /// The kernel's NFS server has groups that /proc does not show, and lets an owner write to a
-    /// read-only file that it has just made. So for a kernel thread the kernel's check may stand.
-    pub(crate) fn act_as(&self, caller: &Caller) -> Result<Acting<'_>> {
-        self.become_caller(caller, self.trusts_kernel_threads)
+    /// For a caller whose groups are hidden, the kernel's check may stand. Its NFS server also lets an owner
+    /// write to a read-only file that it has just made.
+    pub(crate) fn act_as(&self, caller: &Caller, inodes: &[&OwnedFd]) -> Result<Acting<'_>> {
+        self.become_caller(caller, inodes, self.trusts_kernel_threads)
     }
 
     /// The same for a check that the kernel has not made.
-    pub(crate) fn act_strictly_as(&self, caller: &Caller) -> Result<Acting<'_>> {
-        self.become_caller(caller, false)
+    pub(crate) fn act_strictly_as(&self, caller: &Caller, inode: &OwnedFd) -> Result<Acting<'_>> {
+        self.become_caller(caller, &[inode], false)
     }
 
     /// Whether the lower file system may refuse `caller` what it grants the daemon.
@@ -70,28 +71,29 @@ impl Identity {
         self.can_switch() && caller.uid != 0 && !caller.vouched_for
     }
 
-    fn become_caller(&self, caller: &Caller, trusts_kernel_threads: bool) -> Result<Acting<'_>> {
-        let mut acting = self.act_without_groups(caller)?;
-        if self.needs_groups(caller) {
-            let Thread { groups, is_kernels } = Thread::of(caller);
-            if is_kernels && trusts_kernel_threads {
-                let needed =
-                    CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN;
-                set_capabilities(
-                    None,
-                    CapabilitySets { effective: needed & self.capabilities.effective, ..self.capabilities },
-                )?;
-            }
-            if groups != self.groups {
-                set_thread_groups(&groups)?;
-                acting.groups_changed = true;
-            }
+    fn become_caller(&self, caller: &Caller, inodes: &[&OwnedFd], trusts_the_kernel: bool) -> Result<Acting<'_>> {
+        if !self.needs_groups(caller) {
+            return self.act_without_groups(caller);
+        }
+        let thread = Thread::of(caller);
+        let granted = match thread.is_hidden && trusts_the_kernel {
+            true => CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN,
+            false => thread.capabilities_over(inodes),
+        };
+        let mut acting = self.act_with(caller, granted)?;
+        if thread.groups != self.groups {
+            set_thread_groups(&thread.groups)?;
+            acting.groups_changed = true;
         }
         Ok(acting)
     }
 
     /// Enough for work on a file that is open already, and much cheaper.
     pub(crate) fn act_without_groups(&self, caller: &Caller) -> Result<Acting<'_>> {
+        self.act_with(caller, CapabilitySet::empty())
+    }
+
+    fn act_with(&self, caller: &Caller, granted: CapabilitySet) -> Result<Acting<'_>> {
         let acting = Acting {
             daemon: self,
             ids_changed: (caller.uid, caller.gid) != (self.uid, self.gid) && self.can_switch(),
@@ -104,10 +106,8 @@ impl Identity {
                 // Leaving uid 0 has dropped the capabilities that override permissions.
                 set_capabilities(None, self.capabilities)?;
             } else if caller.uid != 0 {
-                set_capabilities(
-                    None,
-                    CapabilitySets { effective: CapabilitySet::SETUID | CapabilitySet::SETGID, ..self.capabilities },
-                )?;
+                let effective = (SWITCHING | granted) & self.capabilities.effective;
+                set_capabilities(None, CapabilitySets { effective, ..self.capabilities })?;
             }
         }
         Ok(acting)
@@ -139,35 +139,6 @@ fn set_ids(uid: u32, gid: u32) -> Result<()> {
     // These calls report no error, only the id before them. With an invalid one they do no more than that.
     let took_effect = setfsgid(u32::MAX.into()) == gid && setfsuid(u32::MAX.into()) == uid;
     if took_effect { Ok(()) } else { Err(Errno::PERM) }
-}
-
-/// What FUSE does not say about a caller.
-pub(crate) struct Thread {
-    /// Its supplementary groups; none if it cannot be seen in /proc.
-    pub(crate) groups: Vec<Gid>,
-    is_kernels: bool,
-}
-
-impl Thread {
-    /// The caller is waiting for us, so its thread cannot change now.
-    pub(crate) fn of(caller: &Caller) -> Self {
-        let mut status = Vec::with_capacity(4096);
-        let path = format!("/proc/{0}/task/{0}/status", caller.pid);
-        // `take` spares the two calls that `File` makes to guess a size.
-        let _ = File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut status));
-        let field = |name: &str| {
-            let mut lines = status.split(|&byte| byte == b'\n');
-            let line = lines.find_map(|line| line.strip_prefix(name.as_bytes()));
-            let words = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default();
-            words.split_ascii_whitespace().filter_map(|word| word.parse::<u32>().ok())
-        };
-        // In another pid namespace's /proc, the number is somebody else's.
-        let is_the_caller = field("Uid:").nth(3) == Some(caller.uid);
-        Self {
-            groups: field("Groups:").filter(|_| is_the_caller).map(Gid::from_raw).collect(),
-            is_kernels: field("PPid:").next() == Some(KERNEL_THREADS_PARENT) && field("VmSize:").next().is_none(),
-        }
-    }
 }
 
 /// The mode to make an inode with. The umask is left to the lower file system, which ignores it

@@ -14,6 +14,7 @@ mod recent;
 mod resolve;
 mod roots;
 mod status;
+mod thread;
 mod volumes;
 mod warm;
 
@@ -36,13 +37,13 @@ pub use files::MirrorFile;
 pub(crate) use flags::changes_flags;
 pub use identity::Acting;
 use identity::Identity;
-pub(crate) use identity::Thread;
 pub use links::LinkRemoval;
 use nodes::Nodes;
 pub(crate) use nodes::Place;
 use recent::{Bounds, Recent};
 use resolve::{Covered, open_directory_path};
 pub(crate) use status::Status;
+pub(crate) use thread::Thread;
 pub(crate) use volumes::stable_hash;
 use warm::WarmFile;
 
@@ -89,7 +90,8 @@ pub struct MirrorOptions {
     pub lifetimes: Lifetimes,
     /// Remember every inode that has been seen, for its file handle, however many there are.
     pub never_forget: bool,
-    /// The kernel checks permissions, and for its own threads, such as an NFS server's, that is enough.
+    /// The kernel checks permissions, and for its own threads, such as an NFS server's, and for callers in
+    /// outer pid namespaces, that is enough.
     pub trusts_kernel_threads: bool,
     /// Show symbolic links as what they lead to, remove them by this rule, and make none.
     pub resolve_links: Option<LinkRemoval>,
@@ -176,7 +178,7 @@ impl Mirror {
 
     /// Makes this thread `caller` to the lower file system, if the daemon has the privilege.
     pub fn act_as(&self, caller: &Caller) -> Result<Acting<'_>> {
-        self.identity.act_as(caller)
+        self.identity.act_as(caller, &[])
     }
 
     /// The same without the caller's groups: enough for a file that is open already, and cheaper.
@@ -195,7 +197,7 @@ impl Mirror {
         if self.open_to_read(caller, ino, &descriptor).is_some() {
             return Ok(());
         }
-        let _acting = self.identity.act_as(caller)?;
+        let _acting = self.identity.act_as(caller, &[&descriptor])?;
         self.check_access(&descriptor, Access::READ_OK)
     }
 
@@ -287,7 +289,7 @@ impl FileSystem for Mirror {
 
     fn access(&self, caller: &Caller, ino: Ino, wanted: Access) -> Result<()> {
         let descriptor = self.descriptor(ino)?;
-        let _acting = self.identity.act_strictly_as(caller)?;
+        let _acting = self.identity.act_strictly_as(caller, &descriptor)?;
         self.check_access(&descriptor, wanted)
     }
 

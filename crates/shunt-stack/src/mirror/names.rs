@@ -41,7 +41,7 @@ impl Mirror {
 
     pub(super) fn link_node(&self, caller: &Caller, ino: Ino, parent: Ino, name: &OsStr) -> Result<Entry> {
         let (file, directory) = (self.descriptor(ino)?, self.descriptor(parent)?);
-        let acting = self.identity.act_as(caller)?;
+        let acting = self.identity.act_as(caller, &[&file, &directory])?;
         let number = DecInt::from_fd(&file);
         rustix::fs::linkat(&self.own_descriptors, number, &directory, name, AtFlags::SYMLINK_FOLLOW)?;
         drop(acting);
@@ -58,7 +58,7 @@ impl Mirror {
         let acting = match status.link {
             0 => self.act_on(caller, WRITE_AND_SEARCH, &[(parent, &directory)]),
             // What the link leads to may go as well.
-            _ => self.identity.act_as(caller),
+            _ => self.identity.act_as(caller, &[]),
         }?;
         self.unlink_lower(&directory, name, &status, flags)?;
         drop(acting);
@@ -98,7 +98,8 @@ impl Mirror {
         let moves_directory =
             from.0 != to.0 && (moving.kind() == FileKind::Directory || flags.contains(RenameFlags::EXCHANGE));
         let acting = match moves_directory || target.is_some() {
-            true => self.identity.act_as(caller),
+            true if target.is_some() => self.identity.act_as(caller, &[]),
+            true => self.identity.act_as(caller, &[&from_directory, &to_directory]),
             false => self.act_on(caller, WRITE_AND_SEARCH, &[(from.0, &from_directory), (to.0, &to_directory)]),
         }?;
         rustix::fs::renameat_with(&from_directory, from.1, lower_directory, lower_name, flags)?;

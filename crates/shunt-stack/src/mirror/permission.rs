@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
 use shunt_vfs::{ACCESS_ACL, Caller, Errno, FileKind, Ino, Result};
+use smallvec::SmallVec;
 
 use super::status::Status;
 use super::{Acting, Mirror};
@@ -25,7 +26,9 @@ impl Mirror {
         };
         match self.identity.needs_groups(caller) && inodes.iter().all(is_settled) {
             true => self.identity.act_without_groups(caller),
-            false => self.identity.act_as(caller),
+            false => {
+                self.identity.act_as(caller, &inodes.iter().map(|&(_, inode)| inode).collect::<SmallVec<[_; 2]>>())
+            }
         }
     }
 
@@ -44,7 +47,7 @@ impl Mirror {
     ) -> Result<Acting<'_>> {
         match perm & SET_GROUP_ID {
             0 => self.act_on(caller, bits, &[inode]),
-            _ => self.identity.act_as(caller),
+            _ => self.identity.act_as(caller, &[inode.1]),
         }
     }
 

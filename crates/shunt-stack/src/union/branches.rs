@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::CWD;
 use shunt_vfs::FileKind;
 
+use super::globs;
 use crate::Size;
 use crate::mirror::Status;
 
@@ -85,8 +86,7 @@ fn items(list: &[u8]) -> impl Iterator<Item = &Path> {
 }
 
 fn matches(pattern: &Path, path: &Path) -> bool {
-    let glob = pattern.to_str().and_then(|pattern| glob::Pattern::new(pattern).ok());
-    resolved(pattern) == path || glob.is_some_and(|glob| glob.matches_path(path))
+    resolved(pattern) == path || globs::matches(pattern, path)
 }
 
 /// Reads `PATH[=RW|RO|NC[,MINFREESPACE]]:…`, where a path may be a glob.
@@ -124,11 +124,9 @@ fn kind_at(path: &Path) -> Option<FileKind> {
 
 /// What matches a glob. One that matches nothing stands for itself: a branch that is absent.
 fn expand(pattern: &Path) -> Vec<PathBuf> {
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let glob = pattern.to_str().filter(|text| text.contains(['*', '?', '[']) && kind_at(pattern).is_none());
-    let found = glob.and_then(|glob| glob::glob_with(glob, options).ok()).into_iter().flatten().flatten();
+    let mut found = if kind_at(pattern).is_none() { globs::find(pattern) } else { Vec::new() };
     // A disk that has failed says nothing about itself.
-    let found: Vec<_> = found.filter(|path| kind_at(path).is_none_or(|kind| kind == FileKind::Directory)).collect();
+    found.retain(|path| kind_at(path).is_none_or(|kind| kind == FileKind::Directory));
     if found.is_empty() { vec![pattern.into()] } else { found }
 }
 

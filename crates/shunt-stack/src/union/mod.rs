@@ -11,6 +11,7 @@ mod directories;
 mod disk;
 mod errands;
 mod files;
+mod globs;
 mod guards;
 mod image;
 mod names;

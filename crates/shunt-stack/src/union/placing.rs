@@ -18,12 +18,13 @@ use super::pool::Pool;
 use super::tree::Parts;
 use crate::MirrorFile;
 
-/// Whether an error says that the branch, rather than the request, is at fault.
+/// Whether an error says that the branch, rather than the request, is at fault. A new disk's root may be closed to the caller.
 fn blames_the_branch(error: Errno) -> bool {
     use Errno as E;
     matches!(
         error,
         E::ROFS
+            | E::ACCESS
             | E::IO
             | E::NOSPC
             | E::DQUOT

@@ -127,6 +127,8 @@ impl Tool {
         let (kind, source, mountpoint, defaults) = match self {
             Self::Mergerfs => {
                 line.options = expand_config_files(line.options)?;
+                // To mergerfs this is only the old name for its default.
+                line.take("direct_io");
                 (
                     Kind::Union,
                     OsString::new(),

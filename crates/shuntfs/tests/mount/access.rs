@@ -223,3 +223,66 @@ fn without_allow_other_nobody_else_enters() {
     let t = scratch!();
     t.expect("touch s/f; shunt mount mirror s m; cat m/f; error ada cat m/f", &[DENIED]);
 }
+
+#[test]
+fn a_callers_capabilities_hold() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "mkdir -m 700 s/d; echo secret > s/d/f; chmod 600 s/d/f; chown -R 2002:2002 s/d; shunt mount {kind} s m -o allow_other
+                 with() {{ ada --inh-caps $1 --ambient-caps \"$@\"; }}
+                 with +dac_read_search sh -c 'ls m/d; cat m/d/f'; error with +dac_read_search touch m/d/new
+                 with +dac_override mkdir m/d/new; with +chown,+fowner,+dac_override sh -c 'chown 2003 m/d/f; chmod 640 m/d/f'
+                 stat -c '%u %a' s/d/f s/d/new"
+            ),
+            &["f", "secret", DENIED, "2003 640", "2001 755"],
+        );
+    }
+}
+
+#[test]
+fn a_containers_root_has_its_way_with_the_files_of_its_own_users_alone() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "mkdir s/own; echo secret > s/f; chown 100000:100000 s/own s/f; mkfifo -m 666 ready go
+                 shunt mount {kind} s m -o allow_other,cache=exclusive; stat m/f > /dev/null; chown 0:0 s/f; chmod 600 s/f
+                 unshare --user --keep-caps bash -c 'echo > ready; read < go; exec setpriv --reuid 0 --regid 0 --clear-groups sh -c \"
+                    mkdir m/own/d; chown 9:9 m/own/d; chmod 700 m/own/d; touch m/own/d/f; cat m/f 2>&1\"' &
+                 read < ready; for map in uid gid; do echo 0 100000 65536 > /proc/$!/${{map}}_map; done; echo > go; wait $! || :
+                 stat -c '%u %a' s/own/d s/own/d/f"
+            ),
+            &["cat: m/f: Permission denied", "100009 700", "100000 644"],
+        );
+    }
+}
+
+#[test]
+fn a_caller_outside_the_daemons_pid_namespace_keeps_its_groups() {
+    for kind in KINDS {
+        let t = scratch!();
+        t.expect(
+            &format!(
+                "mkdir -m 770 s/d; echo ours > s/d/f; chmod 660 s/d/f; chgrp -R 3000 s/d
+                 unshare -pf shunt mount -f {kind} s m -o allow_other &> /dev/null & soon mountpoint -q m
+                 team sh -c 'cat m/d/f; touch m/d/new; ls m/d'; error bob cat m/d/f; umount m; wait"
+            ),
+            &["ours", "f", "new", DENIED],
+        );
+    }
+}
+
+#[test]
+fn a_program_runs_by_the_mode_and_the_flags_that_the_mount_shows() {
+    let t = scratch!();
+    t.expect(
+        "install -m 644 /bin/echo s/echo
+         for kind in 'bind -o perms=a+x' 'union -o umask=002'; do shunt mount $kind s m -o allow_other; m/echo root; ada m/echo ada; umount m; done
+         mount -t tmpfs -o noexec,mode=755 none s; cp /bin/echo s
+         shunt mount mirror s m -o allow_other; ada m/echo exec; umount m
+         shunt mount mirror s m -o allow_other,noexec; error ada m/echo",
+        &["root", "ada", "root", "ada", "exec", DENIED],
+    );
+}

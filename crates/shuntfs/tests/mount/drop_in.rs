@@ -109,3 +109,51 @@ fn loggedfs_can_cover_the_directory_that_has_the_time_zone() {
         &["text", "1"],
     );
 }
+
+#[test]
+fn branches_are_globbed_as_by_mergerfs() {
+    let t = scratch!();
+    t.expect(
+        r#"for name in 1 2 3 $'\xff'; do mkdir d$name; touch d$name/f${name/$'\xff'/x}; done
+           for glob in 'd{1,2}' 'd[^1]' 'd[!12]' 'd*'; do shunt mergerfs "$PWD/$glob" m; echo $(ls m); umount m; done"#,
+        &["f1 f2", "f2 f3 fx", "f3 fx", "f1 f2 f3 fx"],
+    );
+}
+
+#[test]
+fn a_disk_that_is_closed_to_the_caller_is_passed_over() {
+    let t = scratch!();
+    t.expect(
+        "mkdir new; chown 2001 s; shunt mergerfs -o minfreespace=1M,category.create=rand s:new m
+         ada touch m/{1..20}; ada mkdir m/d{1..20}; ls s | wc -l; error bob touch m/f",
+        &["40", "Permission denied"],
+    );
+}
+
+#[test]
+fn copies_do_not_stay_private_where_chmod_is_ignored() {
+    let t = scratch!();
+    t.expect(
+        "mkdir d; echo x > d/f; chown -R 2001:2001 s d
+         for more in '' --create-with-perms=0660:a+D; do
+             shunt bindfs --chmod-ignore $more s m; ada sh -c 'cp -a d m; echo x > m/f; sed -i s/x/y/ m/f'
+             echo $(stat -c %a s/d s/d/f s/f); umount m; rm -r s/*
+         done",
+        &["755 644 644", "771 660 660"],
+    );
+}
+
+#[test]
+fn only_what_counts_in_a_file_must_be_utf8() {
+    let t = scratch!();
+    t.expect(
+        r#"try() { printf "$1" > file; shift; error shunt "$@"; umount m 2> /dev/null || :; }
+           try '# caf\xe9\nminfreespace=1.5M\n' mergerfs -o config=file,direct_io=true,nobootwait,user_xattr s m
+           try 'branches=/caf\xe9\n' mergerfs -o config=file s m
+           try 'nobody:x:1234:1:Ren\xe9:/:/bin/sh\n+::::::\n' bindfs --map-passwd=file --perms=0644, -o remember=10 s m
+           try 'ren\xe9:x:1234:1::/:/bin/sh\n' bindfs --map-passwd=file s m
+           try '<!-- r\xe8gles --><loggedFS/>' loggedfs -l log -c file $PWD/m
+           try '<loggedFS><include extension="\xe8"/></loggedFS>' loggedfs -l log -c file $PWD/m"#,
+        &["succeeded", "it is not UTF-8", "succeeded", "it is not UTF-8", "succeeded", "it is not UTF-8"],
+    );
+}

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -81,9 +81,9 @@ fn open_log(request: &Request, path: Option<&OsStr>) -> io::Result<AuditLog> {
 fn loggedfs(mountpoint: &Path, rules: Option<&OsStr>) -> Result<LoggedFs> {
     let mut format = LoggedFs::new(mountpoint);
     if let Some(path) = rules {
-        let xml = if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
-        let outcome =
-            xml.map_err(|error| anyhow!(error)).and_then(|xml| format.configure(&xml).map_err(|error| anyhow!(error)));
+        let xml = if path == "-" { io::stdin().lock().bytes().collect() } else { std::fs::read(path) };
+        let configure = |xml: Vec<u8>| format.configure(&String::from_utf8_lossy(&xml)).map_err(|error| anyhow!(error));
+        let outcome = xml.map_err(|error| anyhow!(error)).and_then(configure);
         outcome.with_context(|| path.display().to_string())?;
     }
     Ok(format)

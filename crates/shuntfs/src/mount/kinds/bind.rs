@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use shunt_fuse::{Mount, RawOption};
 use shunt_stack::{Bind, BindOptions, ChangePolicy, LinkRemoval, Permissions, Size, XattrPolicy};
-use shunt_stack::{group_id, read_lines, user_id};
+use shunt_stack::{group_id, read_lines, require_utf8, user_id};
 
 use super::Request;
 use super::accounts::{group, user};
@@ -124,7 +124,7 @@ fn apply_value(options: &mut BindOptions, option: &RawOption) -> Result<()> {
         "map" => add_mappings(options, option)?,
         "mirror" | "mirror-only" => {
             options.mirror_only |= option.name == "mirror-only";
-            for name in option.text()?.split([':', ',']) {
+            for name in option.text()?.split_terminator([':', ',']) {
                 match name.strip_prefix('@') {
                     Some(name) => options.mirror_groups.push(group(option, name)?),
                     None => options.mirror_users.push(user(option, name)?),
@@ -140,9 +140,14 @@ fn apply_value(options: &mut BindOptions, option: &RawOption) -> Result<()> {
 fn add_accounts(pairs: &mut Vec<(u32, u32)>, option: &RawOption, id_here: fn(&str) -> Option<u32>) -> Result<()> {
     let path = Path::new(option.bytes()?);
     Ok(read_lines(path, |line| {
+        // These take accounts from NIS, or leave them out.
+        if line.starts_with(['+', '-']) {
+            return Ok(());
+        }
         let mut fields = line.split(':').map(str::trim);
         let (name, listed) = (fields.next().unwrap_or_default(), fields.nth(1).and_then(id_here));
         let listed = listed.ok_or(format!("expected NAME:PASSWORD:ID, not {line:?}"))?;
+        require_utf8(name)?;
         let Some(here) = id_here(name) else {
             tracing::warn!("{}: there is no `{name}` here, so {listed} is not mapped", path.display());
             return Ok(());
@@ -158,7 +163,7 @@ fn add_accounts(pairs: &mut Vec<(u32, u32)>, option: &RawOption, id_here: fn(&st
 }
 
 fn add_mappings(options: &mut BindOptions, option: &RawOption) -> Result<()> {
-    for mapping in option.text()?.split([':', ',']) {
+    for mapping in option.text()?.split_terminator([':', ',']) {
         let malformed = || option.invalid("USER/USER or @GROUP/@GROUP, separated by colons");
         let (lower, shown) = mapping.split_once('/').ok_or_else(malformed)?;
         let (pairs, pair) = match (lower.strip_prefix('@'), shown.strip_prefix('@')) {

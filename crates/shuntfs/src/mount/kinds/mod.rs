@@ -28,8 +28,8 @@ const TRANSPORT: &[&str] = &[
     "ac_attr_timeout", "async_read", "atomic_o_trunc", "big_writes", "clone_fd", "congestion_threshold", "hard_remove",
     "intr", "intr_signal", "large_read", "max_background", "max_idle_threads", "max_read", "max_readahead", "max_threads",
     "max_write", "no_remote_flock", "no_remote_lock", "no_remote_posix_lock", "no_splice_move", "no_splice_read",
-    "no_splice_write", "noauto_cache", "nonempty", "readdir_ino", "splice_move", "splice_read", "splice_write",
-    "sync_read", "use_ino",
+    "no_splice_write", "noauto_cache", "nonempty", "readdir_ino", "remember", "splice_move", "splice_read",
+    "splice_write", "sync_read", "use_ino",
 ];
 
 pub fn is_common(option: &RawOption) -> bool {
@@ -78,8 +78,8 @@ impl<'a> Request<'a> {
                 self.locks = Some(self.mirror.forward_locks);
             }
             "noescorts" => self.common.escorts &= !option.flag()?,
-            // mergerfs gives it a value.
-            "noforget" if self.order.kind == Kind::Union => self.own.push(option.clone()),
+            // mergerfs has its own meanings for these.
+            "noforget" | "remember" if self.order.kind == Kind::Union => self.own.push(option.clone()),
             "noforget" => self.mirror.never_forget = option.flag()?,
             "attr_timeout" => self.mirror.lifetimes.attributes = Some(option.lifetime()?),
             "entry_timeout" => self.mirror.lifetimes.names = Some(option.lifetime()?),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use shunt_fuse::{Mount, RawOption};
-use shunt_stack::{Refusal, Union, UnionOptions, read_lines};
+use shunt_stack::{Refusal, Union, UnionOptions, read_lines, require_utf8};
 
 use super::Request;
 
@@ -33,6 +33,7 @@ pub fn expand_config_files(mut options: Vec<RawOption>) -> Result<Vec<RawOption>
 }
 
 fn read_line(line: &str) -> Result<RawOption, String> {
+    require_utf8(line)?;
     let (name, value) = line.split_once('=').map_or((line, None), |(name, value)| (name.trim(), Some(value.trim())));
     if name.is_empty() || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter)) {
         return Err(format!("expected NAME or NAME=VALUE, not {line:?}"));
@@ -64,9 +65,7 @@ pub(super) fn mount(mut request: Request) -> Result<Mount> {
     let is_drop_in = request.order.is_drop_in;
     if is_drop_in {
         RawOption::split(MERGERFS_DEFAULTS.as_ref()).iter().try_for_each(|option| set(&mut options, option))?;
-        // To mergerfs this is only the old name for its default.
-        request.common.direct_io = false;
-        // And there `passthrough.io` for writers is the end of `moveonenospc`; here only of its default.
+        // There `passthrough.io` for writers is the end of `moveonenospc`; here only of its default.
         let is_for_writers =
             |option: &RawOption| option.name.starts_with("passthrough") && matches!(option.text(), Ok("rw" | "wo"));
         if request.own.iter().any(is_for_writers) {
