@@ -8,6 +8,9 @@ for name in "read", "named", "removed", "moved", "replaced":
 fresh, busy, unsynced, synchronous = new("fresh"), new("busy"), new("unsynced"), os.open("sync", os.O_WRONLY | os.O_CREAT | os.O_SYNC)
 reader = os.open("read", os.O_RDONLY)
 for _ in range(20): os.write(unsynced, b"u" * 9000); os.write(busy, b"b" * 10)
+logs = [os.open(f"log{n}", os.O_WRONLY | os.O_CREAT | os.O_APPEND) for n in range(5)]
+def append(log, count): return sum(os.write(log, b"request %d served\n" % n) for n in range(count))
+for log in logs: append(log, 1000)
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 def use_up():
     try:
@@ -26,5 +29,6 @@ each(lambda: [os.write(fresh, b"f" * size) for size in (1, 100, 70000, 1 << 20, 
      lambda: fcntl.lockf(busy, fcntl.LOCK_EX), lambda: fcntl.lockf(busy, fcntl.LOCK_UN),
      lambda: os.stat("named").st_size, lambda: os.truncate("named", 99), lambda: os.unlink("removed"),
      lambda: os.rename("moved", "replaced"),
-     lambda: os.close(unsynced), lambda: os.close(busy), lambda: os.close(fresh))
+     lambda: os.close(logs[0]), lambda: os.fsync(logs[1]), lambda: os.stat("log2").st_size, lambda: append(logs[3], 50000),
+     lambda: os.close(unsynced), lambda: os.close(busy), lambda: os.close(fresh), lambda: append(logs[4], 10))
 E

@@ -11,5 +11,5 @@ pub mod stores;
 mod thread;
 
 pub use hosts::{Hosts, Survey, SyncUrl, hide_passwords_in_arguments};
-pub use keeper::{Duties, Keeper, complete_files};
+pub use keeper::{Duties, Keeper, complete_files, users_with_unfinished_files};
 pub use log::Log;

@@ -17,7 +17,7 @@ mod size;
 mod text;
 mod union;
 
-pub use accounts::{group_id, user_id};
+pub use accounts::{group_id, groups_of, user_id};
 pub use audit::{Audit, AuditFile, AuditFilter, AuditFormat, AuditLog, AuditOptions, LoggedFs, OPERATIONS, Transfers};
 pub use bind::{Bind, BindOptions, ChangePolicy, IdMap, Permissions, XattrPolicy};
 pub use glob::Pattern;

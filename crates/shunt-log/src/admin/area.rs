@@ -7,12 +7,12 @@ use alloc::vec::Vec;
 
 use rustix::io::Errno;
 
-use crate::buffer::{Keeping, Search, Since};
+use crate::buffer::{Keeping, Search, has_unfinished_files};
 use crate::file::freeing;
 use crate::file::stored::{self, Stored};
 use crate::file::{LoggedFile, Placeholder};
 use crate::format::placeholder::FileId;
-use crate::layout::{Area, WRITTEN, outer_user};
+use crate::layout::{Area, BUFFERS, WRITTEN, outer_user};
 use crate::sys::{Identity, Stat, Tolerate};
 use crate::{Result, Store};
 
@@ -50,13 +50,13 @@ impl UserArea {
 
     /// Joins the jobs that buffer files here. The first one completes the files that killed jobs left.
     pub fn keep_buffers(&self, search: Search<'_>) -> Result<Keeping> {
-        // The killed job may have taken the store for one host's.
-        let unshared = self.0.root.is_shared().then(|| Keeping::open(&self.0, None, false).ok()).flatten();
-        if let Some(board) = unshared.filter(|board| board.is_deserted() == Ok(true)) {
-            board.complete(search, false, &|_| Since::Unknown);
-        }
-        let keeping = Keeping::open(&self.0, self.0.root.is_shared().then_some(&self.0.root.host_name), true)?;
-        keeping.join(search).map(|()| keeping)
+        Keeping::join(&self.0, search)
+    }
+
+    /// Whether a job was killed with its keepers while it buffered files, and none has come since.
+    pub fn has_unfinished_files(&self) -> bool {
+        let names = self.0.dir.list().unwrap_or_default();
+        names.iter().any(|name| name.starts_with(BUFFERS) && has_unfinished_files(&self.0.path_of(name)))
     }
 
     pub fn inventory(&self) -> Result<BTreeMap<FileId, Stored>> {

@@ -72,6 +72,6 @@ impl UserArea {
 
     /// The board of a host that shares the store, for landing its writes in its place.
     pub fn buffers_of(&self, host: &str) -> Result<Option<Keeping>> {
-        Keeping::open(&self.0, Some(host), false).tolerate(Errno::NOENT)
+        Keeping::open(&self.0, Some(host), None).tolerate(Errno::NOENT)
     }
 }

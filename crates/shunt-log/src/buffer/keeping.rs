@@ -18,7 +18,8 @@ use super::orphans::{Search, Since};
 use super::outlet::{ABSENT, Reopened};
 use crate::format::board::{MAGIC, Words, lock};
 use crate::layout::{Area, BUFFERS, RING_PREFIX};
-use crate::sys::{Dir, LockMode, Stat, Tolerate, read_full, warn, write_full};
+use crate::rights::Rights;
+use crate::sys::{Dir, LockMode, Stat, Tolerate, read_full, warn};
 use crate::{Error, Result};
 
 /// A file that gets no write during so many visits is made plain.
@@ -50,57 +51,66 @@ struct SeenLane {
     age: u32,
 }
 
-/// Unless it is there. A copy of a store by hard links has the original's, and gets one of its own.
-fn make_board(dir: &Dir) -> Result<()> {
-    let open = || {
-        let file = dir.open_or_create(BOARD)?;
-        let (stat, mut home) = (Stat::of(&file)?, [0; 8]);
-        if stat.size < size_of::<Words>() as u64 {
-            file.allocate(0, size_of::<Words>() as u64)?;
-        }
-        read_full(&file, &mut home, offset_of!(Words, home) as u64)?;
-        let own = Stat::of(dir)?.identity.inode.to_le_bytes();
-        if home != own && stat.links == 1 {
-            write_full(&file, &[&own], offset_of!(Words, home) as u64)?;
-        }
-        Ok::<_, Error>(home == own || stat.links == 1)
-    };
-    if !open()? {
-        let alone = dir.reopen()?;
-        rustix::fs::flock(&alone, FlockOperation::LockExclusive)?;
-        if !open()? {
-            dir.list()?.iter().filter(|name| name.starts_with(RING_PREFIX)).try_for_each(|name| dir.remove(name))?;
-            dir.remove(BOARD).and_then(|()| open())?;
-        }
+/// Makes the board in `dir`, unless it is there. Returns false for that of another store, of which this is a copy by hard links.
+fn make_board(dir: &Dir) -> Result<bool> {
+    let file = dir.open_or_create(BOARD)?;
+    let (stat, mut home) = (Stat::of(&file)?, [0; 8]);
+    if stat.size < size_of::<Words>() as u64 {
+        file.allocate(0, size_of::<Words>() as u64)?;
     }
-    Ok(())
+    if stat.links == 1 {
+        return Ok(true);
+    }
+    read_full(&file, &mut home, offset_of!(Words, home) as u64)?;
+    Ok(u64::from_ne_bytes(home) == Stat::of(dir)?.identity.inode)
+}
+
+fn board_name(host: Option<&str>) -> String {
+    host.map_or(BUFFERS.into(), |host| alloc::format!("{BUFFERS}@{host}"))
 }
 
 impl Keeping {
     /// The board of one of the hosts that share the store, or else the store's only one.
-    /// One that `is_own` is made if need be, and lands by this process's rights.
-    pub(crate) fn open(area: &Area, host: Option<&str>, is_own: bool) -> Result<Self> {
-        let name = host.map_or(BUFFERS.into(), |host| alloc::format!("{BUFFERS}@{host}"));
-        if is_own {
-            make_board(&area.dir.child_or_create(&name)?)?;
-        }
-        let (path, rights) = (area.path_of(&name), area.root.rights.get().filter(|_| is_own).cloned());
+    pub(crate) fn open(area: &Area, host: Option<&str>, rights: Option<Arc<Rights>>) -> Result<Self> {
+        let path = area.path_of(&board_name(host));
         let board = Board::open(&path, rights)?;
-        // Nobody can tell whether another user has logs.
-        if host.is_none() && area.root.areas().map_or(true, |areas| areas.len() > 1) {
-            board.expect_logs();
-        }
         Ok(Self { board, path, boot: area.root.boot, seen: BTreeMap::new(), visits: 0 })
     }
 
-    /// Joins the board's jobs. The first one completes the files that killed jobs left.
-    pub(crate) fn join(&self, search: Search<'_>) -> Result<()> {
-        let board = &self.board;
-        if self.is_deserted()? {
-            self.complete(search, false, &|_| Since::Unknown);
-            self.begin_anew();
+    /// Joins the jobs of this host's board, which is made if need be. The first one completes the files that killed jobs left.
+    pub(crate) fn join(area: &Area, search: Search<'_>) -> Result<Self> {
+        let complete_if_deserted = |host| {
+            let board = Self::open(area, host, None).ok().filter(|board| board.is_deserted() == Ok(true));
+            board.inspect(|board| board.complete(search, false, &|_| Since::Unknown));
+        };
+        let host = area.root.is_shared().then_some(&*area.root.host_name);
+        // The killed job may have taken the store for one host's.
+        if host.is_some() {
+            complete_if_deserted(None);
         }
-        board.locks.lock(lock::RUNS, LockMode::Shared)
+        let dir = area.dir.child_or_create(&board_name(host))?;
+        if !make_board(&dir)? {
+            let alone = dir.reopen()?;
+            rustix::fs::flock(&alone, FlockOperation::LockExclusive)?;
+            if !make_board(&dir)? {
+                complete_if_deserted(host);
+                dir.list()?
+                    .iter()
+                    .filter(|name| name.starts_with(RING_PREFIX))
+                    .try_for_each(|name| dir.remove(name))?;
+                dir.remove(BOARD).and_then(|()| make_board(&dir))?;
+            }
+        }
+        let keeping = Self::open(area, host, area.root.rights.get().cloned())?;
+        // Nobody can tell whether another user has logs.
+        if host.is_none() && area.root.areas().map_or(true, |areas| areas.len() > 1) {
+            keeping.board.expect_logs();
+        }
+        if keeping.is_deserted()? {
+            keeping.complete(search, false, &|_| Since::Unknown);
+            keeping.begin_anew()?;
+        }
+        keeping.board.locks.lock(lock::RUNS, LockMode::Shared).map(|()| keeping)
     }
 
     /// Whether no job has the board. Then none can join it while this lives.
@@ -176,7 +186,10 @@ impl Keeping {
                 let file = landing.entry.identity();
                 match board.has_pending(inode).then(|| board.reach(file).or_else(|| search(file))) {
                     None => landing.end_with(|| Ok(())),
-                    Some(None) => landing.set_aside("it has been removed or moved away"),
+                    Some(None) => match board.copy_of(inode) {
+                        Some(copy) => landing.recover_copy(&copy, is_stale, since(inode)),
+                        None => landing.set_aside("it has been removed or moved away"),
+                    },
                     Some(Some(base)) => landing.recover(&base, is_stale, since(inode)),
                 }
             };
@@ -190,8 +203,11 @@ impl Keeping {
         }
     }
 
-    fn begin_anew(&self) {
-        let board = &self.board;
+    fn begin_anew(&self) -> Result<()> {
+        let (board, home) = (&self.board, Stat::of(&self.board.dir)?.identity.inode);
+        if board.home.load(Acquire) != home {
+            board.home.store(home, Release);
+        }
         if board.inodes().is_empty() {
             // Stores would make the page dirty for nothing.
             let words = board.shunned.iter().chain(board.entries.iter().map(|entry| &entry.inode));
@@ -205,6 +221,7 @@ impl Keeping {
         if board.is_busy() {
             board.announce();
         }
+        Ok(())
     }
 
     /// Removes lanes whose entry did not reach the disk.

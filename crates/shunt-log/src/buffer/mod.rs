@@ -40,5 +40,6 @@ pub use lane::{Pattern, Place};
 pub use laps::is_poor;
 pub use orphans::{Search, Since};
 pub use outlet::Reopened;
-pub use presence::{enter_ahead, enter_as_stranger, enter_stores_around, wait_for_buffers};
+pub(crate) use presence::has_unfinished_files;
+pub use presence::{enter_ahead, enter_as_stranger, enter_stores_around, wait_for_buffers, wait_until_plain};
 pub use writer::{Buffer, MAX_BUFFERED_WRITE, SHUNNED, Taking};

@@ -119,6 +119,17 @@ impl Landing<'_> {
         }
     }
 
+    /// The same in a copy of the store, which may not have kept the file's time.
+    pub(super) fn recover_copy(&self, base: &OwnedFd, is_stale: bool, since: Since) -> Result<()> {
+        let reopened = Reopened::default();
+        let outlet = self.board.outlet(base.as_fd(), &reopened)?;
+        let has_its_size = Stat::of(base)?.size == self.entry.seen_size.load(Acquire);
+        match since == Since::Unknown && has_its_size && self.covers_nothing(&outlet)? {
+            true => self.end_with(|| self.land(&outlet).map(drop)),
+            false => self.recover(base, is_stale, since),
+        }
+    }
+
     /// Whether each byte under the pending writes is zero, or is theirs already.
     fn covers_nothing(&self, outlet: &Outlet<'_>) -> Result<bool> {
         let covers = |found: &[u8], own: &[u8]| found.iter().zip(own).any(|(&found, &own)| found != 0 && found != own);

@@ -6,14 +6,17 @@
 //! too, so until then the lock is on the directory.
 
 use alloc::vec::Vec;
+use core::mem::offset_of;
 
 use rustix::fd::OwnedFd;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::glance::BOARD;
 use crate::Result;
+use crate::format::board::{Words, lock, state};
 use crate::layout::HIDDEN_NAME;
-use crate::sys::{Fd, LockMode, Stat, ancestors, sleep_millis};
+use crate::sys::{Fd, LockMode, Stat, ancestors, read_full, sleep_millis};
 
 /// Held by each process that has buffered a file.
 const BUFFERING: u64 = 0;
@@ -45,8 +48,10 @@ fn open_format(root: &[u8]) -> Result<Fd> {
 
 /// Nothing begins to be buffered in the stores around `root` while the descriptors are open.
 /// On a network a directory's lock would reach no other host, so those that are made later are left out.
-pub fn enter_stores_around(root: &[u8], is_on_network: bool) -> Vec<OwnedFd> {
-    let enter = |outer| enter_ahead(outer, is_on_network).inspect(|_| drop(wait_for_buffers(outer)));
+/// `on_store` hears of each that there is.
+pub fn enter_stores_around(root: &[u8], is_on_network: bool, on_store: impl Fn(&[u8])) -> Vec<OwnedFd> {
+    let wait = |outer| wait_for_buffers(outer).map(|()| on_store(outer));
+    let enter = |outer| enter_ahead(outer, is_on_network).inspect(|_| drop(wait(outer)));
     ancestors(root).skip(1).filter_map(enter).collect()
 }
 
@@ -67,6 +72,23 @@ pub fn wait_for_buffers(root: &[u8]) -> Result<()> {
     let format = open_format(root)?;
     (0..LONGEST_WAIT).take_while(|_| format.is_locked(BUFFERING) == Ok(true)).for_each(|_| sleep_millis(10));
     Ok(())
+}
+
+/// The board in `dir`, if any file is buffered on it. This needs no right to write there.
+fn busy_board(dir: &[u8]) -> Option<Fd> {
+    let (board, mut word) = (open(&[dir, b"/", BOARD.as_bytes()].concat()).ok()?, [0; 8]);
+    read_full(&board, &mut word, offset_of!(Words, state) as u64).ok()?;
+    Some(board).filter(|_| u64::from_ne_bytes(word) & state::BUSY != 0)
+}
+
+/// The same as [`wait_for_buffers`] for the one board in `dir`.
+pub fn wait_until_plain(dir: &[u8]) {
+    (0..LONGEST_WAIT).take_while(|_| busy_board(dir).is_some()).for_each(|_| sleep_millis(10));
+}
+
+/// Whether the jobs of the board in `dir` were killed while they buffered files.
+pub fn has_unfinished_files(dir: &[u8]) -> bool {
+    busy_board(dir).is_some_and(|board| board.is_locked(lock::RUNS) == Ok(false))
 }
 
 impl Presence {

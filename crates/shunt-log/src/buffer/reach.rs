@@ -57,6 +57,15 @@ impl Board {
         self.lanes_of(file.inode).find_map(by_owner).or_else(by_path)
     }
 
+    /// In a copy of the store, where the file has another inode: what lies at its path.
+    pub(super) fn copy_of(&self, inode: u64) -> Option<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let hold = |lane| rustix::fs::open(self.path_of(lane).ok()?, flags, Mode::empty()).ok();
+        let is_copy = self.home.load(Acquire) != Stat::of(&self.dir).ok()?.identity.inode;
+        let found = is_copy.then(|| self.lanes_of(inode).find_map(hold))?;
+        found.filter(|file| Stat::of(file).is_ok_and(|stat| stat.is_regular() && stat.device == self.device))
+    }
+
     /// Does what [`land`](Self::land) does for every file that can be found.
     pub fn land_all(&self, ends: bool) -> Result<()> {
         let land = |inode| {

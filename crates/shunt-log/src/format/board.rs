@@ -85,7 +85,7 @@ shared_struct! {
         pub files: [AtomicU64; LANES],
         /// A bit for each file that must stay plain, by its hash.
         pub shunned: [AtomicU64; 512],
-        /// The inode of the board's directory.
+        /// The inode of the board's directory. It differs in a copy of the store, until that has had a job.
         pub home: AtomicU64,
         pub entries: [Entry; LANES],
         pub slots: [Slot; LANES],

@@ -10,6 +10,7 @@ use shunt_log::{Sharing, Store};
 
 use crate::hosts::complete_files_of_dead_hosts;
 use crate::stores::{self, search};
+use crate::thread::as_user;
 
 pub struct Buffers {
     store: Arc<Store>,
@@ -34,8 +35,36 @@ fn join(store: &Store) -> shunt_log::Result<Option<Keeping>> {
     area.map(|area| area.keep_buffers(&|file| search(store, file))).transpose()
 }
 
-/// For the tools: lands all that is pending in this user's files. Returns what failed.
+/// For the tools: lands all that is pending in this user's files, and for root what other users' killed jobs left. Returns what failed.
 pub fn complete_files(store: &Store) -> Vec<String> {
+    [complete_own_files(store), complete_files_of_others(store)].concat()
+}
+
+/// The users whose killed jobs have left files unfinished, of those whose areas this process can read.
+pub fn users_with_unfinished_files(store: &Store) -> Vec<u32> {
+    let mut users = UserArea::users(store).unwrap_or_default();
+    users.retain(|&uid| UserArea::open(store, uid).is_ok_and(|area| area.has_unfinished_files()));
+    users
+}
+
+/// A board may name any file, so root does this as its user.
+fn complete_files_of_others(store: &Store) -> Vec<String> {
+    let users = if rustix::process::geteuid().is_root() { UserArea::users(store) } else { Ok(Vec::new()) };
+    let is_due = |&uid: &u32| uid != 0 && UserArea::open(store, uid).is_ok_and(|area| area.has_unfinished_files());
+    let complete = |uid| {
+        let failures = as_user(uid, || Ok(complete_own_files(&*stores::open(store.path())?)));
+        failures.unwrap_or_else(|error| vec![format!("cannot complete the files of user {uid}: {error:#}")])
+    };
+    users.into_iter().flatten().filter(is_due).flat_map(complete).collect()
+}
+
+/// For a job further in, which could not land them.
+fn complete_files_around(root: &[u8]) {
+    let store = stores::open(root).ok().filter(|store| !users_with_unfinished_files(store).is_empty());
+    store.iter().flat_map(|store| complete_files(store)).for_each(stores::warn);
+}
+
+fn complete_own_files(store: &Store) -> Vec<String> {
     let Some(area) = UserArea::open(store, rustix::process::geteuid().as_raw()).ok().filter(UserArea::is_writable)
     else {
         return Vec::new();
@@ -55,6 +84,7 @@ impl Buffers {
     /// Unless it `may_buffer`, as a mount may not, no other job buffers files in the store either.
     pub fn open(store: Arc<Store>, may_buffer: bool) -> Self {
         let root = stores::path_of(&store);
+        complete_files_of_others(&store).into_iter().for_each(stores::warn);
         let joined = join(&store).and_then(|keeping| {
             let keeping = keeping.filter(|_| may_buffer);
             keeping.iter().try_for_each(Keeping::enter).map(|()| keeping)
@@ -68,7 +98,8 @@ impl Buffers {
             None
         });
         let (path, can_buffer) = (store.path(), can_buffer(&store));
-        let _around = if can_buffer { enter_stores_around(path, Facts::of(&store).is_on_network) } else { Vec::new() };
+        let enter_around = || enter_stores_around(path, Facts::of(&store).is_on_network, complete_files_around);
+        let _around = if can_buffer { enter_around() } else { Vec::new() };
         let enter = || enter_as_stranger(path).and_then(|lock| wait_for_buffers(path).map(|()| lock)).ok();
         let as_stranger = (keeping.is_none() && can_buffer).then(enter).flatten();
         Self { store, keeping, _around, as_stranger, failures: BTreeSet::new() }

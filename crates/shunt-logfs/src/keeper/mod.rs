@@ -18,7 +18,7 @@ use shunt_log::Store;
 use shunt_log::admin::Facts;
 
 use self::buffers::Buffers;
-pub use self::buffers::complete_files;
+pub use self::buffers::{complete_files, users_with_unfinished_files};
 use self::chores::Chores;
 use self::journal::Journal;
 use crate::hosts::{Hosts, SyncUrl};

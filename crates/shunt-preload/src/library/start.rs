@@ -8,7 +8,8 @@ use core::ffi::{CStr, c_char, c_int};
 use core::fmt;
 use core::sync::atomic::Ordering::Acquire;
 
-use shunt_log::buffer::Glance;
+use rustix::io::Errno;
+use shunt_log::buffer::{Glance, enter_as_stranger, wait_until_plain};
 use shunt_log::rights::Rights;
 use syscalls::{Sysno, syscall};
 
@@ -45,7 +46,17 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
     let Some(config) = Config::decode(text) else { refuse(format_args!("{VARIABLE} was not set by `shunt run`")) };
     environment::install();
     let host = entry("SHUNT_HOST").filter(|(_, name)| !name.is_empty());
-    let open_board = |(index, store): (usize, &StoreConfig)| Some((index, Glance::open(store.board.as_ref()?).ok()?));
+    let open_board = |(index, store): (usize, &StoreConfig)| {
+        let board = store.board.as_ref()?;
+        let opened = Glance::open(board).inspect_err(|error| {
+            // A mount shows the store read-only, so nobody's writes could be landed from here.
+            if error.errno() == Errno::ROFS {
+                core::mem::forget(enter_as_stranger(&store.path));
+                wait_until_plain(board);
+            }
+        });
+        Some((index, opened.ok()?))
+    };
     let open_rights = |(index, store): (usize, &StoreConfig)| {
         let &HostsConfig { ref table, ref absence, device, guard, is_on_network } = store.hosts.as_ref()?;
         Some(SharedStore { index, device, guard, is_on_network, rights: Rights::open(table, absence).ok()? })

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::{env, io};
 
@@ -30,6 +31,18 @@ impl Inherited {
         Self(numbers.filter(|&fd| fd > libc::STDERR_FILENO && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0).collect())
     }
 
+    /// For the process that inherited them. Its `fcntl` locks do not pass to the command, and any close might drop them.
+    pub fn close_unless_locked(self) {
+        let has_lock = |fd: &i32| {
+            // SAFETY: it is open, and only looked at.
+            let is_file = shunt_log::Stat::of(unsafe { BorrowedFd::borrow_raw(*fd) }).is_ok_and(|it| it.is_regular());
+            is_file && std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).is_ok_and(|it| it.contains(" POSIX "))
+        };
+        if !self.0.iter().chain(&[libc::STDIN_FILENO, libc::STDOUT_FILENO]).any(has_lock) {
+            self.close();
+        }
+    }
+
     pub fn close(self) {
         for fd in self.0 {
             // SAFETY: nothing in this program owns an inherited descriptor.
@@ -38,7 +51,7 @@ impl Inherited {
         if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
             for fd in [libc::STDIN_FILENO, libc::STDOUT_FILENO] {
                 // SAFETY: both stay open. It goes through libc, whose hooks may know the old ones.
-                unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), fd) };
+                unsafe { libc::dup2(null.as_raw_fd(), fd) };
             }
         }
     }

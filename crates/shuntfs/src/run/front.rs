@@ -13,7 +13,7 @@ use shunt_logfs::{Duties, Keeper};
 
 use super::command::{self, Inherited};
 use super::service::Service;
-use super::signals::{self, Inbox, Original};
+use super::signals::{self, Inbox, Original, Received, STOPS};
 use super::{Arguments, OWN_FAILURE, exit_status, minder, unless_failed};
 
 /// The line between the front and the minder. Down it go signals, with their senders; up it come
@@ -62,12 +62,12 @@ pub fn run(arguments: &Arguments) -> Result<End> {
         minder::run(arguments, &address, original, inherited, &Line(other_end));
     };
     drop(other_end);
-    inherited.close();
+    inherited.close_unless_locked();
     let (line, inbox) = (Line(line), Inbox::open()?);
     let (mut is_staying, command) = (false, line.receive().and_then(Pid::from_raw));
     let status = match command {
         None => wait_for(minder).unwrap_or(exit_status(OWN_FAILURE)),
-        Some(command) => match relay(&line, &inbox) {
+        Some(command) => match relay(&line, &inbox, minder) {
             Some(status) => {
                 // So that the caller's accounts include the command's time.
                 is_staying = line.receive().is_some();
@@ -85,21 +85,16 @@ pub fn run(arguments: &Arguments) -> Result<End> {
 }
 
 /// Passes signals on until the command's status comes. `None` means that the minder has died.
-fn relay(line: &Line, inbox: &Inbox) -> Option<ExitStatus> {
+fn relay(line: &Line, inbox: &Inbox, minder: Pid) -> Option<ExitStatus> {
     while !line.wait(inbox) {
-        pass_on(inbox, |received| line.send([received.signal, received.sender]));
+        inbox.to_pass_on().for_each(|received| match received.sender == minder.as_raw_pid() {
+            // The command has stopped, and the shell waits to see this process do so.
+            true if STOPS.contains(&received.signal) => signals::suffer(received.signal),
+            true => {}
+            false => line.send([received.signal, received.sender]),
+        });
     }
     line.receive().map(ExitStatus::from_raw)
-}
-
-fn pass_on(inbox: &Inbox, send: impl Fn(signals::Received)) {
-    for received in std::iter::from_fn(|| inbox.take()).filter(|received| received.signal != libc::SIGCHLD) {
-        send(received);
-        // The shell waits to see this process stop.
-        if [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&received.signal) {
-            signals::suffer(received.signal);
-        }
-    }
 }
 
 /// Does the work of a minder that was killed.
@@ -116,8 +111,13 @@ fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, in
             }
         }
         let _ = rustix::event::poll(&mut [PollFd::new(inbox, PollFlags::IN)], None);
-        // The terminal's have reached the command already.
-        pass_on(inbox, |received| signals::send(command, if received.sender == 0 { 0 } else { received.signal }));
+        for Received { signal, sender, .. } in inbox.to_pass_on() {
+            // The terminal's have reached the command already.
+            signals::send(command, if sender == 0 { 0 } else { signal });
+            if STOPS.contains(&signal) {
+                signals::suffer(signal);
+            }
+        }
     };
     Ok(if keeper.is_ok_and(|keeper| !keeper.finish()) { unless_failed(status) } else { status })
 }

@@ -14,7 +14,7 @@ use shunt_logfs::{Duties, Keeper};
 use super::command::{self, Inherited, Prepared};
 use super::front::Line;
 use super::service::Service;
-use super::signals::{self, Inbox, Original, Received};
+use super::signals::{self, Inbox, Original, Received, STOPS};
 use super::spawn::{NotStarted, Ready};
 use super::stats::{Names, Stats};
 use super::{Arguments, OWN_FAILURE, unless_failed};
@@ -85,7 +85,7 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
 
 /// Passes the front's signals on, and reaps orphans, until the command has ended.
 fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
-    let (mut own, mut shadow) = (Vec::<Received>::new(), Shadow { front: front.maker(), has_stopped: false });
+    let (mut own, mut shadow) = (Vec::<Received>::new(), Shadow { front: front.maker(), stopped_by: None });
     loop {
         shadow.follow(command);
         while let Some((ended, status)) = signals::ended_child(None)? {
@@ -96,7 +96,7 @@ fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
         }
         let has_word = front.wait(inbox);
         own.retain(|received| received.at.elapsed() < AT_ONCE);
-        own.extend(std::iter::from_fn(|| inbox.take()).filter(|received| received.signal != libc::SIGCHLD));
+        own.extend(inbox.to_pass_on());
         if has_word {
             let Some((signal, sender)) = front.receive().zip(front.receive()) else {
                 // The front was killed, and it stood for the command.
@@ -104,19 +104,28 @@ fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
                 return Ok(signals::ended_child(Some(command))?.map_or_else(ExitStatus::default, |(_, status)| status));
             };
             let twin = own.iter().position(|received| (received.signal, received.sender) == (signal, sender));
-            let is_in_group = rustix::process::getpgid(Some(command)) == Ok(rustix::process::getpgrp());
-            let is_echo = sender == rustix::process::getpid().as_raw_pid();
-            if !is_echo && (twin.map(|twin| own.remove(twin)).is_none() || !is_in_group) {
-                signals::send(command, signal);
+            let is_for_group = twin.map(|twin| own.remove(twin)).is_some();
+            match (rustix::process::getpgid(Some(command)), rustix::process::getpgrp()) {
+                (Ok(its), ours) if is_for_group && its == ours => {}
+                // In the front's place, it would have been the leader of the job's group already.
+                (Ok(its), ours) if is_for_group && its == command && Some(ours) == shadow.front => {
+                    signals::send_to_group(command, signal)
+                }
+                _ => signals::send(command, signal),
+            }
+            // The shadow's signal may have merged with this one.
+            if STOPS.contains(&signal) {
+                shadow.follow(command);
+                shadow.stop();
             }
         }
     }
 }
 
-/// Stops the front while the command has stopped itself, as an editor does for Ctrl-Z. The shell waits to see that.
+/// Stops the front while the command is stopped. The shell waits to see that.
 struct Shadow {
     front: Option<Pid>,
-    has_stopped: bool,
+    stopped_by: Option<i32>,
 }
 
 impl Shadow {
@@ -124,14 +133,16 @@ impl Shadow {
         let changes = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
         let Ok(Some(change)) = rustix::process::waitid(WaitId::Pid(command), changes) else { return };
         self.resume();
-        if let Some(signal @ (libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)) = change.stopping_signal() {
-            self.has_stopped = true;
-            self.signal(signal);
-        }
+        self.stopped_by = change.stopping_signal();
+        self.stop();
+    }
+
+    fn stop(&self) {
+        self.stopped_by.inspect(|&signal| self.signal(signal));
     }
 
     fn resume(&mut self) {
-        if std::mem::take(&mut self.has_stopped) {
+        if self.stopped_by.take().is_some() {
             self.signal(libc::SIGCONT);
         }
     }

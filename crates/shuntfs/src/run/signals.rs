@@ -10,6 +10,9 @@ use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit};
 
+/// The signals that stop a process, but for the one that cannot be blocked.
+pub const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
 /// What the process was started with, which the command is to get too.
 #[derive(Clone, Copy)]
 pub struct Original {
@@ -76,6 +79,11 @@ impl Inbox {
         let sender = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid));
         Some(Received { signal: field(0), sender, at: Instant::now() })
     }
+
+    /// Takes all, and leaves out those about this process's own children.
+    pub fn to_pass_on(&self) -> impl Iterator<Item = Received> {
+        std::iter::from_fn(|| self.take()).filter(|received| received.signal != libc::SIGCHLD)
+    }
 }
 
 impl AsFd for Inbox {
@@ -87,6 +95,11 @@ impl AsFd for Inbox {
 pub fn send(process: Pid, signal: i32) {
     // SAFETY: the call takes plain integers.
     unsafe { libc::kill(process.as_raw_pid(), signal) };
+}
+
+pub fn send_to_group(leader: Pid, signal: i32) {
+    // SAFETY: the call takes plain integers.
+    unsafe { libc::killpg(leader.as_raw_pid(), signal) };
 }
 
 /// Lets `signal` have its default effect on this process.

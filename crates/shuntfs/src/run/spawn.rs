@@ -7,6 +7,7 @@
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_void};
 use std::io::{Read, Write};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -108,10 +109,16 @@ fn find(name: &OsStr) -> Option<PathBuf> {
 
 fn is_ordinary(path: &Path) -> bool {
     let is_runnable = |stat: &Stat| stat.is_regular() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    let is_there = |reader: &mut Reader, name: Range<u64>| {
+        let loader = reader.bytes(name.start, (name.end - name.start) as usize).map(CStr::from_bytes_until_nul);
+        loader.is_ok_and(|loader| loader.is_ok_and(|loader| rustix::fs::access(loader, Access::EXEC_OK).is_ok()))
+    };
     let examine = |stat: Stat| {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let mut reader = Reader::new(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-        reader.bytes(0, ELF_MAGIC.len()).ok()?.starts_with(ELF_MAGIC).then(|| examine_elf(&mut reader, &stat))
+        let is_elf = reader.bytes(0, ELF_MAGIC.len()).ok()?.starts_with(ELF_MAGIC);
+        // Without its loader, `execvp` would search on.
+        (is_elf && reader.any_segment(libc::PT_INTERP, is_there)).then(|| examine_elf(&mut reader, &stat))
     };
     Stat::at(CWD, path, AtFlags::empty()).ok().filter(is_runnable).and_then(examine) == Some(Program::Hookable)
 }

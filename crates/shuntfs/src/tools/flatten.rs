@@ -26,11 +26,13 @@ pub fn run(job: &Job, paths: &[PathBuf], from: Option<&Path>) -> Result<()> {
     let from = from.map(|store| store.canonicalize().with_context(|| shown(store))).transpose()?;
     let finder = from.as_deref().map_or_else(|| Ok(Finder::default()), Finder::with_former_store)?;
     let search = finder.search(job, paths);
-    search
-        .stores
-        .iter()
-        .flat_map(|(store, _)| shunt_logfs::complete_files(store))
-        .for_each(|failure| job.fail(failure));
+    let files = paths.iter().filter(|path| !path.is_dir()).flat_map(|path| path.canonicalize());
+    let roots: BTreeSet<_> =
+        files.flat_map(|file| stores::roots_of(&file).map(Path::to_owned).collect::<Vec<_>>()).collect();
+    let of_files = roots.iter().flat_map(|root| finder.store_at(root));
+    for store in search.stores.iter().map(|(store, _)| store.clone()).chain(of_files) {
+        shunt_logfs::complete_files(&store).into_iter().for_each(|failure| job.fail(failure));
+    }
     flatten_all(job, &search.files, admin::File::flatten);
     // By now few logs are left, and as a rule none, which spares a second walk.
     let (removed, left): (Vec<_>, Vec<_>) = (search.report(job).into_iter())

@@ -92,13 +92,58 @@ fn the_next_command_completes_the_file_wherever_it_has_moved_in_the_store() {
     Scratch::new().expect(
         &format!(
             r#"{HELPERS}{KILL_ALL}
-            for command in 'run s -- true' 'check --repair s' 'flatten s'; do for APPEND in '' 1; do
+            for command in 'run s -- true' 'check --repair s' 'flatten s' 'flatten s/d/g' 'check --repair s/d/g' 'run s/d -- true'; do for APPEND in '' 1; do
                 export APPEND; kill_all
                 mkdir s/d; mv s/f s/d/g; shunt $command >/dev/null; cmp s/d/g <(seq 1000); rm -r s/d
             done; done
             ls s/.shunt/*/buffers"#
         ),
         &["board"],
+    );
+}
+
+#[test]
+fn check_tells_of_unfinished_files() {
+    Scratch::new().expect(
+        &format!("{HELPERS}{KILL_ALL}kill_all; status shunt check s; shunt check --repair s; shunt check s"),
+        &[
+            "shunt: s: files may lack the last writes of user …'s killed job; --repair completes them",
+            "0 logged files checked…",
+            "status 1",
+            "0 logged files checked…",
+            "0 logged files checked…",
+        ],
+    );
+}
+
+#[test]
+fn a_copy_of_the_store_is_completed_too() {
+    for host in ["", "a"] {
+        Scratch::new().expect(
+            &format!(
+                r#"{HELPERS}{KILL_ALL}export SHUNT_HOST={host}
+                for copy in 'cp -a s c' 'cp -r s c' 'mkdir c; tar c -C s . | tar x -C c' 'cp -al s c'; do for APPEND in '' 1; do
+                    export APPEND; kill_all; eval "$copy"
+                    for store in c s; do shunt check --repair $store >/dev/null; cmp $store/f <(seq 1000); done; rm -r c s
+                done; done
+                APPEND=; kill_all; cp -a s c; echo new >c/f; shunt run c -- cat c/f 2>said; grep -c 'has been changed' said"#
+            ),
+            &["new", "1"],
+        );
+    }
+}
+
+#[test]
+fn root_completes_another_users_files_as_that_user() {
+    as_root!().expect(
+        &format!(
+            r#"{HELPERS}{KILL_ALL}export -f kill_all; mkdir -m 1777 s cache; export XDG_CACHE_HOME=$PWD/cache
+            for command in 'run s -- true' 'check --repair s' 'flatten s'; do
+                as 2001 kill_all; shunt $command >/dev/null; cmp s/f <(seq 1000); rm s/f
+            done
+            as 2001 kill_all; chown 0 s/f; shunt check --repair s &>/dev/null || stat -c %s s/f"#
+        ),
+        &["0"],
     );
 }
 

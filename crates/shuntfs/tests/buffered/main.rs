@@ -43,6 +43,6 @@ pending() { shunt run s --eager "${@:2}" -- python3 pending.py "$1"; }
 const KILL_ALL: &str = r#"
 kill_all() {
     setsid -fw shunt run s --eager -- python3 pending.py 'os.killpg(0, 9)' 2>/dev/null || true
-    soon bash -c '! grep -q "$(stat -c :%i s/.shunt/*/buffers/board) " /proc/locks'
+    soon bash -c '! grep -q "$(stat -c :%i s/.shunt/*/buffers*/board) " /proc/locks'
 }
 "#;

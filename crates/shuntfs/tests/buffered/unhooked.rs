@@ -143,3 +143,29 @@ fd = os.open("s/g", os.O_WRONLY | os.O_CREAT); lines(1, 1000); closer.communicat
         &["3893"],
     );
 }
+
+#[test]
+fn a_reader_that_has_the_store_read_only_sees_each_write() {
+    as_root!().expect(
+        &format!(
+            r#"{HELPERS}pending 'import subprocess
+script = "mount --bind -o ro s s; exec sh -c \"wc -l <s/f; read go; wc -l <s/f\""
+os.close(fd); fd = os.open("s/f", os.O_WRONLY | os.O_APPEND)
+reader = subprocess.Popen(["unshare", "-m", "sh", "-c", script], stdin=-1, stdout=-1); print(int(reader.stdout.readline()))
+lines(1001, 2000); print(int(reader.communicate(b"\n")[0]))'"#
+        ),
+        &["1000", "2000"],
+    );
+}
+
+#[test]
+fn a_private_mapping_by_a_name_outside_the_store_shows_later_writes() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}pending 'import mmap; os.link("s/f", "link")
+view = mmap.mmap(os.open("link", os.O_RDONLY), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+os.pwrite(fd, b"new", 0); print(view[:3])'"#
+        ),
+        &["b'new'"],
+    );
+}

@@ -112,8 +112,9 @@ fn the_command_is_found_as_env_finds_it() {
     Scratch::new().expect(
         r#"mkdir -p closed folder/which text first; cp /bin/echo first/which; cp /bin/echo which
         install -m 644 /bin/false closed/which; echo 'echo text "$@"' >text/which; chmod +x text/which
+        mkdir alien; sed 's/ld-linux-/ld-alien-/' /bin/echo >alien/which; chmod +x alien/which
         shunt=$(command -v shunt)
-        for path in $PWD/{closed,folder,text}:$PWD/first :$PWD/text first $PWD/none:$PWD/first; do
+        for path in $PWD/{closed,folder,text,alien}:$PWD/first :$PWD/text first $PWD/none:$PWD/first; do
             diff <(PATH=$path /usr/bin/env which a b) <(PATH=$path "$shunt" run s -- which a b)
         done 2>&1
         env -u PATH "$shunt" run s -- echo found
@@ -127,5 +128,20 @@ fn a_program_inherits_the_same_whether_the_store_has_logs_or_not() {
     Scratch::new().sh(
         r#"show() { env --ignore-signal=CHLD,HUP --block-signal=USR1 "$@" grep -E '^(Sig[IB]|Umask)' /proc/self/status; }
         show >bare; show shunt run s -- | diff bare -; show shunt run s --keep-logs -- | diff bare -"#,
+    );
+}
+
+#[test]
+fn a_lock_that_was_taken_before_the_exec_holds_while_the_command_runs() {
+    Scratch::new().expect(
+        r#"cat >locked.py <<'E'
+import fcntl, os, sys
+fd = os.open("lock", os.O_RDWR | os.O_CREAT); os.set_inheritable(fd, True)
+try: fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+except OSError: print("refused"); sys.exit()
+os.execvp(sys.argv[1], sys.argv[1:])
+E
+        python3 locked.py shunt run s -- python3 locked.py echo twice; python3 locked.py echo free"#,
+        &["refused", "free"],
     );
 }

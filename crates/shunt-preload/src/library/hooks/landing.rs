@@ -426,8 +426,10 @@ fn mmap(call: &Call) -> Result<(), Errno> {
     if flags & libc::MAP_ANONYMOUS != 0 {
         return Ok(());
     }
-    // Most such mappings are of the system's files, which would crowd the board.
-    let is_outside = || Stat::of(borrow(fd)).is_ok_and(|stat| locate::is_file_outside(fd, &stat));
+    // Most such mappings are of the system's files, which would crowd the board. Only a lone name tells where a file lies.
+    let has_other_names = |stat: &Stat| stat.links > 1 && locate::is_on_a_store_device(stat);
+    let is_outside =
+        || Stat::of(borrow(fd)).is_ok_and(|stat| !has_other_names(&stat) && locate::is_file_outside(fd, &stat));
     if flags & libc::MAP_SHARED != 0 || !is_outside() {
         shun_descriptor(fd)?;
     }

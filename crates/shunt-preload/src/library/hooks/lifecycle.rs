@@ -39,6 +39,11 @@ pub fn clone3(call: &Call) -> Reply {
 }
 
 fn before_clone(call: &Call, flags: u64, stack: usize) -> Reply {
+    // That comes from a section, which may hold any lock, and its child uses no position of the program's.
+    if thread::set_making_helper(false) {
+        thread::expect_vfork_child(true);
+        return Ok(None);
+    }
     let has = |flag: i32| flags & flag as u64 != 0;
     // As in Chromium's sandbox.
     let lacks_library_storage = has(libc::CLONE_SETTLS) && !has(libc::CLONE_THREAD);

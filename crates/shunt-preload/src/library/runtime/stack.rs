@@ -11,7 +11,7 @@ use rustix::mm::MprotectFlags;
 use rustix::process::{Pid, WaitOptions};
 
 use super::heap::Pages;
-use super::{arch, optional};
+use super::{arch, optional, thread};
 
 const STACK_LEN: usize = 512 << 10;
 const GUARD_LEN: usize = 64 << 10;
@@ -65,8 +65,10 @@ impl Stack {
         let (mut work, mut outcome) = (Some(work), None);
         let mut once: &mut dyn FnMut() = &mut || outcome = work.take().map(|work| work());
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | signal;
+        thread::set_making_helper(true);
         // SAFETY: as in `run`; this thread waits until the child has ended.
         let child = unsafe { clone(call, self.0.add(STACK_LEN), flags, (&raw mut once).cast()) };
+        thread::set_making_helper(false);
         let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
         let _ = rustix::process::waitpid(Some(Pid::from_raw(child.max(0))?), any_kind);
         outcome

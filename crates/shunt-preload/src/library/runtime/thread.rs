@@ -17,6 +17,8 @@ pub struct ThreadState {
     /// The `vfork` child runs beside its parent, so nobody knows when it has gone.
     is_for_good: Cell<bool>,
     is_leader: Cell<bool>,
+    /// Its next `clone` is the library's own.
+    is_making_helper: Cell<bool>,
     keepsake: Cell<Option<Pages>>,
 }
 
@@ -46,6 +48,11 @@ pub fn is_leader() -> bool {
 
 pub fn set_leader(is_leader: bool) {
     state().is_leader.set(is_leader);
+}
+
+/// Returns what it was.
+pub fn set_making_helper(is_making_helper: bool) -> bool {
+    state().is_making_helper.replace(is_making_helper)
 }
 
 #[cold]

@@ -44,8 +44,14 @@ pub fn run(job: &Job, arguments: &Arguments) -> Result<()> {
     let root =
         root.with_context(|| format!("{} is not in a store: no directory from there up has a .shunt", shown(path)))?;
     let (store, is_whole) = (finder.store_at(root)?, root == real);
-    if check.repair && is_whole {
+    if check.repair {
         shunt_logfs::complete_files(&store).into_iter().for_each(|failure| job.fail(failure));
+    }
+    for uid in shunt_logfs::users_with_unfinished_files(&store) {
+        let advice = if check.repair { "they cannot be completed here" } else { "--repair completes them" };
+        job.fail(format_args!("{}: files may lack the last writes of user {uid}'s killed job; {advice}", shown(root)));
+    }
+    if check.repair && is_whole {
         // What fails here is found again, by name, when the files are checked.
         for uid in UserArea::users(&store)? {
             let area = UserArea::open(&store, uid)?;
