@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+from collections.abc import Callable
 
 import harness
 from harness import SHUNT, eventually
@@ -93,6 +95,72 @@ print(len(data), data.count(b"x"))
         self.assertEqual(reader.read(file), b"kept")
         reader.end()
         eventually(lambda: self.a.sh("true") == "" and not self.logs())
+
+    def test_a_reader_goes_on_with_the_file_that_another_host_has_flattened(self) -> None:
+        static = self.scratch / "static"
+        source = b'int open(); int main() { return open("supervised", 0) < 0; }'
+        subprocess.run(["cc", "-static", "-xc", "-o", static, "-"], input=source, check=True)
+        ways: dict[str, Callable[[], object]] = {
+            "tool": lambda: self.a.shunt("flatten", "tool"),
+            "tool-in-job": lambda: self.a.sh(f"{SHUNT} flatten tool-in-job"),
+            "mapped": lambda: self.a.program()("len(__import__('mmap').mmap(os.open('mapped', os.O_RDWR), 0))"),
+            "supervised": lambda: self.a.sh(str(static)),
+        }
+        reader = self.b.program()
+        for name, flatten in ways.items():
+            self.a.sh(f"printf old >{name}")
+            file = reader.open(name)
+            self.assertEqual([reader.read(file), reader.read(file)], [b"old"] * 2)
+            flatten()
+            self.a.sh(f"printf newer 1<>{name}")
+            self.assertEqual(reader.read(file), b"newer", name)
+
+    def test_so_does_one_whose_file_is_flattened_at_the_end_of_a_job(self) -> None:
+        self.a.options = ["--keep-logs", "--flatten"]
+        writer, reader = self.a.program(), self.b.program()
+        writer.write(writer.open(), b"old")
+        file = reader.open()
+        self.assertEqual(reader.read(file), b"old")
+        writer.end()
+        self.a.sh("printf newer 1<>f")
+        self.assertEqual(reader.read(file), b"newer")
+
+    def test_a_repair_frees_what_such_a_reader_leaves_if_it_is_killed(self) -> None:
+        self.a.sh("printf old >f")
+        reader = self.b.program()
+        reader.read(reader.open())
+        self.a.shunt("flatten", "f")
+        self.b.kill()
+        self.a.shunt("check", "--repair", self.a.store)
+        self.assertIn(" 0 orphans", self.a.shunt("check", self.a.store))
+
+    def test_a_descriptor_from_before_a_flattening_comes_after_pending_writes(self) -> None:
+        late, early = self.b.program(), self.a.program()
+        calls = {
+            "os.pwrite({0}, b'late', 39996)": 4,
+            "os.ftruncate({0}, 10)": None,
+            "os.fstat({0}).st_size": 40000,
+            "os.lseek({0}, 0, os.SEEK_END)": 40000,
+            "os.pread({0}, 4, 39996)": b"aaaa",
+        }
+        for name, (call, answer) in zip("fghij", calls.items()):
+            self.a.sh(f"printf old >{name}")
+            stale = late.open(name)
+            late.read(stale)
+            self.a.shunt("flatten", name)
+            plain = early.open(name)
+            early(f"sum(os.write({plain}, b'a' * 100) for _ in range(400))")
+            self.assertEqual(late(call.format(stale)), answer)
+            early(f"os.close({plain})"), late(f"os.close({stale})")
+        self.assertEqual(self.a.sh("tail -c 5 f; stat -c ' %s' g"), "alate 10\n")
+
+    def test_a_new_mapping_has_what_another_host_wrote_since_the_last(self) -> None:
+        self.a.sh("printf old >f")
+        reader = self.b.program()
+        mapping = "__import__('mmap').mmap(os.open('f', os.O_RDONLY), 0, prot=1)"
+        self.assertEqual(reader(f"globals().setdefault('held', {mapping})[:]"), b"old")
+        self.a.sh("printf new 1<>f; head -c 9000 /dev/zero >>f; printf end >>f")
+        self.assertEqual(reader(f"{mapping}[::9003]"), b"ne")
 
     def test_the_benchmark_verifies_each_pattern_from_the_other_host(self) -> None:
         for pattern in ["strided", "random", "append"]:

@@ -48,6 +48,11 @@ impl Store {
         let _ = self.root.rights.set(Box::new(rights));
     }
 
+    /// The same by the rights that `other`, which is this store too, has been given.
+    pub fn use_rights_of(&self, other: &Self) {
+        other.root.rights.get().into_iter().for_each(|rights| self.use_rights(rights.clone()));
+    }
+
     pub fn path(&self) -> &[u8] {
         &self.root.path
     }

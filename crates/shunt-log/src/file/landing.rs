@@ -17,12 +17,14 @@ use super::base::{Base, Placeholder, set_modified};
 use super::freeing::Condemned;
 use super::neighbours::recover_the_dead;
 use super::pending::Pending;
+use super::permission::Permission;
 use super::reader::{Progress, Reader};
 use super::twin;
 use crate::format::control::{INLINE_LOG, notice};
 use crate::format::head::Head;
 use crate::format::item::BLOCK;
 use crate::format::placeholder::{self, FileId, LEN, PERIOD};
+use crate::rights::Need;
 use crate::sys::{Stat, Tolerate, environment, reopen_as_owner, start_writeback, sync, truncate, write_full};
 use crate::{Error, Result};
 
@@ -33,7 +35,13 @@ const WORTH_A_THREAD: u64 = 16 << 20;
 /// Makes the file of `fd` plain. A duplicate gets bytes of its own, and leaves the logs to its original.
 pub fn flatten(base: &Base, fd: BorrowedFd<'_>, reader: &Reader, max_size: u64, progress: Progress<'_>) -> Result<()> {
     let Pending { control, logs, publisher, members, .. } = &reader.pending;
-    let (upkeep, owns_logs) = (publisher.upkeep()?, !base.is_duplicate);
+    let (permission, owns_logs) = (Permission::new(reader), !base.is_duplicate);
+    // Readers on other hosts would go on with the logs. They ask again, and are answered when the upkeep lock is free.
+    if owns_logs {
+        permission.obtain(Need::Whole, false)?;
+    }
+    let upkeep = publisher.upkeep()?;
+    drop(permission);
     if control.is_gone() || !Placeholder::is_at(fd, control.id())? {
         return Err(Error::OVERTAKEN);
     }

@@ -196,7 +196,8 @@ impl LoggedFile {
     pub fn truncate(&self, size: u64) -> Result<()> {
         let area = &self.control().area;
         // Ranks that all open with O_TRUNC have nothing to tell each other.
-        if size == 0 && self.size()? == 0 && self.reader.refresh().and_then(|()| self.reader.size())? == 0 {
+        let is_empty = || self.size() == Ok(0) && self.reader.refresh().and_then(|()| self.reader.size()) == Ok(0);
+        if size == 0 && is_empty() {
             return area.note_written(self.control().id()).map(|()| self.writer.touch());
         }
         area.with_reserve(|| self.note(Effect::Truncate { size }, Change::Truncate { size }))?;

@@ -1,6 +1,7 @@
 //! Read-only mappings: filling the twin, and keeping it up to date.
 
 use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{MemfdFlags, OFlags};
@@ -10,7 +11,7 @@ use super::reader::Reader;
 use super::twin::{self, MAPPED, MAPPED_SHARED};
 use super::view::Pattern;
 use crate::Result;
-use crate::format::control::notice;
+use crate::format::control::{Words, notice};
 use crate::format::head::Head;
 use crate::format::item::BLOCK;
 use crate::layout::{BlobReader, twin_name};
@@ -23,7 +24,7 @@ const STEP: u64 = 4 << 20;
 const DESCRIPTORS: usize = 6;
 
 /// A read-only descriptor with the file's bytes, to be mapped and then dropped. The mapping
-/// sees later writes on this host.
+/// sees later writes on this host, and other hosts' from the next call of this.
 pub fn open(reader: &Reader, is_shared: bool) -> Result<Fd> {
     let (control, publisher) = (&reader.pending.control, &reader.pending.publisher);
     if !control.area.is_writable {
@@ -31,13 +32,21 @@ pub fn open(reader: &Reader, is_shared: bool) -> Result<Fd> {
         return copy_to(reader, &copy, reader.size()?, false).and_then(|()| reopen_locked(&copy, &[]));
     }
     let upkeep = publisher.upkeep()?;
+    let Words { claims, twinned_claims, .. } = control.words();
     let twin = match twin::open(control)? {
-        Some(twin) => twin,
+        Some(twin) if twinned_claims.load(Acquire) == claims.load(Acquire) => twin,
+        Some(twin) => {
+            let pause = publisher.pause(&upkeep)?;
+            refill(reader, &twin, pause.size, 0..pause.size)?;
+            twinned_claims.store(claims.load(Acquire), Release);
+            twin
+        }
         None => {
             let (mut pause, live, name) = (publisher.pause(&upkeep)?, control.host.live(), twin_name(control.id()));
             live.remove(&name)?;
             let (twin, _) = live.create(&name)?;
             copy_to(reader, &twin, pause.size, true).inspect_err(|_| drop(live.remove(&name)))?;
+            twinned_claims.store(claims.load(Acquire), Release);
             control.set_notice(notice::TWINNED, true);
             pause.set(Head::OBSERVED, true);
             twin
@@ -75,15 +84,20 @@ pub fn update(reader: &Reader, changed: Range<u64>) -> Result<()> {
     let Some(twin) = twin::open(control)? else {
         return twin::remove(control).map(|()| pause.set(Head::OBSERVED, control.has_notice(notice::WATCHED)));
     };
+    refill(reader, &twin, pause.size, changed)
+}
+
+/// While writers are paused.
+fn refill(reader: &Reader, twin: &Fd, size: u64, changed: Range<u64>) -> Result<()> {
     // What lies beyond the twin's end is new too: a claim may have moved an append there.
-    let tail = if control.host.is_shared { Stat::of(&twin)?.size..pause.size } else { 0..0 };
-    truncate(&twin, pause.size)?;
+    let end = if reader.pending.control.host.is_shared { Stat::of(twin)?.size.min(size) } else { size };
+    truncate(twin, size)?;
     let (mut blobs, mut buffer) = (BlobReader::default(), alloc::vec::Vec::new());
-    for range in [changed.start..changed.end.min(pause.size), tail] {
+    for range in [changed.start..changed.end.min(end), end..size] {
         for at in range.clone().step_by(STEP as usize) {
             buffer.resize((range.end - at).min(STEP) as usize, 0);
             reader.fill(&mut blobs, &Pattern::range(at, buffer.len() as u64), &mut buffer, true)?;
-            write_full(&twin, &[&buffer], at)?;
+            write_full(twin, &[&buffer], at)?;
         }
     }
     Ok(())

@@ -1,14 +1,17 @@
 //! Seeing the writes that a dead host has not published.
 
+use alloc::string::ToString;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::pending::{Pending, attach};
+use crate::format::control::lock;
 use crate::layout::HostDir;
-use crate::order::Chain;
+use crate::order::{Chain, has_unpublished};
 use crate::sys::{ATTEMPTS, Tolerate, gave_up, random, sleep_millis, warn};
 use crate::{Error, Result};
 
@@ -47,6 +50,8 @@ fn call_roll(pending: &Pending) -> Result<()> {
     match recover_the_dead(pending, false) {
         Ok(()) | Err(Error::OVERTAKEN) => {}
         Err(Error::Os(Errno::MFILE)) => return Err(Errno::MFILE.into()),
+        // Those writes are sound, and a copy of the file must not pass for whole without them.
+        Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT | Errno::ROFS) => return Err(error),
         // What a dead host left stays where it is, and what is published can be read without it.
         Err(error) => {
             warn(format_args!("cannot recover what a dead host wrote to logged file {}: {error}", pending.control.id()))
@@ -60,10 +65,10 @@ fn call_roll(pending: &Pending) -> Result<()> {
 /// a few living hosts end the search, so that no rank has to look at thousands.
 pub fn recover_the_dead(pending: &Pending, is_thorough: bool) -> Result<()> {
     let control = &pending.control;
-    let Some(chain) = pending.publisher.chain.as_ref().filter(|_| control.area.is_writable && !control.is_gone())
-    else {
-        return Ok(());
-    };
+    let Some(chain) = pending.publisher.chain.as_ref().filter(|_| !control.is_gone()) else { return Ok(()) };
+    if !control.area.is_writable {
+        return refuse_unpublished(pending, chain);
+    }
     let mut marks = chain.writers()?;
     marks.extend(chain.alone().tolerate(Errno::NOENT)?.flatten().map(|host| (host, 0)));
     marks.retain(|(host, _)| **host != *control.host.name);
@@ -84,6 +89,24 @@ pub fn recover_the_dead(pending: &Pending, is_thorough: bool) -> Result<()> {
     Ok(())
 }
 
+/// For a store that cannot be written.
+fn refuse_unpublished(pending: &Pending, chain: &Chain) -> Result<()> {
+    let (area, name) = (&pending.control.area, pending.control.id().to_string());
+    for (host, session) in chain.writers()? {
+        let open = || area.live_of(&host)?.open(&name, OFlags::RDONLY);
+        if !chain.is_attended(&host, session)?
+            && let Some(theirs) = open().tolerate(Errno::NOENT)?
+            && !theirs.is_locked(lock::USERS)?
+            && has_unpublished(&theirs)?
+        {
+            let why =
+                format_args!("host {host} left writes to it, which can be read only where the store can be written");
+            return Err(Error::explained(Errno::ROFS, why));
+        }
+    }
+    Ok(())
+}
+
 /// Returns false if the host is alive.
 fn recover_host(pending: &Pending, chain: &Arc<Chain>, host: &str) -> Result<bool> {
     let (area, id) = (&pending.control.area, pending.control.id());
@@ -100,8 +123,15 @@ fn recover_host(pending: &Pending, chain: &Arc<Chain>, host: &str) -> Result<boo
         {
             let unmarked =
                 is_marked_alone().and_then(|is_marked| if is_marked { chain.unmark_alone() } else { Ok(()) });
-            let _ = dead.detach(&|| {});
-            return unmarked.map(|()| true);
+            let detached = dead.detach(&|| {}).err().map(|error| error.errno());
+            let why =
+                format_args!("host {host} left writes to it, which need a little free space before they can be read");
+            return match detached {
+                Some(full @ (Errno::NOSPC | Errno::DQUOT)) if dead.publisher.has_unpublished()? => {
+                    Err(Error::explained(full, why))
+                }
+                _ => unmarked.map(|()| true),
+            };
         }
         sleep_millis(10);
     }

@@ -32,6 +32,13 @@ pub struct Stored {
     pub(crate) files: Vec<(String, bool, String)>,
 }
 
+impl Stored {
+    /// Whether it is no more than what a killed user of a file leaves on its host.
+    pub fn is_only_live(&self) -> bool {
+        self.files.iter().all(|&(_, is_live, _)| is_live)
+    }
+}
+
 pub(super) fn local_control(area: &Area, id: FileId) -> Result<Option<Fd>> {
     let open = || area.host(false)?.files()?.open(&id.to_string(), OFlags::RDONLY);
     if area.has_host(LOCAL_HOST) { open().tolerate(Errno::NOENT) } else { Ok(None) }

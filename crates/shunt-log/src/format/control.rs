@@ -66,7 +66,9 @@ shared_struct! {
         pub era: AtomicU64,
         /// A modification time that the placeholder does not show yet, or 0.
         pub modified: AtomicU64,
-        pub spare: [AtomicU64; 3],
+        /// The `claims` that the twin has all writes of.
+        pub twinned_claims: AtomicU64,
+        pub spare: [AtomicU64; 2],
 
         /// A digest of the words and rows while the file is at rest, else 0.
         pub seal: AtomicU64,

@@ -12,6 +12,6 @@ mod upkeep;
 pub(crate) use chain::Chain;
 pub(crate) use commit::{Blocked, Commit, Effect, Target};
 pub(crate) use control::Control;
-pub(crate) use peek::{Loss, Peek, log_numbers};
+pub(crate) use peek::{Loss, Peek, has_unpublished, log_numbers};
 pub(crate) use rows::{Half, Rows};
 pub(crate) use upkeep::{Pause, Upkeep, UpkeepLock};

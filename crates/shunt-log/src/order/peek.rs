@@ -1,15 +1,15 @@
-//! Looking at a control file without mapping it.
+//! Looking at a control file without attaching it.
 
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
 use crate::Result;
-use crate::format::control::{LogEntry, MAX_ROWS, Row, WORDS_AT, Words, row_at};
+use crate::format::control::{LogEntry, MAX_ROWS, Row, WORDS_AT, Words, row_at, rows_within};
 use crate::format::label::Label;
 use crate::format::placeholder::FileId;
 use crate::format::wire;
 use crate::layout::Area;
-use crate::sys::{Fd, Stat, read_full};
+use crate::sys::{Fd, Map, Stat, read_full};
 
 /// What may have happened to bytes that were never synced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,4 +70,15 @@ pub fn log_numbers(control: &Fd) -> Result<Vec<u64>> {
     }
     numbers.retain(|&number| number != 0);
     Ok(numbers)
+}
+
+/// Whether a host's control file shows writes that no claim has.
+pub fn has_unpublished(control: &Fd) -> Result<bool> {
+    let (len, listed) = (Stat::of(control)?.size, Peek::read(control)?.word(offset_of!(Words, rows)) as usize);
+    let map = Map::new(control, 0, row_at(MAX_ROWS), true)?;
+    Ok((0..listed.min(rows_within(len))).map(|index| map.get(row_at(index))).any(|Row { slot, log }| {
+        slot.has_staged_records()
+            || slot.has_unlogged_note()
+            || log.state().is_some_and(|log| log.published < log.length)
+    }))
 }

@@ -100,9 +100,9 @@ fn relay(line: &Line, inbox: &Inbox, minder: Pid) -> Option<ExitStatus> {
 /// Does the work of a minder that was killed.
 fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, inbox: &Inbox) -> Result<ExitStatus> {
     wait_for(minder);
-    let _ = Service::open(address).and_then(|service| service.start());
-    let keeper = arguments
-        .open_store()
+    let store = arguments.open_store();
+    let _ = Service::open(address, store.as_ref().ok().cloned()).and_then(|service| service.start());
+    let keeper = store
         .and_then(|store| Keeper::start(Duties::open(store, true), arguments.sync.as_ref(), !command::is_hooked()));
     let status = 'running: loop {
         while let Some((ended, status)) = rustix::process::wait(WaitOptions::NOHANG).context("the command is lost")? {

@@ -52,7 +52,7 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
     let duties = Duties::open(store.clone(), may_keep_writes);
     let Prepared { library, has_envoy } =
         command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
-    let (service, inbox) = (Service::open(address)?, Inbox::open()?);
+    let (service, inbox) = (Service::open(address, Some(store.clone()))?, Inbox::open()?);
     let ready = Ready::new(arguments, library, duties.is_calm(), original)?;
     let keeper = Keeper::start(duties, arguments.sync.as_ref(), !has_envoy)?;
     service.start()?;

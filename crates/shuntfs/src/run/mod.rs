@@ -130,7 +130,12 @@ impl Arguments {
             .map(|root| PathBuf::from(OsString::from_vec(root)))
             .filter(|root| stores::roots_of(root).next() == Some(root))
         {
-            Some(root) => crate::tools::flatten_written(&*stores::open_for_work(&root)?, &self.name, is_last_time),
+            Some(root) => crate::tools::flatten_written(
+                &*stores::open_for_work(&root)?,
+                &self.name,
+                self.sync.as_ref(),
+                is_last_time,
+            ),
             None => Ok(()),
         }
     }

@@ -12,6 +12,7 @@ use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use rustix::process::{Pid, PidfdFlags, Resource, pidfd_open};
+use shunt_log::Store;
 use shunt_logfs::stores::warn;
 use shunt_preload::protocol::Message;
 
@@ -26,6 +27,8 @@ pub struct Service {
 
 #[derive(Default)]
 struct State {
+    /// The job's, with its keeper's rights.
+    store: Option<Arc<Store>>,
     /// Each carries one message.
     connections: Vec<Arc<OwnedFd>>,
     /// Processes, each with a descriptor that stays open while it lives.
@@ -36,12 +39,12 @@ struct State {
 
 impl Service {
     /// Messages wait until [`start`](Self::start).
-    pub fn open(address: &str) -> Result<Self> {
+    pub fn open(address: &str, store: Option<Arc<Store>>) -> Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(address.as_bytes())?)?;
         rustix::net::listen(&socket, libc::SOMAXCONN)?;
-        Ok(Self { socket: Arc::new(socket), state: Arc::default() })
+        Ok(Self { socket: Arc::new(socket), state: Arc::new(State { store, ..State::default() }.into()) })
     }
 
     pub fn start(&self) -> Result<()> {
@@ -126,7 +129,7 @@ impl State {
             Some(kind @ (Message::PlainFile | Message::BufferedFile | Message::LoggedFile)) => {
                 self.notes.take(kind, &text)
             }
-            Some(Message::Supervise) => attached.for_each(supervisor::start),
+            Some(Message::Supervise) => attached.for_each(|listener| supervisor::start(listener, self.store.clone())),
             Some(Message::Hold) => self.hold(connection, attached.next()),
             _ => {}
         }

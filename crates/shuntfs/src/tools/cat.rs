@@ -1,6 +1,5 @@
 //! `shunt cat`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -12,9 +11,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
 use shunt_log::{Error, Stat, Store, admin, may_be_placeholder};
-use shunt_logfs::{Hosts, SyncUrl, stores};
+use shunt_logfs::stores;
 
 use super::files::Finder;
+use super::hosts::Company;
 use super::job::{Job, shown};
 
 const CHUNK: usize = 1 << 20;
@@ -23,10 +23,11 @@ const SECTOR: usize = 512;
 
 pub fn run(job: &Job, paths: &[PathBuf], salvage: bool) -> Result<()> {
     let (finder, mut out) = (Finder::default(), File::from(io::stdout().as_fd().try_clone_to_owned()?));
-    let mut hosts = BTreeMap::new();
+    // So reads see what jobs on other hosts have not closed yet.
+    let mut hosts = Company::default();
     for path in paths {
         if let Some(store) = store_of_logged(&finder, path) {
-            hosts.entry(store.path().to_vec()).or_insert_with(|| join_hosts(&store));
+            hosts.join(&store, None);
         }
         match print(job, &finder, path, &mut out, salvage) {
             Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => break,
@@ -42,14 +43,6 @@ fn store_of_logged(finder: &Finder, path: &Path) -> Option<Arc<Store>> {
         .ok()
         .filter(|path| path.metadata().is_ok_and(|it| may_be_placeholder(it.mode(), it.len())))?;
     finder.stores.at(stores::roots_of(&path).next()?.as_os_str().as_bytes()).ok()
-}
-
-/// Lets reads see what jobs on other hosts have not closed yet.
-fn join_hosts(store: &Arc<Store>) -> Option<Hosts> {
-    let hosts = Hosts::are_at_work(store).then(|| Hosts::open(store).ok()).flatten()??;
-    // Under a job's hooks, an envoy could wait for itself.
-    let is_kept = crate::run::is_hooked() && hosts.has_envoy();
-    (is_kept || hosts.stand(SyncUrl::from_environment().as_ref()).is_ok()).then_some(hosts)
 }
 
 fn print(job: &Job, finder: &Finder, path: &Path, out: &mut File, salvage: bool) -> Result<()> {

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Resource;
 use shunt_log::admin::{self, UserArea};
 use shunt_log::{Progress, Store};
-use shunt_logfs::stores;
+use shunt_logfs::{SyncUrl, stores};
 
 use super::files::{Finder, Found};
+use super::hosts::Company;
 use super::job::{Job, count, shown};
 use super::rescue;
 use super::strays::{self, Fate};
@@ -33,6 +34,8 @@ pub fn run(job: &Job, paths: &[PathBuf], from: Option<&Path>) -> Result<()> {
     for store in search.stores.iter().map(|(store, _)| store.clone()).chain(of_files) {
         shunt_logfs::complete_files(&store).into_iter().for_each(|failure| job.fail(failure));
     }
+    let mut hosts = Company::default();
+    search.files.iter().for_each(|found| hosts.join(&found.store, None));
     flatten_all(job, &search.files, admin::File::flatten);
     // By now few logs are left, and as a rule none, which spares a second walk.
     let (removed, left): (Vec<_>, Vec<_>) = (search.report(job).into_iter())
@@ -71,7 +74,7 @@ fn flatten_all(job: &Job, files: &[Found], how: Flatten) {
 }
 
 /// Makes the files plain that the run called `name` has written. One that is busy is left to its last writer.
-pub fn flatten_written(store: &Store, name: &str, is_last_time: bool) -> Result<()> {
+pub fn flatten_written(store: &Store, name: &str, sync: Option<&SyncUrl>, is_last_time: bool) -> Result<()> {
     let areas: Vec<_> = UserArea::users(store)?.into_iter().flat_map(|uid| UserArea::open(store, uid)).collect();
     let (job, searching, mut ids) = (Job::new(), Job::new(), BTreeSet::new());
     for area in &areas {
@@ -81,6 +84,8 @@ pub fn flatten_written(store: &Store, name: &str, is_last_time: bool) -> Result<
     if !ids.is_empty() {
         let mut search = Finder::default().search(&searching, &[stores::path_of(store).into()]);
         search.files.retain(|found| ids.contains(&found.placeholder.id));
+        let mut hosts = Company::default();
+        search.files.iter().for_each(|found| hosts.join(&found.store, sync));
         flatten_all(&job, &search.files, admin::File::flatten_unless_busy);
         // A placeholder that was altered outside Shunt is not found, and its file is not plain either.
         search.files.iter().for_each(|found| _ = ids.remove(&found.placeholder.id));

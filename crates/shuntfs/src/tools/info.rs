@@ -41,7 +41,7 @@ fn describe(path: &Path, logged: Option<Info>, as_json: bool) -> Result<String> 
     let info = logged.map_or_else(plain, Ok)?;
     if as_json {
         let object = json!({
-            "path": path.to_string_lossy(),
+            "path": path.to_str().map_or_else(|| shown(path), String::from),
             "logged": is_logged,
             "size": info.size,
             "writers": info.logs,

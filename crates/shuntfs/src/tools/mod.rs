@@ -7,6 +7,7 @@ mod compact;
 mod doctor;
 mod files;
 mod flatten;
+mod hosts;
 mod import_plfs;
 mod info;
 mod job;

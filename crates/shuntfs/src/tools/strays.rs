@@ -117,8 +117,10 @@ fn look(store: &Store, top: &Path, is_wanted: &dyn Fn(FileId) -> bool) -> Result
                 Some(Some(true)) => Fate::MovedOut,
                 Some(Some(false)) => Fate::Removed,
                 None if stored.bytes == 0 => Fate::Removed,
-                None if stores::owner_of(store, uid, id) == Err(Errno::NOENT.into()) => Fate::Debris,
-                _ => Fate::Unknown,
+                None if stores::owner_of(store, uid, id) != Err(Errno::NOENT.into()) => Fate::Unknown,
+                None if stored.is_only_live() => Fate::Superseded,
+                None => Fate::Debris,
+                Some(None) => Fate::Unknown,
             },
         };
         strays.push(Stray { id, uid, stored, fate, is_open: were_open.contains(&id) || is_open(id, uid) });

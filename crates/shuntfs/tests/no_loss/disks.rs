@@ -64,6 +64,43 @@ fn appends_between_hosts_that_a_full_disk_held_up_are_there_once_it_has_room() {
 }
 
 #[test]
+fn a_file_does_not_read_without_the_writes_that_a_full_disk_kept_from_other_hosts() {
+    for (end, printed) in [("rm s/ballast; same accepted s/f", "all"), ("job 'rm -f s/f'", "removed")] {
+        as_root!().expect(
+            &format!(
+                r#"disk tmpfs 16 s; data s/ballast 2048; export SHUNT_HOST=two; job true
+                SHUNT_HOST=one shunt run s --keep-logs -- python3 -c 'import os
+fd, accepted = os.open("s/f", os.O_WRONLY | os.O_CREAT), open("accepted", "wb")
+while True: block = os.urandom(1000); os.write(fd, block); accepted.write(block)' 2>errors || true
+                shunt cat s/f 2>&1 || true; job 'mv s/f moved' 2>errors || test ! -e moved
+                {{ {end}; }} 2>errors; data s/more 1024; echo {printed}"#
+            ),
+            &["shunt: s/f: …host one left writes to it, which need a little free space…", printed],
+        );
+    }
+}
+
+#[test]
+fn nor_without_those_of_a_killed_host_where_the_store_cannot_be_written() {
+    as_root!().expect(
+        r#"export SHUNT_HOST=one; mkdir view
+        setsid -fw shunt run s --keep-logs -- python3 -c 'import os
+for name in "synced", "unsynced":
+    fd = os.open(f"s/{name}", os.O_WRONLY | os.O_CREAT); os.write(fd, b"all\n"); name == "synced" and os.fsync(fd)
+os.killpg(0, 9)' 2>/dev/null || true
+        soon bash -c '! grep -qf <(stat -c ":%i " s/.shunt/*/hosts/one/live/*) /proc/locks'
+        mount --bind -o ro s view; status shunt cat view/synced view/unsynced; shunt cat s/unsynced view/unsynced"#,
+        &[
+            "all",
+            "shunt: view/unsynced: …host one left writes to it, which can be read only where…",
+            "status 1",
+            "all",
+            "all",
+        ],
+    );
+}
+
+#[test]
 fn on_a_full_disk_a_job_can_still_read_and_make_room() {
     for (kind, host) in [("tmpfs", ""), ("ext4", ""), ("ext4", "one")] {
         as_root!().expect(

@@ -142,7 +142,7 @@ fn info_takes_a_tree_with_odd_names_and_names_the_hosts() {
         status shunt info s/missing
         "#,
         &[
-            r#"["s/d/\ufffd\"\tx",true,2,["local"],null]"#,
+            r#"["s/d/\\xff\"\\tx",true,2,["local"],null]"#,
             r#"["s/shared",true,4,["one","two"],2]"#,
             r#"["s/plain",false,6,[],null]"#,
             r#"s/d/\xff"\tx: logged"#,

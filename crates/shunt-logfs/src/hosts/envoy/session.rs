@@ -32,6 +32,7 @@ const REFUSALS: u32 = 15;
 /// One that does not answer a stranded host's mark within this is paused.
 const UNSEEN: u32 = 150;
 const RETRY: Duration = Duration::from_secs(10);
+const USE_SYNC: &str = ". Where hosts cannot reach each other, use --sync";
 
 /// How the host has last tried to reach the arbiter.
 #[derive(Clone, Default)]
@@ -82,7 +83,10 @@ impl Session {
                 self.holdings.set_stage(OUT, None);
                 self.holdings.give_up_all();
                 if !error.downcast_ref().is_some_and(is_gone) {
-                    self.tell_trouble(format!("{error:#}"));
+                    let is_full = error.downcast_ref::<io::Error>().is_some_and(|error| {
+                        matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+                    });
+                    self.tell_trouble(format!("{error:#}"), if is_full { "" } else { USE_SYNC });
                 }
                 self.holdings.set_stage(STRANDED, None);
                 self.holdings.wait_out(STRANDED, RETRY);
@@ -97,10 +101,10 @@ impl Session {
         self.arbiter.resign();
     }
 
-    fn tell_trouble(&self, trouble: String) {
+    fn tell_trouble(&self, trouble: String, advice: &str) {
         let store = stores::path_of(&self.holdings.files.store).display();
         if self.route.lock().trouble.replace(trouble.clone()).is_none() {
-            warn(format_args!("{store}: {trouble}; files stay plain. Where hosts cannot reach each other, use --sync"));
+            warn(format_args!("{store}: {trouble}; files stay plain{advice}"));
         }
     }
 
@@ -197,7 +201,7 @@ impl Session {
                 if files.is_absent() {
                     files.end_absence();
                 }
-                self.tell_trouble(trouble);
+                self.tell_trouble(trouble, USE_SYNC);
                 self.holdings.set_stage(STRANDED, None);
                 let since = Instant::now();
                 while since.elapsed() < RETRY && !self.has_left() && is_same()? {

@@ -10,7 +10,7 @@ use shunt_log::Stat;
 use shunt_log::buffer::{Buffer, Glance, SHUNNED};
 use syscalls::Sysno;
 
-use super::classify::on_names;
+use super::classify::{may_be_logged, on_names};
 use super::hosts::{self, Purpose, file_of, regular};
 use crate::library::process::buffering::{self, busy_boards};
 use crate::library::process::descriptors::{self, Kind};
@@ -159,13 +159,19 @@ pub fn descriptor(fd: i32, need: Need) -> Result<(), Errno> {
 
 #[inline(never)]
 fn land_descriptor(fd: i32, need: Need) -> Result<(), Errno> {
-    if descriptors::kind(fd) != Kind::Logged {
-        need.ask_hosts(|| Ok(Name::of(borrow(fd))))?;
-    }
+    // A logged file has rights of its own, but another host may have flattened it and have writes pending.
+    let asked = if need == Size && descriptors::kind(fd) == Kind::Logged { Attributes } else { need };
+    asked.ask_hosts(|| Ok(Name::of(borrow(fd))))?;
     if descriptors::kind(fd) == Kind::Buffered {
         own_buffer(fd, need)?;
     }
     board_with(fd).map_or(Ok(()), |found| land(Name::of(borrow(fd)), found, need))
+}
+
+/// Before a call through a logged file's handle, which goes on with the plain file if it finds that another host has flattened it.
+#[inline]
+pub fn in_case_of_flattening(fd: i32) -> Result<(), Errno> {
+    if !job().shared.is_empty() && may_be_logged(fd)? { land_descriptor(fd, Attributes) } else { Ok(()) }
 }
 
 fn own_buffer(fd: i32, need: Need) -> Result<(), Errno> {

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::classify::{may_be_logged, on_logged};
-use super::landing::{Need, through_kernel};
+use super::landing::{Need, in_case_of_flattening, through_kernel};
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
@@ -42,11 +42,13 @@ fn read_into(call: &Call, offset: Option<u64>) -> Reply {
         job::count(&[(Counter::Reads, 1), (Counter::BytesRead, buffer.len()), (Counter::CallsSaved, 1)]);
         return Ok(Some(buffer.len()));
     }
+    in_case_of_flattening(fd)?;
     let count = on_logged(fd, |file, base| read_parts(call, file, base, offset, &[(address, len)]))?;
     count.map_or_else(|| through_kernel(call, offset.is_none(), Some(Need::Bytes)), |count| Ok(Some(count)))
 }
 
 pub fn readv(call: &Call) -> Reply {
+    in_case_of_flattening(call.int(0))?;
     let count = on_logged(call.int(0), |file, base| {
         let vectors = Vectors::of(call)?;
         read_parts(call, file, base, vectors.offset, &vectors.parts().collect::<Result<Vec<_>, _>>()?)
@@ -104,6 +106,7 @@ pub fn lseek(call: &Call) -> Reply {
         job::count(&[(Counter::CallsSaved, 1)]);
         return Ok(Some(offset as usize));
     }
+    in_case_of_flattening(fd)?;
     let offset = on_logged(fd, |file, base| Ok(file.seek(base, to)? as usize))?;
     offset.map_or_else(|| seek_plain(call, Some(to)), |offset| Ok(Some(offset)))
 }

@@ -11,6 +11,7 @@ use shunt_log::{At, looks_like_placeholder};
 
 use super::buffered;
 use super::classify::{flatten_first, may_be_logged, on_logged};
+use super::landing::in_case_of_flattening;
 use super::vectors::Vectors;
 use crate::library::process::description::Description;
 use crate::library::process::descriptors::{self, Kind};
@@ -101,6 +102,7 @@ fn write_parts<'a, P: AsRef<[&'a [u8]]>>(
     flags: i32,
     parts: impl Fn() -> Result<P, Errno>,
 ) -> Reply {
+    in_case_of_flattening(fd)?;
     let mut start = 0;
     let written = on_logged(fd, |file, base| {
         let parts = if file.can_write { parts()? } else { return Err(Errno::BADF.into()) };

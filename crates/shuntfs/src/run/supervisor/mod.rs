@@ -4,12 +4,13 @@ mod listener;
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use shunt_log::{Stat, Stores, by_name, may_be_placeholder, path_of, proc_path, split};
+use shunt_log::{Stat, Store, Stores, by_name, may_be_placeholder, path_of, proc_path, split};
 use shunt_logfs::stores::{self, warn};
 use shunt_preload::protocol::printable;
 use shunt_preload::protocol::supervised::{CALLS, Effect, Follows, PathArgument};
@@ -19,9 +20,11 @@ use self::listener::{Listener, Notice};
 /// How long a call that was let through is given to take a name away.
 const UNLINK_PATIENCE: Duration = Duration::from_millis(500);
 
-pub fn start(listener: OwnedFd) {
+pub fn start(listener: OwnedFd, own: Option<Arc<Store>>) {
     let supervise = move || {
         let (listener, stores) = (Listener::new(listener), stores::all(None));
+        // A flattening needs them to stop the readers on other hosts.
+        own.inspect(|own| stores.at(own.path()).iter().for_each(|store| store.use_rights_of(own)));
         while let Some(notice) = listener.next() {
             if let Err(error) = prepare(&notice, &stores) {
                 let errno = error.downcast_ref().map(shunt_log::Error::errno).or_else(|| error.downcast_ref().copied());
