@@ -84,7 +84,8 @@ pub fn recover_the_dead(pending: &Pending, is_thorough: bool) -> Result<()> {
             break;
         }
         // Opening a control file that another host has mapped would cost that host its cache.
-        has_found |= !chain.is_attended(host, *session)? && recover_host(pending, chain, host)?;
+        has_found |=
+            !chain.is_attended(host, *session)? && control.area.with_reserve(|| recover_host(pending, chain, host))?;
     }
     Ok(())
 }
