@@ -18,13 +18,15 @@ pub struct Caller<'a> {
     /// A layer above has decided that the operation is allowed: `uid` and `gid` only say who is to
     /// own what it makes.
     pub vouched_for: bool,
+    /// A layer above has turned the operation to another inode than the one that the kernel checked.
+    pub is_unchecked: bool,
     interrupted: &'a AtomicBool,
 }
 
 impl<'a> Caller<'a> {
     /// A caller that is never interrupted.
     pub fn new(uid: u32, gid: u32, pid: u32) -> Self {
-        Self { uid, gid, pid, umask: 0, vouched_for: false, interrupted: &NEVER }
+        Self { uid, gid, pid, umask: 0, vouched_for: false, is_unchecked: false, interrupted: &NEVER }
     }
 
     /// The same caller, interrupted once `flag` is set.
@@ -34,7 +36,8 @@ impl<'a> Caller<'a> {
 
     /// The same caller for work that may outlast the operation, and so is never interrupted.
     pub fn detached(&self) -> Caller<'static> {
-        Caller { umask: self.umask, vouched_for: self.vouched_for, ..Caller::new(self.uid, self.gid, self.pid) }
+        let Self { uid, gid, pid, umask, vouched_for, is_unchecked, .. } = *self;
+        Caller { uid, gid, pid, umask, vouched_for, is_unchecked, interrupted: &NEVER }
     }
 
     /// Whether a signal has reached the caller since the operation began. An operation that takes

@@ -7,10 +7,11 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::FallocateFlags;
+use rustix::fs::{FallocateFlags, FileType};
 use shunt_vfs::{Errno, Result};
 
 const RESERVE: usize = 64 << 10;
@@ -26,6 +27,8 @@ pub enum AuditLog {
 pub(super) struct Log {
     state: Mutex<State>,
     goes_on_without: bool,
+    /// The device and inode of a regular file.
+    identity: Option<(u64, u64)>,
 }
 
 struct State {
@@ -37,13 +40,24 @@ struct State {
     is_failing: bool,
 }
 
+fn identity_of(file: impl AsFd) -> Option<(u64, u64)> {
+    let status = rustix::fs::fstat(file).ok().filter(|it| FileType::from_raw_mode(it.st_mode).is_file())?;
+    Some((status.st_dev, status.st_ino))
+}
+
 impl Log {
     pub(super) fn new(place: AuditLog, goes_on_without: bool) -> Self {
-        let is_regular = matches!(&place, AuditLog::File(file) if file.metadata().is_ok_and(|status| status.is_file()));
+        let identity = if let AuditLog::File(file) = &place { identity_of(file) } else { None };
+        let is_regular = identity.is_some();
         Self {
             state: Mutex::new(State { place, is_regular, reserved: 0, unwritten: Vec::new(), is_failing: false }),
             goes_on_without,
+            identity,
         }
+    }
+
+    pub(super) fn is(&self, file: impl AsFd) -> bool {
+        self.identity.is_some() && self.identity == identity_of(file)
     }
 
     pub(super) fn has_own_stamps(&self) -> bool {

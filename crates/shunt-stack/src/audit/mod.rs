@@ -75,6 +75,8 @@ pub struct AuditFile {
     opener: Caller<'static>,
     program: OsString,
     opened_as: Option<Place>,
+    /// Were reading the log logged, it would never reach the end.
+    is_the_log: bool,
 }
 
 /// An inode, or a name in it.
@@ -198,7 +200,8 @@ impl Audit {
 
     fn wrap(&self, caller: &Caller, ino: Ino, opened: Opened<MirrorFile>) -> Opened<AuditFile> {
         let (program, opened_as) = (self.program_of(caller), self.mirror.first_places(ino, 1).pop());
-        let opened = opened.map(|lower| AuditFile { lower, opener: caller.detached(), program, opened_as });
+        let is_the_log = self.log.is(&opened.handle);
+        let opened = opened.map(|lower| AuditFile { lower, opener: caller.detached(), program, opened_as, is_the_log });
         let transfers = self.options.transfers;
         Opened {
             direct_io: transfers == Transfers::All,

@@ -71,9 +71,11 @@ impl FileSystem for Audit {
     }
 
     fn getattr(&self, caller: &Caller, ino: Ino, file: Option<&AuditFile>) -> Result<Attr> {
-        self.note("getattr", caller, ino, Detail::None, || {
-            self.mirror.getattr(caller, ino, file.map(|file| &file.lower))
-        })
+        let getattr = || self.mirror.getattr(caller, ino, file.map(|file| &file.lower));
+        match file {
+            Some(file) if file.is_the_log => getattr(),
+            _ => self.note("getattr", caller, ino, Detail::None, getattr),
+        }
     }
 
     fn setattr(&self, caller: &Caller, ino: Ino, file: Option<&AuditFile>, changes: &SetAttr) -> Result<Attr> {
@@ -178,6 +180,9 @@ impl FileSystem for Audit {
     }
 
     fn read(&self, caller: &Caller, ino: Ino, file: &AuditFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        if file.is_the_log {
+            return self.mirror.read(caller, ino, &file.lower, offset, buffer);
+        }
         let detail = transfer(offset, buffer.len());
         self.pending_on("read", caller, ino, file)
             .run(|| self.mirror.read(caller, ino, &file.lower, offset, buffer), detail)

@@ -5,6 +5,7 @@
 //! right. All of it is per thread.
 
 use std::cell::Cell;
+use std::ffi::CString;
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 
@@ -75,8 +76,12 @@ impl Identity {
         if !self.needs_groups(caller) {
             return self.act_without_groups(caller);
         }
-        let thread = Thread::of(caller);
+        let mut thread = Thread::of(caller);
         let granted = match thread.is_hidden && trusts_the_kernel {
+            true if caller.is_unchecked => {
+                thread.groups = listed_groups(caller);
+                CapabilitySet::empty()
+            }
             true => CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN,
             false => thread.capabilities_over(inodes),
         };
@@ -130,6 +135,13 @@ impl Drop for Acting<'_> {
             std::process::abort();
         }
     }
+}
+
+/// The groups that the user database gives a caller.
+fn listed_groups(caller: &Caller) -> Vec<Gid> {
+    let user = unistd::User::from_uid(caller.uid.into()).ok().flatten();
+    let groups = user.and_then(|user| unistd::getgrouplist(&CString::new(user.name).ok()?, caller.gid.into()).ok());
+    groups.into_iter().flatten().map(|group| Gid::from_raw(group.as_raw())).collect()
 }
 
 fn set_ids(uid: u32, gid: u32) -> Result<()> {

@@ -101,13 +101,15 @@ impl Union {
         function: Function,
         caller: &Caller,
         ino: Ino,
-        change: impl Fn(&Mirror, Ino) -> Result<T> + Clone + Send + 'static,
+        change: impl Fn(&Mirror, &Caller, Ino) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         let _stable = self.shape.read();
         let targets = self.targets(&self.pool().options, function, caller, ino)?;
+        let (caller, is_directory) = (self.working_in(caller.detached(), &[ino]), self.is_directory(ino));
         let mut outcomes = targets.into_iter().map(|(disk, target)| {
-            let change = change.clone();
-            disk.run(move |mirror| change(mirror, target))
+            let (change, mut caller) = (change.clone(), caller);
+            caller.is_unchecked |= !is_directory && target != ino;
+            disk.run(move |mirror| change(mirror, &caller, target))
         });
         let first = outcomes.next().unwrap_or(Err(Errno::ROFS))?;
         outcomes.for_each(drop);
@@ -116,12 +118,12 @@ impl Union {
 
     pub(super) fn change(&self, caller: Caller<'static>, ino: Ino, changes: SetAttr) -> Result<Attr> {
         let is_directory = self.is_directory(ino);
-        let change = move |mirror: &Mirror, target| mirror.setattr(&caller, target, None, &changes);
+        let change = move |mirror: &Mirror, caller: &Caller, target| mirror.setattr(caller, target, None, &changes);
         // What an open with `O_TRUNC` sends. That empties the copy which is about to be written, and no other.
         let is_for_an_open = changes.size == Some(0) && changes.mtime == Some(SetTime::Now);
         if !is_directory && (is_for_an_open || changes.is_empty()) {
             let _stable = self.shape.read();
-            return self.changeable_disk(ino)?.run(move |mirror| change(mirror, ino));
+            return self.changeable_disk(ino)?.run(move |mirror| change(mirror, &caller, ino));
         }
         let function = match changes {
             SetAttr { size: Some(_), .. } => Function::Truncate,
@@ -179,15 +181,15 @@ impl Union {
         command: u32,
         data: Vec<u8>,
     ) -> Result<Vec<u8>> {
-        let control = move |mirror: &Mirror, target| {
+        let control = move |mirror: &Mirror, caller: &Caller, target| {
             let mut data = data.clone();
-            mirror.control_flags(&caller, target, command, &mut data).map(|()| data)
+            mirror.control_flags(caller, target, command, &mut data).map(|()| data)
         };
         if changes_flags(command) {
             return self.change_each(Function::Chmod, &caller, ino, control);
         }
         let (disk, shown) = self.searched(&self.pool().options, Function::GetAttr, ino)?;
-        disk.run(move |mirror| control(mirror, shown))
+        disk.run(move |mirror| control(mirror, &caller, shown))
     }
 
     pub(super) fn read_xattr(&self, caller: Caller<'static>, ino: Ino, name: &OsStr) -> Result<Vec<u8>> {

@@ -193,6 +193,8 @@ impl Union {
         let mut tree = self.tree.lock();
         let directory = tree.get(ino)?;
         directory.parts_disagree = parts_disagree;
+        directory.parts_differ =
+            parts_disagree || attrs.iter().any(|(_, it)| (it.uid, it.gid, it.perm) != (main.uid, main.gid, main.perm));
         directory.clock.show(attrs, &mut attr);
         Ok(attr)
     }

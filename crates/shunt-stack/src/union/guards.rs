@@ -34,6 +34,13 @@ impl Union {
         })
     }
 
+    /// `caller`, for a change in any part of `directories`, of which the kernel has checked one each.
+    pub(super) fn working_in(&self, mut caller: Caller<'static>, directories: &[Ino]) -> Caller<'static> {
+        let mut tree = self.tree.lock();
+        caller.is_unchecked |= directories.iter().any(|&ino| tree.get(ino).is_ok_and(|it| it.parts_differ));
+        caller
+    }
+
     /// The parts of those directories, from `ino` up, whose parts disagree on who may enter.
     pub(super) fn guards(&self, options: &UnionOptions, ino: Ino) -> Vec<Parts> {
         if !self.needs_guards(options) {

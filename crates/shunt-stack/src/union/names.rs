@@ -73,9 +73,11 @@ impl Union {
         sources.extend(
             self.targets(options, Function::Link, &caller, ino)?.into_iter().filter(|(_, other)| *other != ino),
         );
-        let link = |(disk, ino): &(Arc<Disk>, Ino)| {
+        let link = |(disk, copy): &(Arc<Disk>, Ino)| {
+            let mut caller = caller;
+            caller.is_unchecked |= *copy != ino;
             self.check_way(options, parent, [disk.clone()].into_iter())?;
-            let (its_disk, ino, part, name) = (disk.clone(), *ino, self.clone_path(parent, disk)?, name.to_owned());
+            let (its_disk, ino, part, name) = (disk.clone(), *copy, self.clone_path(parent, disk)?, name.to_owned());
             disk.run(move |mirror| Ok(Found::new(its_disk, mirror.link(&caller, ino, part, &name)?)))
         };
         let linked = link(&sources[0])?;

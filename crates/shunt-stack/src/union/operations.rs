@@ -64,7 +64,8 @@ impl Union {
         perm: u16,
         flags: OFlags,
     ) -> Result<(Entry, Opened<UnionFile>)> {
-        let (entry, opened) = self.create_file(self.agent(caller), place, self.permitted(caller, perm), flags)?;
+        let agent = self.working_in(self.agent(caller), &[place.0]);
+        let (entry, opened) = self.create_file(agent, place, self.permitted(caller, perm), flags)?;
         Ok((self.show_entry(entry), self.wrap(caller, self.open_inodes.join(entry.attr.ino), opened, flags)))
     }
 
@@ -155,7 +156,8 @@ impl FileSystem for Union {
         if let NewNode::Special { perm, .. } = &mut node {
             *perm = self.permitted(caller, *perm);
         }
-        self.make_node(self.agent(caller), parent, name, node).map(|entry| self.show_entry(entry))
+        let agent = self.working_in(self.agent(caller), &[parent]);
+        self.make_node(agent, parent, name, node).map(|entry| self.show_entry(entry))
     }
 
     fn create(
@@ -183,24 +185,25 @@ impl FileSystem for Union {
         if ino == CONTROL {
             return Err(Errno::PERM);
         }
-        self.link_in_branches(self.agent(caller), ino, parent, name).map(|entry| self.show_entry(entry))
+        let agent = self.working_in(self.agent(caller), &[parent]);
+        self.link_in_branches(agent, ino, parent, name).map(|entry| self.show_entry(entry))
     }
 
     fn unlink(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
         refuse_control(parent, name)?;
         let _stable = self.shape.read();
-        self.remove(self.agent(caller), parent, name, false)
+        self.remove(self.working_in(self.agent(caller), &[parent]), parent, name, false)
     }
 
     fn remove_dir(&self, caller: &Caller, parent: Ino, name: &OsStr) -> Result<()> {
         let _changing = self.shape.write();
-        self.remove(self.agent(caller), parent, name, true)
+        self.remove(self.working_in(self.agent(caller), &[parent]), parent, name, true)
     }
 
     fn rename(&self, caller: &Caller, from: (Ino, &OsStr), to: (Ino, &OsStr), flags: RenameFlags) -> Result<()> {
         refuse_control(from.0, from.1).and(refuse_control(to.0, to.1))?;
         let _changing = self.shape.write();
-        self.rename_in_branches(self.agent(caller), from, to, flags)
+        self.rename_in_branches(self.working_in(self.agent(caller), &[from.0, to.0]), from, to, flags)
     }
 
     fn open(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Result<Opened<UnionFile>> {
@@ -420,9 +423,9 @@ impl FileSystem for Union {
         if location_key(name).is_some() {
             return Err(Errno::PERM);
         }
-        let (agent, owned_name, value) = (self.agent(caller), name.to_owned(), value.to_vec());
-        self.change_each(Function::SetXattr, caller, ino, move |mirror, target| {
-            mirror.set_xattr(&agent, target, &owned_name, &value, flags)
+        let (owned_name, value) = (name.to_owned(), value.to_vec());
+        self.change_each(Function::SetXattr, &self.agent(caller), ino, move |mirror, agent, target| {
+            mirror.set_xattr(agent, target, &owned_name, &value, flags)
         })?;
         self.mirror().attributes_changed_by_xattr(ino, name);
         Ok(())
@@ -433,9 +436,9 @@ impl FileSystem for Union {
             return Err(Errno::NODATA);
         }
         check_xattrs(&self.pool().options, name)?;
-        let (agent, name) = (self.agent(caller), name.to_owned());
-        self.change_each(Function::RemoveXattr, caller, ino, move |mirror, target| {
-            mirror.remove_xattr(&agent, target, &name)
+        let name = name.to_owned();
+        self.change_each(Function::RemoveXattr, &self.agent(caller), ino, move |mirror, agent, target| {
+            mirror.remove_xattr(agent, target, &name)
         })
     }
 }

@@ -31,6 +31,8 @@ pub(super) struct Directory {
     generation: u32,
     /// Its parts do not let the same users in, so the kernel's check of one is not enough.
     pub(super) parts_disagree: bool,
+    /// They differ in owner or mode, so some may not let the same users make changes.
+    pub(super) parts_differ: bool,
     pub(super) listed_at: Option<Instant>,
     pub(super) clock: Clock,
 }

@@ -275,6 +275,18 @@ fn a_caller_outside_the_daemons_pid_namespace_keeps_its_groups() {
 }
 
 #[test]
+fn such_a_caller_changes_no_hidden_copy_that_is_closed_to_it() {
+    scratch!().expect(
+        r#"mkdir -p a/d b/d; for branch in a b; do echo secret | tee $branch/{cut,taken} > $branch/d/removed; done
+        chmod 600 b/{cut,taken}; chown -R $(ada id -u) a
+        unshare -pf shunt mount -f union a:b m -o allow_other &> /dev/null & soon mountpoint -q m
+        ada /usr/bin/python3 -c 'import os; os.truncate("m/cut", 0); os.chown("m/taken", os.getuid(), -1)'
+        ada rm m/d/removed 2> /dev/null || true; umount m; wait; stat -c %s a/cut; stat -c '%u %s' b/{cut,taken,d/removed}"#,
+        &["0", "0 7", "0 7", "0 7"],
+    );
+}
+
+#[test]
 fn a_program_runs_by_the_mode_and_the_flags_that_the_mount_shows() {
     let t = scratch!();
     t.expect(

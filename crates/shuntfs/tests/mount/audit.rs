@@ -124,3 +124,16 @@ fn a_file_with_two_names_is_logged_by_the_one_that_was_used() {
         assert_eq!(brief(&events), ["open /secret/key ok", "write /secret/key ok", "chmod /secret/key ok"]);
     }
 }
+
+#[test]
+fn a_log_inside_the_source_can_be_read_to_its_end() {
+    for options in ["", ",complete"] {
+        scratch!().expect(
+            &format!(
+                r#"shunt mount audit s m -o log=s/log{options}; timeout 20 dd if=m/log of=copy bs=16 status=none
+                grep -c '"op":"open","path":"/log"' copy"#
+            ),
+            &["1"],
+        );
+    }
+}
