@@ -17,7 +17,8 @@ use super::signals::{self, Inbox, Original, Received, STOPS};
 use super::{Arguments, OWN_FAILURE, exit_status, minder, unless_failed};
 
 /// The line between the front and the minder. Down it go signals, with their senders; up it come
-/// the command's id, its status, and one word more if the minder is staying on.
+/// the command's id, its status, and one word more if the minder is staying on. Before that status may come
+/// those of its stops, each with the count of signals that the minder had had by then.
 pub struct Line(pub UnixStream);
 
 impl Line {
@@ -67,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<End> {
     let (mut is_staying, command) = (false, line.receive().and_then(Pid::from_raw));
     let status = match command {
         None => wait_for(minder).unwrap_or(exit_status(OWN_FAILURE)),
-        Some(command) => match relay(&line, &inbox, minder) {
+        Some(command) => match relay(&line, &inbox) {
             Some(status) => {
                 // So that the caller's accounts include the command's time.
                 is_staying = line.receive().is_some();
@@ -85,16 +86,22 @@ pub fn run(arguments: &Arguments) -> Result<End> {
 }
 
 /// Passes signals on until the command's status comes. `None` means that the minder has died.
-fn relay(line: &Line, inbox: &Inbox, minder: Pid) -> Option<ExitStatus> {
-    while !line.wait(inbox) {
-        inbox.to_pass_on().for_each(|received| match received.sender == minder.as_raw_pid() {
-            // The command has stopped, and the shell waits to see this process do so.
-            true if STOPS.contains(&received.signal) => signals::suffer(received.signal),
-            true => {}
-            false => line.send([received.signal, received.sender]),
-        });
+fn relay(line: &Line, inbox: &Inbox) -> Option<ExitStatus> {
+    let mut passed = 0_i32;
+    loop {
+        let mut stop = None;
+        if line.wait(inbox) {
+            let status = ExitStatus::from_raw(line.receive()?);
+            let Some(signal) = status.stopped_signal() else { return Some(status) };
+            stop = Some((signal, line.receive()?));
+        }
+        for received in inbox.to_pass_on() {
+            line.send([received.signal, received.sender]);
+            passed = passed.wrapping_add(1);
+        }
+        // The shell waits to see this process stop too, unless a later signal may have ended the command's stop.
+        stop.filter(|&(_, had)| had == passed).into_iter().for_each(|(signal, _)| signals::suffer(signal));
     }
-    line.receive().map(ExitStatus::from_raw)
 }
 
 /// Does the work of a minder that was killed.

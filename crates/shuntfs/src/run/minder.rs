@@ -14,7 +14,7 @@ use shunt_logfs::{Duties, Keeper};
 use super::command::{self, Inherited, Prepared};
 use super::front::Line;
 use super::service::Service;
-use super::signals::{self, Inbox, Original, Received, STOPS};
+use super::signals::{self, Inbox, Original, Received};
 use super::spawn::{NotStarted, Ready};
 use super::stats::{Names, Stats};
 use super::{Arguments, OWN_FAILURE, unless_failed};
@@ -85,9 +85,9 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
 
 /// Passes the front's signals on, and reaps orphans, until the command has ended.
 fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
-    let (mut own, mut shadow) = (Vec::<Received>::new(), Shadow { front: front.maker(), stopped_by: None });
+    let (mut own, mut shadow) = (Vec::<Received>::new(), Shadow { front: front.maker(), had: 0, is_told: false });
     loop {
-        shadow.follow(command);
+        shadow.follow(command, front);
         while let Some((ended, status)) = signals::ended_child(None)? {
             if ended == command {
                 return Ok(status);
@@ -103,20 +103,17 @@ fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
                 signals::send(command, libc::SIGKILL);
                 return Ok(signals::ended_child(Some(command))?.map_or_else(ExitStatus::default, |(_, status)| status));
             };
+            (shadow.had, shadow.is_told) = (shadow.had.wrapping_add(1), false);
             let twin = own.iter().position(|received| (received.signal, received.sender) == (signal, sender));
             let is_for_group = twin.map(|twin| own.remove(twin)).is_some();
             match (rustix::process::getpgid(Some(command)), rustix::process::getpgrp()) {
+                _ if sender == rustix::process::getpid().as_raw_pid() => {}
                 (Ok(its), ours) if is_for_group && its == ours => {}
                 // In the front's place, it would have been the leader of the job's group already.
                 (Ok(its), ours) if is_for_group && its == command && Some(ours) == shadow.front => {
                     signals::send_to_group(command, signal)
                 }
                 _ => signals::send(command, signal),
-            }
-            // The shadow's signal may have merged with this one.
-            if STOPS.contains(&signal) {
-                shadow.follow(command);
-                shadow.stop();
             }
         }
     }
@@ -125,31 +122,29 @@ fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
 /// Stops the front while the command is stopped. The shell waits to see that.
 struct Shadow {
     front: Option<Pid>,
-    stopped_by: Option<i32>,
+    /// How many signals have come from the front.
+    had: i32,
+    /// The front has been told to stop since the last of them.
+    is_told: bool,
 }
 
 impl Shadow {
-    fn follow(&mut self, command: Pid) {
-        let changes = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
-        let Ok(Some(change)) = rustix::process::waitid(WaitId::Pid(command), changes) else { return };
-        self.resume();
-        self.stopped_by = change.stopping_signal();
-        self.stop();
-    }
-
-    fn stop(&self) {
-        self.stopped_by.inspect(|&signal| self.signal(signal));
-    }
-
-    fn resume(&mut self) {
-        if self.stopped_by.take().is_some() {
-            self.signal(libc::SIGCONT);
+    /// It uses the line, because a signal to stop would discard a `SIGCONT` that the front has yet to pass on.
+    fn follow(&mut self, command: Pid, line: &Line) {
+        let peek = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let stop = rustix::process::waitid(WaitId::Pid(command), peek).ok().flatten();
+        match stop.and_then(|stop| stop.stopping_signal()) {
+            None => self.resume(),
+            Some(_) if std::mem::replace(&mut self.is_told, true) => {}
+            Some(signal) => line.send([libc::W_STOPCODE(signal), self.had]),
         }
     }
 
-    /// A front that was killed has left its id to others.
-    fn signal(&self, signal: i32) {
-        self.front.filter(|_| rustix::process::getppid() == self.front).inspect(|&front| signals::send(front, signal));
+    fn resume(&mut self) {
+        // A front that was killed has left its id to others.
+        let front =
+            self.front.filter(|_| std::mem::take(&mut self.is_told) && rustix::process::getppid() == self.front);
+        front.inspect(|&front| signals::send(front, libc::SIGCONT));
     }
 }
 

@@ -82,3 +82,14 @@ os.killpg(job, 10); show(job)"#,
         &["10"],
     );
 }
+
+#[test]
+fn a_job_goes_on_when_its_own_process_alone_is_continued() {
+    as_a_shell(
+        r#"job = start("sh", "-c", "touch ready; until [ -e go ]; do sleep 0.01; done; exit 7")
+for _ in range(50):
+    os.kill(job, signal.SIGTSTP); assert os.WIFSTOPPED(os.waitpid(job, os.WUNTRACED)[1]); os.kill(job, signal.SIGCONT); time.sleep(0.005)
+open("go", "w"); show(job)"#,
+        &["7"],
+    );
+}
