@@ -1,7 +1,7 @@
 # With every descriptor in use, calls that need no new one on Linux still work.
 # only: shunt run
 python3 - <<'E'
-import fcntl, os, resource
+import fcntl, os, resource, threading
 def new(name): return os.open(name, os.O_RDWR | os.O_CREAT)
 for name in "read", "named", "removed", "moved", "replaced":
     with open(name, "wb", 0) as file: [file.write(name.encode() * 1000) for _ in range(30)]
@@ -16,6 +16,10 @@ def use_up():
     try:
         while True: os.open("/dev/null", os.O_RDONLY)
     except OSError as error: assert error.errno == 24
+def append_in_threads(log):
+    threads = [threading.Thread(target=lambda: [os.write(log, b"at once\n") for _ in range(20000)]) for _ in range(4)]
+    [thread.start() for thread in threads]; [thread.join() for thread in threads]
+    return os.fstat(log).st_size
 def each(*steps):
     for step in steps:
         use_up()
@@ -30,5 +34,5 @@ each(lambda: [os.write(fresh, b"f" * size) for size in (1, 100, 70000, 1 << 20, 
      lambda: os.stat("named").st_size, lambda: os.truncate("named", 99), lambda: os.unlink("removed"),
      lambda: os.rename("moved", "replaced"),
      lambda: os.close(logs[0]), lambda: os.fsync(logs[1]), lambda: os.stat("log2").st_size, lambda: append(logs[3], 50000),
-     lambda: os.close(unsynced), lambda: os.close(busy), lambda: os.close(fresh), lambda: append(logs[4], 10))
+     lambda: append_in_threads(logs[1]), lambda: os.close(unsynced), lambda: os.close(busy), lambda: os.close(fresh), lambda: append(logs[4], 10))
 E

@@ -101,7 +101,14 @@ fn open_locked(path: &Path, lock: FlockOperation, is_for_logs: bool) -> Result<A
 fn lock_until_exit(root: &Path, lock: FlockOperation) -> Result<()> {
     // Where there is no lock to be had, `cache=exclusive` remains the user's word.
     let Ok(hidden) = File::open(root.join(HIDDEN_NAME)) else { return Ok(()) };
-    match rustix::fs::flock(&hidden, lock) {
+    // A daemon that was killed lets go of its mount before it does of its locks.
+    let mut outcome = rustix::fs::flock(&hidden, lock);
+    for _ in 0..50 {
+        let Err(Errno::AGAIN) = outcome else { break };
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        outcome = rustix::fs::flock(&hidden, lock);
+    }
+    match outcome {
         Err(Errno::AGAIN) if lock == FlockOperation::NonBlockingLockShared => {
             bail!("it is mounted with cache=exclusive; use that mount, or mount it without the option")
         }

@@ -6,6 +6,7 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Acquire;
 
+use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix_futex_sync::Mutex;
 
@@ -15,8 +16,11 @@ use crate::file::{LoggedFile, Placeholder};
 use crate::layout::{Area, Options, Root};
 use crate::order::Chain;
 use crate::rights::Rights;
-use crate::sys::{Dir, Stat, Tolerate, ancestors};
+use crate::sys::{Dir, LockMode, Stat, Tolerate, ancestors};
 use crate::{Error, Result};
+
+/// The byte of the root directory whose lock says so.
+const WITHOUT_RIGHTS: u64 = 1;
 
 pub struct Store {
     pub(crate) root: Arc<Root>,
@@ -51,6 +55,19 @@ impl Store {
     /// The same by the rights that `other`, which is this store too, has been given.
     pub fn use_rights_of(&self, other: &Self) {
         other.root.rights.get().into_iter().for_each(|rights| self.use_rights(rights.clone()));
+    }
+
+    /// While the result is open, somebody is at work who would not see a named host's logged writes in time.
+    pub fn enter_without_rights(&self) -> Option<OwnedFd> {
+        let root = (!self.root.is_shared()).then(|| self.root.dir().reopen())?.ok()?;
+        root.try_lock(WITHOUT_RIGHTS, LockMode::Shared).ok().map(|_| root.into_owned())
+    }
+
+    /// Whether new files must be plain for that reason.
+    pub fn is_used_without_rights(&self) -> bool {
+        self.root.is_shared()
+            && !self.root.is_network
+            && self.root.dir().reopen().and_then(|root| root.is_locked(WITHOUT_RIGHTS)) == Ok(true)
     }
 
     pub fn path(&self) -> &[u8] {

@@ -4,7 +4,7 @@
 use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::format;
 use alloc::string::String;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
@@ -20,7 +20,7 @@ use super::presence::Presence;
 use crate::format::board::{BALLAST_AT, LANES, LARGE_RING, RING, fill, lock};
 use crate::layout::{BUFFERS, RING_PREFIX, Ring};
 use crate::rights::Rights;
-use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
+use crate::sys::{Dir, Fd, LockMode, Map, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
 use crate::sys::{environment, sleep_millis, split, sync_data, truncate};
 use crate::{Error, Result};
 
@@ -52,12 +52,15 @@ pub struct Board {
     rings: Mutex<(Vec<OwnedRing>, usize)>,
     /// The board's state, and the rings that this process has opened in it to land them.
     open_rings: Mutex<(u64, BTreeMap<usize, Arc<Fd>>)>,
+    /// Its own rings, which it can land even when `.shunt` has been removed or given away.
+    pub(super) views: Mutex<BTreeMap<usize, Weak<Map>>>,
 }
 
 /// A lane's ring. Its mapping holds the lock that says so.
 pub(super) struct OwnedRing {
     pub lane: usize,
     pub ring: Ring,
+    _view: Option<Arc<Map>>,
 }
 
 /// A lock on one file's part of the board.
@@ -112,6 +115,7 @@ impl Board {
             members,
             rings,
             open_rings: Mutex::default(),
+            views: Mutex::default(),
         }))
     }
 
@@ -206,9 +210,11 @@ impl Board {
             let file = self.dir.open_or_create(&ring_name(lane))?;
             if file.try_lock(0, LockMode::Exclusive)? && is_free(lane) && Stat::of(&file)?.links > 0 {
                 self.slots[lane].owner.store(1, Release);
+                let view = (!self.is_on_network).then(|| Map::new(&file, 0, RING.span(), false).map(Arc::new));
+                let view = view.transpose()?.inspect(|view| drop(self.views.lock().insert(lane, Arc::downgrade(view))));
                 let ring = Ring::map(file, if self.is_on_network { LARGE_RING } else { RING }, 0, self.is_on_network)?;
                 *count += 1;
-                return Ok(OwnedRing { lane, ring });
+                return Ok(OwnedRing { lane, ring, _view: view });
             }
         }
         Err(Error::explained(Errno::NFILE, "too many files are buffered at once"))

@@ -235,7 +235,8 @@ impl Keeping {
     }
 
     fn explain(&self, inode: u64, error: &Error) -> String {
-        let path = self.board.lanes_of(inode).find_map(|lane| self.board.path_of(lane).ok()).unwrap_or_default();
+        let path = self.board.lanes_of(inode).find_map(|lane| self.board.path_of(lane).ok());
+        let path = path.unwrap_or_else(|| alloc::format!("the file with inode {inode}").into_bytes());
         alloc::format!("{}: its last writes cannot land: {error}", String::from_utf8_lossy(&path).escape_debug())
     }
 

@@ -5,8 +5,8 @@ use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Deref;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsFd, OwnedFd};
@@ -41,6 +41,8 @@ pub struct Rights {
     cache: Cache,
     /// When the process last found that the host has no keeper, or 0.
     deserted_at: AtomicU64,
+    /// The process has become a user who can reach neither the envoy nor the roll.
+    is_barred: AtomicBool,
 }
 
 /// The envoy gives up no right to the file while this lives, for a second at most.
@@ -101,7 +103,18 @@ impl Rights {
             return Err(Errno::ACCESS.into());
         }
         let (map, cache) = (Map::inherited(&file, 0, size_of::<Table>(), false)?, Cache::new());
-        Ok(Arc::new(Self { map, table: table.into(), absence: absence.into(), cache, deserted_at: 0.into() }))
+        let (deserted_at, is_barred) = Default::default();
+        Ok(Arc::new(Self { map, table: table.into(), absence: absence.into(), cache, deserted_at, is_barred }))
+    }
+
+    /// From now on the process leaves all to the kernel, as those of a stranded host do.
+    pub fn bar(&self) {
+        self.is_barred.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn standing(&self) -> Standing {
+        if self.is_barred.load(Relaxed) { Standing::Stranded } else { Table::standing(self) }
     }
 
     /// Whether the table knows of every file that must be watched. No system call is made.
@@ -145,7 +158,7 @@ impl Rights {
 
     /// Whether other hosts have gone on without this one.
     pub fn is_absent(&self) -> Result<bool> {
-        if self.is_leased() {
+        if self.is_leased() || self.is_barred.load(Relaxed) {
             return Ok(false);
         }
         let (now, (directory, name)) = (coarse_millis(), split(&self.absence));

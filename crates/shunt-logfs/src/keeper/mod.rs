@@ -9,6 +9,7 @@ mod chores;
 mod election;
 mod journal;
 
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::sleep;
 use std::time::Duration;
@@ -38,16 +39,20 @@ pub struct Duties {
     store: Arc<Store>,
     buffers: Buffers,
     pub hosts: Option<Hosts>,
+    without_rights: Option<OwnedFd>,
 }
 
 impl Duties {
     /// Completes the files that killed jobs left. Unless it `may_buffer`, no file in the store is buffered while the keeper lives.
     pub fn open(store: Arc<Store>, may_buffer: bool) -> Self {
+        // A named host that comes meanwhile must either be found, or find this.
+        let without_rights = store.enter_without_rights();
         let hosts = Hosts::open(&store).inspect_err(|error| {
             stores::warn(format_args!("{}: files stay plain: {error:#}", stores::path_of(&store).display()));
         });
         let buffers = Buffers::open(store.clone(), may_buffer && hosts.is_ok());
-        Self { store, buffers, hosts: hosts.unwrap_or_default() }
+        let hosts = hosts.unwrap_or_default();
+        Self { store, buffers, without_rights: without_rights.filter(|_| hosts.is_none()), hosts }
     }
 
     /// What the job's processes open the board by.
@@ -68,6 +73,7 @@ pub struct Keeper {
     buffers: Arc<Mutex<Buffers>>,
     journal: Option<Journal>,
     _hosts: Option<Hosts>,
+    _without_rights: Option<OwnedFd>,
 }
 
 impl Keeper {
@@ -77,7 +83,8 @@ impl Keeper {
     }
 
     /// It `may_be_envoy` unless its own calls need the envoy, as they do under another job's hooks.
-    pub fn start(Duties { store, buffers, hosts }: Duties, sync: Option<&SyncUrl>, may_be_envoy: bool) -> Result<Self> {
+    pub fn start(duties: Duties, sync: Option<&SyncUrl>, may_be_envoy: bool) -> Result<Self> {
+        let Duties { store, buffers, hosts, without_rights } = duties;
         match hosts.as_ref().filter(|_| may_be_envoy) {
             Some(hosts) => hosts.stand(sync)?,
             None => sync.into_iter().try_for_each(|url| url.server().map(drop))?,
@@ -104,7 +111,7 @@ impl Keeper {
                 sleep(pause);
             }
         })?;
-        Ok(Self { chores, buffers, journal, _hosts: hosts })
+        Ok(Self { chores, buffers, journal, _hosts: hosts, _without_rights: without_rights })
     }
 
     /// Lands, drains and publishes what ended processes left. Returns false, having said why, if some of

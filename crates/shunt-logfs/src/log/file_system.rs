@@ -140,6 +140,7 @@ impl FileSystem for Log {
             if !lower.store.is_beside(&Stat::of(directory)?)
                 || mode.intersects(Mode::SUID | Mode::SGID)
                 || is_inner_stores()
+                || lower.store.is_used_without_rights()
             {
                 return rustix::fs::openat(directory, name, flags | OFlags::CREATE | OFlags::EXCL, mode);
             }

@@ -9,7 +9,7 @@ use core::fmt;
 use core::sync::atomic::Ordering::Acquire;
 
 use rustix::io::Errno;
-use shunt_log::buffer::{Glance, enter_as_stranger, wait_until_plain};
+use shunt_log::buffer::{Glance, wait_until_plain};
 use shunt_log::rights::Rights;
 use syscalls::{Sysno, syscall};
 
@@ -46,14 +46,12 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
     let Some(config) = Config::decode(text) else { refuse(format_args!("{VARIABLE} was not set by `shunt run`")) };
     environment::install();
     let host = entry("SHUNT_HOST").filter(|(_, name)| !name.is_empty());
+    let mut read_only_boards = Vec::new();
     let open_board = |(index, store): (usize, &StoreConfig)| {
         let board = store.board.as_ref()?;
         let opened = Glance::open(board).inspect_err(|error| {
             // A mount shows the store read-only, so nobody's writes could be landed from here.
-            if error.errno() == Errno::ROFS {
-                core::mem::forget(enter_as_stranger(&store.path));
-                wait_until_plain(board);
-            }
+            read_only_boards.extend((error.errno() == Errno::ROFS).then(|| board.clone()));
         });
         Some((index, opened.ok()?))
     };
@@ -88,9 +86,10 @@ unsafe extern "C" fn start(_count: c_int, arguments: *const *const c_char, envir
         refuse(format_args!("{why}"));
     }
     unwinding::wrap_handler();
-    if job::job().is_without_keeper.load(Acquire) {
+    if job::job().is_without_keeper.load(Acquire) || !read_only_boards.is_empty() {
         let _ = section::enter(|process| {
             process.become_stranger();
+            read_only_boards.iter().for_each(|board| wait_until_plain(board));
             Ok(())
         });
     }

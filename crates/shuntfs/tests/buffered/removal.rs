@@ -64,3 +64,14 @@ os.rename("s/d", "d"); lines(1001, 2000); os.kill(os.getpid(), 9)' || true
         ));
     }
 }
+
+#[test]
+fn a_writer_lands_its_own_writes_after_its_rings_are_removed() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}(soon test -e ready; rm -r s/.shunt; touch removed) &
+            APPEND=1 pending 'tell("ready"); wait_for("removed"); lines(1001, 200000); os.close(fd)'; cmp s/f <(seq 200000)"#
+        ),
+        &[],
+    );
+}

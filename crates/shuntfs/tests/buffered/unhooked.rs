@@ -149,7 +149,7 @@ fn a_reader_that_has_the_store_read_only_sees_each_write() {
     as_root!().expect(
         &format!(
             r#"{HELPERS}pending 'import subprocess
-script = "mount --bind -o ro s s; exec sh -c \"wc -l <s/f; read go; wc -l <s/f\""
+script = "mount --bind -o ro s s; exec bash -c \"exec 3<&- 4<&- 5<&-; wc -l <s/f; read go; wc -l <s/f\""
 os.close(fd); fd = os.open("s/f", os.O_WRONLY | os.O_APPEND)
 reader = subprocess.Popen(["unshare", "-m", "sh", "-c", script], stdin=-1, stdout=-1); print(int(reader.stdout.readline()))
 lines(1001, 2000); print(int(reader.communicate(b"\n")[0]))'"#

@@ -153,3 +153,14 @@ fn an_exclusive_mount_keeps_programs_out() {
         &["it is mounted with cache=exclusive; use that mount, or mount it without the option", "succeeded"],
     );
 }
+
+#[test]
+fn a_later_job_with_a_host_name_leaves_files_that_the_mount_sees_at_once() {
+    expect(
+        &scratch!(),
+        r#"SHUNT_HOST=a preloaded python3 -c 'import os
+f = os.open("f", os.O_RDWR | os.O_CREAT); os.write(f, b"old"); print(open("../m/f").read())
+os.write(os.open("../m/f", os.O_WRONLY), b"mid"); os.pwrite(f, b"new", 0)'; cat m/f"#,
+        &["old", "new"],
+    );
+}

@@ -150,3 +150,16 @@ PYTHON
         ));
     }
 }
+
+#[test]
+fn the_file_that_filled_the_disk_can_be_emptied() {
+    for kind in ["tmpfs", "ext4"] {
+        as_root!().expect(
+            &format!(
+                r#"disk {kind} 16 s; data new 4096
+                job 'dd if=/dev/zero of=s/f bs=4K 2>/dev/null || : >s/f; cat new >>s/f'; kind s/f; same new s/f"#
+            ),
+            &["logged"],
+        );
+    }
+}

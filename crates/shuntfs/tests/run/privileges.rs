@@ -56,3 +56,15 @@ fn a_program_that_gives_up_root_keeps_its_open_files() {
         &["root", "user", "again"],
     );
 }
+
+#[test]
+fn a_daemon_on_a_shared_store_goes_on_as_another_user() {
+    as_root!().expect(
+        r#"mkdir s; SHUNT_HOST=a shunt run s -- /usr/bin/python3 -c 'import os, time
+fd = os.open("s/log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+for _ in range(3000): os.write(fd, b"starting\n")
+os.setuid(4321)
+for pause in 0, 2.5: time.sleep(pause); os.write(fd, b"served\n"); os.fsync(fd); print(os.fstat(fd).st_size)'"#,
+        &["27007", "27014"],
+    );
+}

@@ -10,9 +10,12 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+use rustix::io::Errno;
+
 use super::{Contents, LogWriter, Logs, slots};
 use crate::Result;
 use crate::file::view::Staged;
+use crate::format::control::Row;
 use crate::format::item::{Blob, Item};
 use crate::format::record::Record;
 use crate::layout::Ring;
@@ -108,12 +111,19 @@ impl Lanes {
         if let Some(slot) = lane.slot {
             return Ok(slot);
         }
-        let slot = self.slots.take_or_add(|_| true)?;
-        // Its last owner may have died with work half done.
-        self.control
-            .finish_last()
-            .and_then(|()| self.drain_slot(lane, slot))
-            .inspect_err(|_| self.slots.leave(slot))?;
+        let mut take = |suits: fn(&Row) -> bool| {
+            let slot = self.slots.take_or_add(suits)?;
+            // Its last owner may have died with work half done.
+            let drained = self.control.finish_last().and_then(|()| self.drain_slot(lane, slot));
+            drained.map(|()| slot).inspect_err(|_| self.slots.leave(slot))
+        };
+        let slot = match take(|_| true) {
+            // The slot may be for the truncation that makes room.
+            Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT) => {
+                take(|row| !row.slot.has_staged_records() && !row.slot.has_unlogged_note())
+            }
+            taken => taken,
+        }?;
         Ok(*lane.slot.insert(slot))
     }
 

@@ -99,6 +99,7 @@ fn create_logged(
         _ if rights.is_some_and(|rights| rights.standing() == Standing::Stranded) => {
             "the hosts cannot reach each other"
         }
+        _ if store.is_used_without_rights() => "a job or mount without SHUNT_HOST uses the store",
         _ if job().is_supervised.load(Relaxed) => "its program, or one that it descends from, bypasses the hooks",
         _ if job().uses_uring.load(Relaxed) => "the program uses io_uring",
         _ if !store.is_beside(&Stat::of(dir)?) => "another file system is mounted there",

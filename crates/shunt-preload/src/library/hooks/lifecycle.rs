@@ -153,6 +153,8 @@ pub fn change_user(call: &Call) -> Reply {
     let wanted = call.int(if call.is(Sysno::setuid) || call.is(Sysno::setfsuid) { 0 } else { 1 });
     if wanted > 0 && rustix::process::geteuid().is_root() {
         leave_store("its program becomes another user")?;
+        // A `vfork` child shares that word with its parent.
+        job::job().shared.iter().filter(|_| !thread::is_vfork_child()).for_each(|store| store.rights.bar());
     }
     Ok(None)
 }

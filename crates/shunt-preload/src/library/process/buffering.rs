@@ -25,7 +25,10 @@ use super::usage::Usage;
 use super::{calm, minder, private, reopened, spare, tally, usage};
 use crate::library::runtime::call::{Name, borrow};
 use crate::library::runtime::thread;
+use crate::protocol::config::StoreConfig;
 use crate::protocol::{Message, SHARED_POSITION};
+
+const HELPED_LANDINGS: usize = 1000;
 
 /// Held to give a descriptor a buffer, or to take it away. It exists once the process has had one.
 static CHANGING: PerProcess<Mutex<()>> = PerProcess::new();
@@ -124,15 +127,16 @@ impl Process {
     /// Before calls that no hook will see: makes all files plain, for as long as the descriptors returned are open.
     /// A program that is started meanwhile inherits them.
     pub fn make_way_for_stranger(&self) -> Vec<OwnedFd> {
-        let enter = |(index, board): &(usize, Glance)| {
-            let lock = enter_as_stranger(&job().config.stores[*index].path).inspect_err(|_| board.shun_all()).ok()?;
+        let enter = |(index, store): (usize, &StoreConfig)| {
+            let shun = || job().boards.iter().filter(|it| it.0 == index).for_each(|(_, board)| board.shun_all());
+            let lock = store.board.as_ref().map(|_| enter_as_stranger(&store.path))?.inspect_err(|_| shun()).ok()?;
             let lock = private::duplicate_high(lock.as_fd()).unwrap_or(lock);
             // The program may close what it has not opened.
             let _ = Connection::open().and_then(|minder| minder.send(Message::Hold, &[], &[lock.as_fd()]));
             rustix::io::fcntl_setfd(&lock, FdFlags::empty()).ok().map(|()| lock)
         };
         close_all();
-        let locks = job().boards.iter().filter_map(enter).collect();
+        let locks = job().config.stores.iter().enumerate().filter_map(enter).collect();
         if let Err(error) = self.land_everything(true)
             && error != Errno::NOENT.into()
         {
@@ -156,10 +160,12 @@ impl Process {
 /// Runs `work`, which lands the writes of a buffer, with the help of a child if no descriptor is free.
 fn with_landing(fd: i32, work: impl Fn() -> Result<()>) -> core::result::Result<(), Errno> {
     let name = Name::of(borrow(fd));
-    let done = match tally::time_landing(borrow(fd), &work) {
-        Err(Error::Os(Errno::MFILE)) => spare::in_child(&[name], |child| child.land(name, false)).map(|()| work())?,
-        done => done,
-    };
+    let mut done = tally::time_landing(borrow(fd), &work);
+    // Other threads may write more before the work has its turn again.
+    for _ in 0..HELPED_LANDINGS {
+        let Err(Error::Os(Errno::MFILE)) = done else { break };
+        done = spare::in_child(&[name], |child| child.land(name, false)).map(|()| work())?;
+    }
     done.map_err(|error| explain(name, &error))
 }
 
