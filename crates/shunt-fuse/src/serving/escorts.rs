@@ -53,8 +53,9 @@ const LOCATE_ANYWAY: Duration = Duration::from_millis(10);
 const WOKEN_IN_VAIN: u32 = 2;
 /// So many callers for each escort are a crowd.
 const CROWD_FOR_EACH: usize = 3;
-/// A request that nobody waits for, such as the forget that frees a deleted file, is worth waking another processor from here on.
-const WORTH_HELP: Duration = Duration::from_micros(6);
+/// Requests that nobody waits for, such as the forgets that free deleted files, are worth another processor if they
+/// take this long on average. A helper is woken by every request, which costs more than a quick one.
+const WORTH_HELP: Duration = Duration::from_micros(40);
 
 pub(super) struct Escorts {
     /// It does not wait for a request.
@@ -274,7 +275,7 @@ impl Escorts {
 
     fn attend(&self, processor: usize, desk: &mut Desk) {
         let seat = &self.seats[processor];
-        let (mut empty_looks, mut located_at) = (0, Instant::now());
+        let (mut empty_looks, mut located_at, mut unawaited) = (0, Instant::now(), Duration::ZERO);
         let (mut crowd, mut manner) = (Crowd::of_at_least(CROWD_FOR_EACH * self.most_threads), None);
         while self.is_needed(seat) {
             let due = if crowd.has_formed() { Manner::InTurns } else { Manner::Yielding };
@@ -300,10 +301,12 @@ impl Escorts {
             }
             seat.working.store(false, SeqCst);
             match received {
-                Ok(0) if took < WORTH_HELP => {}
                 Ok(0) => {
-                    empty_looks = 0;
-                    self.summon_help(processor);
+                    unawaited = (unawaited * 7 + took.min(2 * WORTH_HELP)) / 8;
+                    if unawaited >= WORTH_HELP {
+                        empty_looks = 0;
+                        self.summon_help(processor);
+                    }
                 }
                 Ok(caller) => {
                     crowd.note(caller, took);
