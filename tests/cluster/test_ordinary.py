@@ -37,7 +37,10 @@ class Writers(harness.TwoHosts):
 
     def expect(self, data: bytes) -> None:
         for host in self.hosts:
-            self.assertTrue(self.contents(host, "f") == data, self.a.messages() + self.b.messages())
+            if (found := self.contents(host, "f")) != data:
+                wrong = [at for at, (its, due) in enumerate(zip(found, data, strict=False)) if its != due]
+                where = f"{len(found)} of {len(data)} bytes, {len(wrong)} wrong, from {wrong[:1]} to {wrong[-1:]}"
+                self.fail(f"{where}\n{self.a.messages()}{self.b.messages()}")
 
     def test_strides(self) -> None:
         self.use("--stats")

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use rustix::fs::{Advice, OFlags};
 use shunt_log::admin::{Facts, UserArea};
 use shunt_log::buffer::Keeping;
@@ -36,6 +37,8 @@ pub struct Files {
     /// This host's name on the roll.
     pub member: String,
     pub board: OnceLock<Option<Keeping>>,
+    /// By inode. The kernel passes over a page that another thread is just dropping, and a write may then keep it.
+    pub dropping_pages: [Mutex<()>; 16],
 }
 
 impl Files {
@@ -178,8 +181,13 @@ impl Files {
             && !path.is_empty()
             && let Some(file) = stores::open_file(&self.store, path, inode, OFlags::RDONLY)
         {
-            let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+            self.drop_pages(inode, &file);
         }
+    }
+
+    fn drop_pages(&self, inode: u64, file: &File) {
+        let _alone = self.dropping_pages[inode as usize % self.dropping_pages.len()].lock();
+        let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
     }
 
     /// Whether the kernel's view of a file may be too old for a new right. That it `was_refreshed` for an earlier one
@@ -200,7 +208,7 @@ impl Files {
             let open = |access| stores::open_file(&self.store, &ask.subject.path, ask.inode, access);
             let Some(file) = open(OFlags::RDONLY).or_else(|| open(OFlags::PATH)) else { return };
             let _ = Stat::fresh(&file);
-            let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+            self.drop_pages(ask.inode, &file);
         }
     }
 }

@@ -87,6 +87,7 @@ impl Hosts {
             rights: rights.clone(),
             member,
             board: Default::default(),
+            dropping_pages: Default::default(),
         };
         files.report(files.recovery().after_a_break());
         store.use_rights(rights);
