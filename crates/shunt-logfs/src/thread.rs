@@ -24,7 +24,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
 
 /// For root: runs `work` in a thread that can do only what the user `uid` can.
 pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let groups: Vec<_> = shunt_stack::groups_of(uid).into_iter().map(Gid::from_raw).collect();
+    let groups: Vec<_> = shunt_stack::groups_of(uid, None).into_iter().map(Gid::from_raw).collect();
     let act = || {
         rustix::thread::set_thread_groups(&groups)?;
         rustix::thread::set_thread_res_gid(None, groups.first().copied().unwrap_or(Gid::from_raw(NO_GROUP)), None)?;

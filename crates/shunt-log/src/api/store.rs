@@ -19,7 +19,7 @@ use crate::rights::Rights;
 use crate::sys::{Dir, LockMode, Stat, Tolerate, ancestors};
 use crate::{Error, Result};
 
-/// The byte of the root directory whose lock says so.
+/// The byte of the root directory that [`Store::enter_without_rights`] locks.
 const WITHOUT_RIGHTS: u64 = 1;
 
 pub struct Store {

@@ -211,7 +211,7 @@ impl Landing<'_> {
             }
         };
         match self.try_to_land(outlet).inspect_err(close) {
-            Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT) => {
+            Err(error) if error.is_full() => {
                 self.board.drop_ballast(self.inode);
                 self.try_to_land(outlet)
             }

@@ -51,7 +51,7 @@ fn call_roll(pending: &Pending) -> Result<()> {
         Ok(()) | Err(Error::OVERTAKEN) => {}
         Err(Error::Os(Errno::MFILE)) => return Err(Errno::MFILE.into()),
         // Those writes are sound, and a copy of the file must not pass for whole without them.
-        Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT | Errno::ROFS) => return Err(error),
+        Err(error) if error.is_full() || error.errno() == Errno::ROFS => return Err(error),
         // What a dead host left stays where it is, and what is published can be read without it.
         Err(error) => {
             warn(format_args!("cannot recover what a dead host wrote to logged file {}: {error}", pending.control.id()))

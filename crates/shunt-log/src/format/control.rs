@@ -177,6 +177,11 @@ impl Slot {
         self.noted.load(Acquire) > self.note_logged.load(Acquire)
     }
 
+    /// Whether it has anything that is in no log yet.
+    pub fn is_undrained(&self) -> bool {
+        self.has_staged_records() || self.has_unlogged_note()
+    }
+
     pub fn put_note(&self, item: &Item) {
         let mut bytes = Vec::with_capacity(72);
         item.encode(&mut bytes);

@@ -156,9 +156,7 @@ impl Area {
     pub fn with_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         let release = || self.dir.open(RESERVE, OFlags::RDWR).and_then(|reserve| truncate(reserve, 0));
         match work() {
-            Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT) && release().is_ok() => {
-                work().inspect(|_| self.refill_reserve())
-            }
+            Err(error) if error.is_full() && release().is_ok() => work().inspect(|_| self.refill_reserve()),
             other => other,
         }
     }

@@ -76,9 +76,7 @@ pub fn log_numbers(control: &Fd) -> Result<Vec<u64>> {
 pub fn has_unpublished(control: &Fd) -> Result<bool> {
     let (len, listed) = (Stat::of(control)?.size, Peek::read(control)?.word(offset_of!(Words, rows)) as usize);
     let map = Map::new(control, 0, row_at(MAX_ROWS), true)?;
-    Ok((0..listed.min(rows_within(len))).map(|index| map.get(row_at(index))).any(|Row { slot, log }| {
-        slot.has_staged_records()
-            || slot.has_unlogged_note()
-            || log.state().is_some_and(|log| log.published < log.length)
-    }))
+    Ok((0..listed.min(rows_within(len)))
+        .map(|index| map.get(row_at(index)))
+        .any(|Row { slot, log }| slot.is_undrained() || log.state().is_some_and(|log| log.published < log.length)))
 }

@@ -30,6 +30,11 @@ impl Error {
         }
     }
 
+    /// Whether the disk or the quota has no room.
+    pub fn is_full(&self) -> bool {
+        matches!(self.errno(), Errno::NOSPC | Errno::DQUOT)
+    }
+
     /// Whether the user needs more than the errno to understand this.
     pub fn needs_message(&self) -> bool {
         matches!(self, Self::Explained(..) | Self::Damaged(_))

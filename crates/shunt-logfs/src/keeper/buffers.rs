@@ -43,14 +43,18 @@ pub fn complete_files(store: &Store) -> Vec<String> {
 /// The users whose killed jobs have left files unfinished, of those whose areas this process can read.
 pub fn users_with_unfinished_files(store: &Store) -> Vec<u32> {
     let mut users = UserArea::users(store).unwrap_or_default();
-    users.retain(|&uid| UserArea::open(store, uid).is_ok_and(|area| area.has_unfinished_files()));
+    users.retain(|&uid| has_unfinished_files(store, uid));
     users
+}
+
+fn has_unfinished_files(store: &Store, uid: u32) -> bool {
+    UserArea::open(store, uid).is_ok_and(|area| area.has_unfinished_files())
 }
 
 /// A board may name any file, so root does this as its user.
 fn complete_files_of_others(store: &Store) -> Vec<String> {
     let users = if rustix::process::geteuid().is_root() { UserArea::users(store) } else { Ok(Vec::new()) };
-    let is_due = |&uid: &u32| uid != 0 && UserArea::open(store, uid).is_ok_and(|area| area.has_unfinished_files());
+    let is_due = |&uid: &u32| uid != 0 && has_unfinished_files(store, uid);
     let complete = |uid| {
         let failures = as_user(uid, || Ok(complete_own_files(&*stores::open(store.path())?)));
         failures.unwrap_or_else(|error| vec![format!("cannot complete the files of user {uid}: {error:#}")])
@@ -89,10 +93,8 @@ impl Buffers {
             let keeping = keeping.filter(|_| may_buffer);
             keeping.iter().try_for_each(Keeping::enter).map(|()| keeping)
         });
-        let is_full =
-            |error: &shunt_log::Error| matches!(error.errno(), rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT);
         let keeping = joined.unwrap_or_else(|error| {
-            if !is_full(&error) {
+            if !error.is_full() {
                 stores::warn(format_args!("{}: files stay plain: {error}", root.display()));
             }
             None

@@ -5,7 +5,6 @@
 //! right. All of it is per thread.
 
 use std::cell::Cell;
-use std::ffi::CString;
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 
@@ -17,6 +16,7 @@ use rustix::thread::{capabilities, set_capabilities, set_thread_groups};
 use shunt_vfs::{Caller, Errno, Result};
 
 use super::thread::Thread;
+use crate::groups_of;
 
 /// What it takes to become the daemon again.
 const SWITCHING: CapabilitySet = CapabilitySet::SETUID.union(CapabilitySet::SETGID);
@@ -79,7 +79,7 @@ impl Identity {
         let mut thread = Thread::of(caller);
         let granted = match thread.is_hidden && trusts_the_kernel {
             true if caller.is_unchecked => {
-                thread.groups = listed_groups(caller);
+                thread.groups = groups_of(caller.uid, Some(caller.gid)).into_iter().map(Gid::from_raw).collect();
                 CapabilitySet::empty()
             }
             true => CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN,
@@ -135,13 +135,6 @@ impl Drop for Acting<'_> {
             std::process::abort();
         }
     }
-}
-
-/// The groups that the user database gives a caller.
-fn listed_groups(caller: &Caller) -> Vec<Gid> {
-    let user = unistd::User::from_uid(caller.uid.into()).ok().flatten();
-    let groups = user.and_then(|user| unistd::getgrouplist(&CString::new(user.name).ok()?, caller.gid.into()).ok());
-    groups.into_iter().flatten().map(|group| Gid::from_raw(group.as_raw())).collect()
 }
 
 fn set_ids(uid: u32, gid: u32) -> Result<()> {

@@ -176,7 +176,7 @@ impl Members {
             // The head says so, to the handle.
             Err(Error::OVERTAKEN) => Ok(()),
             // What cannot be published now is still readable here.
-            Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT) => {
+            Err(error) if error.is_full() => {
                 let why = "its last appends are safe, but need a little free space before it can be opened";
                 if control.head().has(Head::APPENDING) { Err(error.during(why)) } else { Ok(()) }
             }

@@ -10,8 +10,6 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use rustix::io::Errno;
-
 use super::{Contents, LogWriter, Logs, slots};
 use crate::Result;
 use crate::file::view::Staged;
@@ -119,9 +117,7 @@ impl Lanes {
         };
         let slot = match take(|_| true) {
             // The slot may be for the truncation that makes room.
-            Err(error) if matches!(error.errno(), Errno::NOSPC | Errno::DQUOT) => {
-                take(|row| !row.slot.has_staged_records() && !row.slot.has_unlogged_note())
-            }
+            Err(error) if error.is_full() => take(|row| !row.slot.is_undrained()),
             taken => taken,
         }?;
         Ok(*lane.slot.insert(slot))

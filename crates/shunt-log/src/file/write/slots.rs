@@ -66,6 +66,6 @@ pub fn unlogged_note(control: &Control, index: usize, seq: u64) -> Result<Option
 /// The slots with something that is in no log yet.
 pub fn undrained(control: &Control) -> Result<Vec<usize>> {
     control.finish_last()?;
-    let rows = control.rows().filter(|(_, row)| row.slot.has_staged_records() || row.slot.has_unlogged_note());
+    let rows = control.rows().filter(|(_, row)| row.slot.is_undrained());
     Ok(rows.map(|(index, _)| index).collect())
 }
