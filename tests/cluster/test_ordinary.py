@@ -156,6 +156,32 @@ class Writers(harness.TwoHosts):
             reader.write(file, b"e", 8999)
             self.assertEqual(reader.read(file), letter + b"a" * 8998 + b"e")
 
+    def take_turns(self, ranks: list[tuple[Program, int]], indexes: range) -> None:
+        """Two hosts write the records in turn, and now and then read the last ones."""
+        for index in indexes:
+            rank, file = ranks[index % 2]
+            rank.write(file, records(range(index, index + 1)), 1000 * index)
+            if index % 7 == 6:
+                rank, file = ranks[1 - index % 2]
+                found = rank(f"os.pread({file}, 7000, {1000 * (index - 6)})")
+                self.assertTrue(found == records(range(index - 6, index + 1)), index)
+
+    def test_hosts_share_pages_that_programs_outside_keep_reading(self) -> None:
+        """The kernel does not drop such a page on advice alone, and NFS would write all of it over newer bytes."""
+        ranks = [(rank, rank.open()) for rank in [host.program() for host in self.hosts]]
+        follow = "import os\nos.nice(5)\nfile = os.open('f', 0)\nprint(flush=True)\n"
+        follow += "while True: os.pread(file, 1 << 20, max(0, os.fstat(file).st_size - 20000))"
+        for follower in [host.spawn(*harness.PYTHON, "-c", follow) for host in self.hosts * 2]:
+            follower.stdout.readline()
+        self.take_turns(ranks, range(300))
+
+    def test_hosts_share_pages_of_a_file_that_one_of_them_has_rotated(self) -> None:
+        ranks = [(rank, rank.open()) for rank in [host.program() for host in self.hosts]]
+        self.take_turns(ranks, range(7))
+        ranks[0][0]("os.rename('f', 'f.1'), open('f', 'w').close()")
+        self.assertEqual(ranks[1][0]("sorted(os.listdir())[-2:], open('f').read()"), (["f", "f.1"], ""))
+        self.take_turns(ranks, range(7, 28))
+
     def test_a_reader_gets_whole_turns_beside_an_appender_that_never_pauses(self) -> None:
         """With one read for each of the appender's turns, this would outlast the watchdog."""
         (self.a.store / "f").write_bytes(bytes(1000))

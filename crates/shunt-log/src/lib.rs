@@ -41,6 +41,6 @@ pub use format::{MAX_SIZE, VERSION as FORMAT_VERSION};
 pub use layout::{HIDDEN_NAME, Options, Sharing, Tuning, may_be_token};
 pub use sys::{Call, Environment, Error, Identity, Result, Stat, Time, crc32c, monotonic_nanos, set_environment};
 pub use sys::{
-    SignalAction, assume_one_thread, below, expect_threads, path_of, peer_of, proc_path, read_proc, reopen_as_owner,
-    split,
+    SignalAction, assume_one_thread, below, evict_nfs_pages, expect_threads, path_of, peer_of, proc_path, read_proc,
+    reopen, reopen_as_owner, split,
 };

@@ -47,8 +47,8 @@ impl<'a> Permission<'a> {
         let (inode, file) =
             (key_of(control), Subject { logged: Some((control.area.uid, control.id())), ..Subject::default() });
         let permit = match reads {
-            true => rights.acquire_to_read(inode, &file)?,
-            false => rights.acquire(inode, Want::only(need), file, None)?,
+            true => rights.acquire_to_read(inode, &file, None)?,
+            false => rights.acquire(inode, Want::only(need), file, None, None)?,
         };
         if permit.has_absent() { self.reader.refresh() } else { self.reader.pending.publisher.take_in_news() }?;
         permit.remember();

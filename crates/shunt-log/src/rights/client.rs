@@ -4,15 +4,19 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fd::{AsFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{AtFlags, Mode, OFlags};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::io::{Errno, IoSlice, retry_on_intr};
+use rustix::net::{
+    AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
+    SocketType,
+};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::cache::{Cache, Known};
@@ -184,7 +188,7 @@ impl Rights {
 
     /// Returns once the envoy knows of the other hosts, with its words on that. `None` if the host has no keeper.
     pub fn attend(&self) -> Result<Option<String>> {
-        Ok(self.exchange(&Request::Attend)?.and_then(|(answer, _)| match answer {
+        Ok(self.exchange(&Request::Attend, None)?.and_then(|(answer, _)| match answer {
             Answer::State(state) => Some(state),
             _ => None,
         }))
@@ -208,29 +212,37 @@ impl Rights {
         if self.holds(INTENTS, want) {
             Ok(())
         } else {
-            self.acquire(INTENTS, want, Subject::default(), None).map(|permit| permit.remember())
+            self.acquire(INTENTS, want, Subject::default(), None, None).map(|permit| permit.remember())
         }
     }
 
     /// Gets what the process wants, unless it [`holds`](Self::holds) that. The caller has the permit remembered.
-    /// It may have `foreseen` where its next writes go.
-    pub fn acquire(&self, inode: u64, want: Want, subject: Subject, foreseen: Option<Region>) -> Result<Permit<'_>> {
+    /// The envoy renews the kernel's view of a plain `file`, whatever its name is by now.
+    /// The caller may have `foreseen` where its next writes go.
+    pub fn acquire(
+        &self,
+        inode: u64,
+        want: Want,
+        subject: Subject,
+        file: Option<BorrowedFd<'_>>,
+        foreseen: Option<Region>,
+    ) -> Result<Permit<'_>> {
         let mut known = self.cache.get(inode).unwrap_or(Known::NOTHING);
         let (need, wish) = known.wish(want.need, foreseen);
         let ask = Request::Ask(Ask { inode, want: Want { need, ..want }, wish, subject });
-        let granted = match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask)).transpose()?.flatten()
-        {
-            Some((Answer::Granted(grant), socket)) => Some((grant.clone(), known.with(&grant), socket)),
-            _ => None,
-        };
+        let granted =
+            match (self.standing() != Standing::Stranded).then(|| self.exchange(&ask, file)).transpose()?.flatten() {
+                Some((Answer::Granted(grant), socket)) => Some((grant.clone(), known.with(&grant), socket)),
+                _ => None,
+            };
         Ok(Permit { rights: self, inode, granted })
     }
 
     /// The same for a read, which cannot do without a silent host's writes.
-    pub fn acquire_to_read(&self, inode: u64, subject: &Subject) -> Result<Permit<'_>> {
+    pub fn acquire_to_read(&self, inode: u64, subject: &Subject, file: Option<BorrowedFd<'_>>) -> Result<Permit<'_>> {
         let (deadline, mut has_said) = (coarse_millis() + DOUBT, false);
         loop {
-            let permit = self.acquire(inode, Want::LOOK, subject.clone(), None)?;
+            let permit = self.acquire(inode, Want::LOOK, subject.clone(), file, None)?;
             let Some(host) = permit.doubt() else { return Ok(permit) };
             if coarse_millis() >= deadline {
                 let advice = format_args!("if it is dead, run `SHUNT_HOST={host} shunt check --repair` on the store");
@@ -251,7 +263,7 @@ impl Rights {
     /// It calls `tick` often while it waits.
     pub(crate) fn gather(&self, parcel: Parcel<'_>, tick: &dyn Fn()) -> Answer {
         let is_fit = self.standing() == Standing::In && parcel.data.len() <= MAX_MESSAGE / 4 * 3;
-        let exchange = || wait_for_answer(&self.send(&Request::Land(parcel))?, tick);
+        let exchange = || wait_for_answer(&self.send(&Request::Land(parcel), None)?, tick);
         is_fit.then(exchange).and_then(Result::ok).unwrap_or(Answer::Declined)
     }
 
@@ -264,11 +276,11 @@ impl Rights {
     }
 
     /// `None` if the host has no keeper.
-    fn exchange(&self, request: &Request<'_>) -> Result<Option<(Answer, OwnedFd)>> {
+    fn exchange(&self, request: &Request<'_>, file: Option<BorrowedFd<'_>>) -> Result<Option<(Answer, OwnedFd)>> {
         let deserted_at = self.deserted_at.load(Relaxed);
         let mut waits = 0..if deserted_at == 0 { TAKEOVER / 2 } else { 0 };
         loop {
-            match self.send(request).and_then(|socket| Ok((wait_for_answer(&socket, &|| {})?, socket))) {
+            match self.send(request, file).and_then(|socket| Ok((wait_for_answer(&socket, &|| {})?, socket))) {
                 Err(Error::Os(Errno::MFILE)) => return Err(Errno::MFILE.into()),
                 Err(_) if waits.next().is_some() && self.has_keeper()? => sleep_millis(2),
                 Err(_) => break,
@@ -285,15 +297,22 @@ impl Rights {
     }
 
     /// Returns the socket on which the answer will come.
-    fn send(&self, request: &Request<'_>) -> Result<OwnedFd> {
+    fn send(&self, request: &Request<'_>, file: Option<BorrowedFd<'_>>) -> Result<OwnedFd> {
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         let address = SocketAddrUnix::new([&self.table[..], Self::SOCKET_SUFFIX.as_bytes()].concat())?;
         retry_on_intr(|| rustix::net::connect(&socket, &address))?;
         let (head, tail) = request.encode();
         let head = [&((head.len() + tail.len()) as u32).to_le_bytes()[..], &head].concat();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            attached.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
         for mut part in [&head[..], tail] {
             while !part.is_empty() {
-                part = &part[retry_on_intr(|| rustix::net::send(&socket, part, SendFlags::NOSIGNAL))?..];
+                let send = || rustix::net::sendmsg(&socket, &[IoSlice::new(part)], &mut attached, SendFlags::NOSIGNAL);
+                part = &part[retry_on_intr(send)?..];
+                attached.clear();
             }
         }
         Ok(socket)

@@ -1,4 +1,5 @@
 //! What a process and its envoy say. A connection carries one request and its answer, each after its length.
+//! On a network file system, an ask for a plain file comes with a descriptor of it.
 
 use alloc::string::String;
 use alloc::vec::Vec;

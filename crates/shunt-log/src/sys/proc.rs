@@ -53,7 +53,7 @@ pub fn below<'a>(root: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Opens the file of `fd` anew, and leaves its access time where that is allowed.
-pub(crate) fn reopen(fd: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+pub fn reopen(fd: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
     let (path, flags) = (proc_path(fd), flags | OFlags::CLOEXEC | OFlags::NOCTTY);
     let open = |flags| retry_on_intr(|| rustix::fs::open(path.as_str(), flags, Mode::empty()));
     open(flags | OFlags::NOATIME).or_else(|errno| if errno == Errno::PERM { open(flags) } else { Err(errno) })

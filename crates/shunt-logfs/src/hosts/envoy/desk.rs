@@ -1,11 +1,14 @@
 //! Where a host's processes reach their envoy. Only their user can enter the socket's directory.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use serde::{Deserialize, Serialize};
 use shunt_log::rights::{Answer, MAX_MESSAGE, Request, Standing};
 
@@ -40,6 +43,20 @@ pub struct Desk {
     pub courier: Courier,
 }
 
+/// A request's length, and the file that comes with it.
+fn receive_head(stream: &UnixStream) -> io::Result<(u32, Option<OwnedFd>)> {
+    let (mut len, mut space) = ([0; 4], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let (mut attached, flags) = (RecvAncillaryBuffer::new(&mut space), RecvFlags::WAITALL | RecvFlags::CMSG_CLOEXEC);
+    let received = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut len)], &mut attached, flags)
+    })?;
+    let file = attached.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    (received.bytes == len.len()).then_some((u32::from_le_bytes(len), file)).ok_or(io::ErrorKind::UnexpectedEof.into())
+}
+
 impl Desk {
     /// Runs until the listener is shut down.
     pub fn serve(self: Arc<Self>, listener: &UnixListener) {
@@ -55,13 +72,12 @@ impl Desk {
     }
 
     fn attend(&self, mut stream: UnixStream) -> io::Result<()> {
-        let (holdings, mut len) = (&self.session.holdings, [0; 4]);
-        stream.read_exact(&mut len)?;
-        let mut bytes = vec![0; MAX_MESSAGE.min(u32::from_le_bytes(len) as usize)];
+        let (holdings, (len, file)) = (&self.session.holdings, receive_head(&stream)?);
+        let mut bytes = vec![0; MAX_MESSAGE.min(len as usize)];
         stream.read_exact(&mut bytes)?;
         let bytes = Bytes::from(bytes);
         let (answer, using) = match Request::decode(&bytes).ok_or(io::ErrorKind::InvalidData)? {
-            Request::Ask(ask) => match holdings.obtain(&ask) {
+            Request::Ask(ask) => match holdings.obtain(&ask, file) {
                 Ok((grant, using)) => (Answer::Granted(grant), Some(using)),
                 Err(Stage::Left) => return Ok(()),
                 Err(_) => (Answer::Declined, None),

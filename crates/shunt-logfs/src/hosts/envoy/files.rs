@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-use rustix::fs::{Advice, OFlags};
+use rustix::fs::OFlags;
 use shunt_log::admin::{Facts, UserArea};
 use shunt_log::buffer::Keeping;
 use shunt_log::rights::{Ask, Need, Rights, Watch};
-use shunt_log::{FileId, Sharing, Stat, Store};
+use shunt_log::{FileId, Sharing, Store};
 
+use super::pages::Pages;
 use crate::hosts::recovery::Recovery;
 use crate::hosts::roll::{Roll, host_of, is_gone};
 use crate::hosts::wire::Right;
@@ -37,8 +37,7 @@ pub struct Files {
     /// This host's name on the roll.
     pub member: String,
     pub board: OnceLock<Option<Keeping>>,
-    /// By inode. The kernel passes over a page that another thread is just dropping, and a write may then keep it.
-    pub dropping_pages: [Mutex<()>; 16],
+    pub pages: Pages,
 }
 
 impl Files {
@@ -181,13 +180,8 @@ impl Files {
             && !path.is_empty()
             && let Some(file) = stores::open_file(&self.store, path, inode, OFlags::RDONLY)
         {
-            self.drop_pages(inode, &file);
+            self.pages.drop_unused(inode, &file);
         }
-    }
-
-    fn drop_pages(&self, inode: u64, file: &File) {
-        let _alone = self.dropping_pages[inode as usize % self.dropping_pages.len()].lock();
-        let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
     }
 
     /// Whether the kernel's view of a file may be too old for a new right. That it `was_refreshed` for an earlier one
@@ -199,16 +193,6 @@ impl Files {
             Sharing::LosesAppends if is_alone => !was_refreshed,
             Sharing::LosesAppends => right.may_look || right.is_whole,
             Sharing::Coherent | Sharing::Unknown => false,
-        }
-    }
-
-    /// Makes the kernel forget the size and the pages of a plain file that other hosts may have written.
-    pub fn refresh(&self, ask: &Ask) {
-        if self.facts.is_on_network && ask.subject.logged.is_none() {
-            let open = |access| stores::open_file(&self.store, &ask.subject.path, ask.inode, access);
-            let Some(file) = open(OFlags::RDONLY).or_else(|| open(OFlags::PATH)) else { return };
-            let _ = Stat::fresh(&file);
-            self.drop_pages(ask.inode, &file);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The rights that a host holds: getting them for its processes, and giving them up.
 
 use std::collections::{BTreeSet, HashMap};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
@@ -109,7 +110,7 @@ impl Held {
         if ask.subject.logged.is_none() && !ask.subject.path.is_empty() {
             self.writes.path.clone_from(&ask.subject.path);
         }
-        if right.is_whole || right.is_plain || right.region.is_some() {
+        if right.may_write() {
             self.writes.logged = ask.subject.logged.or(self.writes.logged);
             self.writes.is_in_kernel |= ask.subject.logged.is_none() && !ask.subject.path.is_empty();
         }
@@ -243,7 +244,7 @@ impl Holdings {
     }
 
     /// Gets a right for a process. Otherwise it returns the stage in which there are none.
-    pub fn obtain(&self, ask: &Ask) -> Result<(Grant, Use<'_>), Stage> {
+    pub fn obtain(&self, ask: &Ask, file: Option<OwnedFd>) -> Result<(Grant, Use<'_>), Stage> {
         let Ask { inode, want, wish, .. } = *ask;
         loop {
             let mut state = self.settled();
@@ -276,7 +277,7 @@ impl Holdings {
                 },
             };
             let using = Use(self, inode);
-            let doubt = if local.is_some() { String::new() } else { self.prepare(ask, &right, has_absent) };
+            let doubt = if local.is_some() { String::new() } else { self.prepare(ask, file, &right, has_absent) };
             let may_buffer = right.may_buffer && ask.want.to_buffer && doubt.is_empty() && self.mark(inode);
             let (Right { may_look, is_plain, is_whole, .. }, region) =
                 (right, right.region.map_or(Region::NONE, Region::from_words));
@@ -285,7 +286,7 @@ impl Holdings {
     }
 
     /// Makes a new right fit for use. Returns a silent host that may have writes to the file, or nothing.
-    fn prepare(&self, ask: &Ask, right: &Right, has_absent: bool) -> String {
+    fn prepare(&self, ask: &Ask, file: Option<OwnedFd>, right: &Right, has_absent: bool) -> String {
         let fetched = if has_absent { self.files.fetch_from_absent(ask) } else { Ok(None) };
         let doubt = fetched.unwrap_or_else(|error| {
             self.files.report(Err(error));
@@ -294,8 +295,8 @@ impl Holdings {
         let has_no_pages = ask.subject.is_empty && !right.may_look;
         let was_refreshed = has_no_pages || self.change(ask.inode, |held| held.is_refreshed) == Some(true);
         let is_needed = self.files.is_stale_for(right, has_absent, was_refreshed);
-        if is_needed {
-            self.files.refresh(ask);
+        if let Some(file) = file.filter(|_| is_needed) {
+            self.files.pages.refresh(ask.inode, &file, right.may_write());
         }
         self.change(ask.inode, |held| {
             held.is_refreshed |= is_needed || has_no_pages;
@@ -412,7 +413,7 @@ impl Holdings {
         self.state.lock().shunned.extend(&inodes);
         let want = Want::only(Need::Shun);
         for inode in inodes {
-            let _ = self.obtain(&Ask { inode, want, wish: Region::NONE, subject: Subject::default() });
+            let _ = self.obtain(&Ask { inode, want, wish: Region::NONE, subject: Subject::default() }, None);
         }
     }
 

@@ -5,6 +5,7 @@
 mod desk;
 mod files;
 mod holdings;
+mod pages;
 mod session;
 mod shun_list;
 
@@ -22,12 +23,13 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use shunt_log::admin::{Facts, UserArea, machine_path};
 use shunt_log::rights::{Rights, Standing};
-use shunt_log::{Store, crc32c};
+use shunt_log::{Sharing, Store, crc32c};
 
 use self::desk::Desk;
 pub use self::desk::Survey;
 use self::files::Files;
 use self::holdings::{Holdings, Stage};
+use self::pages::Pages;
 use self::session::Session;
 use self::shun_list::ShunList;
 use super::arbiter::Arbiter;
@@ -81,13 +83,13 @@ impl Hosts {
         let rights = Rights::open(table.as_os_str().as_bytes(), roll.absence_of(&member).as_os_str().as_bytes())?;
         let files = Files {
             store: store.clone(),
+            pages: Pages::new(facts.sharing == Sharing::Cached),
             facts,
             area,
             roll,
             rights: rights.clone(),
             member,
             board: Default::default(),
-            dropping_pages: Default::default(),
         };
         files.report(files.recovery().after_a_break());
         store.use_rights(rights);

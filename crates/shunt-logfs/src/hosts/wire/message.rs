@@ -77,6 +77,12 @@ pub struct Right {
     pub region: Option<[u64; 6]>,
 }
 
+impl Right {
+    pub fn may_write(&self) -> bool {
+        self.is_whole || self.is_plain || self.region.is_some()
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Landers {
     pub cards: Vec<Card>,

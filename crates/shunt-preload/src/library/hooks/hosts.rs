@@ -1,5 +1,6 @@
 //! Plain files in a store that hosts share: getting the right to a file before the kernel gets a call on it.
 
+use rustix::fd::AsFd;
 use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
 use shunt_log::rights::{Need, Permit, Standing, Subject, Want, Watch};
@@ -160,7 +161,9 @@ fn obtain(
     want: Want,
     reads: bool,
 ) -> Result<Option<Permit<'static>>> {
-    let path = if name.path.is_empty() { path_of(name.dir) } else { hold(name).and_then(path_of) };
+    let held = (!name.path.is_empty()).then(|| hold(name));
+    let file = held.as_ref().map_or(Ok(name.dir), |held| held.as_ref().map(AsFd::as_fd).map_err(|&errno| errno));
+    let (path, file) = (file.and_then(path_of), file.ok().filter(|_| store.is_on_network));
     let path = path.or_else(|errno| if errno == Errno::MFILE { Err(errno) } else { Ok(Default::default()) })?;
     let path = below(&job().config.stores[store.index].path, &path);
     // It may have a name inside too, and so pending writes.
@@ -179,8 +182,8 @@ fn obtain(
         _ => None,
     };
     let permit = match reads {
-        true => store.rights.acquire_to_read(inode, &subject),
-        false => store.rights.acquire(inode, want, subject, foreseen),
+        true => store.rights.acquire_to_read(inode, &subject, file),
+        false => store.rights.acquire(inode, want, subject, file, foreseen),
     }?;
     if let Some(host) = permit.doubt().filter(|_| want == Want::LOOK) {
         let file = hold(name)?;
