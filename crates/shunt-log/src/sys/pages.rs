@@ -1,4 +1,4 @@
-//! Making the kernel forget a file's cached pages.
+//! Ways around the page cache, where it does harm to files that several hosts write.
 
 use rustix::fd::{AsFd, AsRawFd};
 use rustix::fs::OFlags;
@@ -24,4 +24,21 @@ pub fn evict_nfs_pages(file: impl AsFd, size: u64) -> Result<(), Errno> {
         let _ = unsafe { syscall!(Sysno::pwrite64, direct.as_raw_fd(), NOWHERE, STEP, step * STEP) };
     }
     Ok(())
+}
+
+/// Makes a `write` to a FUSE file pass the kernel's cache by. The daemon, which knows the flags from `open`, keeps its own.
+///
+/// When the kernel learns that a file has grown, it clears the last page from the new end on. That can hit bytes which a
+/// write has just put there, and not yet sent. A direct write is also sent in fewer requests, and those at once.
+pub fn past_fuse_cache<T>(file: impl AsFd, write: impl FnOnce() -> T) -> T {
+    let switch_to = |is_direct| {
+        let flags = rustix::fs::fcntl_getfl(&file).ok().filter(|flags| flags.contains(OFlags::DIRECT) != is_direct);
+        flags.is_some_and(|flags| rustix::fs::fcntl_setfl(&file, flags ^ OFlags::DIRECT).is_ok())
+    };
+    let must_undo = switch_to(true);
+    let outcome = write();
+    if must_undo {
+        switch_to(false);
+    }
+    outcome
 }

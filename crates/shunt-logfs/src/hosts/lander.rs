@@ -294,7 +294,10 @@ impl Lander {
         // CephFS caches nothing of a file that two hosts write. It sends a direct write's parts at once, and not in turn.
         let (mut flags, is_for_others) =
             (OFlags::WRONLY, batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some()));
-        flags.set(OFlags::DIRECT, self.is_cephfs && is_for_others);
+        flags.set(
+            OFlags::DIRECT,
+            self.is_cephfs && (is_for_others || batch.pieces.iter().any(|(_, due)| due.has_peers)),
+        );
         let file = stores::open_file(&self.store, &batch.path, inode, flags)?;
         for joined in &writes {
             let bytes = joined.iter().map(|&(_, bytes)| bytes).collect::<Vec<_>>().concat();

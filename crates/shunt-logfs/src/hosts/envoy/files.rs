@@ -123,6 +123,12 @@ impl Files {
         self.report(self.roll.set_absent(&self.member, false));
     }
 
+    /// Takes what [`Watch::bit_of`] gives.
+    pub fn watch(&self, bits: &[u16]) {
+        let matters = |bit: &&u16| self.facts.is_ceph_fuse || !Watch::Company.is_at(**bit);
+        bits.iter().filter(matters).for_each(|&bit| self.rights.watch(bit));
+    }
+
     /// Has this host ask about each file in which an absent one may have writes.
     pub fn watch_files_of_absent(&self) {
         self.report(self.recovery().at_once());
