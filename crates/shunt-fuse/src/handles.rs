@@ -52,13 +52,15 @@ impl<F: FileSystem> Drop for OpenFile<F> {
 
 pub(crate) struct OpenDir<F: FileSystem> {
     pub(crate) handle: Mutex<F::Dir>,
+    /// It reads and fills the kernel's listing.
+    pub(crate) caches: bool,
     /// It was opened to talk to the daemon, and so is left out of the counts.
     pub(crate) uncounted: AtomicBool,
 }
 
 impl<F: FileSystem> OpenDir<F> {
     pub(crate) fn new(handle: F::Dir) -> Self {
-        Self { handle: Mutex::new(handle), uncounted: AtomicBool::new(false) }
+        Self { handle: Mutex::new(handle), caches: false, uncounted: AtomicBool::new(false) }
     }
 }
 

@@ -40,10 +40,13 @@ impl Mapped {
         self.is_any.store(!handles.is_empty(), SeqCst);
     }
 
-    /// After a direct write, and before its reply.
+    pub(crate) fn has(&self, ino: Ino) -> bool {
+        self.is_any.load(SeqCst) && self.handles.lock().contains_key(&ino)
+    }
+
+    /// After a direct write to a file that it [`has`](Self::has), and before the reply.
     pub(crate) fn pass_on(&self, kernel: &Kernel, ino: Ino, offset: u64, data: &[u8]) {
-        let is_mapped = self.is_any.load(SeqCst) && self.handles.lock().contains_key(&ino);
-        if is_mapped && self.spare_workers.fetch_update(SeqCst, SeqCst, |spare| spare.checked_sub(1)).is_ok() {
+        if self.spare_workers.fetch_update(SeqCst, SeqCst, |spare| spare.checked_sub(1)).is_ok() {
             kernel.store(ino, offset, data);
             self.spare_workers.fetch_add(1, SeqCst);
         }

@@ -32,6 +32,15 @@ struct OpenInode {
     opens: usize,
     read_writes: usize,
     backing: Option<Backing>,
+    /// Beside a direct writer, a reader of the page cache could see zeros where the file has just grown.
+    is_direct: bool,
+}
+
+/// What an inode's first open has decided for all that overlap with it.
+pub(crate) enum Way {
+    Backing(u32),
+    Direct,
+    Cache,
 }
 
 impl Passthrough {
@@ -45,18 +54,29 @@ impl Passthrough {
         }
     }
 
-    /// Counts an open, and returns the backing id that its reply must carry.
-    pub(crate) fn open(&self, ino: Ino, is_read_write: bool, backing_file: Option<BorrowedFd>) -> Option<u32> {
+    /// Counts an open.
+    pub(crate) fn open(
+        &self,
+        ino: Ino,
+        is_read_write: bool,
+        backing_file: Option<BorrowedFd>,
+        shuns_cache: bool,
+    ) -> Way {
         let mut inodes = self.inodes.lock();
         let inode = inodes.entry(ino).or_insert_with(|| OpenInode {
             opens: 0,
             read_writes: 0,
             backing: backing_file.and_then(|file| self.register(file)),
+            is_direct: shuns_cache,
         });
         inode.opens += 1;
         inode.read_writes += usize::from(is_read_write);
         self.read_writes.fetch_add(is_read_write.into(), Ordering::SeqCst);
-        inode.backing.as_ref().map(|backing| backing.id)
+        match &inode.backing {
+            Some(backing) => Way::Backing(backing.id),
+            None if inode.is_direct => Way::Direct,
+            None => Way::Cache,
+        }
     }
 
     pub(crate) fn release(&self, ino: Ino, is_read_write: bool) {
@@ -99,6 +119,12 @@ impl Passthrough {
 pub(crate) fn may_drop_a_flag(flags: OFlags) -> bool {
     flags.contains(OFlags::APPEND) && flags.intersects(OFlags::ACCMODE)
         || flags.contains(OFlags::DIRECT | OFlags::WRONLY)
+}
+
+/// For a file that others write behind the mount. The page cache cuts an append in two at a page's end, and can
+/// clear a write's bytes when it hears that the file has grown.
+pub(crate) fn is_harmed_by_cache(flags: OFlags) -> bool {
+    flags.contains(OFlags::WRONLY) || flags.contains(OFlags::RDWR | OFlags::APPEND)
 }
 
 /// The kernel writes to a backing file with the credentials that registered it. Ours would let any

@@ -23,6 +23,7 @@ macro_rules! forward {
         $crate::forward!(@ $l mounted raw (kernel: std::sync::Arc<dyn $crate::vfs::Invalidator>) -> ());
     };
     (@ $l:ident forget) => { $crate::forward!(@ $l forget raw (ino: u64, count: u64) -> ()); };
+    (@ $l:ident inode_number) => { $crate::forward!(@ $l inode_number raw (ino: u64) -> u64); };
     (@ $l:ident release) => { $crate::forward!(@ $l release raw (ino: u64, file: &Self::File) -> ()); };
     (@ $l:ident read_link) => { $crate::forward!(@ $l read_link () -> Vec<u8>); };
     (@ $l:ident access) => { $crate::forward!(@ $l access (wanted: $crate::vfs::Access) -> ()); };

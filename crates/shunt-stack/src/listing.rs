@@ -1,7 +1,9 @@
 //! Listings that layers put between a lower file system and the kernel.
 
 use std::ffi::{OsStr, OsString};
+use std::hash::BuildHasher;
 
+use rustc_hash::FxBuildHasher;
 use shunt_vfs::{Caller, Entry, FileKind, FileSystem, Ino, Listing, Result};
 
 /// Passes names on, after `adjust` has changed their entries.
@@ -41,6 +43,20 @@ pub(crate) struct Name {
 
 pub(crate) fn is_dot(name: &OsStr) -> bool {
     name == "." || name == ".."
+}
+
+/// Sorts `names`, and gives each an offset that stays its own while others come and go. An NFS server, or a reader
+/// whose cached listing was dropped, goes on from one in another handle. They have 31 bits, for 32-bit programs.
+pub(crate) fn with_lasting_offsets(names: Vec<Name>) -> Vec<(u64, Name)> {
+    let offset_of = |name: &OsStr| if is_dot(name) { 0 } else { 1 + FxBuildHasher.hash_one(name) % (3 << 29) };
+    let mut listed: Vec<_> = names.into_iter().map(|name| (offset_of(&name.name), name)).collect();
+    listed.sort_unstable_by(|left, right| (left.0, &left.1.name).cmp(&(right.0, &right.1.name)));
+    let mut last = 0;
+    for (offset, _) in &mut listed {
+        last = (*offset).max(last + 1);
+        *offset = last;
+    }
+    listed
 }
 
 /// All of a directory's names but `.` and `..`.

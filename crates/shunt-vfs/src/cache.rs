@@ -63,7 +63,8 @@ pub struct Policy {
     /// It opens and closes files without asking, and keeps their bytes. `open` is then called only
     /// when bytes are needed, and its handle is shared by all callers and released at any time.
     pub no_open: bool,
-    /// The same for directories, whose offsets must then mean the same in every handle.
+    /// The same for directories, whose offsets must then mean the same in every handle. It is for names that
+    /// do not change: a reader could go on in the kernel's listing from before.
     pub no_open_dir: bool,
     /// [`FileSystem::backing_file`](crate::FileSystem::backing_file) may return files.
     pub backing_files: bool,

@@ -20,9 +20,12 @@ impl<F: FileSystem> Door<F> {
             return Err(Errno::NOSYS);
         }
         let opened = self.fs.open_dir(caller, ino).map_err(refused_open)?;
-        let flag = |flag, wanted| if wanted || self.policy.no_open_dir { flag } else { 0 };
-        let flags = flag(CACHE_LISTING, opened.cache) | flag(KEEP_CACHE, opened.keep_cache);
-        reply.u64(self.dirs.insert(OpenDir::new(opened.handle))).u32(flags).zeros(4);
+        // The kernel checks its listing only at a reader's start. A second reader could go on in one that the first,
+        // having begun before a change, completes meanwhile.
+        let caches = self.policy.no_open_dir || opened.cache && self.caching_dirs.lock().insert(ino);
+        let flag = |flag, wanted| if wanted { flag } else { 0 };
+        let flags = flag(CACHE_LISTING, caches) | flag(KEEP_CACHE, self.policy.no_open_dir || opened.keep_cache);
+        reply.u64(self.dirs.insert(OpenDir { caches, ..OpenDir::new(opened.handle) })).u32(flags).zeros(4);
         Ok(())
     }
 
@@ -44,8 +47,12 @@ impl<F: FileSystem> Door<F> {
         if reply.size() == 0 { outcome } else { Ok(()) }
     }
 
-    pub(super) fn release_dir(&self, Call { mut fields, .. }: Call) -> Result<()> {
-        if self.dirs.remove(fields.u64()?).is_some_and(|dir| !dir.uncounted.load(Relaxed)) {
+    pub(super) fn release_dir(&self, Call { ino, mut fields, .. }: Call) -> Result<()> {
+        let Some(dir) = self.dirs.remove(fields.u64()?) else { return Ok(()) };
+        if dir.caches {
+            self.caching_dirs.lock().remove(&ino);
+        }
+        if !dir.uncounted.load(Relaxed) {
             self.shared.counts.count(Opcode::ReleaseDir);
         }
         Ok(())

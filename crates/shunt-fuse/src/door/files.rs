@@ -11,7 +11,7 @@ use super::{Call, Door, refused_open, unless_unsupported};
 use crate::handles::OpenFile;
 use crate::kernel::reply::Reply;
 use crate::negotiate::Feature;
-use crate::passthrough::may_drop_a_flag;
+use crate::passthrough::{Way, is_harmed_by_cache, may_drop_a_flag};
 
 // In the reply to an open.
 const DIRECT_IO: u32 = 1;
@@ -42,14 +42,24 @@ impl<F: FileSystem> Door<F> {
         let (mut file, mut backing) = (opened.handle, None);
         file.is_read_write = flags & OFlags::ACCMODE == OFlags::RDWR;
         file.direct = opened.direct_io || self.direct_io;
-        if self.has(Feature::Passthrough) {
+        if self.policy.backing_files {
             // The kernel would write to a backing file without syncing it.
-            let backing_file = self.fs.backing_file(&file.handle).filter(|_| !self.sync.load(Relaxed));
+            let may_pass_through = self.has(Feature::Passthrough) && !self.sync.load(Relaxed);
+            let backing_file = self.fs.backing_file(&file.handle).filter(|_| may_pass_through);
             let prefers_cache = opened.prefers_cache && opened.keep_cache && !file.direct;
-            backing = self.passthrough.open(file.ino, file.is_read_write, backing_file.filter(|_| !prefers_cache));
-            if backing.is_some() {
+            let shuns_cache = self.policy.watch_mtime && self.has(Feature::MapDirectIo) && is_harmed_by_cache(flags);
+            match self.passthrough.open(
+                file.ino,
+                file.is_read_write,
+                backing_file.filter(|_| !prefers_cache),
+                shuns_cache,
+            ) {
                 // Direct I/O is how a handle that must name its inode's backing file avoids using it.
-                file.direct = backing_file.is_none() || may_drop_a_flag(flags);
+                Way::Backing(id) => {
+                    (backing, file.direct) = (Some(id), backing_file.is_none() || may_drop_a_flag(flags))
+                }
+                Way::Direct => file.direct = true,
+                Way::Cache => {}
             }
         }
         match entry {
@@ -100,8 +110,10 @@ impl<F: FileSystem> Door<F> {
         };
         let data = fields.skip(4)?.bytes(length as usize)?;
         let written = self.fs.write(caller, ino, &file.handle, offset, data, flags)?;
-        // An append may have gone elsewhere than the kernel thinks.
-        if file.direct && how & FROM_MAPPING == 0 && !flags.append {
+        // An append may have gone elsewhere than the kernel thinks. Then the new size makes it drop its pages.
+        let ends_file =
+            || self.fs.getattr(caller, ino, Some(&file.handle)).is_ok_and(|it| it.size == offset + written as u64);
+        if file.direct && how & FROM_MAPPING == 0 && self.mapped.has(ino) && (!flags.append || ends_file()) {
             self.mapped.pass_on(&self.shared.kernel, ino, offset, &data[..written.min(data.len())]);
         }
         // After a direct write the kernel sends no `fsync`.
@@ -130,7 +142,7 @@ impl<F: FileSystem> Door<F> {
         let handle = fields.u64()?;
         if let Some(file) = self.files.remove(handle) {
             let has_locked = file.has_locked.load(Relaxed);
-            if self.has(Feature::Passthrough) {
+            if self.policy.backing_files {
                 self.passthrough.release(ino, file.is_read_write);
             }
             if file.is_mapped.load(Relaxed) {

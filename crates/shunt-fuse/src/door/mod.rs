@@ -9,6 +9,8 @@ mod names;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use shunt_vfs::{Caller, Errno, FileSystem, Ino, Policy, ROOT, Result};
 
 use crate::handles::{Numbered, OpenDir, OpenFile, Purpose, Recent};
@@ -59,6 +61,8 @@ pub(crate) struct Door<F: FileSystem> {
     interrupts: Interrupts,
     files: Numbered<OpenFile<F>>,
     dirs: Numbered<OpenDir<F>>,
+    /// Those that have a handle which [caches](OpenDir::caches).
+    caching_dirs: Mutex<FxHashSet<Ino>>,
     unopened_files: Recent<OpenFile<F>>,
     unopened_dirs: Recent<OpenDir<F>>,
     passthrough: Passthrough,
@@ -96,6 +100,7 @@ impl<F: FileSystem> Door<F> {
             interrupts: Interrupts::default(),
             files: Numbered::new(),
             dirs: Numbered::new(),
+            caching_dirs: Mutex::default(),
             unopened_files: Recent::new(),
             unopened_dirs: Recent::new(),
             mapped: Mapped::new(options.workers),

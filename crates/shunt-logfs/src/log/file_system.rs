@@ -54,7 +54,7 @@ impl FileSystem for Log {
     type File = LogFile;
     type Dir = MirrorDir;
 
-    forward!(mirror: mounted, forget, access, read_link, remove_dir, open_dir, sync_dir, statfs, get_xattr, list_xattrs, remove_xattr);
+    forward!(mirror: mounted, forget, inode_number, access, read_link, remove_dir, open_dir, sync_dir, statfs, get_xattr, list_xattrs, remove_xattr);
 
     fn policy(&self) -> Policy {
         let mut policy = self.mirror.policy();

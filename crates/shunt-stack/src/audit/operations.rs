@@ -32,7 +32,7 @@ impl FileSystem for Audit {
     type File = AuditFile;
     type Dir = MirrorDir;
 
-    forward!(mirror: forget);
+    forward!(mirror: forget, inode_number);
 
     fn policy(&self) -> Policy {
         let mut policy = self.mirror.policy();

@@ -250,7 +250,7 @@ impl FileSystem for Bind {
     type File = MirrorFile;
     type Dir = MirrorDir;
 
-    forward!(mirror: mounted, forget, read_link, flush, release, sync, allocate, seek, locks, sync_dir, statfs);
+    forward!(mirror: mounted, forget, inode_number, read_link, flush, release, sync, allocate, seek, locks, sync_dir, statfs);
 
     fn policy(&self) -> Policy {
         let mut policy = self.mirror.policy();

@@ -11,6 +11,7 @@ use rustix::path::DecInt;
 use shunt_vfs::{CacheMode, Caller, Entry, Errno, FileKind, FileSystem, Ino, Opened, Result, WriteFlags};
 
 use super::Mirror;
+use super::cached::Bytes;
 use super::identity::creation_mode;
 use super::nodes::CONVENTIONAL;
 use super::status::Status;
@@ -46,13 +47,12 @@ impl Mirror {
         self.open_afresh(caller, ino, flags).map(|(opened, ..)| opened)
     }
 
-    /// Also returns whether the file is as it was at its last open.
     pub(super) fn open_afresh(
         &self,
         caller: &Caller,
         ino: Ino,
         flags: OFlags,
-    ) -> Result<(Opened<MirrorFile>, Status, bool)> {
+    ) -> Result<(Opened<MirrorFile>, Status, Bytes)> {
         let (descriptor, status) = match self.open_by_name(caller, ino, flags) {
             Some(opened) => opened,
             None => {
@@ -62,17 +62,14 @@ impl Mirror {
             }
         };
         let descriptor = Arc::new(descriptor);
-        let version = status.version();
-        let mut nodes = self.nodes.lock();
-        nodes.borrow(ino, &descriptor);
-        let unchanged = std::mem::replace(&mut nodes.get(ino)?.cached_version, version) == version && version != 0;
-        drop(nodes);
+        self.nodes.lock().borrow(ino, &descriptor);
+        let bytes = self.judge_cache(ino, &status, true)?;
         let keep_cache = match self.options.cache {
-            CacheMode::Auto => unchanged,
+            CacheMode::Auto => bytes != Bytes::Doubtful,
             CacheMode::Exclusive => true,
             CacheMode::None => false,
         };
-        Ok((Opened { keep_cache, ..self.opened(ino, descriptor, &status, flags) }, status, unchanged))
+        Ok((Opened { keep_cache, ..self.opened(ino, descriptor, &status, flags) }, status, bytes))
     }
 
     /// One call where [`open_by_inode`](Self::open_by_inode) needs four, but it opens before it
@@ -167,6 +164,7 @@ impl Mirror {
         let descriptor = Arc::new(make(directory.as_fd(), flags & PASSED_ON | OFlags::CLOEXEC, mode)?);
         drop(acting);
         let status = Status::of(&descriptor)?;
+        self.retire_rival(&status, parent, name.unwrap_or_default());
         let entry = self.enter_open(&status, parent, name, &descriptor)?;
         Ok((entry, self.opened(entry.attr.ino, descriptor, &status, flags)))
     }
@@ -228,6 +226,9 @@ impl Mirror {
         let kind = writing.then(|| self.file_system_of(ino, &descriptor).ok()).flatten();
         // The kernel would write through a handle of its own, and never flush that.
         let may_pass_through = !(writing && status.has_set_id()) && kind != Some(libc::FUSE_SUPER_MAGIC);
+        if flags.contains(OFlags::RDWR) {
+            let _ = self.nodes.lock().get(ino).map(|node| node.may_be_mapped = true);
+        }
         let file = MirrorFile { descriptor, may_pass_through, is_writer: writing };
         Opened { parallel_writes: true, flush: writing && self.stores_at_close(ino), ..Opened::new(file) }
     }

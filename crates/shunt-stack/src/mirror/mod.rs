@@ -1,6 +1,7 @@
 //! A directory, served as it is.
 
 mod attributes;
+mod cached;
 mod directories;
 mod files;
 mod flags;
@@ -249,7 +250,7 @@ impl FileSystem for Mirror {
             CacheMode::None => ListingAttributes::Never,
         };
         policy.no_open = cache == CacheMode::Exclusive && read_only && !forward_locks;
-        policy.no_open_dir = cache == CacheMode::Exclusive;
+        policy.no_open_dir = cache == CacheMode::Exclusive && read_only;
         policy.backing_files = true;
         policy.clears_set_id = true;
         // Root alone passes every ACL, and the kernel would still ask for each.
@@ -277,6 +278,10 @@ impl FileSystem for Mirror {
         self.warm.remove(ino);
         let forgotten = self.nodes.lock().forget(ino, count);
         drop(forgotten);
+    }
+
+    fn inode_number(&self, ino: Ino) -> u64 {
+        if nodes::ALIASES.contains(&ino) { self.nodes.lock().shown(ino) } else { ino }
     }
 
     fn getattr(&self, _: &Caller, ino: Ino, file: Option<&MirrorFile>) -> Result<Attr> {

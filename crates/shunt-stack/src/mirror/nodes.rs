@@ -7,6 +7,7 @@
 //! known name and is about to be forgotten. Others only borrow what happens to be open.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use rustix::fs::FsWord;
 use shunt_vfs::{Entry, Errno, FileKind, Ino, ROOT, Result};
 use smallvec::SmallVec;
 
+use super::cached::Cached;
 use super::status::Status;
 use super::volumes::{VolumeId, Volumes};
 
@@ -27,6 +29,8 @@ use super::volumes::{VolumeId, Volumes};
 pub(super) const MAX_DEPTH: usize = 1 << 14;
 /// So many forgotten nodes are kept, unless all are.
 const KEPT: usize = 1 << 20;
+/// The numbers of nodes whose natural one the kernel still had for an earlier file.
+pub(super) const ALIASES: Range<Ino> = 1 << 62..1 << 63;
 
 /// File systems that judge access by modes and POSIX ACLs alone, and whose change times show every change.
 pub(super) const CONVENTIONAL: [FsWord; 5] =
@@ -64,10 +68,9 @@ pub(super) struct Node {
     volume: VolumeId,
     birth: u32,
     generation: u32,
-    /// The version of the file that the kernel's cached bytes belong to, or zero.
-    pub(super) cached_version: u32,
-    /// The second in which it was last opened for reading. The count wraps.
-    pub(super) opened_at: u16,
+    pub(super) cached: Cached,
+    /// It has been open with `O_RDWR` since the kernel last forgot it. A mapping that passes through outlasts its handle unseen.
+    pub(super) may_be_mapped: bool,
     kind: FileKind,
     /// That name has been removed through the mount, and no other is known.
     pub(super) nameless: bool,
@@ -105,6 +108,8 @@ pub(super) struct Nodes {
     trees: FxHashMap<Ino, Tree>,
     /// The few whose natural number was taken, or that have kept an earlier one.
     renumbered: FxHashMap<Key, Ino>,
+    /// What programs see in place of each of the [`ALIASES`].
+    shown: FxHashMap<Ino, Ino>,
     owned: FxHashMap<Ino, Arc<OwnedFd>>,
     borrowed: FxHashMap<Ino, SmallVec<[Weak<OwnedFd>; 2]>>,
     other_places: FxHashMap<Ino, FxHashSet<Place>>,
@@ -154,9 +159,13 @@ impl Nodes {
         self.renumbered.get(&key).copied().unwrap_or_else(|| self.volumes.get(key.0).number(key.1))
     }
 
+    pub(super) fn shown(&self, ino: Ino) -> Ino {
+        self.shown.get(&ino).copied().unwrap_or(ino)
+    }
+
     /// The number for a name in the listing of `parent`.
     pub(super) fn listed_number(&self, parent: Ino, lower: u64) -> Ino {
-        self.nodes.get(&parent).map_or(lower, |parent| self.number((parent.volume, lower)))
+        self.nodes.get(&parent).map_or(lower, |parent| self.shown(self.number((parent.volume, lower))))
     }
 
     fn key_in(&mut self, parent: Ino, status: &Status) -> Result<Key> {
@@ -218,6 +227,32 @@ impl Nodes {
         self.is(ino, status) || self.nodes.get(&ino).is_some_and(is_renumbered)
     }
 
+    /// The node that has the lower number of `status`, if it may be another file's. That number can have been used again
+    /// since the node was made, or since `status` was taken.
+    pub(super) fn rival(&mut self, status: &Status, parent: Ino, name: &OsStr) -> Option<Ino> {
+        let key = self.key_in(parent, status).ok()?;
+        let ino = self.number(key);
+        let node = self.nodes.get(&ino).filter(|node| node.key() == key && !node.is_root())?;
+        let has_moved = !node.nameless && (node.place.parent != parent || node.place.name() != name);
+        let may_be_new = || status.kind() != FileKind::Directory && status.has_one_name() && !status.is_told_by_birth();
+        ((node.birth, node.kind) != (status.birth(), status.kind()) || has_moved && may_be_new()).then_some(ino)
+    }
+
+    /// For a file that is gone, unless it is open. The kernel may still send calls for it, by names that it has kept,
+    /// so the next file of its lower number gets a node of its own.
+    pub(super) fn retire(&mut self, ino: Ino) {
+        let (is_open, shown) = (self.is_open(ino), self.shown(ino));
+        let Some(node) = self.nodes.get_mut(&ino).filter(|node| !is_open && !node.is_root()) else { return };
+        let (key, is_in_use) = (node.key(), node.references > 0);
+        node.nameless = true;
+        if is_in_use {
+            node.lower = 0;
+            let alias = fastrand::u64(ALIASES);
+            self.renumbered.insert(key, alias);
+            self.shown.insert(alias, shown);
+        }
+    }
+
     /// Counts a reference to the file of `status`, seen in `parent`, where it may have no name.
     pub(super) fn remember(&mut self, status: &Status, parent: Ino, name: Option<&OsStr>) -> Result<Entry> {
         let key = self.key_in(parent, status)?;
@@ -226,22 +261,25 @@ impl Nodes {
             ino = fastrand::u64(1 << 32..1 << 62);
             self.renumbered.insert(key, ino);
         }
-        let known =
-            self.nodes.get(&ino).map(|node| (node.references, node.nameless && !self.is_open(ino), node.is_root()));
-        if known.is_none_or(|(_, was_freed, is_root)| !is_root && (was_freed || !self.is(ino, status))) {
+        let is_earlier =
+            |node: &Node| !node.is_root() && (node.nameless && !self.is_open(ino) || !self.is(ino, status));
+        let is_new = self.nodes.get(&ino).is_none_or(is_earlier);
+        if is_new {
+            self.retire(ino);
+            ino = self.number(key);
+            let known = self.nodes.get(&ino).map(|node| node.references);
             self.drop_extras(ino);
             self.last_generation = self.last_generation.wrapping_add(1);
             self.forgotten += usize::from(known.is_none());
             let node = Node {
                 place: Place::new(parent, OsStr::new("")),
                 lower: key.1,
-                // The kernel's forgets for an earlier file will come under the same number.
-                references: known.map_or(0, |(references, ..)| references),
+                references: known.unwrap_or(0),
                 volume: key.0,
                 birth: 0,
                 generation: self.last_generation,
-                cached_version: 0,
-                opened_at: 0,
+                cached: Cached::default(),
+                may_be_mapped: false,
                 kind: status.kind(),
                 nameless: true,
             };
@@ -306,8 +344,8 @@ impl Nodes {
                 volume: self.volumes.add_root(salt),
                 birth: 0,
                 generation: 0,
-                cached_version: 0,
-                opened_at: 0,
+                cached: Cached::default(),
+                may_be_mapped: false,
                 kind: FileKind::Directory,
                 nameless: false,
             };
@@ -363,6 +401,7 @@ impl Nodes {
             return None;
         }
         self.forgotten += 1;
+        node.may_be_mapped = false;
         if node.nameless {
             return self.remove(ino);
         }
@@ -384,6 +423,7 @@ impl Nodes {
         let node = self.nodes.swap_remove(&ino)?;
         self.forgotten -= usize::from(node.references == 0);
         self.renumbered.remove(&node.key());
+        self.shown.remove(&ino);
         if self.nodes.capacity() > 4096.max(self.nodes.len() * 8) {
             self.nodes.shrink_to(self.nodes.len() * 2);
         }

@@ -173,9 +173,44 @@ impl Mirror {
             let changes = self.nodes.lock().tree_of(parent)?.name_changes;
             let status = self.child_status(directory.as_fd(), name)?;
             let mut nodes = self.nodes.lock();
+            if nodes.rival(&status, parent, name).is_some() {
+                drop(nodes);
+                return self.enter_held(parent, directory, name, |_, status| {
+                    self.nodes.lock().remember(status, parent, Some(name))
+                });
+            }
             if nodes.tree_of(parent)?.name_changes == changes {
                 return nodes.remember(&status, parent, Some(name));
             }
+        }
+    }
+
+    /// Calls `enter` while the file is held, so that its lower number is surely its own.
+    fn enter_held(
+        &self,
+        parent: Ino,
+        directory: &OwnedFd,
+        name: &OsStr,
+        enter: impl FnOnce(Arc<OwnedFd>, &Status) -> Result<Entry>,
+    ) -> Result<Entry> {
+        let (descriptor, status) = self.open_child(directory, name)?;
+        if self.nodes.lock().rival(&status, parent, name).is_some() {
+            let changing_names = self.nodes.lock().tree_of(parent)?.changing_names.clone();
+            let _no_changes = changing_names.write();
+            self.retire_rival(&status, parent, name);
+        }
+        enter(descriptor, &status)
+    }
+
+    /// For a file that is held. A node that none of its names leads to any more is taken for an earlier file's.
+    pub(super) fn retire_rival(&self, status: &Status, parent: Ino, name: &OsStr) {
+        let Some(rival) = self.nodes.lock().rival(status, parent, name) else { return };
+        let leads_there = |place: &Place| {
+            let found = self.resolve(place.parent).and_then(|parent| self.child_status(parent.as_fd(), place.name()));
+            found.is_ok_and(|found| found.key() == status.key())
+        };
+        if !self.places(rival).iter().any(leads_there) {
+            self.nodes.lock().retire(rival);
         }
     }
 
@@ -185,14 +220,15 @@ impl Mirror {
         if !self.last_stale.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
             return self.enter(parent, directory, name);
         }
-        let (mut descriptor, status) = self.open_child(directory, name)?;
-        if status.kind() == FileKind::File {
-            // A layer may tell by a lease whether a file is in use, and leases overlook `O_PATH`.
-            descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
-        }
-        let entry = self.enter_open(&status, parent, Some(name), &descriptor)?;
-        self.just_found.keep(entry.attr.ino, descriptor);
-        Ok(entry)
+        self.enter_held(parent, directory, name, |mut descriptor, status| {
+            if status.kind() == FileKind::File {
+                // A layer may tell by a lease whether a file is in use, and leases overlook `O_PATH`.
+                descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
+            }
+            let entry = self.enter_open(status, parent, Some(name), &descriptor)?;
+            self.just_found.keep(entry.attr.ino, descriptor);
+            Ok(entry)
+        })
     }
 
     /// Counts a reference to an inode that a file handle names.

@@ -59,6 +59,11 @@ impl Status {
         self.birth_time().map_or(0, |stamp| folded(nanoseconds(stamp)))
     }
 
+    /// False if an earlier file of its number, which the kernel may still know, can have had the same [`birth`](Self::birth).
+    pub(super) fn is_told_by_birth(&self) -> bool {
+        self.birth_time().is_some_and(|stamp| time(stamp).elapsed().is_ok_and(|age| age > Duration::from_secs(2)))
+    }
+
     fn birth_time(&self) -> Option<StatxTimestamp> {
         (self.statx.stx_mask & StatxFlags::BTIME.bits() != 0).then_some(self.statx.stx_btime)
     }
@@ -67,8 +72,12 @@ impl Status {
     pub(crate) fn version(&self) -> u32 {
         let changed = self.statx.stx_ctime;
         let tick = Duration::from_millis(if changed.tv_nsec == 0 { 2000 } else { 20 });
-        let settled = time(changed).elapsed().is_ok_and(|age| age > tick);
-        if settled { folded(nanoseconds(changed) ^ self.statx.stx_size.rotate_left(32)) } else { 0 }
+        if self.is_older_than(tick) { folded(nanoseconds(changed) ^ self.statx.stx_size.rotate_left(32)) } else { 0 }
+    }
+
+    /// By its last change.
+    pub(super) fn is_older_than(&self, least: Duration) -> bool {
+        time(self.statx.stx_ctime).elapsed().is_ok_and(|age| age > least)
     }
 
     pub(crate) fn kind(&self) -> FileKind {

@@ -11,6 +11,7 @@ use rustix::fs::OFlags;
 use rustix::process::{Resource, getrlimit};
 use shunt_vfs::{CacheMode, Caller, FileKind, Ino, Opened, Result};
 
+use super::cached::Bytes;
 use super::files::only_reads;
 use super::recent::Bounds;
 use super::status::{Key, Status};
@@ -18,8 +19,6 @@ use super::{KEPT_OPEN, Mirror, MirrorFile};
 
 /// Beside reading a larger one, its open counts for little.
 const LARGEST: u64 = 256 << 10;
-/// A data set that is read less often may not fit in memory twice.
-const SECONDS_BETWEEN_OPENS: u16 = 2;
 const MOST_IN_GENERATION: u64 = 2048;
 
 #[derive(Clone)]
@@ -46,9 +45,10 @@ impl Mirror {
         if let Some(opened) = self.open_warm(caller, ino, flags) {
             return Ok(opened);
         }
-        let (mut opened, status, is_unchanged) = self.open_afresh(caller, ino, flags)?;
+        let (mut opened, status, bytes) = self.open_afresh(caller, ino, flags)?;
         let is_small = status.kind() == FileKind::File && status.size() <= LARGEST;
-        if is_small && self.note_open(ino) && is_unchanged {
+        // A data set that is read less often may not fit in memory twice.
+        if is_small && bytes == Bytes::InDemand && self.can_be_warm(ino) {
             let descriptor = opened.handle.descriptor.clone();
             let is_public = status.is_public(&descriptor);
             self.warm.keep(ino, WarmFile { descriptor, key: status.key(), version: status.version(), is_public });
@@ -57,11 +57,9 @@ impl Mirror {
         Ok(opened)
     }
 
-    /// Returns whether the file can be warm, and was opened a moment ago too.
-    fn note_open(&self, ino: Ino) -> bool {
-        let (now, mut nodes) = (self.started.elapsed().as_secs() as u16, self.nodes.lock());
-        let since = nodes.get(ino).map(|node| now.wrapping_sub(std::mem::replace(&mut node.opened_at, now)));
-        since.is_ok_and(|seconds| seconds <= SECONDS_BETWEEN_OPENS) && nodes.is_conventional(ino)
+    fn can_be_warm(&self, ino: Ino) -> bool {
+        let mut nodes = self.nodes.lock();
+        nodes.get(ino).is_ok_and(|node| !node.may_be_mapped) && nodes.is_conventional(ino)
     }
 
     /// The warm file of `ino`, unless it has changed. It then goes, or it would stand for an inode whose name
@@ -78,7 +76,7 @@ impl Mirror {
 
     fn open_warm(&self, caller: &Caller, ino: Ino, flags: OFlags) -> Option<Opened<MirrorFile>> {
         let (file, status) = self.check_warm(ino)?;
-        self.note_open(ino);
+        self.judge_cache(ino, &status, false).ok().filter(|&bytes| bytes != Bytes::Doubtful)?;
         let may_read = file.is_public || !self.identity.needs_groups(caller) || status.lets_owner(caller, 0o400);
         may_read.then(|| Opened {
             keep_cache: true,

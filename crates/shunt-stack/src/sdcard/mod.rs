@@ -100,7 +100,7 @@ impl FileSystem for Sdcard {
     type File = MirrorFile;
     type Dir = MirrorDir;
 
-    forward!(mirror: mounted, read_link, backing_file, read, write, flush, release, sync, allocate, seek, copy_range, locks, sync_dir, statfs);
+    forward!(mirror: mounted, inode_number, read_link, backing_file, read, write, flush, release, sync, allocate, seek, copy_range, locks, sync_dir, statfs);
 
     fn policy(&self) -> Policy {
         let mut policy = self.mirror.policy();

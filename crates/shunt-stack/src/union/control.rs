@@ -131,9 +131,9 @@ impl Union {
         let number = match rule.trim_end_matches("32") {
             _ if ino == CONTROL => ino,
             "passthrough" => self.mirror().lower_number(in_a_branch()).unwrap_or(ino),
-            "devino-hash" => in_a_branch(),
+            "devino-hash" => self.mirror().inode_number(in_a_branch()),
             "path-hash" => stable_hash(self.path(ino)),
-            _ => ino,
+            _ => self.mirror().inode_number(ino),
         };
         if rule.ends_with("32") { (stable_hash(number) & 0xFFFF_FFFF).max(1) } else { number }
     }

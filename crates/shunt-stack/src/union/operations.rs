@@ -11,12 +11,12 @@ use super::copies::Part;
 use super::options::UnionOptions;
 use super::policy::Function;
 use super::{Union, UnionFile};
-use crate::listing::{Name, is_dot};
+use crate::listing::{Name, is_dot, with_lasting_offsets};
 use crate::mirror::{cached_listing, is_acl};
 
 /// An open directory of a [`Union`]: the names that it had when the listing began.
 #[derive(Default)]
-pub struct UnionDir(Vec<Name>);
+pub struct UnionDir(Vec<(u64, Name)>);
 
 fn refuse_control(parent: Ino, name: &OsStr) -> Result<()> {
     if parent == ROOT && name == CONTROL_NAME { Err(Errno::PERM) } else { Ok(()) }
@@ -122,7 +122,11 @@ impl FileSystem for Union {
 
     fn inode_number(&self, ino: Ino) -> u64 {
         let options = &self.pool().options;
-        if options.hot.has_own_numbers { self.calculated_number(options.text("inodecalc"), ino) } else { ino }
+        if options.hot.has_own_numbers {
+            self.calculated_number(options.text("inodecalc"), ino)
+        } else {
+            self.mirror().inode_number(ino)
+        }
     }
 
     fn getattr(&self, caller: &Caller, ino: Ino, file: Option<&UnionFile>) -> Result<Attr> {
@@ -342,11 +346,13 @@ impl FileSystem for Union {
     ) -> Result<()> {
         let _stable = self.shape.read();
         if offset == 0 || dir.0.is_empty() {
-            dir.0 = self.merged_names(caller.detached(), ino)?;
-            dir.0.retain(|listed| refuse_control(ino, &listed.name).is_ok());
+            let mut names = self.merged_names(caller.detached(), ino)?;
+            names.retain(|listed| refuse_control(ino, &listed.name).is_ok());
+            dir.0 = with_lasting_offsets(names);
         }
         let needs_entries = listing.wants_entries() || self.pool().options.hot.has_own_numbers;
-        for (next, Name { name, ino: lower, kind }) in (1..).zip(&dir.0).skip(offset as usize) {
+        let first = dir.0.partition_point(|(next, _)| *next <= offset);
+        for &(next, Name { ref name, ino: lower, kind }) in &dir.0[first..] {
             if !listing.has_room(name) {
                 break;
             }
@@ -357,11 +363,11 @@ impl FileSystem for Union {
                     self.forget(attr.ino, 1);
                 }
                 Some(Err(Errno::NOENT)) => {}
-                _ if is_dot(name) => listing.add(name, next, self.inode_number(*lower), *kind),
-                _ if *kind != FileKind::Directory => listing.add(name, next, *lower, *kind),
+                _ if is_dot(name) => listing.add(name, next, self.inode_number(lower), kind),
+                _ if kind != FileKind::Directory => listing.add(name, next, lower, kind),
                 _ => {
                     let number = self.tree.lock().number(ino, name);
-                    listing.add(name, next, number, *kind);
+                    listing.add(name, next, number, kind);
                 }
             }
         }

@@ -8,6 +8,7 @@ mod audit;
 mod bind;
 mod both_doors;
 mod branches;
+mod caches;
 mod commands;
 mod drop_in;
 mod failing;

@@ -35,6 +35,7 @@ const FILES: &str = "mkdir s/d; for i in {0..199}; do echo $i > s/d/$i; done; ln
 const READ_ALL: &str = "
 for i in range(200):
     f = os.open(f'm/d/{i}', os.O_RDONLY); assert int(os.read(f, 4096)) == i; os.close(f)";
+const READ_OFTEN: &str = "for _ in range(200): assert open('m/f').read() == 'x'";
 
 #[test]
 fn warm_metadata_costs_none_on_any_layer() {
@@ -78,12 +79,10 @@ for i in range(1000):
 
 #[test]
 fn a_small_file_that_is_read_often_keeps_its_attributes_and_bytes_in_the_kernel() {
-    let read_often = "
-for _ in range(200): assert open('m/f').read() == 'x'";
     for kind in ["mirror", "bind -o perms=a+r", "union"] {
         let t = scratch!();
         t.sh(&format!("echo -n x > s/f; sleep 0.1; shunt mount {kind} s m -o cache=exclusive"));
-        let requests = requests_of(&t, read_often);
+        let requests = requests_of(&t, READ_OFTEN);
         assert!(count(&requests, "getattr") + count(&requests, "read") < 50, "{kind}: {requests}");
     }
 }
@@ -91,10 +90,9 @@ for _ in range(200): assert open('m/f').read() == 'x'";
 #[test]
 fn without_passthrough_warm_bytes_come_from_the_page_cache() {
     let t = scratch!();
-    t.sh(&format!("{FILES}; sleep 0.1; shunt mount mirror s m -o nopassthrough"));
-    assert_eq!(count(&requests_of(&t, READ_ALL), "read"), 200);
-    let warm = requests_of(&t, READ_ALL);
-    assert_eq!((count(&warm, "read"), count(&warm, "flush")), (0, 0), "{warm}");
+    t.sh("echo -n x > s/f; sleep 0.1; shunt mount mirror s m -o nopassthrough");
+    let requests = requests_of(&t, READ_OFTEN);
+    assert!(count(&requests, "read") < 50 && count(&requests, "flush") == 0, "{requests}");
 }
 
 #[test]
