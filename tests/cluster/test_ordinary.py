@@ -166,14 +166,16 @@ class Writers(harness.TwoHosts):
                 found = rank(f"os.pread({file}, 7000, {1000 * (index - 6)})")
                 self.assertTrue(found == records(range(index - 6, index + 1)), index)
 
-    def test_hosts_share_pages_that_programs_outside_keep_reading(self) -> None:
-        """The kernel does not drop such a page on advice alone, and NFS would write all of it over newer bytes."""
-        ranks = [(rank, rank.open()) for rank in [host.program() for host in self.hosts]]
+    def follow_from_outside(self) -> None:
         follow = "import os\nos.nice(5)\nfile = os.open('f', 0)\nprint(flush=True)\n"
         follow += "while True: os.pread(file, 1 << 20, max(0, os.fstat(file).st_size - 20000))"
         for follower in [host.spawn(*harness.PYTHON, "-c", follow) for host in self.hosts * 2]:
             follower.stdout.readline()
-        self.take_turns(ranks, range(300))
+
+    def test_hosts_append_to_pages_that_programs_outside_keep_reading(self) -> None:
+        ranks = [(rank, rank.open(flags=os.O_APPEND)) for rank in [host.program() for host in self.hosts]]
+        self.follow_from_outside()
+        self.take_turns(ranks, range(100))
 
     def test_hosts_share_pages_of_a_file_that_one_of_them_has_rotated(self) -> None:
         ranks = [(rank, rank.open()) for rank in [host.program() for host in self.hosts]]
@@ -249,6 +251,28 @@ class Local(Writers):
 
 class Ceph(harness.OnCeph, Writers):
     count = 4000
+
+    @slow
+    def test_a_landing_that_meets_a_quota_cuts_nothing_off(self) -> None:
+        """FUSE truncates a file after a direct write that fails."""
+        (self.a.store / "d").mkdir()
+        os.setxattr(self.a.store / "d", "ceph.quota.max_bytes", b"20000000")
+        ranks, size = [(rank, rank.open("d/f")) for rank in [host.program() for host in self.hosts * 2]], 40_000
+        for place, (rank, file) in enumerate(ranks):
+            rank.begin(f"sum(os.pwrite({file}, b'x' * {size}, {size} * index) for index in range({place}, 9000, 4))")
+        self.assertEqual([rank.answer() for rank, _ in ranks], ["Disk quota exceeded"] * 4)
+        self.assertEqual(self.contents(self.a, "d/f")[: 18 << 20].count(b"x"), 18 << 20)
+
+    @slow
+    def test_short_jobs_keep_appending_while_others_open_the_file(self) -> None:
+        """ceph-fuse can leave a write asleep then, and all hosts would wait for its right."""
+        append = "import os, time\nfile = os.open('f', os.O_WRONLY | os.O_APPEND | os.O_CREAT)\n"
+        append += "for _ in range(40): os.write(file, b'x'); time.sleep(os.getpid() % 4 / 1000)"
+        job = [harness.SHUNT, "run", ".", "--", *harness.PYTHON, "-c", append]
+        repeat = ["bash", "-ec", 'for _ in {1..80}; do "$@"; done', "-"]
+        for host, loop in [(host, host.spawn(*repeat, *job)) for host in self.hosts]:
+            host.output_of(loop)
+        self.expect(b"x" * 6400)
 
     def test_a_long_removal_frees_the_logs_that_it_meets(self) -> None:
         self.b.sh("mkdir inner; ln -s inner link")
@@ -327,6 +351,32 @@ class Ceph(harness.OnCeph, Writers):
 
 class Nfs(harness.OnNfs, Writers):
     count = 1000
+
+    def test_hosts_share_pages_that_programs_outside_keep_reading(self) -> None:
+        """The kernel does not drop such a page on advice alone, and NFS would write all of it over newer bytes."""
+        ranks = [(rank, rank.open()) for rank in [host.program() for host in self.hosts]]
+        self.follow_from_outside()
+        self.take_turns(ranks, range(300))
+
+    def test_hosts_share_a_mapped_page_of_a_file_that_has_become_read_only(self) -> None:
+        self.a.store.chmod(0o777)
+        for host in self.hosts:
+            host.prefix += ["setpriv", "--reuid=1234", "env", f"HOME={self.scratch}"]
+        self.scratch.chmod(0o777)
+        ranks = [(rank, rank.open()) for rank in [host.program() for host in self.hosts]]
+        self.take_turns(ranks, range(1))
+        ranks[0][0]("os.chmod('f', 0o444)")
+        watch = "import mmap, os\npage = mmap.mmap(os.open('f', 0), 1, prot=1)\nprint(flush=True)\nwhile True: page[0]"
+        for watcher in [host.spawn(*harness.PYTHON, "-c", watch) for host in self.hosts]:
+            watcher.stdout.readline()
+        self.take_turns(ranks, range(1, 7))
+
+    def test_hosts_share_a_file_that_was_written_outside_the_store(self) -> None:
+        first, second = [host.program() for host in self.hosts]
+        outside = f"../{self.a.store.name}.new"
+        first.write(first.open(outside), records(range(1)))
+        first(f"os.rename({outside!r}, 'f')")
+        self.take_turns([(rank, rank.open()) for rank in [first, second]], range(1, 14))
 
     def test_a_host_that_found_no_logs_reads_the_first_logged_file(self) -> None:
         self.use("--keep-logs")

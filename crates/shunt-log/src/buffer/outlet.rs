@@ -117,13 +117,6 @@ impl<'a> Outlet<'a> {
         if is_absent { Err(ABSENT) } else { Ok(()) }
     }
 
-    fn with_care<T>(&self, file: BorrowedFd<'_>, write: impl FnOnce() -> T) -> T {
-        match self.hosts.and_then(|hosts| hosts.rights) {
-            Some(rights) => rights.write_with_care(file, write),
-            None => write(),
-        }
-    }
-
     /// The base, if it has none of the `unfit` flags and has one of the access modes; or else a new descriptor.
     fn open(&self, unfit: OFlags, access: OFlags) -> Result<BorrowedFd<'_>> {
         if !self.flags.intersects(unfit | OFlags::DIRECT | OFlags::PATH) && self.flags.intersects(access) {
@@ -154,7 +147,7 @@ impl<'a> Outlet<'a> {
                 }
                 outcome => outcome,
             };
-            match self.with_care(file, || retry_on_intr(append))? {
+            match retry_on_intr(append)? {
                 0 => return Err(Errno::IO.into()),
                 count => data = &data[count..],
             }
@@ -278,7 +271,7 @@ impl<'a> Outlet<'a> {
             for gap in spared.chain(core::iter::once(run.end()..run.end())) {
                 if from < gap.start {
                     let bytes = &part[(from - run.offset) as usize..(gap.start - run.offset) as usize];
-                    self.check_leave().and_then(|()| self.with_care(file, || write_full(file, &[bytes], from)))?;
+                    self.check_leave().and_then(|()| write_full(file, &[bytes], from))?;
                     progress();
                 }
                 from = from.max(gap.end);

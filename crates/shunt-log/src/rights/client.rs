@@ -22,9 +22,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::cache::{Cache, Known};
 use super::table::bucket_of;
 use super::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Region, Request, Standing, Subject, Table, Want, Watch};
-use crate::sys::{
-    Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, past_fuse_cache, peer_of, sleep_millis, split, warn,
-};
+use crate::sys::{Fd, LockMode, Map, Stat, Tolerate, coarse_millis, crc32c, peer_of, sleep_millis, split, warn};
 use crate::{Error, Result};
 
 /// Bytes of the table that stand for locks. Keepers share the first, and each bucket has one after it.
@@ -275,14 +273,6 @@ impl Rights {
         let (table, mode) =
             (open_table(&self.table, OFlags::empty())?, if is_alone { LockMode::Exclusive } else { LockMode::Shared });
         table.lock(CALLS + bucket_of(inode) as u64, mode).map(|()| table.into_owned())
-    }
-
-    /// Runs a `write` to a plain file, in the way that is safe beside other hosts' writes.
-    pub fn write_with_care<T>(&self, file: BorrowedFd<'_>, write: impl FnOnce() -> T) -> T {
-        let inode = || Stat::at(file, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC).map(|it| it.identity.inode);
-        let has_company =
-            self.is_any_watched(Watch::Company) && inode().is_ok_and(|it| self.is_watched(it, Watch::Company));
-        if has_company { past_fuse_cache(file, write) } else { write() }
     }
 
     /// `None` if the host has no keeper.

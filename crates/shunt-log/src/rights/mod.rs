@@ -21,4 +21,4 @@ mod table;
 pub use client::{Permit, Rights};
 pub use message::{Answer, Ask, Grant, MAX_MESSAGE, Need, Parcel, Request, Subject, Want};
 pub use region::Region;
-pub use table::{LEASE_MILLIS, Standing, Table, Watch};
+pub use table::{BUCKETS, LEASE_MILLIS, Standing, Table, Watch};

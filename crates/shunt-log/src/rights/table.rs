@@ -7,7 +7,7 @@ use crate::format::wire::digest;
 use crate::sys::{coarse_millis, shared_struct};
 
 /// Files share their words by a hash of the inode.
-const BUCKETS: usize = 4096;
+pub const BUCKETS: usize = 4096;
 /// A host that has found no mark of its absence in the store may use its rights for this long.
 pub const LEASE_MILLIS: u64 = 2000;
 /// The count of uses stops here, so that busy writers only read its cache line.
@@ -18,24 +18,16 @@ pub(super) fn bucket_of(inode: u64) -> usize {
     digest(&[inode]) as usize % BUCKETS
 }
 
-/// What some host may have been allowed to do to a plain file. Each includes the first.
+/// What some host may have been allowed to do to a plain file. The second includes the first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Watch {
     /// To write it through the kernel, which only its readers must heed.
     Writes,
     /// To keep writes pending.
     Pending,
-    /// To write it beside another host. Only a host on ceph-fuse notes that.
-    Company,
 }
 
-const WATCHES: usize = 3;
-
 impl Watch {
-    pub fn is_at(self, bit: u16) -> bool {
-        usize::from(bit) / BUCKETS == self as usize
-    }
-
     /// The number by which hosts are told to watch the file's bucket.
     #[inline]
     pub fn bit_of(self, inode: u64) -> u16 {
@@ -57,8 +49,8 @@ shared_struct! {
         standing: AtomicU64,
         leased_at: AtomicU64,
         /// For each [`Watch`], and then for each of its buckets.
-        is_any_watched: [AtomicU64; WATCHES],
-        watched: [AtomicU64; WATCHES * BUCKETS / 64],
+        is_any_watched: [AtomicU64; 2],
+        watched: [AtomicU64; 2 * BUCKETS / 64],
         /// How often each bucket's rights have been taken back.
         recalls: [AtomicU64; BUCKETS],
         /// Roughly, the calls since the envoy last looked.
@@ -95,7 +87,7 @@ impl Table {
 
     /// Takes what [`Watch::bit_of`] gives.
     pub fn watch(&self, bit: u16) {
-        for bit in [BUCKETS, WATCHES * BUCKETS].map(|count| usize::from(bit) % count) {
+        for bit in [BUCKETS, 2 * BUCKETS].map(|count| usize::from(bit) % count) {
             self.is_any_watched[bit / BUCKETS].store(1, SeqCst);
             self.watched[bit / 64].fetch_or(1 << (bit % 64), SeqCst);
         }

@@ -31,7 +31,6 @@ pub(crate) use fd::{
 pub(crate) use lock::{LockMode, is_local_type, is_on_nfs, is_on_tmpfs, take_lease};
 pub(crate) use map::{Map, Shared, SharedRegions, shared_struct};
 pub use pages::evict_nfs_pages;
-pub(crate) use pages::past_fuse_cache;
 pub(crate) use proc::ancestors;
 pub use proc::{below, path_of, proc_path, read_proc, reopen, reopen_as_owner, split};
 pub use signal::SignalAction;

@@ -3,16 +3,18 @@
 //! The senders keep their bytes until they have a receipt, so nothing here needs to survive.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, OFlags};
 use shunt_log::admin::Facts;
 use shunt_log::rights::Parcel;
-use shunt_log::{Sharing, Store, monotonic_nanos};
+use shunt_log::{Sharing, Stat, Store, monotonic_nanos};
 
 use super::pace::{Paces, Stretch};
 use super::patience::MOST_WHEN_URGENT;
@@ -294,20 +296,29 @@ impl Lander {
         // CephFS caches nothing of a file that two hosts write. It sends a direct write's parts at once, and not in turn.
         let (mut flags, is_for_others) =
             (OFlags::WRONLY, batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some()));
-        flags.set(
-            OFlags::DIRECT,
-            self.is_cephfs && (is_for_others || batch.pieces.iter().any(|(_, due)| due.has_peers)),
-        );
+        flags.set(OFlags::DIRECT, self.is_cephfs && is_for_others);
         let file = stores::open_file(&self.store, &batch.path, inode, flags)?;
         for joined in &writes {
             let bytes = joined.iter().map(|&(_, bytes)| bytes).collect::<Vec<_>>().concat();
-            batch
-                .pieces
-                .iter()
-                .all(|(_, due)| due.is_valid())
-                .then(|| file.write_all_at(&bytes, joined[0].0).ok())??;
+            let write = || match flags.contains(OFlags::DIRECT) {
+                true => write_directly(&file, &bytes, joined[0].0),
+                false => file.write_all_at(&bytes, joined[0].0),
+            };
+            batch.pieces.iter().all(|(_, due)| due.is_valid()).then(write)?.ok()?;
         }
         // Other hosts' bytes must not depend on this one's cache, of which their writers' `fsync` knows nothing.
         (!(self.is_on_network && is_for_others) || file.sync_data().is_ok()).then_some(writes.len() as u64)
     }
+}
+
+/// If a direct write beyond the end fails, FUSE truncates the file to the size that it knew, and so cuts off what
+/// other hosts have added. So the last byte goes first, through the cache.
+fn write_directly(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    let known = Stat::at(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?.size;
+    if let Some(last) = bytes.len().checked_sub(1).filter(|&last| offset + last as u64 >= known) {
+        rustix::fs::fcntl_setfl(file, OFlags::empty())?;
+        file.write_all_at(&bytes[last..], offset + last as u64)?;
+        rustix::fs::fcntl_setfl(file, OFlags::DIRECT)?;
+    }
+    file.write_all_at(bytes, offset)
 }

@@ -281,13 +281,11 @@ impl Ledger {
         let Some(file) = self.files.get_mut(&inode) else { return };
         while let Some(bid) = file.queue.front() {
             let need = file.need_of(bid, now);
-            let watch = if need == Need::Plain { Watch::Writes } else { Watch::Pending };
-            let watches = [watch].into_iter().chain(file.has_several_writers.then_some(Watch::Company));
-            let unknown: Vec<_> =
-                watches.map(|it| it.bit_of(inode)).filter(|bit| !self.watched.contains(bit)).collect();
+            let bucket = if need == Need::Plain { Watch::Writes } else { Watch::Pending }.bit_of(inode);
             // Hosts ask about a plain file only once they have been told to.
-            if need != Need::Look && !bid.is_logged && !unknown.is_empty() {
-                return unknown.into_iter().for_each(|bit| _ = self.wanted.entry(bit).or_default().insert(inode));
+            if need != Need::Look && !bid.is_logged && !self.watched.contains(&bucket) {
+                self.wanted.entry(bucket).or_default().insert(inode);
+                return;
             }
             let rivals = file.rivals_of(&bid.member, need);
             if !rivals.is_empty() || file.holders.get(&bid.member).is_some_and(|own| own.recall.is_some()) {
@@ -360,7 +358,7 @@ mod tests {
             let want = Want { to_buffer: true, ..Want::only(Need::Part { offset: wish.start, len: wish.len }) };
             Bid { want, is_logged: false, ..bid(host, want.need, wish) }
         };
-        ledger.note_watched(&[Watch::Pending, Watch::Company].map(|watch| watch.bit_of(1)), now);
+        ledger.note_watched(&[Watch::Pending.bit_of(1)], now);
         for (rank, host) in (0..).zip(&hosts) {
             ledger.ask(1, buffering(host, Region::strides(rank * 10, 10, 30, 64)), now);
         }

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use rustix::fs::OFlags;
 use shunt_log::admin::{Facts, UserArea};
 use shunt_log::buffer::Keeping;
 use shunt_log::rights::{Ask, Need, Rights, Watch};
-use shunt_log::{FileId, Sharing, Store};
+use shunt_log::{FileId, Sharing, Stat, Store};
 
 use super::pages::Pages;
 use crate::hosts::recovery::Recovery;
@@ -123,12 +124,6 @@ impl Files {
         self.report(self.roll.set_absent(&self.member, false));
     }
 
-    /// Takes what [`Watch::bit_of`] gives.
-    pub fn watch(&self, bits: &[u16]) {
-        let matters = |bit: &&u16| self.facts.is_ceph_fuse || !Watch::Company.is_at(**bit);
-        bits.iter().filter(matters).for_each(|&bit| self.rights.watch(bit));
-    }
-
     /// Has this host ask about each file in which an absent one may have writes.
     pub fn watch_files_of_absent(&self) {
         self.report(self.recovery().at_once());
@@ -187,6 +182,14 @@ impl Files {
             && let Some(file) = stores::open_file(&self.store, path, inode, OFlags::RDONLY)
         {
             self.pages.drop_unused(inode, &file);
+        }
+    }
+
+    /// ceph-fuse can leave a write asleep that met another host's `open`, until the next host asks for the file's size.
+    /// That write keeps its right meanwhile.
+    pub fn wake_writers(&self, file: &OwnedFd) {
+        if self.facts.is_ceph_fuse {
+            let _ = Stat::fresh(file);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -205,22 +205,40 @@ impl Holdings {
     }
 
     /// Sends what `message` makes of a ticket, and waits for the answer. `None` if the link breaks first.
-    fn call(
+    fn call(&self, message: impl FnOnce(u64) -> ToArbiter) -> Option<FromArbiter> {
+        Self::send(self.state.lock(), None, message)?.recv().ok().map(|(answer, _)| answer)
+    }
+
+    /// The same for a right to `file`.
+    fn bid(&self, state: MutexGuard<'_, State>, ask: &Ask, file: Option<&OwnedFd>) -> Option<(FromArbiter, u64)> {
+        let (inode, want, wish, is_logged) =
+            (ask.inode, ask.want.words(), ask.wish.words(), ask.subject.logged.is_some());
+        let answer =
+            Self::send(state, Some(ask.clone()), |ticket| ToArbiter::Ask { ticket, inode, want, wish, is_logged })?;
+        loop {
+            match answer.recv_timeout(LONGEST_TURN + TURN) {
+                Err(RecvTimeoutError::Timeout) => file.into_iter().for_each(|file| self.files.wake_writers(file)),
+                outcome => return outcome.ok(),
+            }
+        }
+    }
+
+    fn send(
         mut state: MutexGuard<'_, State>,
         ask: Option<Ask>,
         message: impl FnOnce(u64) -> ToArbiter,
-    ) -> Option<(FromArbiter, u64)> {
+    ) -> Option<Receiver<(FromArbiter, u64)>> {
         let (link, (reply, answer)) = (state.link.clone()?, mpsc::channel());
         state.tickets += 1;
         let ticket = state.tickets;
         state.waiters.insert(ticket, Waiter { ask, since: Instant::now(), reply });
         drop(state);
         link.send(&message(ticket));
-        answer.recv().ok()
+        Some(answer)
     }
 
     pub fn survey(&self) -> Option<FromArbiter> {
-        Self::call(self.state.lock(), None, |ticket| ToArbiter::Survey { ticket }).map(|(answer, _)| answer)
+        self.call(|ticket| ToArbiter::Survey { ticket })
     }
 
     /// For the thread that reads the link: a grant is noted before the recall that may follow it.
@@ -245,7 +263,7 @@ impl Holdings {
 
     /// Gets a right for a process. Otherwise it returns the stage in which there are none.
     pub fn obtain(&self, ask: &Ask, file: Option<OwnedFd>) -> Result<(Grant, Use<'_>), Stage> {
-        let Ask { inode, want, wish, .. } = *ask;
+        let Ask { inode, want, .. } = *ask;
         loop {
             let mut state = self.settled();
             if state.stage != Stage::Active(Standing::In) {
@@ -259,19 +277,12 @@ impl Holdings {
                 let right = held.right_for(ask).inspect(|right| held.note_user(ask, right))?;
                 Some((right, held.has_absent, self.files.rights.recalls(inode)))
             });
-            let (want, wish, is_logged) = (want.words(), wish.words(), ask.subject.logged.is_some());
             let (right, has_absent, recalls) = match local {
                 Some(local) => {
                     drop(state);
                     local
                 }
-                None => match Self::call(state, Some(ask.clone()), |ticket| ToArbiter::Ask {
-                    ticket,
-                    inode,
-                    want,
-                    wish,
-                    is_logged,
-                }) {
+                None => match self.bid(state, ask, file.as_ref()) {
                     Some((FromArbiter::Grant { right, has_absent, .. }, recalls)) => (right, has_absent, recalls),
                     _ => continue,
                 },
@@ -322,14 +333,10 @@ impl Holdings {
         inode: u64,
         deliver: impl FnOnce(&dyn Fn(u32) -> Option<Landers>) -> Option<T>,
     ) -> Option<T> {
-        let ask = |stretch| match Self::call(self.state.lock(), None, |ticket| ToArbiter::Landers {
-            ticket,
-            inode,
-            stretch,
-        })? {
+        let ask = |stretch| match self.call(|ticket| ToArbiter::Landers { ticket, inode, stretch })? {
             // They may yet come.
-            (FromArbiter::Landers { landers, .. }, _) if landers.company != Company::Peers => Some(landers),
-            (FromArbiter::Landers { landers, .. }, _) => {
+            FromArbiter::Landers { landers, .. } if landers.company != Company::Peers => Some(landers),
+            FromArbiter::Landers { landers, .. } => {
                 self.change(inode, |held| held.landers.insert(stretch, landers.clone())).map(|_| landers)
             }
             _ => None,

@@ -39,7 +39,8 @@ impl Pages {
         };
         let opened =
             flags.contains(OFlags::PATH).then(|| reopen(file, OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
-        self.drop_unused(inode, opened.as_ref().map_or(file, AsFd::as_fd));
+        let file = opened.as_ref().map_or(file, AsFd::as_fd);
+        self.drop_unused(inode, file);
 
         let (bucket, is_written) =
             (Watch::Writes.bit_of(inode), is_to_write || flags & OFlags::RWMODE != OFlags::RDONLY);
@@ -49,7 +50,7 @@ impl Pages {
         let must_evict = self.is_nfs && (is_written || written.contains(&bucket) && stat.mode & 0o111 == 0);
         drop(written);
         if must_evict {
-            let _ = evict_nfs_pages(file, stat.size);
+            evict_nfs_pages(file, stat.size);
         }
     }
 }

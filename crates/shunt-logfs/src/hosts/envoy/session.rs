@@ -271,7 +271,7 @@ impl Session {
                     anyhow::ensure!(!files.must_recover(), "the others have gone on without this host");
                     files.end_absence();
                 }
-                files.watch(&watched);
+                watched.iter().for_each(|&bucket| files.rights.watch(bucket));
                 if has_absent {
                     files.watch_files_of_absent();
                 }
@@ -287,7 +287,7 @@ impl Session {
                 })?
             }
             FromArbiter::Watch(buckets) => {
-                files.watch(&buckets);
+                buckets.iter().for_each(|&bucket| files.rights.watch(bucket));
                 link.send(&ToArbiter::Watching);
             }
             FromArbiter::Absent => {

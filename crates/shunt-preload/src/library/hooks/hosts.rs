@@ -293,7 +293,7 @@ impl Written {
                     .as_ref()
                     .map_or_else(|| rights.holds(self.inode, want), |it| it.as_ref().is_none_or(|it| it.allows(want)))
                 {
-                    return Ok(rights.write_with_care(name.dir, || call.perform()));
+                    return Ok(call.perform());
                 }
             }
             Ok(call.perform())

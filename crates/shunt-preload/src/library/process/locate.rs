@@ -19,7 +19,7 @@ const SHORT_PATH: usize = 384;
 
 /// The device and inode of each store's root, once a process has needed them.
 static ROOTS: [[AtomicU64; 2]; MAX_STORES] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_STORES];
-/// Hashes of what has proved to be outside every store. A stale one leaves a new file plain.
+/// Hashes of directories that have proved to be outside every store. A stale one leaves a new file plain.
 static OUTSIDE: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 static DIRECTORY_CHANGES: AtomicU64 = AtomicU64::new(1);
 
@@ -93,17 +93,16 @@ pub fn is_on_a_store_device(stat: &Stat) -> bool {
     roots().any(|(device, _)| device == stat.device)
 }
 
-/// Whether an open file is certainly outside every store.
+/// Whether an open file is certainly outside every store. That is not remembered: it may be moved in, or its number reused.
 pub fn is_file_outside(fd: i32, stat: &Stat) -> bool {
-    !is_on_a_store_device(stat)
-        || remembered(Some(hash_of(stat)), || {
-            let (mut link, mut path) = (*b"/proc/thread-self/fd/\0\0\0\0\0\0\0\0\0\0\0", [0; SHORT_PATH]);
-            let number = rustix::path::DecInt::new(fd);
-            link[21..][..number.as_bytes().len()].copy_from_slice(number.as_bytes());
-            let link = CStr::from_bytes_until_nul(&link).unwrap_or_default();
-            rustix::fs::readlinkat_raw(CWD, link, &mut path)
-                .is_ok_and(|len| len < SHORT_PATH && job().config.store_holding(&path[..len]).is_none())
-        })
+    !is_on_a_store_device(stat) || {
+        let (mut link, mut path) = (*b"/proc/thread-self/fd/\0\0\0\0\0\0\0\0\0\0\0", [0; SHORT_PATH]);
+        let number = rustix::path::DecInt::new(fd);
+        link[21..][..number.as_bytes().len()].copy_from_slice(number.as_bytes());
+        let link = CStr::from_bytes_until_nul(&link).unwrap_or_default();
+        rustix::fs::readlinkat_raw(CWD, link, &mut path)
+            .is_ok_and(|len| len < SHORT_PATH && job().config.store_holding(&path[..len]).is_none())
+    }
 }
 
 fn roots() -> impl Iterator<Item = (u64, u64)> {
