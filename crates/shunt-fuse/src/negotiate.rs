@@ -103,7 +103,8 @@ fn choose(offered: Features, policy: &Policy, options: &MountOptions) -> Feature
         (Feature::BigWrites, true),
         (Feature::MaxPages, true),
         (Feature::ParallelDirectories, true),
-        (Feature::AsyncDirectIo, true),
+        // The pieces of one long append would come at once, and reach the file in any order.
+        (Feature::AsyncDirectIo, options.read_only),
         (Feature::MapDirectIo, true),
         (Feature::DirectoryIoctl, true),
         (Feature::MoreFeatures, true),

@@ -233,48 +233,54 @@ impl Nodes {
         let key = self.key_in(parent, status).ok()?;
         let ino = self.number(key);
         let node = self.nodes.get(&ino).filter(|node| node.key() == key && !node.is_root())?;
-        let has_moved = !node.nameless && (node.place.parent != parent || node.place.name() != name);
-        let may_be_new = || status.kind() != FileKind::Directory && status.has_one_name() && !status.is_told_by_birth();
-        ((node.birth, node.kind) != (status.birth(), status.kind()) || has_moved && may_be_new()).then_some(ino)
+        let has_moved = !node.nameless
+            && (node.place.parent != parent || node.place.name() != name)
+            && !self.is_among_other_places(ino, &Place::new(parent, name));
+        ((node.birth, node.kind) != (status.birth(), status.kind()) || has_moved && status.may_share_birth())
+            .then_some(ino)
     }
 
     /// For a file that is gone, unless it is open. The kernel may still send calls for it, by names that it has kept,
     /// so the next file of its lower number gets a node of its own.
     pub(super) fn retire(&mut self, ino: Ino) {
-        let (is_open, shown) = (self.is_open(ino), self.shown(ino));
+        let is_open = self.is_open(ino);
         let Some(node) = self.nodes.get_mut(&ino).filter(|node| !is_open && !node.is_root()) else { return };
-        let (key, is_in_use) = (node.key(), node.references > 0);
-        node.nameless = true;
-        if is_in_use {
-            node.lower = 0;
-            let alias = fastrand::u64(ALIASES);
-            self.renumbered.insert(key, alias);
-            self.shown.insert(alias, shown);
+        self.renumbered.remove(&node.key());
+        (node.lower, node.nameless) = (0, true);
+        if node.references == 0 {
+            self.remove(ino);
         }
+    }
+
+    /// The number that the file of `key` has, or is to get.
+    fn allot(&mut self, key: Key) -> Ino {
+        let mut ino = self.number(key);
+        while let Some(other) = self.nodes.get(&ino).filter(|node| node.key() != key) {
+            let retired = (other.lower == 0 && !other.is_root()).then_some(ino);
+            ino = fastrand::u64(if retired.is_some() { ALIASES } else { 1 << 32..ALIASES.start });
+            self.shown.extend(retired.map(|natural| (ino, natural)));
+            self.renumbered.insert(key, ino);
+        }
+        ino
     }
 
     /// Counts a reference to the file of `status`, seen in `parent`, where it may have no name.
     pub(super) fn remember(&mut self, status: &Status, parent: Ino, name: Option<&OsStr>) -> Result<Entry> {
         let key = self.key_in(parent, status)?;
-        let mut ino = self.number(key);
-        while self.nodes.get(&ino).is_some_and(|node| node.key() != key) {
-            ino = fastrand::u64(1 << 32..1 << 62);
-            self.renumbered.insert(key, ino);
-        }
+        let mut ino = self.allot(key);
         let is_earlier =
             |node: &Node| !node.is_root() && (node.nameless && !self.is_open(ino) || !self.is(ino, status));
-        let is_new = self.nodes.get(&ino).is_none_or(is_earlier);
-        if is_new {
+        if self.nodes.get(&ino).is_some_and(is_earlier) {
             self.retire(ino);
-            ino = self.number(key);
-            let known = self.nodes.get(&ino).map(|node| node.references);
-            self.drop_extras(ino);
+            ino = self.allot(key);
+        }
+        if !self.nodes.contains_key(&ino) {
             self.last_generation = self.last_generation.wrapping_add(1);
-            self.forgotten += usize::from(known.is_none());
+            self.forgotten += 1;
             let node = Node {
                 place: Place::new(parent, OsStr::new("")),
                 lower: key.1,
-                references: known.unwrap_or(0),
+                references: 0,
                 volume: key.0,
                 birth: 0,
                 generation: self.last_generation,
@@ -471,6 +477,8 @@ impl Nodes {
         let node = self.get(ino)?;
         (node.place, (node.volume, node.lower), node.birth, node.nameless) = (place, key, birth, false);
         self.renumbered.remove(&old_key);
+        // That number is free for another file now.
+        self.shown.remove(&ino);
         self.renumbered.insert(key, ino);
         Ok(self.owned.remove(&ino))
     }

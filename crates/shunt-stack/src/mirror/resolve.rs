@@ -175,9 +175,7 @@ impl Mirror {
             let mut nodes = self.nodes.lock();
             if nodes.rival(&status, parent, name).is_some() {
                 drop(nodes);
-                return self.enter_held(parent, directory, name, |_, status| {
-                    self.nodes.lock().remember(status, parent, Some(name))
-                });
+                return self.enter_held(parent, directory, name).map(|(entry, _)| entry);
             }
             if nodes.tree_of(parent)?.name_changes == changes {
                 return nodes.remember(&status, parent, Some(name));
@@ -185,21 +183,21 @@ impl Mirror {
         }
     }
 
-    /// Calls `enter` while the file is held, so that its lower number is surely its own.
-    fn enter_held(
-        &self,
-        parent: Ino,
-        directory: &OwnedFd,
-        name: &OsStr,
-        enter: impl FnOnce(Arc<OwnedFd>, &Status) -> Result<Entry>,
-    ) -> Result<Entry> {
-        let (descriptor, status) = self.open_child(directory, name)?;
-        if self.nodes.lock().rival(&status, parent, name).is_some() {
-            let changing_names = self.nodes.lock().tree_of(parent)?.changing_names.clone();
-            let _no_changes = changing_names.write();
-            self.retire_rival(&status, parent, name);
+    /// The same while the file is held, so that its lower number is surely its own.
+    fn enter_held(&self, parent: Ino, directory: &OwnedFd, name: &OsStr) -> Result<(Entry, Arc<OwnedFd>)> {
+        loop {
+            let (changes, changing_names) =
+                self.nodes.lock().tree_of(parent).map(|tree| (tree.name_changes, tree.changing_names.clone()))?;
+            let (descriptor, status) = self.open_child(directory, name)?;
+            if self.nodes.lock().rival(&status, parent, name).is_some() {
+                let _no_changes = changing_names.write();
+                self.retire_rival(&status, parent, name);
+            }
+            let mut nodes = self.nodes.lock();
+            if nodes.tree_of(parent)?.name_changes == changes {
+                return Ok((nodes.remember(&status, parent, Some(name))?, descriptor));
+            }
         }
-        enter(descriptor, &status)
     }
 
     /// For a file that is held. A node that none of its names leads to any more is taken for an earlier file's.
@@ -220,15 +218,14 @@ impl Mirror {
         if !self.last_stale.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
             return self.enter(parent, directory, name);
         }
-        self.enter_held(parent, directory, name, |mut descriptor, status| {
-            if status.kind() == FileKind::File {
-                // A layer may tell by a lease whether a file is in use, and leases overlook `O_PATH`.
-                descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
-            }
-            let entry = self.enter_open(status, parent, Some(name), &descriptor)?;
-            self.just_found.keep(entry.attr.ino, descriptor);
-            Ok(entry)
-        })
+        let (entry, mut descriptor) = self.enter_held(parent, directory, name)?;
+        if entry.attr.kind == FileKind::File {
+            // A layer may tell by a lease whether a file is in use, and leases overlook `O_PATH`.
+            descriptor = self.reopen(&descriptor, OFlags::RDONLY | OFlags::NONBLOCK).map_or(descriptor, Arc::new);
+        }
+        self.nodes.lock().borrow(entry.attr.ino, &descriptor);
+        self.just_found.keep(entry.attr.ino, descriptor);
+        Ok(entry)
     }
 
     /// Counts a reference to an inode that a file handle names.

@@ -59,9 +59,15 @@ impl Status {
         self.birth_time().map_or(0, |stamp| folded(nanoseconds(stamp)))
     }
 
-    /// False if an earlier file of its number, which the kernel may still know, can have had the same [`birth`](Self::birth).
-    pub(super) fn is_told_by_birth(&self) -> bool {
-        self.birth_time().is_some_and(|stamp| time(stamp).elapsed().is_ok_and(|age| age > Duration::from_secs(2)))
+    /// Whether an earlier file of its number, which the kernel may still know, can have had the same [`birth`](Self::birth).
+    /// Special files are left out: their users depend on the kernel's inode, and they have no bytes to lose.
+    pub(super) fn may_share_birth(&self) -> bool {
+        let is_young = |stamp| !time(stamp).elapsed().is_ok_and(|age| age > Duration::from_secs(2));
+        match self.kind() {
+            FileKind::File => self.birth_time().is_none_or(is_young),
+            FileKind::Directory => self.birth_time().is_none(),
+            _ => false,
+        }
     }
 
     fn birth_time(&self) -> Option<StatxTimestamp> {
