@@ -1,6 +1,6 @@
 //! Choosing the branch for something new, and making the way there.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
@@ -35,6 +35,36 @@ fn blames_the_branch(error: Errno) -> bool {
             | E::HOSTDOWN
             | E::TIMEDOUT
     )
+}
+
+/// A new name, which goes again unless it is claimed. One that a stalled branch makes late would hide the one
+/// that has been made elsewhere meanwhile.
+struct Unclaimed {
+    found: Option<Found>,
+    place: Option<(Ino, OsString)>,
+}
+
+impl Unclaimed {
+    fn new(disk: Arc<Disk>, place: Option<(Ino, OsString)>, entry: Entry) -> Self {
+        Self { found: Some(Found::new(disk, entry)), place }
+    }
+
+    fn claim(mut self) -> Found {
+        self.found.take().expect("it is claimed once")
+    }
+}
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        let Some((Found { part, entry }, (parent, name))) = self.found.take().zip(self.place.take()) else { return };
+        let mirror = &part.disk.rack.mirror;
+        let _ = match entry.attr.kind {
+            FileKind::Directory => mirror.remove_dir(&mirror.daemon(), parent, &name),
+            // It was there already.
+            FileKind::File if entry.attr.size > 0 => Ok(()),
+            _ => mirror.unlink(&mirror.daemon(), parent, &name),
+        };
+    }
 }
 
 impl Union {
@@ -146,8 +176,10 @@ impl Union {
             let (its_disk, name, target) = (disk.clone(), name.to_owned(), target.unwrap_or_default().to_owned());
             disk.run(move |mirror| {
                 let node = owned.unwrap_or(NewNode::Symlink { target: &target });
-                Ok(Found::new(its_disk, mirror.make(&caller, part, &name, node)?))
+                let entry = mirror.make(&caller, part, &name, node)?;
+                Ok(Unclaimed::new(its_disk, Some((part, name)), entry))
             })
+            .map(Unclaimed::claim)
         })?;
         let options = &self.pool().options;
         if function != Function::MkDir {
@@ -168,15 +200,15 @@ impl Union {
         let mut made = self.in_new_place(Function::Create, (parent, name), false, |disk, part| {
             let (its_disk, name) = (disk.clone(), name.map(OsStr::to_owned));
             disk.run(move |mirror| {
-                let (entry, opened) = match name {
-                    Some(name) => mirror.create(&caller, part, &name, perm, flags),
+                let (entry, opened) = match &name {
+                    Some(name) => mirror.create(&caller, part, name, perm, flags),
                     None => mirror.create_unnamed(&caller, part, perm, flags),
                 }?;
-                Ok((Found::new(its_disk, entry), opened))
+                Ok((opened, Unclaimed::new(its_disk, name.map(|name| (part, name)), entry)))
             })
         })?;
-        let (found, opened) = made.swap_remove(0);
-        Ok((found.into_entry(), opened))
+        let (opened, new) = made.swap_remove(0);
+        Ok((new.claim().into_entry(), opened))
     }
 
     /// The part of `ino` on `disk`, made in the image of the others, with its ancestors, if need be.

@@ -35,6 +35,30 @@ fn a_stalled_branch_is_passed_over_until_it_answers() {
 }
 
 #[test]
+fn a_file_that_a_stalled_branch_creates_late_hides_nothing() {
+    let t = scratch!();
+    t.expect(
+        r#"cc -shared -fPIC -x c -o freeze.so - <<'C'
+             #include <signal.h>
+             #include <string.h>
+             #include <sys/syscall.h>
+             #include <unistd.h>
+             int open64(const char *path, int flags, int mode) {
+                 if (flags & 0100 && strstr(path, "new")) raise(SIGSTOP);
+                 return syscall(SYS_openat, -100, path, flags, mode);
+             }
+C
+           mkdir far net; LD_PRELOAD=$PWD/freeze.so bindfs -f far net &>/dev/null & server=$!
+           trap 'kill -CONT $server' EXIT; soon mountpoint -q net; touch far/remote
+           shunt mount union net:s m -o category.create=ff,branch-timeout=1
+           echo precious > m/new; stat -c %Y far > before; sleep 1; kill -CONT $server
+           is_undone() { [[ $(stat -c %Y far) != $(<before) && ! -e far/new ]]; }
+           soon is_undone; soon test -e m/remote; sleep 1.1; cat m/new"#,
+        &["precious"],
+    );
+}
+
+#[test]
 fn a_branch_that_turns_read_only_gets_no_new_files() {
     let t = scratch!();
     t.expect(

@@ -2,6 +2,9 @@
 
 const KINDS: [&str; 4] = ["mirror", "mirror -o nopassthrough", "bind -o chmod-filter=o-w", "union"];
 
+/// Inodes this small have no birth times.
+const WITHOUT_BIRTHS: &str = "truncate -s 8M disk; mkfs.ext4 -q -I 128 disk 2>/dev/null; mount -o loop disk s";
+
 const HELPERS: &str = "
 import ctypes, mmap, os, struct, time
 libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p
@@ -63,9 +66,8 @@ assert read('m/f') == b'new'",
 
 #[test]
 fn a_name_never_leads_to_the_next_file_of_its_number() {
-    // Inodes this small have no birth times.
     on_each_kind(
-        "truncate -s 8M disk; mkfs.ext4 -q -I 128 disk 2>/dev/null; mount -o loop disk s; echo old >s/a",
+        &format!("{WITHOUT_BIRTHS}; echo old >s/a"),
         "
 number = os.stat('s/a').st_ino; shown = os.stat('m/a').st_ino
 write('s/new', b'new'); os.rename('s/new', 's/a'); write('s/b', b'precious')
@@ -74,6 +76,29 @@ assert {entry.name: entry.inode() for entry in os.scandir('m')}['b'] == shown
 write('m/a', b'changed')
 assert (read('s/a'), read('s/b'), read('m/b')) == (b'changed', b'precious', b'precious')",
     );
+}
+
+#[test]
+fn a_descriptor_never_leads_to_the_next_directory_of_its_number() {
+    on_each_kind(
+        &format!("{WITHOUT_BIRTHS}; mkdir s/old"),
+        "
+number = os.stat('s/old').st_ino; old = os.open('m/old', os.O_PATH); time.sleep(0.6)
+os.rmdir('s/old'); os.mkdir('s/new'); write('s/new/f', b'precious')
+assert os.stat('s/new').st_ino == number and os.listdir('m/new') == ['f']
+try: os.unlink('f', dir_fd=old)
+except OSError: pass
+assert read('s/new/f') == b'precious'",
+    );
+}
+
+#[test]
+fn the_pieces_of_a_direct_append_keep_their_order() {
+    let t = scratch!();
+    t.sh("head -c 8M /dev/urandom >bytes; touch s/f; shunt mount mirror s m -o nopassthrough; exec 3<m/f
+          for _ in {1..20}; do
+              : >s/f; dd if=bytes of=m/f bs=8M oflag=direct,append conv=notrunc status=none; cmp bytes s/f
+          done");
 }
 
 #[test]
