@@ -21,6 +21,7 @@ import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import shunt.Attributes;
 import shunt.Caller;
@@ -82,6 +83,14 @@ final class ProviderFiles extends NioFileSystem {
     // Asked first: a commit in between must not leave us with the size from before it.
     SharedFile shared = open.get(file);
     OptionalLong uncommitted = shared == null ? OptionalLong.empty() : shared.uncommittedSize();
+    return storedAttributes(file, uncommitted);
+  }
+
+  private Attributes storedAttributes(Path file, OptionalLong uncommitted) throws IOException {
+    Optional<Attributes> held = saver.held(file);
+    if (held.isPresent()) {
+      return held.get();
+    }
     PosixFileAttributeView view = posixView(file);
     BasicFileAttributes basic =
         view != null
@@ -148,8 +157,11 @@ final class ProviderFiles extends NioFileSystem {
 
   @Override
   public void deleteDirectory(String path) throws IOException {
-    saver.whileNotSaving(() -> super.deleteDirectory(path));
-    saver.changed(resolve(path));
+    saver.whileNotSaving(
+        () -> {
+          super.deleteDirectory(path);
+          saver.removedDirectory(resolve(path));
+        });
   }
 
   @Override
@@ -232,6 +244,9 @@ final class ProviderFiles extends NioFileSystem {
   }
 
   private void move(Path source, Path target) throws IOException {
+    // zipfs gives what it moves a new time, and often a new mode.
+    Attributes before =
+        ZipDirectories.isInZip(source) ? storedAttributes(source, OptionalLong.empty()) : null;
     if (Files.isDirectory(target, NOFOLLOW_LINKS)) {
       Files.delete(target);
     }
@@ -245,15 +260,15 @@ final class ProviderFiles extends NioFileSystem {
       Files.createDirectory(target);
     }
     saver.moved(source, target);
+    if (before != null) {
+      restore(target, before);
+    }
     // zipfs "moves" a directory by creating an empty one.
     if (Files.isDirectory(source, NOFOLLOW_LINKS) && !Files.isSameFile(source, target)) {
       try (Stream<Path> children = Files.list(source)) {
         for (Path child : children.toList()) {
           move(child, target.resolve(child.getFileName()));
         }
-      }
-      if (posixView(source) != null) {
-        Files.setPosixFilePermissions(target, Files.getPosixFilePermissions(source));
       }
       Files.delete(source);
     }
@@ -265,7 +280,10 @@ final class ProviderFiles extends NioFileSystem {
     if (posixView(file) == null && stat(file).permissions() != permissions) {
       throw Errno.EOPNOTSUPP.exception();
     }
-    changeAttributes(file, () -> withPermissions(file, permissions));
+    changeAttributes(
+        file,
+        old -> old.withPermissions(permissions & 0777),
+        () -> applyPermissions(file, permissions));
   }
 
   @Override
@@ -279,20 +297,32 @@ final class ProviderFiles extends NioFileSystem {
   public void setTimes(String path, Optional<Instant> accessed, Optional<Instant> modified)
       throws IOException {
     Path file = committed(path);
-    changeAttributes(file, () -> super.setTimes(path, accessed, modified));
-    saver.changed(file);
+    changeAttributes(
+        file,
+        old -> {
+          Instant time = modified.orElse(old.modified());
+          return old.withTimes(accessed.orElse(old.accessed()), time, time);
+        },
+        () -> super.setTimes(path, accessed, modified));
   }
 
-  private void changeAttributes(Path file, Change change) throws IOException {
-    if (!Files.isDirectory(file)) {
-      saver.verify(file);
-    }
-    try {
+  /** Runs {@code change}, or if that is not safe has the saver hold its {@code effect}. */
+  private void changeAttributes(Path file, UnaryOperator<Attributes> effect, Change change)
+      throws IOException {
+    if (!ZipDirectories.isFragile(file)) {
+      if (!Files.isDirectory(file)) {
+        saver.verify(file);
+      }
       change.run();
-    } catch (NoSuchFileException e) {
-      // A directory that exists only in its entries' names has no place for any.
-      throw Files.isDirectory(file) ? Errno.EOPNOTSUPP.exception() : e;
+    } else if (!ZipDirectories.hasEntry(file)) {
+      throw Errno.EOPNOTSUPP.exception();
+    } else if (!saver.hold(file, effect.apply(stat(file)))) {
+      if (!ZipDirectories.isEmpty(file)) {
+        throw Errno.EOPNOTSUPP.exception();
+      }
+      change.run();
     }
+    saver.changed(file);
   }
 
   /** Commits first what would otherwise undo a change of attributes later. */
@@ -306,14 +336,23 @@ final class ProviderFiles extends NioFileSystem {
   }
 
   private Path withPermissions(Path file, int bits) throws IOException {
+    applyPermissions(file, bits);
+    saver.changed(file);
+    return file;
+  }
+
+  static void restore(Path file, Attributes attributes) throws IOException {
+    Files.setLastModifiedTime(file, FileTime.from(attributes.modified()));
+    applyPermissions(file, attributes.permissions());
+  }
+
+  private static void applyPermissions(Path file, int bits) throws IOException {
     PosixFileAttributeView view = posixView(file);
     if (view != null) {
       Set<PosixFilePermission> permissions = EnumSet.allOf(PosixFilePermission.class);
       permissions.removeIf(permission -> (bits & bit(permission)) == 0);
       view.setPermissions(permissions);
     }
-    saver.changed(file);
-    return file;
   }
 
   private static int bits(Set<PosixFilePermission> permissions) {

@@ -108,7 +108,9 @@ public final class ZipArchive implements Closeable {
           Files.delete(standIn);
           Files.createFile(standIn);
         }
-        files.close();
+        try (files) {
+          saver.releaseHeld();
+        }
       } catch (IOException | RuntimeException again) {
         e.addSuppressed(again);
       }

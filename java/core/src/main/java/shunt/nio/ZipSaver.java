@@ -11,16 +11,20 @@ import java.nio.file.FileSystem;
 import java.nio.file.FileSystemException;
 import java.nio.file.FileSystems;
 import java.nio.file.Files;
-import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFileAttributeView;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.NavigableMap;
 import java.util.NavigableSet;
+import java.util.Objects;
 import java.util.Optional;
+import java.util.TreeSet;
+import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.concurrent.ConcurrentSkipListSet;
 import java.util.stream.Stream;
+import shunt.Attributes;
 
 /**
  * Writes a zip file system's changes into its archive, which zipfs does only when it is closed.
@@ -43,6 +47,9 @@ final class ZipSaver implements Saver {
 
   /** Sorted, so that a directory comes before its entries. */
   private final NavigableSet<Path> changed = new ConcurrentSkipListSet<>();
+
+  /** The attributes given to {@linkplain ZipDirectories#isFragile fragile} directories. */
+  private final NavigableMap<Path, Attributes> held = new ConcurrentSkipListMap<>();
 
   ZipSaver(Path archive, boolean exclusive) {
     this.archive = archive;
@@ -79,11 +86,41 @@ final class ZipSaver implements Saver {
   }
 
   @Override
+  public void removedDirectory(Path directory) {
+    Saver.super.removedDirectory(directory);
+    held.remove(directory);
+  }
+
+  @Override
   public void moved(Path from, Path to) throws IOException {
     Saver.super.moved(from, to);
+    held.remove(from);
+    held.remove(to);
     if (extras().links.remove(from.toString())) {
       extras().links.add(to.toString());
     }
+  }
+
+  @Override
+  public boolean hold(Path directory, Attributes attributes) {
+    // Someone else's zipfs would write over them when it is closed.
+    if (exclusive) {
+      held.put(directory, attributes);
+    }
+    return exclusive;
+  }
+
+  @Override
+  public Optional<Attributes> held(Path path) {
+    return Optional.ofNullable(held.get(path));
+  }
+
+  /** Hands the held attributes to zipfs, which is then good only for closing. */
+  synchronized void releaseHeld() throws IOException {
+    for (Path directory : held.descendingKeySet()) {
+      copyAttributes(directory, directory);
+    }
+    held.clear();
   }
 
   @Override
@@ -155,9 +192,7 @@ final class ZipSaver implements Saver {
     try {
       Path next = standIn(archive, workshop);
       try (FileSystem zip = FileSystems.newFileSystem(next, WITH_PERMISSIONS)) {
-        for (Path entry : entries) {
-          copy(entry, zip.getPath(entry.toString()));
-        }
+        copyAll(entries, zip);
       }
       if (!Files.isSymbolicLink(next)) {
         next = extras().restore(archive, next);
@@ -182,19 +217,40 @@ final class ZipSaver implements Saver {
     }
   }
 
-  private static void copy(Path entry, Path saved) throws IOException {
-    if (Files.isDirectory(entry)) {
-      if (!Files.isDirectory(saved)) {
-        deleteTree(saved);
-        Files.createDirectories(saved);
+  private void copyAll(List<Path> entries, FileSystem zip) throws IOException {
+    NavigableSet<Path> directories = new TreeSet<>();
+    for (Path entry : entries) {
+      Path saved = zip.getPath(entry.toString());
+      if (!Files.isDirectory(entry)) {
+        copyFile(entry, saved);
+      } else if (ZipDirectories.hasEntry(entry)) {
+        ensureEntry(saved);
+        directories.add(entry);
       }
-      try {
-        copyAttributes(entry, saved);
-      } catch (NoSuchFileException implied) {
-        // A directory may exist only in its entries' names, and then has no attributes.
-      }
-      return;
     }
+    for (Path parent :
+        entries.stream().map(Path::getParent).filter(Objects::nonNull).distinct().toList()) {
+      Path saved = zip.getPath(parent.toString());
+      // A directory without an entry would vanish with the last name in it.
+      if (parent.getParent() != null && Files.isDirectory(saved) && ZipDirectories.isEmpty(saved)) {
+        ensureEntry(saved);
+      }
+    }
+    // Last, and from the bottom up: nothing in a fragile directory can be changed after this.
+    for (Path directory : directories.descendingSet()) {
+      copyAttributes(directory, zip.getPath(directory.toString()));
+    }
+  }
+
+  /** A directory that gains an entry has been emptied or made anew, so nothing old is in it. */
+  private static void ensureEntry(Path directory) throws IOException {
+    if (!Files.isDirectory(directory) || !ZipDirectories.hasEntry(directory)) {
+      deleteTree(directory);
+      Files.createDirectories(directory);
+    }
+  }
+
+  private void copyFile(Path entry, Path saved) throws IOException {
     deleteTree(saved);
     if (Files.exists(entry)) {
       Files.createDirectories(saved.getParent());
@@ -205,7 +261,12 @@ final class ZipSaver implements Saver {
     }
   }
 
-  private static void copyAttributes(Path entry, Path saved) throws IOException {
+  private void copyAttributes(Path entry, Path saved) throws IOException {
+    Attributes attributes = held.get(entry);
+    if (attributes != null) {
+      ProviderFiles.restore(saved, attributes);
+      return;
+    }
     Files.setLastModifiedTime(saved, Files.getLastModifiedTime(entry));
     PosixFileAttributeView view = ProviderFiles.posixView(entry);
     if (view != null) {

@@ -10,9 +10,12 @@ import java.nio.file.FileSystem;
 import java.nio.file.FileSystems;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Map;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 import shunt.Mount;
 import shunt.nio.NioFileSystem;
 import shunt.tests.Workbench.Daemon;
@@ -47,6 +50,34 @@ class ZipTest {
 
   private Daemon mount() throws Exception {
     return bench.cli("jar:file:" + home + "/my%20files.zip!/in", "");
+  }
+
+  /** Puts one tree, with an entry for each directory, in the archive and in a plain directory. */
+  private Path archiveWithTwin() {
+    python(
+        home,
+        """
+        import zipfile
+        with zipfile.ZipFile("my files.zip", "w") as z:
+            for name in "in/ in/a/ in/a/f in/a/g in/a/b/ in/a/b/f in/a/b/c/ in/c/ in/c/a/ in/c/a/g".split():
+                if name[-1] == "/": os.mkdir(name, 0o750)
+                else:
+                    with open(name, "w") as f: f.write(name)
+                    os.chmod(name, 0o640)
+                z.write(name)
+        """);
+    return home.resolve("in");
+  }
+
+  private static String tree(Path top) {
+    return sh(top, "find . -mindepth 1 -printf '%p %y %m\\n' | sort; grep -r '' . | sort");
+  }
+
+  /** Stops the daemon, and returns a new mount of what it has saved. */
+  private Path remount(Daemon daemon) throws Exception {
+    daemon.terminate();
+    assertEquals("", daemon.log());
+    return mount().mountPoint();
   }
 
   @Test
@@ -212,5 +243,109 @@ class ZipTest {
                 + " 'out', 0o700)"));
     daemon.terminate();
     assertEquals("out/gone= out/old=one", saved());
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "touch a; chmod 700 a/b; rmdir a 2>/dev/null && exit 1; echo 2 > a/f; rm a/b/f",
+        "chmod 700 a a/b; mv a b; mkdir a",
+        "chmod 700 a; rm -r a; mkdir a",
+        "chmod 700 a/b/c; mv -T c a/b/c",
+        "mv a b; mv b a",
+        "echo 2 > a/b/f; touch . a a/b a/b/c",
+        "mkdir d; echo 1 > d/f; sync .; echo 2 > d/f; chmod 700 d"
+      })
+  void aChangedDirectoryKeepsWhatIsInIt(String script) throws Exception {
+    Path twin = archiveWithTwin();
+    Daemon daemon = mount();
+    sh(twin, script);
+    sh(daemon.mountPoint(), script + "; sync .");
+    assertEquals(tree(twin), tree(daemon.mountPoint()));
+    assertEquals(tree(twin), tree(remount(daemon)));
+  }
+
+  @Test
+  void modesAndTimesOutlastARenameAndASave() throws Exception {
+    archiveWithTwin();
+    Daemon daemon = mount();
+    sh(daemon.mountPoint(), "touch -d @863913600 a a/f c; chmod 700 a c; mv a b");
+    String stat = "stat -c '%a %Y' b b/f c";
+    String expected = "700 863913600\n640 863913600\n700 863913600";
+    assertEquals(expected, sh(daemon.mountPoint(), stat));
+    assertEquals(expected, sh(remount(daemon), stat));
+  }
+
+  @Test
+  void aDirectorysModeIsAmongTheChangesThatAreKept() throws Exception {
+    Path twin = archiveWithTwin();
+    Daemon daemon = mount();
+    sh(home, "rm 'my files.zip'");
+    sh(twin, "chmod 700 a a/b");
+    sh(daemon.mountPoint(), "chmod 700 a a/b");
+    daemon.terminate();
+    sh(home, "cp ../shunt-zip*/archive.zip 'my files.zip'");
+    assertEquals(tree(twin), tree(mount().mountPoint()));
+  }
+
+  @Test
+  void aZipFileSystemOfTheCallersOwnRefusesAModeThatWouldHideFiles() throws Exception {
+    Path twin = archiveWithTwin();
+    String script = "chmod 700 a/b/c; mkdir d; echo 1 > d/f; chmod 700 d; sync .";
+    sh(twin, script);
+    try (FileSystem zip =
+            FileSystems.newFileSystem(
+                home.resolve("my files.zip"), Map.of("enablePosixFileAttributes", true));
+        Mount mount = bench.mount(NioFileSystem.of(zip.getPath("/in")), "")) {
+      assertEquals(
+          "EOPNOTSUPP\nEOPNOTSUPP",
+          python(mount.mountPoint(), "attempt(os.chmod, 'a', 0o700); attempt(os.utime, 'a')"));
+      sh(mount.mountPoint(), script);
+      assertEquals(tree(twin), tree(mount.mountPoint()));
+    }
+    assertEquals(tree(twin), tree(mount().mountPoint()));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"rm in/*", "rm -r in; mkdir in", "mv in b; mv b in; chmod 700 in"})
+  void aDirectoryWithoutAnEntryGetsOneWhenItNeedsOne(String script) throws Exception {
+    String uri = "jar:" + home + "/my files.zip";
+    Daemon daemon = bench.cli(uri, "");
+    sh(daemon.mountPoint(), script);
+    String expected = tree(daemon.mountPoint());
+    daemon.terminate();
+    assertEquals(expected, tree(bench.cli(uri, "").mountPoint()));
+  }
+
+  @Test
+  void randomChangesAndSavesMatchAPlainDirectory() throws Exception {
+    Path twin = archiveWithTwin();
+    String play =
+        """
+        import random, shutil
+        r = random.Random(%d)
+        def write(path):
+            with open(path, "a") as f: f.write(f"{r.random()}\\n")
+        for step in range(60):
+            tree = sorted(os.walk("."))
+            names = sorted(f"{top}/{name}" for top, dirs, files in tree for name in dirs + files)
+            new = r.choice(tree)[0] + "/" + r.choice("abcfg")
+            old = r.choice(names or [new])
+            attempt(*r.choice([
+                (os.mkdir, new), (os.mkdir, new), (write, new), (write, old), (os.rename, old, new),
+                (os.rename, old, new), (os.chmod, old, 0o700 | r.randrange(64)), (os.utime, old),
+                (os.rmdir, old), (r.choice([os.unlink, os.unlink, shutil.rmtree]), old),
+                (os.fsync, os.open(".", 0))]))
+        """;
+    for (int seed = 0; seed < 8; seed++) {
+      Daemon daemon = mount();
+      assertEquals(tree(twin), tree(daemon.mountPoint()), "saved before seed " + seed);
+      assertEquals(
+          python(twin, play.formatted(seed)), python(daemon.mountPoint(), play.formatted(seed)));
+      assertEquals(tree(twin), tree(daemon.mountPoint()), "seed " + seed);
+      daemon.terminate();
+      assertEquals("", daemon.log());
+    }
+    assertEquals(tree(twin), tree(mount().mountPoint()));
   }
 }
