@@ -84,13 +84,7 @@ final class FileCalls {
         call.subject = link.path();
         Handle handle =
             requireNonNull(fileSystem.open(call.subject, flags), "open() returned null");
-        if (node.isDetached()) {
-          // The handle is of the file that has the name now. The kernel will look for that one.
-          try (handle) {
-            throw Errno.ESTALE.exception();
-          }
-        }
-        file = OpenFile.register(node, handle, flags);
+        file = register(node, handle, flags);
       } else {
         // A deleted file can be opened again through /proc/self/fd.
         file =
@@ -105,6 +99,23 @@ final class FileCalls {
     } finally {
       nodes.unpin(link);
     }
+  }
+
+  /** On ESTALE the kernel looks for the file that has the name now. */
+  private static OpenFile register(Node node, Handle handle, OpenFlags flags) throws IOException {
+    if (node.isDetached()) {
+      try (handle) {
+        throw Errno.ESTALE.exception();
+      }
+    }
+    OpenFile file = OpenFile.register(node, handle, flags);
+    if (handle.isDetached()) {
+      // Until now, a lookup could have given this node the size of the newer file.
+      try (file) {
+        throw Errno.ESTALE.exception();
+      }
+    }
+    return file;
   }
 
   private void reply(Call call, OpenFile file) throws IOException {
@@ -167,12 +178,23 @@ final class FileCalls {
     call.reply().put(count);
   }
 
+  /** A file system may store writes only now, so that a listing under way has the old size. */
   void flush(Call call) throws IOException {
-    get(call).handle.flush();
+    OpenFile file = get(call);
+    try {
+      file.handle.flush();
+    } finally {
+      touchIfWritable(file);
+    }
   }
 
   void sync(Call call) throws IOException {
-    get(call).handle.sync(call.getBoolean());
+    OpenFile file = get(call);
+    try {
+      file.handle.sync(call.getBoolean());
+    } finally {
+      file.node.touch();
+    }
   }
 
   void allocate(Call call) throws IOException {
@@ -194,7 +216,18 @@ final class FileCalls {
   }
 
   void release(Call call) throws IOException {
-    require(call, opened.remove(call.getLong())).close();
+    OpenFile file = require(call, opened.remove(call.getLong()));
+    try {
+      file.close();
+    } finally {
+      touchIfWritable(file);
+    }
+  }
+
+  private static void touchIfWritable(OpenFile file) {
+    if (file.flags.writes()) {
+      file.node.touch();
+    }
   }
 
   /** Null for the number 0. */

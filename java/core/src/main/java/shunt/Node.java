@@ -41,6 +41,11 @@ final class Node {
   }
 
   synchronized void remember(Attributes attributes) {
+    if (attributes.type() == FileType.FILE
+        && (attributes.size() != size || !attributes.changed().equals(last.changed()))) {
+      // A listing from before a change behind the mount must not undo this answer.
+      touch();
+    }
     last = attributes;
     size = attributes.size();
   }

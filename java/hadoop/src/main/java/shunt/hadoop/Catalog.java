@@ -2,17 +2,23 @@ package shunt.hadoop;
 
 import java.io.IOException;
 import java.time.Instant;
+import java.util.HashMap;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.TimeUnit;
 import org.apache.hadoop.fs.Path;
+import shunt.hadoop.Surprise.Kind;
 import shunt.hadoop.Version.Detail;
 
 /** The store's latest answers about its paths. The least recently used are forgotten. */
 final class Catalog {
   /** About what an entry takes of the heap, with the largest of the stores' statuses. */
   private static final int ENTRY_BYTES = 2048;
+
+  /** An opener that is sent back does not return if its lookup fails. */
+  private static final long LONGEST_RETURN = TimeUnit.SECONDS.toNanos(1);
 
   /**
    * An answer.
@@ -34,12 +40,13 @@ final class Catalog {
     Known known;
     Instant describedAt;
     boolean wasRead;
-    boolean surprising;
+    Surprise surprise;
   }
 
   private final Store store;
   private final int capacity;
   private final Map<Path, Entry> entries = new LinkedHashMap<>(16, 0.75f, true);
+  private final Map<Integer, Long> sentBackAt = new HashMap<>();
 
   /** An answer asked for before this may have been overtaken by a change through the mount. */
   private long floor = System.nanoTime();
@@ -94,11 +101,14 @@ final class Catalog {
         .toList();
   }
 
-  /** Returns the answer, with what an earlier one adds to it. */
+  /** Returns the answer, with what an earlier one adds to it, or a later one in its place. */
   synchronized Known put(Path path, Known answer) {
     Entry entry = entries.get(path);
     boolean overtaken =
         entry != null && answer.askedAt - entry.known.askedAt < 0 && !adds(answer, entry.known);
+    if (overtaken && entry.known.version != null) {
+      return entry.known.isListedOnly() && !answer.isListedOnly() ? answer : entry.known;
+    }
     if (overtaken || answer.askedAt - floor < 0) {
       return answer;
     }
@@ -110,7 +120,15 @@ final class Catalog {
     Version version = answer.version;
     boolean comparable = old != null && version != null && !old.isDirectory();
     entry.wasRead &= comparable && version.isSameAs(old);
-    entry.surprising = comparable && (entry.surprising || !version.continues(old));
+    if (version == null || version.isDirectory()) {
+      entry.surprise = null;
+    } else if (!comparable || !version.isSameAs(old)) {
+      Kind kind =
+          !comparable ? Kind.UNKNOWN : version.continues(old) ? Kind.CHANGED : Kind.REPLACED;
+      Surprise earlier = surprise(path);
+      entry.surprise =
+          new Surprise(earlier != null && earlier.kind == Kind.REPLACED ? Kind.REPLACED : kind);
+    }
     boolean addsNothing = comparable && adds(entry.known, answer);
     // Attributes change only with the store's time, unless that happens within its tick.
     if (addsNothing && entry.describedAt.isAfter(old.attributes.changed().plus(Store.CLOCK_TICK))) {
@@ -145,6 +163,7 @@ final class Catalog {
   synchronized void changed(Path path, Version version) {
     entries.remove(path);
     put(path, new Known(version, System.nanoTime()));
+    setSurprise(path, null);
   }
 
   /** The same, for a change that moves the time of the path's directory too. */
@@ -163,14 +182,55 @@ final class Catalog {
     floor = System.nanoTime();
   }
 
-  /** Whether the kernel may take the path for a file that another has replaced. Then it is told. */
-  synchronized boolean takeSurprise(Path path) {
+  /** Records a commit that has come out with another size than the kernel has seen written. */
+  synchronized void storedWithMore(Path path, Version version) {
+    entryChanged(path, version);
+    setSurprise(path, new Surprise(Kind.CHANGED));
+  }
+
+  private void setSurprise(Path path, Surprise surprise) {
     Entry entry = entries.get(path);
-    boolean surprising = entry != null && entry.surprising;
-    if (surprising) {
-      entry.surprising = false;
+    if (entry != null) {
+      entry.surprise = surprise;
     }
-    return surprising;
+  }
+
+  /** Null if the kernel knows the path's latest version. */
+  private Surprise surprise(Path path) {
+    Entry entry = entries.get(path);
+    if (entry != null && entry.surprise != null && entry.surprise.isOver()) {
+      entry.surprise = null;
+    }
+    return entry == null ? null : entry.surprise;
+  }
+
+  /** Records that the calling thread is taking this version to the kernel. */
+  synchronized void told(Version version) {
+    Surprise surprise = surprise(version.path);
+    if (surprise != null && version.isSameAs(entries.get(version.path).known.version)) {
+      surprise.tellCaller();
+    }
+  }
+
+  /**
+   * Whether an opener must look the name up again, because the kernel may have something in mind
+   * that is at least as different as {@code harmful}.
+   */
+  synchronized boolean sendsBack(Path path, Kind harmful) {
+    Surprise surprise = surprise(path);
+    if (surprise == null || surprise.kind.compareTo(harmful) < 0 || !surprise.tellCaller()) {
+      return false;
+    }
+    long now = System.nanoTime();
+    sentBackAt.values().removeIf(then -> now - then > LONGEST_RETURN);
+    sentBackAt.put(Writers.caller(), now);
+    return true;
+  }
+
+  /** Whether the calling thread's open is the kernel's second and last attempt. True only once. */
+  synchronized boolean takeReturn() {
+    Long then = sentBackAt.isEmpty() ? null : sentBackAt.remove(Writers.caller());
+    return then != null && System.nanoTime() - then < LONGEST_RETURN;
   }
 
   /** Whether a program has read this version, so that the kernel may have its pages. */

@@ -21,6 +21,7 @@ import org.apache.hadoop.fs.Path;
 import shunt.Attributes;
 import shunt.Caller;
 import shunt.Errno;
+import shunt.FileType;
 import shunt.Handle;
 import shunt.Listing;
 import shunt.MountOptions;
@@ -31,6 +32,7 @@ import shunt.Space;
 import shunt.hadoop.Catalog.Known;
 import shunt.hadoop.StoreErrors.Action;
 import shunt.hadoop.StoreErrors.Query;
+import shunt.hadoop.Surprise.Kind;
 
 /**
  * Serves a directory of any Hadoop {@link FileSystem}, such as HDFS, S3 or Alluxio.
@@ -127,9 +129,13 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
       return unstored;
     }
     Path location = resolve(path);
-    Attributes found = shown(path, ask(() -> backend.directories().lookUp(location)));
+    Known known = ask(() -> backend.directories().lookUp(location));
+    Attributes found = shown(path, known);
     if (found == null) {
       throw Errno.ENOENT.exception();
+    }
+    if (known.version() != null) {
+      catalog.told(known.version());
     }
     return found;
   }
@@ -143,22 +149,22 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
     if (known.version() == null) {
       return null;
     }
-    catalog.takeSurprise(known.version().path);
     return known.version().attributes.withAge(Duration.ofNanos(known.age()));
   }
 
   @Override
   public void list(String path, Listing listing) throws IOException {
     String prefix = path.equals("/") ? path : path + "/";
-    // Taken first: a file that is stored in between must not be missed by both.
-    List<StoredFile> unstored =
-        open.below(path).stream()
-            .filter(file -> !file.isInStore() && file.unstored() != null)
-            .toList();
+    long start = System.nanoTime();
     // In the order in which lookups are expected.
     Map<String, Known> entries = new TreeMap<>();
-    for (Known entry : ask(() -> backend.directories().list(resolve(path), Integer.MAX_VALUE))) {
-      entries.putIfAbsent(entry.version().path.getName(), entry);
+    List<StoredFile> used;
+    try (Departures<StoredFile>.Watch closed = open.closing.watch()) {
+      for (Known entry : ask(() -> backend.directories().list(resolve(path), Integer.MAX_VALUE))) {
+        entries.putIfAbsent(entry.version().path.getName(), entry);
+      }
+      used = new ArrayList<>(open.below(path));
+      used.addAll(closed.departed);
     }
     for (Map.Entry<String, Known> entry : entries.entrySet()) {
       Known known = entry.getValue();
@@ -168,17 +174,19 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
         listing.add(entry.getKey(), shown(prefix + entry.getKey(), known));
       }
     }
-    for (StoredFile file : unstored) {
-      String name = file.name.startsWith(prefix) ? file.name.substring(prefix.length()) : "/";
-      if (!name.contains("/") && !entries.containsKey(name)) {
-        listing.add(name, file.attributes());
-      }
-    }
+    // A store lacks a file that is new, and may miss one while it is replaced.
+    used.stream()
+        .filter(file -> file.name.startsWith(prefix) && file.hasExistedSince(start))
+        .map(file -> file.name.substring(prefix.length()))
+        .filter(name -> !name.contains("/") && !entries.containsKey(name))
+        .distinct()
+        .forEach(name -> listing.add(name, FileType.FILE));
   }
 
   @Override
   public Handle open(String path, OpenFlags flags) throws IOException {
     Path location = resolve(path);
+    boolean repeated = catalog.takeReturn();
     StoreHandle handle = acquire(path, location, flags.writes());
     return prepared(
         handle,
@@ -186,20 +194,36 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
           if (handle.file.unstored() != null) {
             return;
           }
-          Known known = flags.writes() ? catalog.fetch(location) : forReading(handle, location);
+          Known known =
+              flags.writes() ? forWriting(location, repeated) : forReading(handle, location);
           boolean gone =
               handle.file.observe(known)
                   && (known.version() == null
                       || known.version().isDirectory()
                       || handle.isDetached());
-          if (gone || (catalog.takeSurprise(location) && !exclusive && catalog.lifetime() > 0)) {
-            // The kernel has another file in mind, and on this looks the name up again.
+          Kind harmful = leastHarmful(flags, repeated);
+          if (gone
+              || (!exclusive && catalog.lifetime() > 0 && catalog.sendsBack(location, harmful))) {
+            // The kernel has another file or size in mind, and on this looks the name up again.
             throw Errno.ESTALE.exception();
           }
           if (flags.writes()) {
             store.requireWritable(location);
           }
         });
+  }
+
+  /** An editor that goes by an old size overwrites what another client has added. */
+  private static Kind leastHarmful(OpenFlags flags, boolean repeated) {
+    if (!flags.writes() || flags.appends()) {
+      return Kind.REPLACED;
+    }
+    return repeated ? Kind.CHANGED : Kind.UNKNOWN;
+  }
+
+  /** The second attempt takes what the kernel has just been told, so a busy file opens too. */
+  private Known forWriting(Path location, boolean repeated) throws IOException {
+    return repeated ? catalog.get(location) : catalog.fetch(location);
   }
 
   /** A version that can be read: one that has been replaced would fail only at the first read. */

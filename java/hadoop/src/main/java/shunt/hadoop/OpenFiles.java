@@ -8,6 +8,8 @@ import org.apache.hadoop.fs.Path;
 
 /** The files that are open, by their path in the mount. */
 final class OpenFiles {
+  final Departures<StoredFile> closing = new Departures<>();
+
   private final Backend backend;
 
   /** Changed only under this object's lock. */
@@ -46,6 +48,7 @@ final class OpenFiles {
       if (--file.opens > 0) {
         return;
       }
+      closing.announce(file);
       remove(file);
     }
     file.close();

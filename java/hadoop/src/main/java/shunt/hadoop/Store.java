@@ -48,8 +48,10 @@ class Store {
 
   final FileSystem files;
 
-  /** The names of this mount's unfinished uploads, which its listings leave out. */
-  private final Set<String> temporaries = ConcurrentHashMap.newKeySet();
+  /** This mount's unfinished uploads and its locks, which its listings leave out. */
+  private final Set<Path> temporaries = ConcurrentHashMap.newKeySet();
+
+  private final Departures<Path> finished = new Departures<>();
 
   Store(FileSystem files) {
     this.files = files;
@@ -87,18 +89,25 @@ class Store {
 
   final List<Version> list(Path directory, int limit) throws IOException {
     List<Version> entries = new ArrayList<>();
-    for (var rest = entries(directory); entries.size() < limit && rest.hasNext(); ) {
-      FileStatus status = rest.next();
-      String name = status.getPath().getName();
-      if (!name.isEmpty() && !temporaries.contains(name)) {
+    try (Departures<Path>.Watch watch = finished.watch()) {
+      for (var rest = entries(directory); entries.size() < limit && rest.hasNext(); ) {
+        FileStatus status = rest.next();
+        String name = status.getPath().getName();
         Path path = child(directory, name);
-        Version entry = status.isSymlink() ? find(path) : describeListed(path, status);
-        if (entry != null) {
-          entries.add(entry);
+        if (!name.isEmpty() && !temporaries.contains(path) && !watch.departed.contains(path)) {
+          Version entry = status.isSymlink() ? find(path) : describeListed(path, status);
+          if (entry != null) {
+            entries.add(entry);
+          }
         }
       }
     }
     return entries;
+  }
+
+  private void stopHiding(Path temporary) {
+    finished.announce(temporary);
+    temporaries.remove(temporary);
   }
 
   RemoteIterator<? extends FileStatus> entries(Path directory) throws IOException {
@@ -248,25 +257,29 @@ class Store {
           } catch (IOException e) {
             if (!files.exists(path)) {
               // The store has deleted the old file first, so this one must not be discarded.
-              temporaries.remove(name);
+              stopHiding(temporary);
               throw new IOException(path + " is left as " + name, e);
             }
             throw e;
           }
-          temporaries.remove(name);
+          stopHiding(temporary);
           return get(path);
         };
     Action discard =
         () -> {
-          if (temporaries.remove(name)) {
-            files.delete(temporary, false);
+          try {
+            if (temporaries.contains(temporary)) {
+              files.delete(temporary, false);
+            }
+          } finally {
+            stopHiding(temporary);
           }
         };
-    temporaries.add(name);
+    temporaries.add(temporary);
     try {
       return new Upload(startFile(temporary, target.permissions(), false, old), publish, discard);
     } catch (IOException | RuntimeException e) {
-      temporaries.remove(name);
+      stopHiding(temporary);
       throw e;
     }
   }
@@ -283,23 +296,30 @@ class Store {
     if (left != null && left.attributes.modified().isBefore(Instant.now().minus(LONGEST_LOCK))) {
       files.delete(lock, false);
     }
+    temporaries.add(lock);
+    try {
+      takeLock(lock, path);
+      try {
+        Version now = find(path);
+        if (now == null || !now.hasBytesOf(expected)) {
+          throw StoreErrors.changed(path);
+        }
+        return upload.finish();
+      } finally {
+        StoreErrors.quietly(() -> files.delete(lock, false));
+      }
+    } finally {
+      stopHiding(lock);
+    }
+  }
+
+  private void takeLock(Path lock, Path file) throws IOException {
     try {
       files.create(lock, false).close();
     } catch (IOException e) {
       throw StoreErrors.is(e, Errno.EEXIST) || StoreErrors.is(e, Errno.EBUSY)
-          ? StoreErrors.changed(path)
+          ? StoreErrors.changed(file)
           : e;
-    }
-    temporaries.add(name);
-    try {
-      Version now = find(path);
-      if (now == null || !now.hasBytesOf(expected)) {
-        throw StoreErrors.changed(path);
-      }
-      return upload.finish();
-    } finally {
-      temporaries.remove(name);
-      StoreErrors.quietly(() -> files.delete(lock, false));
     }
   }
 

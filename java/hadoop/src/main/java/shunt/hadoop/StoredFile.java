@@ -58,7 +58,7 @@ final class StoredFile {
 
   private volatile long checkedAt = System.nanoTime();
   private volatile long openedAt;
-  private long changedAt;
+  private volatile long changedAt;
   private Reader reader;
   private Draft draft;
   private int writingHandles;
@@ -87,6 +87,12 @@ final class StoredFile {
 
   boolean isInStore() {
     return version != null;
+  }
+
+  /** Whether it is being written, or has been stored or found in the store since then. */
+  boolean hasExistedSince(long nanoTime) {
+    return state == State.NAMED
+        && (unstored != null || (version != null && changedAt - nanoTime > 0));
   }
 
   Version version() {
@@ -346,7 +352,11 @@ final class StoredFile {
   }
 
   private void stored(Version made) throws IOException {
-    backend.catalog().entryChanged(path, made);
+    if (unstored != null && unstored.size() != made.size()) {
+      backend.catalog().storedWithMore(path, made);
+    } else {
+      backend.catalog().entryChanged(path, made);
+    }
     adopt(made, System.nanoTime());
   }
 

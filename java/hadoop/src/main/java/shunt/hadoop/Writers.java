@@ -47,7 +47,8 @@ final class Writers {
         && threads.stream().anyMatch(thread -> exists(thread.toString()));
   }
 
-  private static int caller() {
+  /** The calling thread; 0 if it is not known. */
+  static int caller() {
     return Caller.isPresent() ? Caller.currentPid() : 0;
   }
 

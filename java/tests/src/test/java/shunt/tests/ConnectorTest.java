@@ -11,9 +11,15 @@ import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.net.URI;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileStatus;
@@ -23,6 +29,8 @@ import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.util.Progressable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 import shunt.Mount;
 import shunt.hadoop.HadoopFileSystem;
 import shunt.tests.Workbench.Daemon;
@@ -32,7 +40,7 @@ class ConnectorTest {
   @RegisterExtension final Workbench bench = new Workbench();
 
   /** As most object stores: a file appears at close, cannot grow, and takes no time or mode. */
-  public static final class Objects extends RawLocalFileSystem {
+  public static class Objects extends RawLocalFileSystem {
     @Override
     public URI getUri() {
       return URI.create("objects:///");
@@ -77,6 +85,61 @@ class ConnectorTest {
 
     @Override
     public void setPermission(org.apache.hadoop.fs.Path path, FsPermission permission) {}
+  }
+
+  /** Its listings arrive when the test says so, and it has no file in the midst of a rename. */
+  private static final class SlowListings extends Objects {
+    final CompletableFuture<Void> listed = new CompletableFuture<>();
+    final CompletableFuture<Void> delivered = new CompletableFuture<>();
+    volatile Runnable duringRename = () -> {};
+
+    @Override
+    public FileStatus[] listStatus(org.apache.hadoop.fs.Path path) throws IOException {
+      FileStatus[] entries = super.listStatus(path);
+      listed.complete(null);
+      delivered.orTimeout(1, TimeUnit.MINUTES).join();
+      return entries;
+    }
+
+    @Override
+    public boolean rename(org.apache.hadoop.fs.Path from, org.apache.hadoop.fs.Path to)
+        throws IOException {
+      duringRename.run();
+      return super.rename(from, to);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aListingThatACommitOvertakesShowsJustTheNewFile(boolean duringRename) throws Exception {
+    Path store = bench.directory();
+    Files.writeString(store.resolve("f"), "one");
+    SlowListings slow = new SlowListings();
+    slow.initialize(slow.getUri(), new Configuration());
+    try (slow;
+        HadoopFileSystem files =
+            HadoopFileSystem.of(slow, new org.apache.hadoop.fs.Path(store.toString()));
+        Mount mount = bench.mount(files, "attr_timeout=100,entry_timeout=100")) {
+      FutureTask<String> listing = new FutureTask<>(() -> sh(mount.mountPoint(), "ls -A"));
+      Runnable startListing =
+          () -> {
+            new Thread(listing).start();
+            slow.listed.orTimeout(1, TimeUnit.MINUTES).join();
+          };
+      Path file = mount.mountPoint().resolve("f");
+      try (FileChannel editor = FileChannel.open(file, StandardOpenOption.WRITE)) {
+        editor.write(ByteBuffer.wrap(new byte[] {'t', 'w', 'o'}), 3);
+        if (duringRename) {
+          slow.duringRename = startListing;
+        } else {
+          startListing.run();
+        }
+      }
+      bench.await(() -> mount.requests().getOrDefault("release", 0L) > 0);
+      slow.delivered.complete(null);
+      assertEquals("f", listing.get());
+      assertEquals(6, Files.size(file));
+    }
   }
 
   @Test

@@ -404,6 +404,47 @@ abstract class StoreContract {
   }
 
   @Test
+  @Tag("smoke")
+  void anEditorFindsTheEndThatAnotherClientHasMade() throws Exception {
+    Daemon daemon = mount(Workbench.JAVA, "attr_timeout=100,entry_timeout=100");
+    assertEquals(
+        "grown 123\nfilled 23\nlisted 123\nmoved 123\novertaken 1223",
+        python(
+            daemon.mountPoint().resolve(here.getFileName()),
+            """
+            def store(name, text):
+                with open(name, "w") as f: f.write(text)
+                os.stat(name)
+            def other(name):
+                with open("%s/" + name, "a") as f: f.write("2")
+            def edit(name):
+                with open(name, "r+b", 0) as f: f.seek(0, os.SEEK_END); f.write(b"3")
+                print(name, open("%<s/" + name).read())
+            store("grown", "1"); other("grown"); edit("grown")
+            store("filled", ""); other("filled"); edit("filled")
+            store("listed", "1"); other("listed"); os.listdir(); edit("listed")
+            store("f", "1"); other("f"); os.rename("f", "moved"); edit("moved")
+            store("overtaken", "1")
+            with open("overtaken", "ab", 0) as f: f.write(b"2"); os.stat("overtaken"); other("overtaken")
+            edit("overtaken")
+            """
+                .formatted(elsewhere)));
+    daemon.terminate();
+  }
+
+  @Test
+  void aFileThatIsBeingRewrittenIsListedAndNothingElse() {
+    String script =
+        """
+        echo 0 > f
+        (for i in $(seq 20); do echo $i > f; printf x 1<> f; done) &
+        while kill -0 $! 2> /dev/null; do ls -A | xargs; done | sort -u
+        wait $!
+        """;
+    assertEquals("f", sh(here, script));
+  }
+
+  @Test
   void appendsFromTwoMountsAtOnceAreAllKept() {
     String script =
         """
