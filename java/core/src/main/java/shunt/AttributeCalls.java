@@ -132,8 +132,14 @@ final class AttributeCalls {
       if (file == null && node.last().links() > 0) {
         throw Errno.ESTALE.exception();
       }
-      Optional<Attributes> known = file == null ? Optional.empty() : file.handle.attributes();
-      return known.orElseGet(node::estimate);
+      Attributes estimate = node.estimate();
+      if (file == null) {
+        return estimate;
+      }
+      Optional<Attributes> known = file.handle.attributes();
+      return known.isPresent()
+          ? known.get()
+          : estimate.withSize(file.handle.sizeIfKnown().orElse(estimate.size()));
     }
   }
 

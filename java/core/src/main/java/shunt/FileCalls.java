@@ -82,8 +82,7 @@ final class FileCalls {
       OpenFile file;
       if (link != null) {
         call.subject = link.path();
-        Handle handle =
-            requireNonNull(fileSystem.open(call.subject, flags), "open() returned null");
+        Handle handle = requireNonNull(openOrRetry(call.subject, flags), "open() returned null");
         file = register(node, handle, flags);
       } else {
         // A deleted file can be opened again through /proc/self/fd.
@@ -101,9 +100,28 @@ final class FileCalls {
     }
   }
 
+  private Handle openOrRetry(String path, OpenFlags flags) throws IOException {
+    try {
+      return fileSystem.open(path, flags);
+    } catch (IOException e) {
+      // The file has gone behind the mount. On ESTALE the kernel looks again, and may create it.
+      throw Failures.is(e, Errno.ENOENT) && isMissing(path) ? Errno.ESTALE.exception() : e;
+    }
+  }
+
+  private boolean isMissing(String path) {
+    try {
+      fileSystem.attributes(path);
+      return false;
+    } catch (IOException e) {
+      return Failures.is(e, Errno.ENOENT);
+    }
+  }
+
   /** On ESTALE the kernel looks for the file that has the name now. */
   private static OpenFile register(Node node, Handle handle, OpenFlags flags) throws IOException {
-    if (node.isDetached()) {
+    long fileId = handle.openedFileId();
+    if (node.isDetached() || (fileId != 0 && fileId != node.last().fileId())) {
       try (handle) {
         throw Errno.ESTALE.exception();
       }

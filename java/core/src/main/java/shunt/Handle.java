@@ -4,6 +4,7 @@ import java.io.Closeable;
 import java.io.IOException;
 import java.time.Instant;
 import java.util.Optional;
+import java.util.OptionalLong;
 
 /**
  * An open file. It goes on meaning the same file when that is renamed or deleted, and its methods
@@ -99,6 +100,19 @@ public interface Handle extends Closeable {
    */
   default boolean isDetached() {
     return false;
+  }
+
+  /**
+   * The {@link Attributes#fileId} of the file that was opened, or 0. If the kernel meant another,
+   * it looks the name up again.
+   */
+  default long openedFileId() {
+    return 0;
+  }
+
+  /** Asked of a file without a name, if the handle has no {@link #attributes}. */
+  default OptionalLong sizeIfKnown() throws IOException {
+    return OptionalLong.empty();
   }
 
   /** The attributes, if the handle has them. Asked of new files, and of those without a name. */

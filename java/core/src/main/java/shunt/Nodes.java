@@ -178,7 +178,10 @@ final class Nodes {
       return enter(directory, name, known.node, attributes);
     }
     Node node = hardLinked.isEmpty() ? null : hardLinked.get(attributes.fileId());
-    if (node == null || !node.isSameFile(attributes)) {
+    // If this is the file's only name, the node's others were of an earlier file with that id.
+    if (node == null
+        || !node.isSameFile(attributes)
+        || (attributes.links() == 1 && node.latestLink != null)) {
       long number = preferredNumber(directory, name, attributes.fileId());
       while (number == 0 || byNumber.get(number) != null) {
         number = scramble(number + 1);

@@ -10,6 +10,7 @@ import java.io.IOException;
 import java.net.URI;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.OpenOption;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
@@ -22,6 +23,7 @@ import java.util.HashSet;
 import java.util.HexFormat;
 import java.util.Map;
 import java.util.Optional;
+import java.util.OptionalLong;
 import java.util.Set;
 import shunt.Attributes;
 import shunt.Buffer;
@@ -43,7 +45,13 @@ final class LocalFiles extends NioFileSystem {
       PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------"));
 
   /** The second channel is null unless the file was opened with O_APPEND. */
-  private record OpenChannel(FileChannel channel, FileChannel appender) implements Handle {
+  private record OpenChannel(FileChannel channel, FileChannel appender, long openedFileId)
+      implements Handle {
+    @Override
+    public OptionalLong sizeIfKnown() throws IOException {
+      return OptionalLong.of(channel.size());
+    }
+
     @Override
     public void read(Buffer into, long offset) throws IOException {
       into.readFrom(channel, offset);
@@ -109,8 +117,6 @@ final class LocalFiles extends NioFileSystem {
     Map<String, Object> stat = Files.readAttributes(file, STAT, NOFOLLOW_LINKS);
     int mode = (Integer) stat.get("mode");
     long size = (Long) stat.get("size");
-    // Other file systems may be mounted below the root, and have the same inode numbers.
-    long fileId = (Long) stat.get("ino") ^ Long.reverse((Long) stat.get("dev") ^ rootDevice);
     return new Attributes(
         FileType.ofMode(mode),
         mode & 07777,
@@ -123,7 +129,7 @@ final class LocalFiles extends NioFileSystem {
         ((FileTime) stat.get("lastAccessTime")).toInstant(),
         ((FileTime) stat.get("lastModifiedTime")).toInstant(),
         ((FileTime) stat.get("ctime")).toInstant(),
-        fileId);
+        idOf(stat));
   }
 
   @Override
@@ -160,17 +166,32 @@ final class LocalFiles extends NioFileSystem {
     return options;
   }
 
-  private static Handle handle(Path file, FileChannel channel, OpenFlags flags) throws IOException {
+  private Handle handle(Path file, FileChannel channel, OpenFlags flags) throws IOException {
     try {
       // Only the kernel's O_APPEND is atomic against writers behind the mount.
       boolean appends = flags.writes() && flags.appends();
+      long fileId = idOf(file);
       return new OpenChannel(
-          channel, appends ? FileChannel.open(file, APPEND, NOFOLLOW_LINKS) : null);
+          channel, appends ? FileChannel.open(file, APPEND, NOFOLLOW_LINKS) : null, fileId);
     } catch (IOException | RuntimeException e) {
       try (channel) {
         throw e;
       }
     }
+  }
+
+  /** 0 if the name has just gone. */
+  private long idOf(Path file) throws IOException {
+    try {
+      return idOf(Files.readAttributes(file, "unix:ino,dev", NOFOLLOW_LINKS));
+    } catch (NoSuchFileException gone) {
+      return 0;
+    }
+  }
+
+  /** Other file systems may be mounted below the root, and have the same inode numbers. */
+  private long idOf(Map<String, Object> stat) {
+    return (Long) stat.get("ino") ^ Long.reverse((Long) stat.get("dev") ^ rootDevice);
   }
 
   @Override

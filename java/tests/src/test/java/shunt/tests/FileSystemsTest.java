@@ -170,6 +170,36 @@ class FileSystemsTest {
   }
 
   @Test
+  void descriptorsKeepToTheirFilesWhenOneIsReplacedOrRenamedBehindTheMount() throws IOException {
+    Path lower = bench.directory();
+    String program =
+        """
+        import time
+        open("f", "w").write("old"); old = os.open("f", 0); os.pread(old, 9, 0)
+        os.rename("%s/f", "%<s/f.1"); open("%<s/f", "w").write("the new one")
+        print(os.pread(os.open("f", 0), 99, 0))
+        open("%<s/f.1", "a").write("er"); time.sleep(1.1)
+        print(os.fstat(old).st_size, os.pread(old, 9, 0))
+        """;
+    assertEquals(
+        "b'the new one'\n5 b'older'",
+        python(bench.path(NioFileSystem.of(lower), ""), program.formatted(lower)));
+  }
+
+  @Test
+  void aNameThatHasGoneDoesNotLeadToTheNextFileOfItsNumber() throws IOException {
+    Path lower = bench.directory();
+    String script =
+        """
+        echo old > %s/a; ln %<s/a %<s/link; cat a; rm %<s/{a,link}; echo precious > %<s/b
+        cat b; echo new > a; cat %<s/{a,b}
+        """;
+    assertEquals(
+        "old\nprecious\nnew\nprecious",
+        sh(bench.path(NioFileSystem.of(lower), "entry_timeout=99"), script.formatted(lower)));
+  }
+
+  @Test
   void aLinksTargetKeepsItsSlashes() throws IOException {
     String script = "for t in d/ a//b /a/b/ ../é/ é//b / .; do ln -sfn $t l; readlink l; done";
     assertEquals(sh(bench.directory(), script), sh(mount("file", "cache=none"), script));
