@@ -34,9 +34,10 @@ impl Pages {
     pub fn refresh(&self, inode: u64, file: impl AsFd, is_to_write: bool) {
         let (file, flags) = (file.as_fd(), rustix::fs::fcntl_getfl(&file).unwrap_or(OFlags::PATH));
         // NFS ignores an answer if one to an earlier question has come meanwhile. After the first, it takes no older one.
-        let Some(Ok(stat)) = (0..=u8::from(self.is_nfs)).map(|_| Stat::fresh(file)).reduce(|_, later| later) else {
-            return;
-        };
+        if self.is_nfs {
+            let _ = Stat::fresh(file);
+        }
+        let Ok(stat) = Stat::fresh(file) else { return };
         let opened =
             flags.contains(OFlags::PATH).then(|| reopen(file, OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
         let file = opened.as_ref().map_or(file, AsFd::as_fd);
