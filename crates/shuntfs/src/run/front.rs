@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, WaitOptions};
 use shunt_logfs::{Duties, Keeper};
 
@@ -38,9 +38,9 @@ impl Line {
     }
 
     /// Waits for a word or a signal. Returns whether it is a word, or the end of the line.
-    pub fn wait(&self, inbox: &Inbox) -> bool {
+    pub fn wait(&self, inbox: &Inbox, patience: Option<&Timespec>) -> bool {
         let mut sources = [PollFd::new(&self.0, PollFlags::IN), PollFd::new(inbox, PollFlags::IN)];
-        rustix::event::poll(&mut sources, None).is_ok() && !sources[0].revents().is_empty()
+        rustix::event::poll(&mut sources, patience).is_ok() && !sources[0].revents().is_empty()
     }
 }
 
@@ -90,7 +90,7 @@ fn relay(line: &Line, inbox: &Inbox) -> Option<ExitStatus> {
     let mut passed = 0_i32;
     loop {
         let mut stop = None;
-        if line.wait(inbox) {
+        if line.wait(inbox, None) {
             let status = ExitStatus::from_raw(line.receive()?);
             let Some(signal) = status.stopped_signal() else { return Some(status) };
             stop = Some((signal, line.receive()?));

@@ -7,6 +7,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
+use rustix::event::Timespec;
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions};
 use shunt_logfs::stores::warn;
 use shunt_logfs::{Duties, Keeper};
@@ -21,6 +22,8 @@ use super::{Arguments, OWN_FAILURE, unless_failed};
 
 /// A signal that reaches the front and the minder within this time was sent to the whole job.
 const AT_ONCE: Duration = Duration::from_secs(1);
+const BETWEEN_WAKINGS: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const MOST_WAKINGS: u32 = 1000;
 
 pub fn run(arguments: &Arguments, address: &str, original: Original, inherited: Inherited, front: &Line) -> ! {
     let code = mind(arguments, address, original, inherited, front).unwrap_or_else(|error| {
@@ -87,14 +90,15 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
 fn attend(command: Pid, front: &Line, inbox: &Inbox) -> Result<ExitStatus> {
     let (mut own, mut shadow) = (Vec::<Received>::new(), Shadow { front: front.maker(), had: 0, is_told: false });
     loop {
-        shadow.follow(command, front);
+        let is_waking = shadow.follow(command, front);
         while let Some((ended, status)) = signals::ended_child(None)? {
             if ended == command {
+                shadow.wake_for_good(front, inbox);
                 return Ok(status);
             }
             rustix::process::waitpid(Some(ended), WaitOptions::empty())?;
         }
-        let has_word = front.wait(inbox);
+        let has_word = front.wait(inbox, is_waking.then_some(&BETWEEN_WAKINGS));
         own.retain(|received| received.at.elapsed() < AT_ONCE);
         own.extend(inbox.to_pass_on());
         if has_word {
@@ -130,27 +134,31 @@ struct Shadow {
 
 impl Shadow {
     /// It uses the line, because a signal to stop would discard a `SIGCONT` that the front has yet to pass on.
-    fn follow(&mut self, command: Pid, line: &Line) {
+    /// Returns whether it is [waking](Self::wake) the front.
+    fn follow(&mut self, command: Pid, line: &Line) -> bool {
         let peek = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let stop = rustix::process::waitid(WaitId::Pid(command), peek).ok().flatten();
         match stop.and_then(|stop| stop.stopping_signal()) {
-            None => self.resume(),
+            None => return self.wake(),
             Some(_) if std::mem::replace(&mut self.is_told, true) => {}
             Some(signal) => line.send([libc::W_STOPCODE(signal), self.had]),
         }
+        false
     }
 
-    fn resume(&mut self) {
+    /// A front that is just about to stop loses the signal. So it is sent again until a word comes, as it does for each signal.
+    fn wake(&self) -> bool {
         // A front that was killed has left its id to others.
-        let front =
-            self.front.filter(|_| std::mem::take(&mut self.is_told) && rustix::process::getppid() == self.front);
-        front.inspect(|&front| signals::send(front, libc::SIGCONT));
+        let front = self.front.filter(|_| self.is_told && rustix::process::getppid() == self.front);
+        front.inspect(|&front| signals::send(front, libc::SIGCONT)).is_some()
     }
-}
 
-impl Drop for Shadow {
-    fn drop(&mut self) {
-        self.resume();
+    fn wake_for_good(&self, line: &Line, inbox: &Inbox) {
+        let is_answered = |_| {
+            while inbox.take().is_some() {}
+            line.wait(inbox, Some(&BETWEEN_WAKINGS))
+        };
+        (0..MOST_WAKINGS).take_while(|_| self.wake()).any(is_answered);
     }
 }
 
