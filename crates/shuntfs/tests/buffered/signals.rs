@@ -65,6 +65,17 @@ print([signal.Signals(os.WSTOPSIG(status)).name for status in seen]); os.killpg(
 }
 
 #[test]
+fn a_job_ends_whose_command_goes_on_just_before_the_front_stops() {
+    Scratch::new().expect(
+        "mkfifo pid; slowly='strace -o /dev/null -e trace=tgkill -e inject=tgkill:delay_enter=1000000'
+         timeout -s KILL 60 $slowly shunt run s -- sh -c 'echo $$ >pid; kill -STOP $$; echo on' &
+         command=$(<pid); until grep -q '^State:.T' /proc/$command/status; do sleep 0.01; done
+         sleep 0.3; kill -CONT $command; wait $!; echo $?",
+        &["on", "0"],
+    );
+}
+
+#[test]
 fn a_stop_that_the_command_handles_stops_nothing() {
     as_a_shell(
         r#"job = start("sh", "-c", "trap 'touch handled' TTIN; touch ready; while sleep 0.01; do :; done")
