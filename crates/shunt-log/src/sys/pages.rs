@@ -6,7 +6,7 @@ use syscalls::{Sysno, syscall};
 
 use super::{Fd, LockMode, is_on_nfs, reopen};
 
-/// One write covers so much, and 64 TiB take a tenth of a second.
+/// One write covers so much. Their number is bounded, since a sparse file can have any size.
 const STEP: u64 = 1 << 30;
 const MOST_STEPS: u64 = 1 << 16;
 /// Above the page that a personality can map at 0, and far below any program.

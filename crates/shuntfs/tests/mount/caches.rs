@@ -1,6 +1,6 @@
 //! What the kernel has cached never gives wrong bytes or names, nor sends a write astray.
 
-const KINDS: [&str; 4] = ["mirror", "mirror -o nopassthrough", "bind -o chmod-filter=o-w", "union"];
+use crate::harness::python_on_each_kind;
 
 /// Inodes this small have no birth times.
 const WITHOUT_BIRTHS: &str = "truncate -s 8M disk; mkfs.ext4 -q -I 128 disk 2>/dev/null; mount -o loop disk s";
@@ -30,11 +30,7 @@ def fill(names):
 ";
 
 fn on_each_kind(prepare: &str, program: &str) {
-    for kind in KINDS {
-        let t = scratch!();
-        t.sh(&format!("{prepare}\nshunt mount {kind} s m"));
-        t.python(&format!("{HELPERS}{program}"));
-    }
+    python_on_each_kind(prepare, "cache=auto", &format!("{HELPERS}{program}"));
 }
 
 #[test]

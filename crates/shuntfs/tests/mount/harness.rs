@@ -127,6 +127,15 @@ impl Scratch {
     }
 }
 
+/// Runs a Python program on each kind of mount that caches, after `prepare` has filled its source.
+pub fn python_on_each_kind(prepare: &str, options: &str, program: &str) {
+    for kind in ["mirror", "mirror -o nopassthrough", "bind -o chmod-filter=o-w", "union"] {
+        let t = scratch!();
+        t.sh(&format!("{prepare}\nshunt mount {kind} s m -o {options}"));
+        t.python(program);
+    }
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         unmount_below(self.directory.path());

@@ -93,6 +93,11 @@ fn without_passthrough_warm_bytes_come_from_the_page_cache() {
     t.sh("echo -n x > s/f; sleep 0.1; shunt mount mirror s m -o nopassthrough");
     let requests = requests_of(&t, READ_OFTEN);
     assert!(count(&requests, "read") < 50 && count(&requests, "flush") == 0, "{requests}");
+
+    t.sh(&format!("shunt unmount m; {FILES}; shunt mount mirror s m -o nopassthrough,cache=exclusive"));
+    assert_eq!(count(&requests_of(&t, READ_ALL), "read"), 200);
+    let warm = requests_of(&t, READ_ALL);
+    assert_eq!((count(&warm, "read"), count(&warm, "flush")), (0, 0), "{warm}");
 }
 
 #[test]

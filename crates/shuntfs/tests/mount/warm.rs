@@ -1,6 +1,6 @@
 //! Small files that are read again and again share a descriptor in the daemon. Nobody can tell.
 
-const KINDS: [&str; 4] = ["mirror", "mirror -o nopassthrough", "bind -o chmod-filter=o-w", "union"];
+use crate::harness::python_on_each_kind;
 
 /// `heat` reads a file until it is shared, and `read` reads it as a user, with no time between to cool.
 const HELPERS: &str = "
@@ -26,11 +26,7 @@ def held():
 ";
 
 fn on_each_kind(options: &str, program: &str) {
-    for kind in KINDS {
-        let t = scratch!();
-        t.sh(&format!("echo -n one > s/f; shunt mount {kind} s m -o {options}"));
-        t.python(&format!("{HELPERS}{program}"));
-    }
+    python_on_each_kind("echo -n one > s/f", options, &format!("{HELPERS}{program}"));
 }
 
 #[test]

@@ -43,15 +43,18 @@ impl Pages {
         let file = opened.as_ref().map_or(file, AsFd::as_fd);
         self.drop_unused(inode, file);
 
-        let (bucket, is_written) =
-            (Watch::Writes.bit_of(inode), is_to_write || flags & OFlags::RWMODE != OFlags::RDONLY);
-        let mut written = self.written.lock();
-        written.extend(is_written.then_some(bucket));
         // Nobody can run a program while it is open for writing.
-        let must_evict = self.is_nfs && (is_written || written.contains(&bucket) && stat.mode & 0o111 == 0);
-        drop(written);
-        if must_evict {
+        let (is_written, is_program) =
+            (is_to_write || flags & OFlags::RWMODE != OFlags::RDONLY, stat.mode & 0o111 != 0);
+        if self.is_nfs && self.note_use(inode, is_written) && (is_written || !is_program) {
             evict_nfs_pages(file, stat.size);
         }
+    }
+
+    /// Returns whether the file may be open for writing here.
+    fn note_use(&self, inode: u64, is_written: bool) -> bool {
+        let (bucket, mut written) = (Watch::Writes.bit_of(inode), self.written.lock());
+        written.extend(is_written.then_some(bucket));
+        written.contains(&bucket)
     }
 }
