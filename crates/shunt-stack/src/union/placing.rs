@@ -60,8 +60,6 @@ impl Drop for Unclaimed {
         let mirror = &part.disk.rack.mirror;
         let _ = match entry.attr.kind {
             FileKind::Directory => mirror.remove_dir(&mirror.daemon(), parent, &name),
-            // It was there already.
-            FileKind::File if entry.attr.size > 0 => Ok(()),
             _ => mirror.unlink(&mirror.daemon(), parent, &name),
         };
     }
@@ -200,11 +198,16 @@ impl Union {
         let mut made = self.in_new_place(Function::Create, (parent, name), false, |disk, part| {
             let (its_disk, name) = (disk.clone(), name.map(OsStr::to_owned));
             disk.run(move |mirror| {
-                let (entry, opened) = match &name {
-                    Some(name) => mirror.create(&caller, part, name, perm, flags),
-                    None => mirror.create_unnamed(&caller, part, perm, flags),
-                }?;
-                Ok((opened, Unclaimed::new(its_disk, name.map(|name| (part, name)), entry)))
+                let ((entry, opened), place) = match name {
+                    None => (mirror.create_unnamed(&caller, part, perm, flags)?, None),
+                    Some(name) => match mirror.create(&caller, part, &name, perm, flags | OFlags::EXCL) {
+                        Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => {
+                            (mirror.open_existing(mirror, &caller, part, &name, flags)?, None)
+                        }
+                        created => (created?, Some((part, name))),
+                    },
+                };
+                Ok((opened, Unclaimed::new(its_disk, place, entry)))
             })
         })?;
         let (opened, new) = made.swap_remove(0);

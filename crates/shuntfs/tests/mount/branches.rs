@@ -34,11 +34,8 @@ fn a_stalled_branch_is_passed_over_until_it_answers() {
     );
 }
 
-#[test]
-fn a_file_that_a_stalled_branch_creates_late_hides_nothing() {
-    let t = scratch!();
-    t.expect(
-        r#"cc -shared -fPIC -x c -o freeze.so - <<'C'
+/// The first branch, `far`, stalls in the creation of `new` until `$server` is continued.
+const STALLED_CREATE: &str = r#"cc -shared -fPIC -x c -o freeze.so - <<'C'
              #include <signal.h>
              #include <string.h>
              #include <sys/syscall.h>
@@ -51,10 +48,27 @@ C
            mkdir far net; LD_PRELOAD=$PWD/freeze.so bindfs -f far net &>/dev/null & server=$!
            trap 'kill -CONT $server' EXIT; soon mountpoint -q net; touch far/remote
            shunt mount union net:s m -o category.create=ff,branch-timeout=1
-           echo precious > m/new; stat -c %Y far > before; sleep 1; kill -CONT $server
-           is_undone() { [[ $(stat -c %Y far) != $(<before) && ! -e far/new ]]; }
-           soon is_undone; soon test -e m/remote; sleep 1.1; cat m/new"#,
+           echo precious > m/new"#;
+
+#[test]
+fn a_file_that_a_stalled_branch_creates_late_hides_nothing() {
+    let t = scratch!();
+    t.expect(
+        &format!(
+            "{STALLED_CREATE}; stat -c %Y far > before; sleep 1; kill -CONT $server
+             is_undone() {{ [[ $(stat -c %Y far) != $(<before) && ! -e far/new ]]; }}
+             soon is_undone; soon test -e m/remote; sleep 1.1; cat m/new"
+        ),
         &["precious"],
+    );
+}
+
+#[test]
+fn a_file_that_another_has_made_on_a_stalled_branch_stays() {
+    let t = scratch!();
+    t.expect(
+        &format!("{STALLED_CREATE}; touch far/new; kill -CONT $server; soon test -e m/remote; sleep 1.1; ls far"),
+        &["new", "remote"],
     );
 }
 
