@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Gid, Group, Uid, User};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use rustix::thread::CapabilitySet;
 use shunt_vfs::*;
 
 use super::Bind;
@@ -21,19 +22,28 @@ fn is_in_group(caller: &Caller, groups: &[u32]) -> bool {
     groups.contains(&caller.gid) || Thread::of(caller).groups.iter().any(|gid| groups.contains(&gid.as_raw()))
 }
 
+/// Whether `caller` has any of the `wanted` capabilities over a file.
+fn is_capable(caller: &Caller, attr: &Attr, wanted: CapabilitySet) -> bool {
+    Thread::of(caller).capabilities_over([Some((attr.uid, attr.gid))].into_iter()).intersects(wanted)
+}
+
 fn permits(caller: &Caller, attr: &Attr, wanted: Access) -> bool {
-    let wanted = wanted.bits() as u16 & 7;
-    let grants = |shift: u16| wanted & !(attr.perm >> shift) == 0;
-    match caller.uid {
-        0 => wanted & 1 == 0 || attr.kind == FileKind::Directory || attr.perm & 0o111 != 0,
+    let grants = |shift: u16| wanted.bits() as u16 & 7 & !(attr.perm >> shift) == 0;
+    let is_granted = match caller.uid {
         uid if uid == attr.uid => grants(6),
         _ if grants(3) == grants(0) => grants(0),
         _ => grants(if is_in_group(caller, &[attr.gid]) { 3 } else { 0 }),
-    }
+    };
+    let runs = wanted.contains(Access::EXEC_OK) && attr.kind != FileKind::Directory;
+    let overriding = match runs || wanted.contains(Access::WRITE_OK) {
+        true => CapabilitySet::DAC_OVERRIDE,
+        false => CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH,
+    };
+    is_granted || (!runs || attr.perm & 0o111 != 0) && is_capable(caller, attr, overriding)
 }
 
 fn owns(caller: &Caller, attr: &Attr) -> bool {
-    caller.uid == 0 || caller.uid == attr.uid
+    caller.uid == attr.uid || is_capable(caller, attr, CapabilitySet::FOWNER)
 }
 
 fn allow_if(allowed: bool, refusal: Errno) -> Result<()> {
@@ -109,7 +119,7 @@ impl Bind {
             };
             let attr = self.show(caller, entry.attr);
             self.mirror.forget(attr.ino, 1);
-            allow_if(directory.perm & STICKY == 0 || owns(caller, directory) || owns(caller, &attr), Errno::PERM)?;
+            allow_if(directory.perm & STICKY == 0 || caller.uid == directory.uid || owns(caller, &attr), Errno::PERM)?;
             allow_if(
                 !changes_parent || attr.kind != FileKind::Directory || permits(caller, &attr, Access::WRITE_OK),
                 Errno::ACCESS,
@@ -135,17 +145,17 @@ impl Bind {
     pub(super) fn may_change(&self, caller: &Caller, ino: Ino, has_file: bool, changes: &SetAttr) -> Result<()> {
         self.check(caller, ino, |attr| {
             let SetAttr { perm, uid, gid, size, atime, mtime, .. } = *changes;
-            let (is_owner, may_write) = (owns(caller, attr), || permits(caller, attr, Access::WRITE_OK));
+            let (is_owner, may_write) = (|| owns(caller, attr), || permits(caller, attr, Access::WRITE_OK));
             allow_if(size.is_none() || has_file || may_write(), Errno::ACCESS)?;
-            allow_if(uid.is_none_or(|uid| caller.uid == 0 || (is_owner && uid == attr.uid)), Errno::PERM)?;
-            let is_own_group = |gid| gid == attr.gid || is_in_group(caller, &[gid]);
-            allow_if(gid.is_none_or(|gid| caller.uid == 0 || (is_owner && is_own_group(gid))), Errno::PERM)?;
-            allow_if(perm.is_none() || is_owner, Errno::PERM)?;
+            let may_give = |stays| caller.uid == attr.uid && stays || is_capable(caller, attr, CapabilitySet::CHOWN);
+            allow_if(uid.is_none_or(|uid| may_give(uid == attr.uid)), Errno::PERM)?;
+            allow_if(gid.is_none_or(|gid| may_give(gid == attr.gid || is_in_group(caller, &[gid]))), Errno::PERM)?;
+            allow_if(perm.is_none() || is_owner(), Errno::PERM)?;
             match (atime, mtime) {
                 (None, None) => Ok(()),
                 (None, Some(SetTime::Now)) if size.is_some() => Ok(()),
-                (Some(SetTime::Now), Some(SetTime::Now)) => allow_if(is_owner || may_write(), Errno::ACCESS),
-                _ => allow_if(is_owner, Errno::PERM),
+                (Some(SetTime::Now), Some(SetTime::Now)) => allow_if(is_owner() || may_write(), Errno::ACCESS),
+                _ => allow_if(is_owner(), Errno::PERM),
             }
         })
     }

@@ -77,13 +77,14 @@ impl Identity {
             return self.act_without_groups(caller);
         }
         let mut thread = Thread::of(caller);
+        let owners = |inode| rustix::fs::fstat(inode).ok().map(|it| (it.st_uid, it.st_gid));
         let granted = match thread.is_hidden && trusts_the_kernel {
             true if caller.is_unchecked => {
                 thread.groups = groups_of(caller.uid, Some(caller.gid)).into_iter().map(Gid::from_raw).collect();
                 CapabilitySet::empty()
             }
             true => CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN,
-            false => thread.capabilities_over(inodes),
+            false => thread.capabilities_over(inodes.iter().map(owners)),
         };
         let mut acting = self.act_with(caller, granted)?;
         if thread.groups != self.groups {

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::OwnedFd;
 
 use rustix::process::Gid;
 use rustix::thread::CapabilitySet;
@@ -17,12 +16,13 @@ const OVER_FILES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::FSETID)
     .union(CapabilitySet::SETFCAP);
 
-/// One that cannot be seen in /proc has no groups and no capabilities.
+/// One that cannot be seen in /proc has no groups, and no capabilities unless it is root.
 pub(crate) struct Thread {
     id: u32,
     /// The supplementary ones.
     pub(crate) groups: Vec<Gid>,
-    capabilities: CapabilitySet,
+    capabilities: Option<CapabilitySet>,
+    is_root: bool,
     /// It is the kernel's own, or lies outside the daemon's pid namespace. /proc does not show its groups.
     pub(super) is_hidden: bool,
 }
@@ -46,25 +46,26 @@ impl Thread {
         Self {
             id: caller.pid,
             groups: field("Groups:", 10).filter(|_| is_the_caller).map(|gid| Gid::from_raw(gid as u32)).collect(),
-            capabilities: CapabilitySet::from_bits_retain(capabilities.unwrap_or(0)),
+            capabilities: capabilities.map(CapabilitySet::from_bits_retain),
+            is_root: caller.uid == 0,
             is_hidden: is_kernels || caller.pid == 0,
         }
     }
 
-    /// Those of its capabilities that hold for all of `inodes`.
-    pub(super) fn capabilities_over(&self, inodes: &[&OwnedFd]) -> CapabilitySet {
+    /// Those of its capabilities that hold for all of some files, which have these `owners` and groups.
+    pub(crate) fn capabilities_over(&self, owners: impl ExactSizeIterator<Item = Option<(u32, u32)>>) -> CapabilitySet {
         let path = |name: &str| format!("/proc/{}/{name}", self.id);
         let is_in_our_namespace = || {
             fs::read_link(path("ns/user"))
                 .is_ok_and(|its| fs::read_link("/proc/self/ns/user").is_ok_and(|our| its == our))
         };
         let is_mapped = |map: &str, id: u32| fs::read_to_string(path(map)).is_ok_and(|map| has_outer_id(&map, id));
-        let is_within = |inode: &&OwnedFd| {
-            rustix::fs::fstat(inode).is_ok_and(|it| is_mapped("uid_map", it.st_uid) && is_mapped("gid_map", it.st_gid))
-        };
-        match () {
-            _ if self.capabilities.is_empty() || is_in_our_namespace() => self.capabilities,
-            _ if !inodes.is_empty() && inodes.iter().all(is_within) => self.capabilities & OVER_FILES,
+        let mut within =
+            owners.map(|it| it.is_some_and(|(uid, gid)| is_mapped("uid_map", uid) && is_mapped("gid_map", gid)));
+        match self.capabilities {
+            None if self.is_root => CapabilitySet::all(),
+            Some(all) if all.is_empty() || is_in_our_namespace() => all,
+            Some(all) if within.len() > 0 && within.all(|is_within| is_within) => all & OVER_FILES,
             _ => CapabilitySet::empty(),
         }
     }

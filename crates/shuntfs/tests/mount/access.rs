@@ -226,7 +226,7 @@ fn without_allow_other_nobody_else_enters() {
 
 #[test]
 fn a_callers_capabilities_hold() {
-    for kind in KINDS {
+    for kind in KINDS.into_iter().chain(["bind -o mirror=2004"]) {
         let t = scratch!();
         t.expect(
             &format!(
@@ -234,9 +234,10 @@ fn a_callers_capabilities_hold() {
                  with() {{ ada --inh-caps $1 --ambient-caps \"$@\"; }}
                  with +dac_read_search sh -c 'ls m/d; cat m/d/f'; error with +dac_read_search touch m/d/new
                  with +dac_override mkdir m/d/new; with +chown,+fowner,+dac_override sh -c 'chown 2003 m/d/f; chmod 640 m/d/f'
-                 stat -c '%u %a' s/d/f s/d/new"
+                 stat -c '%u %a' s/d/f s/d/new
+                 for call in 'cat m/d/f' 'chown 0 m/d' 'chmod 777 m/d'; do error setpriv --bounding-set -all $call; done"
             ),
-            &["f", "secret", DENIED, "2003 640", "2001 755"],
+            &["f", "secret", DENIED, "2003 640", "2001 755", DENIED, "Operation not permitted", "Operation not permitted"],
         );
     }
 }
