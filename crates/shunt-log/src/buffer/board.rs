@@ -20,7 +20,7 @@ use super::presence::Presence;
 use crate::format::board::{BALLAST_AT, LANES, LARGE_RING, RING, fill, lock};
 use crate::layout::{BUFFERS, RING_PREFIX, Ring};
 use crate::rights::Rights;
-use crate::sys::{Dir, Fd, LockMode, Map, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
+use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
 use crate::sys::{environment, sleep_millis, split, sync_data, truncate};
 use crate::{Error, Result};
 
@@ -52,15 +52,15 @@ pub struct Board {
     rings: Mutex<(Vec<OwnedRing>, usize)>,
     /// The board's state, and the rings that this process has opened in it to land them.
     open_rings: Mutex<(u64, BTreeMap<usize, Arc<Fd>>)>,
-    /// Its own rings, which it can land even when `.shunt` has been removed or given away.
-    pub(super) views: Mutex<BTreeMap<usize, Weak<Map>>>,
+    /// Its own rings. These descriptors lead to them when `.shunt` has been removed or given away.
+    own_rings: Mutex<BTreeMap<usize, Weak<Fd>>>,
 }
 
 /// A lane's ring. Its mapping holds the lock that says so.
 pub(super) struct OwnedRing {
     pub lane: usize,
     pub ring: Ring,
-    _view: Option<Arc<Map>>,
+    _reader: Option<Arc<Fd>>,
 }
 
 /// A lock on one file's part of the board.
@@ -115,7 +115,7 @@ impl Board {
             members,
             rings,
             open_rings: Mutex::default(),
-            views: Mutex::default(),
+            own_rings: Mutex::default(),
         }))
     }
 
@@ -210,11 +210,13 @@ impl Board {
             let file = self.dir.open_or_create(&ring_name(lane))?;
             if file.try_lock(0, LockMode::Exclusive)? && is_free(lane) && Stat::of(&file)?.links > 0 {
                 self.slots[lane].owner.store(1, Release);
-                let view = (!self.is_on_network).then(|| Map::new(&file, 0, RING.span(), false).map(Arc::new));
-                let view = view.transpose()?.inspect(|view| drop(self.views.lock().insert(lane, Arc::downgrade(view))));
+                // Not `file` itself: a forked child would keep its lock.
+                let reader = (!self.is_on_network).then(|| self.dir.open(&ring_name(lane), OFlags::RDONLY));
+                let _reader = reader.transpose()?.map(|reader| Arc::new(reader.keep()));
+                self.own_rings.lock().extend(_reader.iter().map(|reader| (lane, Arc::downgrade(reader))));
                 let ring = Ring::map(file, if self.is_on_network { LARGE_RING } else { RING }, 0, self.is_on_network)?;
                 *count += 1;
-                return Ok(OwnedRing { lane, ring, _view: view });
+                return Ok(OwnedRing { lane, ring, _reader });
             }
         }
         Err(Error::explained(Errno::NFILE, "too many files are buffered at once"))
@@ -229,7 +231,13 @@ impl Board {
     ///
     /// On a network, each close sends the ring's pages to the server. So there a writer keeps it open until a lane comes or goes.
     pub(super) fn open_ring(&self, lane: usize) -> Result<Arc<Fd>> {
-        let open = || self.dir.open(&ring_name(lane), OFlags::RDONLY);
+        let open = || {
+            self.find_ring(lane)?
+                .ok_or_else(|| Error::damaged(format_args!("{} has been removed from .shunt", ring_name(lane))))
+        };
+        if let Some(own) = self.own_rings.lock().get(&lane).and_then(Weak::upgrade) {
+            return Ok(own);
+        }
         let is_writer = |(spare, count): &(Vec<_>, usize)| spare.len() < *count;
         if !self.is_on_network || !is_writer(&self.rings.lock()) {
             return open().map(Arc::new);
@@ -244,6 +252,13 @@ impl Board {
             Entry::Vacant(_) if is_full => Arc::new(open()?),
             Entry::Vacant(place) => place.insert(Arc::new(open()?.keep())).clone(),
         })
+    }
+
+    /// One that has been removed is found among its owner's descriptors.
+    fn find_ring(&self, lane: usize) -> Result<Option<Fd>> {
+        let name = ring_name(lane);
+        let removed = || self.dir.open_removed(&name, (self.slots[lane].owner.load(Acquire) >> 32) as u32);
+        Ok(self.dir.open(&name, OFlags::RDONLY).tolerate(Errno::NOENT)?.or_else(removed))
     }
 
     /// Before the process ends.
@@ -266,8 +281,7 @@ impl Board {
     }
 
     pub(super) fn is_owned(&self, lane: usize) -> Result<bool> {
-        let ring = self.dir.open(&ring_name(lane), OFlags::RDONLY).tolerate(Errno::NOENT)?;
-        ring.map_or(Ok(false), |ring| ring.is_locked(0))
+        self.find_ring(lane)?.map_or(Ok(false), |ring| ring.is_locked(0))
     }
 
     fn is_idle(&self, lane: usize) -> bool {

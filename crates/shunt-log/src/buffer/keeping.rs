@@ -245,7 +245,9 @@ impl Keeping {
     pub fn visit(&mut self, is_last: bool, search: Search<'_>) -> Vec<String> {
         let (board, mut before, mut failures) = (self.board.clone(), core::mem::take(&mut self.seen), Vec::new());
         let inodes = board.inodes();
-        let has_strangers = !inodes.is_empty() && board.presence.has_strangers(&board.root) != Ok(false);
+        // A process that starts after the store has gone does not find the board.
+        let has_strangers =
+            !inodes.is_empty() && (board.presence.has_strangers(&board.root) != Ok(false) || !self.is_in_place());
         let patience = if board.is_on_network { SLOWER_ON_NETWORK } else { 1 };
         let looks_for_the_dead = self.visits.is_multiple_of(patience.into());
         let mut sweeps = is_last || (self.visits + 1).is_multiple_of(VISITS_A_SWEEP);

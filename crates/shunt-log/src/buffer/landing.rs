@@ -88,14 +88,7 @@ impl Board {
     }
 
     pub(super) fn read_ring(&self, lane: usize, at: usize, bytes: &mut [u8]) -> Result<()> {
-        let ring = match self.open_ring(lane) {
-            Ok(ring) => ring,
-            Err(error) => {
-                let view = self.views.lock().get(&lane).and_then(|view| view.upgrade());
-                return view.map(|view| view.copy_out(at, bytes)).ok_or(error);
-            }
-        };
-        match read_full(&*ring, bytes, at as u64)? == bytes.len() {
+        match read_full(&*self.open_ring(lane)?, bytes, at as u64)? == bytes.len() {
             true => Ok(()),
             false => Err(Error::damaged(format_args!("{} under .shunt is cut short", ring_name(lane)))),
         }

@@ -8,7 +8,7 @@ use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::board::{Board, ring_name};
+use super::board::Board;
 use crate::Result;
 use crate::format::board::{PATH_AT, PATH_LEN};
 use crate::sys::{Identity, Stat, read_full};
@@ -26,7 +26,7 @@ impl Board {
     /// The path that the file had when a lane was added.
     pub(super) fn path_of(&self, lane: usize) -> Result<Vec<u8>> {
         let mut path = [0; PATH_LEN];
-        read_full(self.dir.open(&ring_name(lane), OFlags::RDONLY)?, &mut path, PATH_AT)?;
+        read_full(&*self.open_ring(lane)?, &mut path, PATH_AT)?;
         Ok([&self.root[..], b"/", path.split(|&byte| byte == 0).next().unwrap_or_default()].concat())
     }
 

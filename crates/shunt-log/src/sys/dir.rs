@@ -72,6 +72,21 @@ impl Dir {
         Ok(Fd::new(fd))
     }
 
+    /// Opens a file that has been removed from here, for reading, if `process` has it open.
+    pub fn open_removed(&self, name: &str, process: u32) -> Option<Fd> {
+        const REMOVED: &[u8] = b" (deleted)";
+        let here = super::path_of(self).ok()?;
+        let link = [here.strip_suffix(REMOVED).unwrap_or(&here), b"/", name.as_bytes(), REMOVED].concat();
+        let table = alloc::format!("/proc/{process}/fd");
+        let table = Self::new(Fd::new(rustix::fs::open(table, ALWAYS | OFlags::PATH, Mode::empty()).ok()?), None);
+        let leads_there =
+            |number: &String| rustix::fs::readlinkat(&table, number, Vec::new()).is_ok_and(|it| it.as_bytes() == link);
+        let open = |number| rustix::fs::openat(&table, number, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
+        // The number may have gone to another file meanwhile.
+        let is_it = |fd: &Fd| super::path_of(fd).is_ok_and(|path| path == link);
+        table.list().ok()?.into_iter().filter(leads_there).filter_map(open).map(Fd::new).find(is_it)
+    }
+
     /// Creates a file that must not exist.
     pub fn create(&self, name: &str) -> Result<(Fd, Stat)> {
         environment().before(Call::Create, self.as_fd())?;

@@ -97,13 +97,6 @@ impl Map {
         unsafe { self.start.add(at).cast().as_ref() }
     }
 
-    /// Copies bytes that nobody is changing, or whose copy is checked afterwards.
-    pub fn copy_out(&self, at: usize, bytes: &mut [u8]) {
-        assert!(at + bytes.len() <= self.len);
-        // SAFETY: in bounds, as checked, and no reference to the shared bytes is made.
-        unsafe { self.start.add(at).as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
-    }
-
     /// The bytes of a mapping that, by the store's locks, only its holder writes.
     #[inline]
     pub fn bytes(&mut self) -> &mut [u8] {

@@ -75,3 +75,30 @@ fn a_writer_lands_its_own_writes_after_its_rings_are_removed() {
         &[],
     );
 }
+
+/// Two processes append in turns. The second's last writes are pending, in a ring that has been removed, when it does `$then`.
+const TWO_WRITERS: &str = r#"(soon test -e ready; rm -r s/.shunt; touch removed) &
+    APPEND=1 pending "
+if os.fork() == 0:
+    fd = os.open('s/f', os.O_WRONLY | os.O_APPEND)
+    lines(1001, 2000); tell('ready'); wait_for('removed'); lines(2001, 3000); tell('written'); $then
+wait_for('written'); lines(3001, 4000); os.close(fd); tell('closed')""#;
+
+#[test]
+fn writers_land_each_others_writes_after_their_rings_are_removed() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}then='wait_for("closed"); os._exit(0)'
+            {TWO_WRITERS}; cmp s/f <(seq 4000)"#
+        ),
+        &[],
+    );
+}
+
+#[test]
+fn writes_that_go_with_a_removed_ring_and_its_killed_writer_are_not_lost_in_silence() {
+    Scratch::new().sh(&format!(
+        r#"{HELPERS}then='os.kill(os.getpid(), 9)'
+        if {TWO_WRITERS} 2>said; then cmp s/f <(seq 4000); else grep 'has been removed from .shunt' said; fi"#
+    ));
+}
