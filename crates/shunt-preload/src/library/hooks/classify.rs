@@ -40,6 +40,15 @@ fn examine(fd: i32) -> Kind {
     }
 }
 
+/// Drivers are spared [`size_of_new`].
+pub const DEVICES: &[u8; 5] = b"/dev/";
+
+/// The low bits of a file's size, while its descriptor's position is 0. That costs half of what `fstat` does.
+#[inline(always)]
+pub fn size_of_new(fd: i32) -> Option<u64> {
+    rustix::io::ioctl_fionread(borrow(fd)).ok().map(|size| size & 0xffff_ffff)
+}
+
 #[inline]
 pub fn may_be_logged(fd: i32) -> Result<bool, Errno> {
     match classify(fd) {

@@ -11,6 +11,7 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Timespec};
 use rustix::io::Errno;
 use shunt_log::{Stat, may_be_placeholder, proc_path};
 
+use super::classify::{DEVICES, size_of_new};
 use super::request::Request;
 use super::{create, hosts, landing, unknown};
 use crate::library::process::descriptors::{self, Kind};
@@ -144,10 +145,8 @@ fn can_write(flags: OFlags) -> bool {
 /// Looks at a file that the kernel has opened.
 fn examine(call: &Call, number: usize, flags: OFlags, path: &CStr) -> Reply {
     let fd = borrow(number as i32);
-    // FIONREAD gives a new descriptor's size for half of fstat's price. Drivers are spared it.
-    let is_plain_by_size =
-        |size: u64| (size != 0 || !may_meet_intents()) && !may_be_placeholder(libc::S_IFREG, size & 0xffff_ffff);
-    let size = (!path.to_bytes().starts_with(b"/dev/")).then(|| rustix::io::ioctl_fionread(fd).ok()).flatten();
+    let is_plain_by_size = |size: u64| (size != 0 || !may_meet_intents()) && !may_be_placeholder(libc::S_IFREG, size);
+    let size = (!path.to_bytes().starts_with(DEVICES)).then(|| size_of_new(number as i32)).flatten();
     if size.is_some_and(is_plain_by_size) {
         return leave_plain(number);
     }

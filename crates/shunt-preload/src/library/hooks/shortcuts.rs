@@ -6,6 +6,7 @@ use shunt_log::buffer::MAX_BUFFERED_WRITE;
 use shunt_log::may_be_placeholder;
 use syscalls::Sysno;
 
+use super::classify::{DEVICES, size_of_new};
 use super::{landing, unknown};
 use crate::library::process::calm;
 use crate::library::process::descriptors::CalmSlot;
@@ -43,10 +44,19 @@ fn read(call: &Call, state: u64) -> Option<Reply> {
 }
 
 #[inline(always)]
-fn pread(call: &Call, _state: u64) -> Option<Reply> {
-    CalmSlot::of(call.int(0)).filter(|slot| slot.is_plain())?;
+fn pread(call: &Call, state: u64) -> Option<Reply> {
+    let slot = CalmSlot::of(call.int(0))?;
+    if !slot.is_plain() {
+        (slot.is_fresh_and_no_device() && has_plain_size(call.int(0), state)).then(|| slot.set_plain())?;
+    }
     usage::if_calm(call.int(0)).inspect(|usage| usage.end_run());
     Some(Ok(None))
+}
+
+/// Another thread that finds the file logged ends the calm before it moves the position.
+#[inline(always)]
+fn has_plain_size(fd: i32, state: u64) -> bool {
+    size_of_new(fd).is_some_and(|size| !may_be_placeholder(libc::S_IFREG, size)) && calm::is_still(state)
 }
 
 #[inline(always)]
@@ -150,8 +160,12 @@ fn open_to_read(call: &Call, _state: u64) -> Option<Reply> {
         Ok(fd) => fd as i32,
     };
     usage::forget_one(fd);
+    let is_device = DEVICES.iter().enumerate().all(|(index, &byte)| call.load(call.word(1), index) == Ok(byte));
     if let Some(slot) = CalmSlot::of(fd).or_else(|| CalmSlot::make(fd)) {
-        if call.int(2) & (libc::O_PATH | libc::O_DIRECTORY) == 0 { slot.set_fresh() } else { slot.set_plain() }
+        match call.int(2) & (libc::O_PATH | libc::O_DIRECTORY) {
+            0 => slot.set_fresh(is_device),
+            _ => slot.set_plain(),
+        }
     }
     Some(Ok(Some(fd as usize)))
 }

@@ -25,8 +25,9 @@ pub const CALM_SLOTS: usize = 1024;
 const ONE_USER: u64 = 1 << 52;
 /// Set in the address of a buffer, to tell it from that of a description.
 const BUFFERED: u64 = 1;
-/// No address ends in these bits. Above them is the count of [`sharings`] at which an unknown descriptor was opened.
+/// No address ends in these bits. Above them are a flag, and the count of [`sharings`] at which an unknown descriptor was opened.
 const FRESH: u64 = 3;
+const MAY_BE_DEVICE: u64 = 4;
 const PATIENCE: u32 = 20_000;
 
 #[repr(C)]
@@ -175,6 +176,11 @@ impl CalmSlot {
 
     #[inline(always)]
     pub fn is_fresh(self) -> bool {
+        self.0.load(Acquire) & !MAY_BE_DEVICE == fresh()
+    }
+
+    #[inline(always)]
+    pub fn is_fresh_and_no_device(self) -> bool {
         self.0.load(Acquire) == fresh()
     }
 
@@ -184,8 +190,8 @@ impl CalmSlot {
     }
 
     #[inline(always)]
-    pub fn set_fresh(self) {
-        self.0.store(fresh(), Release);
+    pub fn set_fresh(self, may_be_device: bool) {
+        self.0.store(fresh() | if may_be_device { MAY_BE_DEVICE } else { 0 }, Release);
     }
 
     #[inline(always)]
@@ -196,12 +202,12 @@ impl CalmSlot {
 
 #[inline(always)]
 fn fresh() -> u64 {
-    (sharings() << 2 | FRESH) % ONE_USER
+    (sharings() << 3 | FRESH) % ONE_USER
 }
 
 /// Whether it is unknown, but has had no use since this process opened it. Then its position is no token.
 pub fn is_fresh(fd: i32) -> bool {
-    slot(fd).is_some_and(|slot| slot.load(Acquire) == fresh())
+    slot(fd).is_some_and(|slot| CalmSlot(slot).is_fresh())
 }
 
 /// Its position may now be used through another number.
