@@ -68,6 +68,7 @@ WORKS = {
     "overwriting in place, 64 KiB": Work(f"../commands sequential f {64 * KIB} 1024 1", LARGE_FILE),
     "four readers of one file, 1 MiB": Work(f"../commands read f {MIB} 4096 4", LARGE_FILE),
     "random reads, 4 KiB": Work(f"../commands random-read f {4 * KIB} 1024 1", LARGE_FILE),
+    "small files: write, `stat`, read, remove": Work(f"../commands small-files f {4 * KIB} 64 1", is_compared=False),
     "unpacking /usr/include": Work("tar xf ../tree.tar", is_compared=False),
     "`stat` of its files, ten times": Work(f"du -s --count-links{' include' * 10}", "tar xf ../tree.tar", False),
     "packing them, ten times": Work(f"tar cf /dev/zero{' include' * 10}", "tar xf ../tree.tar", False),
