@@ -54,6 +54,14 @@ enum RunOnly {
     Run(run::Arguments),
 }
 
+/// The progress bars' only use of the system's maths library. Each library that is loaded delays each job.
+#[allow(unsafe_code)]
+// SAFETY: it has the C function's type and meaning.
+#[unsafe(no_mangle)]
+extern "C" fn pow(base: f64, exponent: f64) -> f64 {
+    libm::pow(base, exponent)
+}
+
 fn main() -> ExitCode {
     perform().unwrap_or_else(|error| {
         eprintln!("shunt: {error:#}");

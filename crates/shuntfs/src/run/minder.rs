@@ -30,7 +30,7 @@ pub fn run(arguments: &Arguments, address: &str, original: Original, inherited: 
         warn(format_args!("{error:#}"));
         error.downcast_ref::<NotStarted>().map_or(OWN_FAILURE, NotStarted::exit_code)
     });
-    std::process::exit(code.into())
+    signals::exit(code)
 }
 
 /// A directory that goes when this does, if it has been made.
@@ -57,13 +57,17 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
         command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
     let (service, inbox) = (Service::open(address, Some(store.clone()))?, Inbox::open()?);
     let ready = Ready::new(arguments, library, duties.is_calm(), original)?;
-    let keeper = Keeper::start(duties, arguments.sync.as_ref(), !has_envoy)?;
-    service.start()?;
+    let keeper = Keeper::new(duties, arguments.sync.as_ref(), !has_envoy)?;
+    // They would hold up the command's start, so they come first only if its exec may need them.
+    let has_hooked_exec = ready.has_hooked_exec();
+    let start_threads = |now| if now { service.start().and_then(|()| keeper.begin_visits()) } else { Ok(()) };
+    start_threads(has_hooked_exec)?;
     let command = ready.start().inspect_err(|_| drop(service.catch_up()))?;
     // The command may have come too late for these, so the front's copies must reach it.
     while inbox.take().is_some() {}
     front.send([command.as_raw_pid()]);
     inherited.close();
+    start_threads(!has_hooked_exec)?;
 
     let status = attend(command, front, &inbox)?;
     let is_drained = keeper.drain();

@@ -21,7 +21,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 
 use std::sync::{Arc, OnceLock};
 
@@ -141,7 +141,7 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments) -> ! {
     let front::End { mut status, has_started, is_minder_staying } = front::run(&arguments).unwrap_or_else(|error| {
         warn(format_args!("{error:#}"));
         front::End { status: exit_status(OWN_FAILURE), has_started: false, is_minder_staying: false }
@@ -150,9 +150,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         warn(format_args!("{error:#}"));
         status = unless_failed(status);
     }
-    Ok(status
-        .code()
-        .map_or_else(|| signals::die_of(status.signal().unwrap_or(libc::SIGKILL)), |code| (code as u8).into()))
+    match status.code() {
+        Some(code) => signals::exit(code as u8),
+        None => signals::die_of(status.signal().unwrap_or(libc::SIGKILL)),
+    }
 }
 
 fn exit_status(code: u8) -> ExitStatus {

@@ -123,6 +123,12 @@ pub fn die_of(signal: i32) -> ! {
     std::process::exit(128 + signal)
 }
 
+/// Spares the libraries' finalisers, which have nothing to do but fault their pages in.
+pub fn exit(code: u8) -> ! {
+    // SAFETY: it ends the process. `shunt run` has no buffered output.
+    unsafe { libc::_exit(code.into()) }
+}
+
 /// Returns the child's id in the parent. The process must have one thread.
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, the child may do all that the parent could.
