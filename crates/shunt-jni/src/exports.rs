@@ -63,6 +63,16 @@ extern "system" fn Java_shunt_Native_unmount(mut env: JNIEnv, _: JClass, id: jlo
 }
 
 #[unsafe(no_mangle)]
+extern "system" fn Java_shunt_Native_invalidateAttributes(mut env: JNIEnv, _: JClass, id: jlong, node: jlong) {
+    guarded(&mut env, |_| {
+        if let Some(mount) = mounts::get(id) {
+            mount.invalidator().attributes(node as u64);
+        }
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
 extern "system" fn Java_shunt_Native_invalidateContents(mut env: JNIEnv, _: JClass, id: jlong, node: jlong) {
     guarded(&mut env, |_| {
         if let Some(mount) = mounts::get(id) {

@@ -8,6 +8,7 @@ import java.util.Locale;
 import java.util.OptionalInt;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.LongConsumer;
 
 /** Receives the native library's calls for one mount, and turns exceptions into error numbers. */
 final class Bridge {
@@ -53,6 +54,9 @@ final class Bridge {
   final Nodes nodes = new Nodes();
   final CountDownLatch unmounted = new CountDownLatch(1);
 
+  /** 0 until the mount has one. */
+  volatile long mountId;
+
   private final ClassLoader loader =
       requireNonNullElse(
           Thread.currentThread().getContextClassLoader(), ClassLoader.getSystemClassLoader());
@@ -63,10 +67,12 @@ final class Bridge {
   private final DirectoryCalls directories;
 
   Bridge(PathFileSystem fileSystem, MountOptions options) {
+    LongConsumer invalidateAttributes = node -> Native.invalidateAttributes(mountId, node);
     attributes = new AttributeCalls(fileSystem, nodes);
     replaced = new ReplacedFiles(fileSystem);
     names = new NameCalls(fileSystem, nodes, replaced);
-    files = new FileCalls(fileSystem, nodes, attributes, replaced, options.cache());
+    Admission admission = new Admission(options.cache(), invalidateAttributes);
+    files = new FileCalls(fileSystem, nodes, attributes, replaced, admission, options.cache());
     directories = new DirectoryCalls(fileSystem, nodes);
   }
 

@@ -21,6 +21,7 @@ final class FileCalls {
   private final Nodes nodes;
   private final AttributeCalls attributes;
   private final ReplacedFiles replaced;
+  private final Admission admission;
   private final Cache cache;
   private final Slots<Opened> opened = new Slots<>();
 
@@ -29,15 +30,18 @@ final class FileCalls {
       Nodes nodes,
       AttributeCalls attributes,
       ReplacedFiles replaced,
+      Admission admission,
       Cache cache) {
     this.fileSystem = fileSystem;
     this.nodes = nodes;
     this.attributes = attributes;
     this.replaced = replaced;
+    this.admission = admission;
     this.cache = cache;
   }
 
   void create(Call call) throws IOException {
+    boolean lastAttempt = admission.takeReturn(call.pid());
     Link directory = nodes.pin(call.getLong());
     try {
       String name = call.getName();
@@ -58,6 +62,8 @@ final class FileCalls {
       Node node = nodes.enterNew(directory, name, made);
       call.reply().put(node, made);
       reply(call, OpenFile.register(node, handle, flags));
+    } catch (IOException e) {
+      throw noted(call, lastAttempt, e);
     } finally {
       directory.node.touch();
       nodes.unpin(directory);
@@ -75,6 +81,7 @@ final class FileCalls {
   }
 
   void open(Call call) throws IOException {
+    boolean lastAttempt = admission.takeReturn(call.pid());
     Node node = nodes.get(call.getLong());
     OpenFlags flags = new OpenFlags(call.getInt());
     Link link = nodes.pinIfNamed(node);
@@ -83,7 +90,7 @@ final class FileCalls {
       if (link != null) {
         call.subject = link.path();
         Handle handle = requireNonNull(openOrRetry(call.subject, flags), "open() returned null");
-        file = register(node, handle, flags);
+        file = admission.admit(node, handle, flags, lastAttempt);
       } else {
         // A deleted file can be opened again through /proc/self/fd.
         file =
@@ -95,9 +102,18 @@ final class FileCalls {
         throw Errno.ESTALE.exception();
       }
       reply(call.reply(), file);
+    } catch (IOException e) {
+      throw noted(call, lastAttempt, e);
     } finally {
       nodes.unpin(link);
     }
+  }
+
+  private IOException noted(Call call, boolean lastAttempt, IOException failure) {
+    if (!lastAttempt && Failures.is(failure, Errno.ESTALE)) {
+      admission.expectReturn(call.pid());
+    }
+    return failure;
   }
 
   private Handle openOrRetry(String path, OpenFlags flags) throws IOException {
@@ -118,29 +134,13 @@ final class FileCalls {
     }
   }
 
-  /** On ESTALE the kernel looks for the file that has the name now. */
-  private static OpenFile register(Node node, Handle handle, OpenFlags flags) throws IOException {
-    long fileId = handle.openedFileId();
-    if (node.isDetached() || (fileId != 0 && fileId != node.last().fileId())) {
-      try (handle) {
-        throw Errno.ESTALE.exception();
-      }
-    }
-    OpenFile file = OpenFile.register(node, handle, flags);
-    if (handle.isDetached()) {
-      // Until now, a lookup could have given this node the size of the newer file.
-      try (file) {
-        throw Errno.ESTALE.exception();
-      }
-    }
-    return file;
-  }
-
   private void reply(Call call, OpenFile file) throws IOException {
     Caching caching;
+    boolean keepsCache;
     boolean needsFlush;
     try {
       caching = requireNonNull(file.handle.caching(), "caching() returned null");
+      keepsCache = caching == Caching.KEEP || (caching == Caching.DEFAULT && keepsCache(file));
       needsFlush = file.handle.needsFlush();
     } catch (RuntimeException e) {
       try (file) {
@@ -149,12 +149,15 @@ final class FileCalls {
     }
     call.put(opened.add(new Opened(file, call.subject)));
     call.put(caching == Caching.DIRECT);
-    call.put(caching == Caching.KEEP || (caching == Caching.DEFAULT && keepsCache(file.node)));
+    call.put(keepsCache);
     call.put(needsFlush);
   }
 
-  private boolean keepsCache(Node node) {
-    return cache == Cache.EXCLUSIVE || (cache == Cache.AUTO && node.revalidateCache());
+  private boolean keepsCache(OpenFile file) {
+    if (cache != Cache.AUTO) {
+      return cache == Cache.EXCLUSIVE;
+    }
+    return file.node.revalidateCache(file.handle.openedAttributes().orElse(file.node.last()));
   }
 
   void read(Call call) throws IOException {

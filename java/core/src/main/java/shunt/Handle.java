@@ -26,9 +26,17 @@ public interface Handle extends Closeable {
 
   /** A read-only handle on {@code content}, which is not copied. */
   static Handle of(byte[] content) {
-    return (into, offset) -> {
-      if (offset < content.length) {
-        into.put(content, (int) offset, content.length - (int) offset);
+    return new Handle() {
+      @Override
+      public void read(Buffer into, long offset) {
+        if (offset < content.length) {
+          into.put(content, (int) offset, content.length - (int) offset);
+        }
+      }
+
+      @Override
+      public OptionalLong sizeIfKnown() {
+        return OptionalLong.of(content.length);
       }
     };
   }
@@ -103,14 +111,17 @@ public interface Handle extends Closeable {
   }
 
   /**
-   * The {@link Attributes#fileId} of the file that was opened, or 0. If the kernel meant another,
-   * it looks the name up again.
+   * What {@code open} has found, if files can change behind the mount. If the kernel meant another
+   * {@link Attributes#fileId} or size, it looks the name up again. This must not block.
    */
-  default long openedFileId() {
-    return 0;
+  default Optional<Attributes> openedAttributes() {
+    return Optional.empty();
   }
 
-  /** Asked of a file without a name, if the handle has no {@link #attributes}. */
+  /**
+   * Asked in place of {@link #openedAttributes} and, of a file without a name, {@link #attributes},
+   * if those are empty.
+   */
   default OptionalLong sizeIfKnown() throws IOException {
     return OptionalLong.empty();
   }

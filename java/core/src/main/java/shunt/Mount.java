@@ -55,6 +55,7 @@ public final class Mount implements Closeable {
             Names.encode(options.toString()),
             !fileSystem.checksPermissions(),
             fileSystem.onlyComputes());
+    bridge.mountId = id;
     Mount mount = new Mount(fileSystem, bridge, absolute, id);
     LIVE.add(mount);
     try {

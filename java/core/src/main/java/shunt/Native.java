@@ -69,6 +69,9 @@ final class Native {
 
   static native void unmount(long id) throws IOException;
 
+  /** Takes effect at once, even within a call, and waits for no other. */
+  static native void invalidateAttributes(long id, long node);
+
   static native void invalidateContents(long id, long node);
 
   static native void invalidateName(long id, long directory, byte[] name);

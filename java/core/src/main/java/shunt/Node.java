@@ -24,6 +24,9 @@ final class Node {
   private long size;
   private Attributes cachedVersion;
 
+  /** Whether the kernel may have kept an earlier size: it drops one of two answers that cross. */
+  private boolean sizeInDoubt;
+
   Node(long number, Attributes attributes) {
     this.number = number;
     last = attributes;
@@ -45,6 +48,7 @@ final class Node {
         && (attributes.size() != size || !attributes.changed().equals(last.changed()))) {
       // A listing from before a change behind the mount must not undo this answer.
       touch();
+      sizeInDoubt |= attributes.size() != size;
     }
     last = attributes;
     size = attributes.size();
@@ -53,6 +57,26 @@ final class Node {
   synchronized void resized(long newSize) {
     size = newSize;
     touch();
+  }
+
+  synchronized boolean hasSize(long expected) {
+    return size == expected;
+  }
+
+  /** Takes the size that a new handle has found. True if the kernel must forget the one it has. */
+  synchronized boolean correctSize(long actual) {
+    // Forgetting also drops the answer that an earlier opener is waiting for.
+    if (size == actual && (!sizeInDoubt || isOpen())) {
+      return false;
+    }
+    sizeInDoubt = false;
+    resized(actual);
+    return true;
+  }
+
+  /** Whether it is open with another size, which no later open would put right for its readers. */
+  synchronized boolean contradicts(Attributes listed) {
+    return isOpen() && size != listed.size();
   }
 
   synchronized void wroteUpTo(long end) {
@@ -97,17 +121,21 @@ final class Node {
    * Whether the pages cached under earlier opens are still good, going by the file's times. A time
    * that is missing, or so recent that another change could leave it as it is, proves nothing.
    */
-  synchronized boolean revalidateCache() {
-    Instant modified = last.modified();
+  synchronized boolean revalidateCache(Attributes opened) {
+    Instant modified = opened.modified();
     if (cachedVersion != null
         && modified.equals(cachedVersion.modified())
-        && last.changed().equals(cachedVersion.changed())) {
+        && opened.changed().equals(cachedVersion.changed())) {
       return true;
     }
     boolean settled =
         modified.isAfter(Instant.EPOCH) && modified.isBefore(Instant.now().minus(CLOCK_TICK));
-    cachedVersion = settled ? last : null;
+    cachedVersion = settled ? opened : null;
     return false;
+  }
+
+  synchronized boolean isOpen() {
+    return latestFile != null;
   }
 
   synchronized void opened(OpenFile file) {

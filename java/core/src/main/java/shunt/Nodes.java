@@ -216,13 +216,14 @@ final class Nodes {
 
   /**
    * The same, for attributes that were listed at {@code listedAt}. Null if they may be out of date,
-   * because the directory or the file has been changed through the mount since then.
+   * because the directory or the file has been changed or opened since then.
    */
   synchronized Node enterListed(Link directory, String name, Attributes attributes, long listedAt) {
     Link known = directory.child(name);
     Node node = known != null ? known.node : hardLinked.get(attributes.fileId());
     boolean stale =
-        directory.node.touchedSince(listedAt) || (node != null && node.touchedSince(listedAt));
+        directory.node.touchedSince(listedAt)
+            || (node != null && (node.touchedSince(listedAt) || node.contradicts(attributes)));
     return stale ? null : enter(directory, name, attributes);
   }
 

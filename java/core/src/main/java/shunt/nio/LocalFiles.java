@@ -45,7 +45,8 @@ final class LocalFiles extends NioFileSystem {
       PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------"));
 
   /** The second channel is null unless the file was opened with O_APPEND. */
-  private record OpenChannel(FileChannel channel, FileChannel appender, long openedFileId)
+  private record OpenChannel(
+      FileChannel channel, FileChannel appender, Optional<Attributes> openedAttributes)
       implements Handle {
     @Override
     public OptionalLong sizeIfKnown() throws IOException {
@@ -135,7 +136,7 @@ final class LocalFiles extends NioFileSystem {
   @Override
   public Handle open(String path, OpenFlags flags) throws IOException {
     Path file = resolve(path);
-    return handle(file, FileChannel.open(file, options(flags)), flags);
+    return handle(file, FileChannel.open(file, options(flags)), flags, false);
   }
 
   @Override
@@ -143,7 +144,7 @@ final class LocalFiles extends NioFileSystem {
     Path file = resolve(path);
     Set<OpenOption> options = options(flags);
     options.addAll(Set.of(CREATE_NEW, WRITE));
-    Handle handle = handle(file, FileChannel.open(file, options, PRIVATE), flags);
+    Handle handle = handle(file, FileChannel.open(file, options, PRIVATE), flags, true);
     try {
       giveToCaller(file);
       Files.setAttribute(file, "unix:mode", permissions);
@@ -166,27 +167,43 @@ final class LocalFiles extends NioFileSystem {
     return options;
   }
 
-  private Handle handle(Path file, FileChannel channel, OpenFlags flags) throws IOException {
+  private Handle handle(Path file, FileChannel channel, OpenFlags flags, boolean isNew)
+      throws IOException {
+    FileChannel appender = null;
     try {
-      // Only the kernel's O_APPEND is atomic against writers behind the mount.
-      boolean appends = flags.writes() && flags.appends();
-      long fileId = idOf(file);
+      if (flags.writes() && flags.appends()) {
+        // Only the kernel's O_APPEND is atomic against writers behind the mount.
+        appender = FileChannel.open(file, APPEND, NOFOLLOW_LINKS);
+      }
       return new OpenChannel(
-          channel, appends ? FileChannel.open(file, APPEND, NOFOLLOW_LINKS) : null, fileId);
+          channel, appender, isNew ? Optional.empty() : Optional.of(statOpened(file, channel)));
     } catch (IOException | RuntimeException e) {
-      try (channel) {
+      try (channel;
+          FileChannel second = appender) {
         throw e;
       }
     }
   }
 
-  /** 0 if the name has just gone. */
-  private long idOf(Path file) throws IOException {
+  /**
+   * Java has no fstat. By now the name may mean another file, even one with the inode number that
+   * the kernel expects, so the sizes must agree too.
+   */
+  private Attributes statOpened(Path file, FileChannel channel) throws IOException {
+    long before = channel.size();
     try {
-      return idOf(Files.readAttributes(file, "unix:ino,dev", NOFOLLOW_LINKS));
+      Attributes named = stat(file);
+      if (named.size() == before || isBetween(before, named.size(), channel.size())) {
+        return named;
+      }
     } catch (NoSuchFileException gone) {
-      return 0;
+      // The kernel finds that out when it looks again.
     }
+    throw Errno.ESTALE.exception();
+  }
+
+  private static boolean isBetween(long one, long middle, long other) {
+    return Math.min(one, other) <= middle && middle <= Math.max(one, other);
   }
 
   /** Other file systems may be mounted below the root, and have the same inode numbers. */

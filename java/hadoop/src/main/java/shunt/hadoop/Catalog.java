@@ -216,11 +216,16 @@ final class Catalog {
    * Whether an opener must look the name up again, because the kernel may have something in mind
    * that is at least as different as {@code harmful}.
    */
-  synchronized boolean sendsBack(Path path, Kind harmful) {
+  synchronized boolean sendsBack(Path path, Kind harmful, boolean repeated) {
     Surprise surprise = surprise(path);
-    if (surprise == null || surprise.kind.compareTo(harmful) < 0 || !surprise.tellCaller()) {
+    if (surprise == null || surprise.kind.compareTo(harmful) < 0 || surprise.isKnownToCaller()) {
       return false;
     }
+    if (repeated) {
+      // No lookup follows: the program gets the error, and its next open starts anew.
+      return true;
+    }
+    surprise.tellCaller();
     long now = System.nanoTime();
     sentBackAt.values().removeIf(then -> now - then > LONGEST_RETURN);
     sentBackAt.put(Writers.caller(), now);

@@ -203,7 +203,9 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
                       || handle.isDetached());
           Kind harmful = leastHarmful(flags, repeated);
           if (gone
-              || (!exclusive && catalog.lifetime() > 0 && catalog.sendsBack(location, harmful))) {
+              || (!exclusive
+                  && catalog.lifetime() > 0
+                  && catalog.sendsBack(location, harmful, repeated))) {
             // The kernel has another file or size in mind, and on this looks the name up again.
             throw Errno.ESTALE.exception();
           }

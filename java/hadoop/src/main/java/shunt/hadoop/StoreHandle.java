@@ -74,6 +74,12 @@ final class StoreHandle implements Handle {
   }
 
   @Override
+  public Optional<Attributes> openedAttributes() {
+    Attributes unstored = file.unstored();
+    return Optional.of(unstored != null ? unstored : file.version().attributes);
+  }
+
+  @Override
   public Optional<Attributes> attributes() throws IOException {
     return Optional.of(ask(file::attributes));
   }

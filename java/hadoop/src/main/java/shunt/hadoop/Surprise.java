@@ -34,11 +34,14 @@ final class Surprise {
     return !told.isEmpty() && System.nanoTime() - firstToldAt > SINKING_IN;
   }
 
-  /** Returns whether it is news to the calling thread. */
-  boolean tellCaller() {
+  boolean isKnownToCaller() {
+    return told.contains(Writers.caller());
+  }
+
+  void tellCaller() {
     if (told.isEmpty()) {
       firstToldAt = System.nanoTime();
     }
-    return told.add(Writers.caller());
+    told.add(Writers.caller());
   }
 }

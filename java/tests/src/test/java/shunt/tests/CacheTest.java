@@ -21,13 +21,17 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import shunt.Handle;
 import shunt.Mount;
 import shunt.MountOptions;
+import shunt.OpenFlags;
 import shunt.memory.MemoryFileSystem;
 import shunt.nio.NioFileSystem;
 
 /** What reaches Java, and what the kernel answers by itself. */
 class CacheTest {
+  private static final String PATIENT = "attr_timeout=100,entry_timeout=100";
+
   @RegisterExtension final Workbench bench = new Workbench();
 
   private final FlatFiles files = new FlatFiles();
@@ -105,6 +109,45 @@ class CacheTest {
     assertNull(requestsOf(mount, () -> read(mount, "f")).get("read"));
     sh(lower, "echo new > f; sleep 1");
     assertEquals("new\n", read(mount, "f"));
+  }
+
+  /** To the mount, a file that has the inode number of a deleted one looks like this too. */
+  @ParameterizedTest
+  @ValueSource(strings = {"os.write(1, os.read(f, 99))", "os.sendfile(1, f, 0, 99)"})
+  void anOpenGetsAllOfAFileThatHasBeenRewritten(String copy) throws IOException {
+    Path lower = Files.writeString(bench.directory().resolve("f"), "short");
+    Path mount = bench.path(NioFileSystem.of(lower.getParent()), PATIENT);
+    assertEquals(5, Files.size(mount.resolve("f")));
+    Files.writeString(lower, "longer than before");
+    assertEquals("longer than before", python(mount, "f = os.open('f', os.O_RDONLY); " + copy));
+  }
+
+  @Test
+  void anOpenGetsAllOfAFileThatChangesAtEveryAttempt() throws IOException {
+    FlatFiles busy =
+        new FlatFiles() {
+          @Override
+          public Handle open(String path, OpenFlags flags) throws IOException {
+            texts.merge(path, "!", String::concat);
+            return super.open(path, flags);
+          }
+        };
+    String text = read(bench.mount(busy, PATIENT), "f");
+    assertEquals(busy.texts.get("/f"), text);
+  }
+
+  @Test
+  void anOpenKeepsNoPagesOfAFileThatHasBeenRewrittenToTheSameSize() throws IOException {
+    Path lower = bench.directory();
+    String program =
+        """
+        def store(byte):
+            with open("%s/f", "wb") as f: f.write(byte * 4000000)
+        store(b"a"); os.utime("%<s/f", (86400, 86400)); os.read(os.open("f", os.O_RDONLY), 1)
+        store(b"b"); print(bytes(set(os.read(os.open("f", os.O_RDONLY), 4000000))))
+        """;
+    assertEquals(
+        "b'b'", python(bench.path(NioFileSystem.of(lower), PATIENT), program.formatted(lower)));
   }
 
   @ParameterizedTest

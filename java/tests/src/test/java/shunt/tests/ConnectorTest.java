@@ -1,6 +1,7 @@
 package shunt.tests;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static shunt.tests.Workbench.python;
 import static shunt.tests.Workbench.sh;
@@ -139,6 +140,38 @@ class ConnectorTest {
       slow.delivered.complete(null);
       assertEquals("f", listing.get());
       assertEquals(6, Files.size(file));
+    }
+  }
+
+  /** While it is busy, another client replaces f with a longer file before each answer. */
+  private static final class Contended extends Objects {
+    volatile boolean busy;
+
+    @Override
+    public FileStatus getFileStatus(org.apache.hadoop.fs.Path path) throws IOException {
+      if (busy && path.getName().equals("f")) {
+        Path file = pathToFile(path).toPath();
+        Files.writeString(file, "x".repeat((int) Files.size(file) + 1));
+      }
+      return super.getFileStatus(path);
+    }
+  }
+
+  @Test
+  void anOpenAfterOneThatWasRefusedGetsTheWholeFile() throws Exception {
+    Path stored = Files.writeString(bench.directory().resolve("f"), "x");
+    Contended store = new Contended();
+    store.initialize(store.getUri(), new Configuration());
+    var root = new org.apache.hadoop.fs.Path(stored.getParent().toString());
+    try (store;
+        HadoopFileSystem files = HadoopFileSystem.of(store, root);
+        Mount mount = bench.mount(files, "attr_timeout=100,entry_timeout=100")) {
+      Path file = mount.mountPoint().resolve("f");
+      assertEquals(1, Files.size(file));
+      store.busy = true;
+      assertThrows(IOException.class, () -> Files.readString(file));
+      store.busy = false;
+      assertEquals(Files.readString(stored), Files.readString(file));
     }
   }
 
