@@ -4,6 +4,7 @@ import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.time.Instant;
 import java.util.Optional;
+import java.util.function.LongConsumer;
 import shunt.Nodes.Link;
 
 /** The operations on attributes, ordinary and extended. */
@@ -72,10 +73,12 @@ final class AttributeCalls {
 
   private final PathFileSystem fileSystem;
   private final Nodes nodes;
+  private final LongConsumer invalidate;
 
-  AttributeCalls(PathFileSystem fileSystem, Nodes nodes) {
+  AttributeCalls(PathFileSystem fileSystem, Nodes nodes, LongConsumer invalidate) {
     this.fileSystem = fileSystem;
     this.nodes = nodes;
+    this.invalidate = invalidate;
   }
 
   static Attributes fetch(PathFileSystem fileSystem, Call call, String path) throws IOException {
@@ -102,6 +105,8 @@ final class AttributeCalls {
   void clearSetId(Call call, OpenFile file) throws IOException {
     if (hasSetId(file.node.last())) {
       apply(call, file.node, file, Change.CLEAR_SET_ID);
+      // After a write that bypasses its cache, the kernel would go on with the old mode.
+      invalidate.accept(file.node.number);
       nodes.update(file.node, current(call, file.node));
     }
   }

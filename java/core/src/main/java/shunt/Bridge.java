@@ -68,7 +68,7 @@ final class Bridge {
 
   Bridge(PathFileSystem fileSystem, MountOptions options) {
     LongConsumer invalidateAttributes = node -> Native.invalidateAttributes(mountId, node);
-    attributes = new AttributeCalls(fileSystem, nodes);
+    attributes = new AttributeCalls(fileSystem, nodes, invalidateAttributes);
     replaced = new ReplacedFiles(fileSystem);
     names = new NameCalls(fileSystem, nodes, replaced);
     Admission admission = new Admission(options.cache(), invalidateAttributes);

@@ -148,9 +148,21 @@ final class FileCalls {
       }
     }
     call.put(opened.add(new Opened(file, call.subject)));
-    call.put(caching == Caching.DIRECT);
+    call.put(caching == Caching.DIRECT || (caching == Caching.DEFAULT && sharesEnd(file)));
     call.put(keepsCache);
     call.put(needsFlush);
+  }
+
+  /**
+   * Whether an append may land after another's. The page cache would show it where the kernel has
+   * expected it, and cut it in two at a page's end. A descriptor that also reads keeps the cache,
+   * without which Linux before 6.6 cannot map it.
+   */
+  private boolean sharesEnd(OpenFile file) {
+    return cache != Cache.EXCLUSIVE
+        && file.flags.appends()
+        && !file.flags.reads()
+        && Overrides.APPEND.get(file.handle.getClass());
   }
 
   private boolean keepsCache(OpenFile file) {

@@ -150,6 +150,21 @@ class CacheTest {
         "b'b'", python(bench.path(NioFileSystem.of(lower), PATIENT), program.formatted(lower)));
   }
 
+  /** Unlike a read, sendfile does not ask for the attributes first. */
+  @Test
+  void anAppendIsNotCachedInThePlaceOfOneBehindTheMount() throws IOException {
+    Path lower = Files.writeString(bench.directory().resolve("f"), "1");
+    String program =
+        """
+        appender = os.open("f", os.O_WRONLY | os.O_APPEND); f = os.open("f", os.O_RDONLY); os.read(f, 1)
+        with open("%s", "a") as other: other.write("2")
+        os.write(appender, b"3"); os.sendfile(1, f, 0, 2)
+        """;
+    assertEquals(
+        "12",
+        python(bench.path(NioFileSystem.of(lower.getParent()), PATIENT), program.formatted(lower)));
+  }
+
   @ParameterizedTest
   @ValueSource(strings = {"cache=exclusive", "ro,cache=exclusive"})
   void invalidationShowsChangedCreatedAndDeletedFiles(String options) throws IOException {
