@@ -141,6 +141,11 @@ final class Draft implements Closeable {
     return dropped;
   }
 
+  /** Whether some of the bytes before {@code end} would move if another client appended first. */
+  boolean mayMove(long end) {
+    return onlyAppends && Math.min(end, size) > unchanged && !(appending && upload != null);
+  }
+
   long localFrom() {
     return localFrom;
   }

@@ -262,7 +262,7 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
   private StoreHandle acquire(String path, Path location, boolean writes) throws IOException {
     StoredFile file = open.acquire(path, location);
     file.opened(writes);
-    return new StoreHandle(file, open, backend.directories(), writes);
+    return new StoreHandle(file, open, backend.directories(), writes, exclusive);
   }
 
   private static Handle prepared(Handle handle, Action preparation) throws IOException {

@@ -15,13 +15,23 @@ final class StoreHandle implements Handle {
   private final OpenFiles table;
   private final DirectoryPrefetch directories;
   private final boolean writes;
+
+  /** Whether nothing changes behind the mount. */
+  private final boolean alone;
+
   private volatile boolean announced;
 
-  StoreHandle(StoredFile file, OpenFiles table, DirectoryPrefetch directories, boolean writes) {
+  StoreHandle(
+      StoredFile file,
+      OpenFiles table,
+      DirectoryPrefetch directories,
+      boolean writes,
+      boolean alone) {
     this.file = file;
     this.table = table;
     this.directories = directories;
     this.writes = writes;
+    this.alone = alone;
   }
 
   /** Tells the prefetcher, once, that the file is being read. */
@@ -35,7 +45,7 @@ final class StoreHandle implements Handle {
   @Override
   public void read(Buffer into, long offset) throws IOException {
     announce(file.version());
-    perform(() -> file.read(into, offset));
+    perform(() -> file.read(into, offset, alone));
   }
 
   @Override

@@ -208,7 +208,8 @@ final class StoredFile {
         });
   }
 
-  void read(Buffer into, long offset) throws IOException {
+  /** Unless {@code alone}, other clients may be appending too. */
+  void read(Buffer into, long offset, boolean alone) throws IOException {
     long end = offset + into.remaining();
     long lifetime = backend.catalog().lifetime();
     Version before = version;
@@ -217,8 +218,13 @@ final class StoredFile {
     for (int attempt = 1; ; attempt++) {
       before = version;
       try {
-        while (!readFrom(into, end - into.remaining())) {
-          exclusively(this::settle);
+        long from = end - into.remaining();
+        if (!readIfSettled(into, from, alone)) {
+          exclusively(
+              () -> {
+                settle();
+                readFrom(into, from);
+              });
         }
         return;
       } catch (IOException e) {
@@ -235,27 +241,34 @@ final class StoredFile {
   }
 
   /** False if the draft must be committed first. */
-  private boolean readFrom(Buffer into, long offset) throws IOException {
+  private boolean readIfSettled(Buffer into, long offset, boolean alone) throws IOException {
     lock.readLock().lock();
     try {
-      if (state == State.NAMED && draft != null && draft.hasDropped()) {
+      if (state == State.NAMED
+          && draft != null
+          && (draft.hasDropped() || (!alone && draft.mayMove(offset + into.remaining())))) {
         return false;
       }
-      checkIntact();
-      long end = offset + into.remaining();
-      long local = draft == null ? Long.MAX_VALUE : draft.localFrom();
-      if (offset < local) {
-        if (draft != null && draft.hasDropped()) {
-          throw Errno.ESTALE.exception(path + " has been deleted");
-        }
-        reader.read(into, offset, local);
-      }
-      if (draft != null && into.remaining() > 0) {
-        draft.read(into, end - into.remaining());
-      }
+      readFrom(into, offset);
       return true;
     } finally {
       lock.readLock().unlock();
+    }
+  }
+
+  /** The caller holds the lock. */
+  private void readFrom(Buffer into, long offset) throws IOException {
+    checkIntact();
+    long end = offset + into.remaining();
+    long local = draft == null ? Long.MAX_VALUE : draft.localFrom();
+    if (offset < local) {
+      if (draft != null && draft.hasDropped()) {
+        throw Errno.ESTALE.exception(path + " has been deleted");
+      }
+      reader.read(into, offset, local);
+    }
+    if (draft != null && into.remaining() > 0) {
+      draft.read(into, end - into.remaining());
     }
   }
 

@@ -285,6 +285,26 @@ abstract class StoreContract {
 
   @Test
   @Tag("smoke")
+  void aFollowerGetsAnAppendOnlyWhereItStays() {
+    assertEquals(
+        "True [b'mine', b'start', b'theirs']",
+        python(
+            here,
+            """
+            import time
+            with open("f", "w") as f: f.write("start ")
+            follower = open("f", "rb", 0); appender = open("f", "ab", 0)
+            appender.write(b"mine "); seen = follower.read()
+            with open("%s/f", "a") as f: f.write("theirs ")
+            appender.close(); final = open("%<s/f", "rb").read()
+            while len(seen) < len(final): time.sleep(0.05); seen += follower.read()
+            print(seen == final, sorted(seen.split()))
+            """
+                .formatted(elsewhere)));
+  }
+
+  @Test
+  @Tag("smoke")
   void anotherClientsChangeIsNotLostToAnAppendOrAnEdit() {
     assertEquals(
         "123\nESTALE\nother",
