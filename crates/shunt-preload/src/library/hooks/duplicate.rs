@@ -138,6 +138,7 @@ fn copy_slot(from: i32, to: i32) {
     }
 }
 
+#[inline(always)]
 fn note_plain_copy(from: i32, to: i32) {
     usage::note_duplicate(from, to);
     descriptors::note_duplicate(from);

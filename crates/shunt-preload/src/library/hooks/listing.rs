@@ -10,11 +10,14 @@ use crate::library::runtime::call::{Call, Reply, borrow};
 const NEXT_AT: usize = 8;
 const LEN_AT: usize = 16;
 
+#[inline(always)]
 pub fn getdents(call: &Call) -> Reply {
-    let name_at = if call.is(Sysno::getdents64) { 19 } else { 18 };
     loop {
-        let len = call.perform()?;
-        let hidden = find_hidden(call.bytes(call.word(1), len)?, name_at);
+        let (entries, name_at) = match call.is(Sysno::getdents64) {
+            true => (call.perform_listing()?, 19),
+            false => (call.bytes(call.word(1), call.perform()?)?, 18),
+        };
+        let (len, hidden) = (entries.len(), find_hidden(entries, name_at));
         let Some((before, start, end)) = hidden.filter(|_| is_store(call.int(0))) else { return Ok(Some(len)) };
         let entries = call.bytes_mut(call.word(1), len)?;
         // So that `seekdir` to the entry after the one before skips it too.
@@ -30,6 +33,7 @@ pub fn getdents(call: &Call) -> Reply {
 }
 
 /// The start of the entry before it, and its own start and end.
+#[inline(always)]
 fn find_hidden(entries: &[u8], name_at: usize) -> Option<(Option<usize>, usize, usize)> {
     let (mut before, mut start) = (None, 0);
     loop {
@@ -42,6 +46,7 @@ fn find_hidden(entries: &[u8], name_at: usize) -> Option<(Option<usize>, usize, 
     }
 }
 
+#[cold]
 fn is_store(directory: i32) -> bool {
     !matches!(
         rustix::fs::accessat(borrow(directory), c".shunt/format", Access::EXISTS, AtFlags::empty()),

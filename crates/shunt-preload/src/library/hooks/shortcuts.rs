@@ -11,7 +11,7 @@ use super::{landing, unknown};
 use crate::library::process::calm;
 use crate::library::process::descriptors::CalmSlot;
 use crate::library::process::usage::{self, Usage};
-use crate::library::runtime::call::{Call, Reply};
+use crate::library::runtime::call::{Call, Reply, seldom};
 use crate::protocol::FSTATAT;
 
 /// It gets the process's [`calm::state`]. `None` leaves the call to its hook: nothing has happened that could not again.
@@ -77,13 +77,13 @@ fn fcntl(call: &Call, _state: u64) -> Option<Reply> {
 
 #[inline(always)]
 fn fstat(call: &Call, state: u64) -> Option<Reply> {
-    look(&call.instead(Sysno::fstat, [call.word(0), call.word(1)]), state, libc::AT_EMPTY_PATH, 0)
+    look(&call.instead(Sysno::fstat, [call.word(0), call.word(1)]), state, libc::AT_EMPTY_PATH)
 }
 
 #[inline(always)]
 fn fstatat(call: &Call, state: u64) -> Option<Reply> {
     let call = call.instead(FSTATAT, [call.word(0), call.word(1), call.word(2), call.word(3)]);
-    look(&call, state, call.int(3), call.word(1))
+    look(&call, state, call.int(3))
 }
 
 #[inline(always)]
@@ -91,12 +91,12 @@ fn statx(call: &Call, state: u64) -> Option<Reply> {
     // What is not asked for may be stale.
     let mask = call.word(3) | libc::STATX_TYPE as usize;
     let call = call.instead(Sysno::statx, [call.word(0), call.word(1), call.word(2), mask, call.word(4)]);
-    look(&call, state, call.int(2), call.word(1))
+    look(&call, state, call.int(2))
 }
 
-/// For a call of the `stat` family. `path` is an address, or 0.
+/// For a call of the `stat` family.
 #[inline(always)]
-fn look(call: &Call, state: u64, flags: i32, path: usize) -> Option<Reply> {
+fn look(call: &Call, state: u64, flags: i32) -> Option<Reply> {
     let fd = call.int(0);
     let slot = if fd == libc::AT_FDCWD { None } else { Some(CalmSlot::of(fd)?) };
     let is_of_descriptor = flags & libc::AT_EMPTY_PATH != 0;
@@ -104,15 +104,16 @@ fn look(call: &Call, state: u64, flags: i32, path: usize) -> Option<Reply> {
         return None;
     }
     usage::if_calm(fd).filter(|_| is_of_descriptor).inspect(|usage| usage.end_run());
-    match call.perform_stat()? {
+    let path = match call.perform_stat()? {
         Err(errno) => return Some(Err(errno)),
-        Ok((mode, size)) if may_be_placeholder(mode, size) || !calm::is_still(state) => return None,
-        Ok(_) => {}
-    }
+        Ok((mode, size, _)) if seldom(may_be_placeholder(libc::S_IFREG, size)) && may_be_placeholder(mode, size) => {
+            return None;
+        }
+        Ok(_) if seldom(!calm::is_still(state)) => return None,
+        Ok((.., path)) => path,
+    };
     // With a path, the flag means nothing.
-    if let Some(slot) = slot.filter(|slot| is_of_descriptor && slot.is_fresh())
-        && (path == 0 || call.load::<u8>(path, 0) == Ok(0))
-    {
+    if let Some(slot) = slot.filter(|slot| is_of_descriptor && slot.is_fresh() && path.is_empty()) {
         slot.set_plain();
     }
     Some(Ok(Some(0)))
@@ -153,17 +154,16 @@ fn open_to_read(call: &Call, _state: u64) -> Option<Reply> {
     if call.int(2) & (CHANGING | !unknown::OPEN) != 0 {
         return None;
     }
-    let fd = match call.wait() {
+    let (fd, path) = match call.wait_for_open() {
         // Someone has a lease on it.
         Err(Errno::AGAIN) => return None,
         Err(errno) => return Some(Err(errno)),
-        Ok(fd) => fd as i32,
+        Ok(opened) => opened,
     };
     usage::forget_one(fd);
-    let is_device = DEVICES.iter().enumerate().all(|(index, &byte)| call.load(call.word(1), index) == Ok(byte));
     if let Some(slot) = CalmSlot::of(fd).or_else(|| CalmSlot::make(fd)) {
         match call.int(2) & (libc::O_PATH | libc::O_DIRECTORY) {
-            0 => slot.set_fresh(is_device),
+            0 => slot.set_fresh(seldom(path.starts_with(DEVICES))),
             _ => slot.set_plain(),
         }
     }

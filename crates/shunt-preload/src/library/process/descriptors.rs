@@ -206,11 +206,13 @@ fn fresh() -> u64 {
 }
 
 /// Whether it is unknown, but has had no use since this process opened it. Then its position is no token.
+#[inline]
 pub fn is_fresh(fd: i32) -> bool {
     slot(fd).is_some_and(|slot| CalmSlot(slot).is_fresh())
 }
 
 /// Its position may now be used through another number.
+#[inline]
 pub fn note_duplicate(fd: i32) {
     if is_fresh(fd) {
         mark(fd, Kind::Unknown);

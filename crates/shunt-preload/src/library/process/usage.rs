@@ -147,19 +147,20 @@ pub fn note_outcome(was_wasted: bool) {
     table().has_wasted.store(was_wasted, Relaxed);
 }
 
+#[inline]
 pub fn note_duplicate(from: i32, to: i32) {
     if from == to {
         return;
     }
     forget_one(to);
-    match (of(from).filter(|from| from.is_alone()), of(to)) {
-        (Some(from), Some(to)) => {
+    let Some(from) = if_used(from).filter(|from| from.is_alone()) else { return };
+    match of(to) {
+        Some(to) => {
             let _ = from.family.compare_exchange(0, table().families.fetch_add(1, AcqRel) + 1, SeqCst, SeqCst);
             to.family.store(from.family.load(SeqCst), SeqCst);
             to.alone_since.store(from.alone_since.load(Acquire), Release);
         }
-        (Some(from), None) => from.set_shared(),
-        _ => {}
+        None => from.set_shared(),
     }
 }
 

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
+use core::marker::PhantomData;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -116,13 +117,13 @@ impl Call {
         outcome(unsafe { syscalls::raw::syscall6(self.number, a, b, c, d, e, f) })
     }
 
-    /// The same for a call of the `stat` family, or `None` for any other. It gives the file's mode and size.
+    /// The same for a call of the `stat` family, or `None` for any other. It gives the file's mode and size, and the path.
     #[inline(always)]
-    pub fn perform_stat(&self) -> Option<Result<(u32, u64), Errno>> {
-        let answer = match () {
-            _ if self.is(Sysno::fstat) => self.word(1),
-            _ if self.is(FSTATAT) => self.word(2),
-            _ if self.is(Sysno::statx) => self.word(4),
+    pub fn perform_stat(&self) -> Option<Result<(u32, u64, Taken<'_>), Errno>> {
+        let (answer, path) = match () {
+            _ if self.is(Sysno::fstat) => (self.word(1), 0),
+            _ if self.is(FSTATAT) => (self.word(2), self.word(1)),
+            _ if self.is(Sysno::statx) => (self.word(4), self.word(1)),
             _ => return None,
         };
         if let Err(errno) = self.perform() {
@@ -131,12 +132,27 @@ impl Call {
         Some(Ok(if self.is(Sysno::statx) {
             // SAFETY: the kernel has just put one there.
             let stat = unsafe { (answer as *const libc::statx).read_unaligned() };
-            (stat.stx_mode.into(), stat.stx_size)
+            (stat.stx_mode.into(), stat.stx_size, Taken(path, PhantomData))
         } else {
             // SAFETY: as above.
             let stat = unsafe { (answer as *const libc::stat).read_unaligned() };
-            (stat.st_mode, stat.st_size as u64)
+            (stat.st_mode, stat.st_size as u64, Taken(path, PhantomData))
         }))
+    }
+
+    /// The same for `openat`. It gives the descriptor and the path.
+    #[inline(always)]
+    pub fn wait_for_open(&self) -> Result<(i32, Taken<'_>), Errno> {
+        let call = Self { number: Sysno::openat as usize, ..*self };
+        call.wait().map(|fd| (fd as i32, Taken(self.word(1), PhantomData)))
+    }
+
+    /// The same for `getdents64`. It gives the entries.
+    #[inline(always)]
+    pub fn perform_listing(&self) -> Result<&[u8], Errno> {
+        let len = self.instead(Sysno::getdents64, [self.word(0), self.word(1), self.word(2)]).perform()?;
+        // SAFETY: the kernel has just put them there.
+        Ok(if len == 0 { &[] } else { unsafe { core::slice::from_raw_parts(self.word(1) as *const u8, len) } })
     }
 
     /// The same as [`perform`](Self::perform) for a call that may wait, where the thread can be cancelled. Not for sections.
@@ -197,7 +213,41 @@ impl Call {
 
 #[inline]
 fn outcome(result: usize) -> Result<usize, Errno> {
-    if result > -4096isize as usize { Err(Errno::from_raw_os_error(-(result as i32))) } else { Ok(result) }
+    if seldom(result > -4096isize as usize) { Err(Errno::from_raw_os_error(-(result as i32))) } else { Ok(result) }
+}
+
+/// Keeps what depends on `condition` out of the common way, since after a system call each jump is slow.
+#[inline(always)]
+pub fn seldom(condition: bool) -> bool {
+    #[cold]
+    fn cold() {}
+    if condition {
+        cold();
+    }
+    condition
+}
+
+/// The address of a path that the kernel has just read, so that it need not be tried, or 0 for none.
+pub struct Taken<'a>(usize, PhantomData<&'a Call>);
+
+impl Taken<'_> {
+    #[inline(always)]
+    fn bytes(&self) -> impl Iterator<Item = u8> {
+        // SAFETY: the program lends the string, and nothing past its end is read.
+        let byte = |index| if self.0 == 0 { 0 } else { unsafe { (self.0 as *const u8).add(index).read() } };
+        (0..).map(byte).take_while(|&byte| byte != 0)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.bytes().next().is_none()
+    }
+
+    #[inline(always)]
+    pub fn starts_with(&self, start: &[u8]) -> bool {
+        let mut bytes = self.bytes();
+        start.iter().all(|&byte| bytes.next() == Some(byte))
+    }
 }
 
 #[inline(always)]
