@@ -113,7 +113,7 @@ def measure(work: Path, what: Work, is_quick: bool) -> dict[str, list[float]]:
     if len(checksums - {""}) > 1:
         raise SystemExit(f"`{what.command}` left different files")
     if not is_quick and are_close(times[BARE], times[DEFAULT]):
-        for way in [BARE, DEFAULT, DEFAULT, BARE] * 6:
+        for way in [BARE, DEFAULT, DEFAULT, BARE] * 18:
             times[way].append(run(work, what, way, False)[0])
     return times
 
