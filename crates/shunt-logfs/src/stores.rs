@@ -87,7 +87,11 @@ fn open_locked(path: &Path, lock: FlockOperation, is_for_logs: bool) -> Result<A
         if root.iter().any(|name| name == HIDDEN_NAME) {
             bail!("it is inside a {HIDDEN_NAME} directory");
         }
-        let (store, uid) = (open(root.as_os_str().as_bytes())?, rustix::process::geteuid().as_raw());
+        let (store, uid) = (open_unmoved(root.as_os_str().as_bytes())?, rustix::process::geteuid().as_raw());
+        // Only root reaches other users' areas, and on a network a listing is a request to a server.
+        if uid == 0 {
+            move_users_in(&store, |user| user != uid);
+        }
         match if is_for_logs { store.prepare(uid) } else { store.make_area(uid) } {
             Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
             prepared => prepared.context("it cannot be written").and_then(|()| move_in(&store, uid))?,
@@ -130,16 +134,23 @@ pub fn owner_of(store: &Store, uid: u32, id: FileId) -> shunt_log::Result<Identi
 
 /// Opens the store at `root`, and creates nothing. A copy is first told its new inodes.
 pub fn open(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
+    open_unmoved(root).inspect(|store| move_users_in(store, |_| true))
+}
+
+fn open_unmoved(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
     shunt_log::set_environment(&Terminal);
     let store = Store::open(root, Options { is_exported: is_exported(root), ..options() })?;
     Move::claim_area(&store).or_else(|error| if is_read_only(&error) { Ok(()) } else { Err(error) })?;
+    Ok(store)
+}
+
+fn move_users_in(store: &Store, is_due: impl Fn(u32) -> bool) {
     // A store that others may only pass through cannot be listed, and holds nothing of theirs.
-    for uid in UserArea::users(&store).unwrap_or_default() {
-        if let Some(error) = UserArea::open(&store, uid).ok().and_then(|_| move_in(&store, uid).err()) {
-            warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", path_of(&store).display()));
+    for uid in UserArea::users(store).into_iter().flatten().filter(|&uid| is_due(uid)) {
+        if let Some(error) = UserArea::open(store, uid).ok().and_then(|_| move_in(store, uid).err()) {
+            warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", path_of(store).display()));
         }
     }
-    Ok(store)
 }
 
 fn is_read_only(error: &shunt_log::Error) -> bool {

@@ -105,10 +105,11 @@ impl Presence {
     /// Gives the keepers of other boards the time to make their files plain.
     pub fn enter(&self, root: &[u8]) -> Result<()> {
         self.format.try_lock(self.own, LockMode::Shared)?;
-        if self.format.is_locked(INNER)? || self.is_made_around_a_job(root) {
+        let has_company = self.format.is_any_locked_but(STRANGERS, self.own)?;
+        if has_company && self.format.is_locked(INNER)? || self.is_made_around_a_job(root) {
             // Nothing here shows whether they buffer.
             sleep_millis(10 * LONGEST_WAIT);
-        } else if self.format.is_any_locked_but(STRANGERS, self.own)? {
+        } else if has_company {
             wait_for_buffers(root)?;
         }
         Ok(())
