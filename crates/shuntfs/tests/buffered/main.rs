@@ -7,6 +7,7 @@ mod harness;
 mod calm;
 mod disks;
 mod kills;
+mod limits;
 mod memory;
 mod neighbours;
 mod order;

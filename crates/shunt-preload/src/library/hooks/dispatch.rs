@@ -1,10 +1,11 @@
 //! Finding a call's treatment by its number.
 
+use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::rows::{FCHROOT, OLD_ROWS, ROWS};
 use super::shortcuts::{self, Shortcut};
-use super::{confinement, counting, landing, lifecycle, unknown};
+use super::{confinement, counting, landing, lifecycle, shortage, unknown};
 use crate::library::process::{calm, tally};
 use crate::library::runtime::arch;
 use crate::library::runtime::call::{Call, Hook, Reply};
@@ -19,9 +20,11 @@ struct Treatment {
     hook: Hook,
     /// Its hook mostly makes a system call.
     needs_kernel: bool,
+    makes_descriptor: bool,
 }
 
-const NOTHING: Treatment = Treatment { shortcut: None, step: None, hook: |_| Ok(None), needs_kernel: true };
+const NOTHING: Treatment =
+    Treatment { shortcut: None, step: None, hook: |_| Ok(None), needs_kernel: true, makes_descriptor: false };
 
 const SERVED_FROM_MEMORY: &[Sysno] = &[
     Sysno::read,
@@ -52,6 +55,8 @@ const BY_NUMBER: [Option<Treatment>; CALL_LIMIT] = {
     for_each!((number, hook) in ROWS, number: hook);
     for_each!((number, hook) in OLD_ROWS, number: hook);
     for_each!(number in SERVED_FROM_MEMORY, number: needs_kernel: false);
+    for_each!(number in shortage::HOOKED, number: makes_descriptor: true);
+    for_each!(number in shortage::OTHERS, number: hook: shortage::make, makes_descriptor: true);
     all[FCHROOT] = Some(Treatment { hook: lifecycle::chroot, ..NOTHING });
     all
 };
@@ -102,7 +107,7 @@ extern "C" fn treat<const PLACE: usize>(call: &mut Call) -> Fate {
 
 #[inline(never)]
 extern "C" fn treat_in_full<const PLACE: usize>(call: &mut Call) -> Fate {
-    let Treatment { step, hook, needs_kernel, .. } = const { PACKED.0[PLACE] };
+    let Treatment { step, hook, needs_kernel, makes_descriptor, .. } = const { PACKED.0[PLACE] };
     if confinement::is_confined() {
         confinement::before(call);
         return Fate::Left;
@@ -110,7 +115,12 @@ extern "C" fn treat_in_full<const PLACE: usize>(call: &mut Call) -> Fate {
     if tally::is_wanted() {
         counting::before(call);
     }
-    let reply = step.map_or(Ok(()), |step| step(call)).and_then(|()| hook(call));
+    let reply = match step.map_or(Ok(()), |step| step(call)).and_then(|()| hook(call)) {
+        Err(Errno::MFILE) if makes_descriptor => {
+            shortage::repeat(&|| step.map_or(Ok(()), |step| step(call)).and_then(|()| hook(call)))
+        }
+        reply => reply,
+    };
     conclude(call, reply, needs_kernel)
 }
 

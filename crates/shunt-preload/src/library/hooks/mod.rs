@@ -29,6 +29,7 @@ mod read;
 mod request;
 mod resize;
 mod rows;
+pub mod shortage;
 mod shortcuts;
 mod stat;
 mod sync;

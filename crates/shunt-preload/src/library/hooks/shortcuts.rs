@@ -155,8 +155,8 @@ fn open_to_read(call: &Call, _state: u64) -> Option<Reply> {
         return None;
     }
     let (fd, path) = match call.wait_for_open() {
-        // Someone has a lease on it.
-        Err(Errno::AGAIN) => return None,
+        // Someone has a lease on it, or the library may have a descriptor to spare.
+        Err(Errno::AGAIN | Errno::MFILE) => return None,
         Err(errno) => return Some(Err(errno)),
         Ok(opened) => opened,
     };

@@ -16,7 +16,7 @@ use super::cache::{Index, Key};
 use super::copy::PatchedCopy;
 use super::dispatch::{Dispatch, Hooks};
 use super::{decoding, loaded, stubs};
-use crate::library::hooks::{confinement, landing};
+use crate::library::hooks::{confinement, landing, shortage};
 use crate::library::process::state::Process;
 use crate::library::process::{minder, section, supervision};
 use crate::library::runtime::call::{Call, borrow};
@@ -110,7 +110,7 @@ impl Dispatch for Loader {
     extern "C" fn dispatch(call: &mut Call) -> Fate {
         let result = match () {
             _ if confinement::is_confined() => return Fate::Left,
-            _ if call.is(Sysno::openat) => landing::loading(call).and_then(|()| call.perform()),
+            _ if call.is(Sysno::openat) => open(call),
             _ if call.is(Sysno::munmap) => unmap(call),
             _ if call.is(Sysno::mmap) && call.int(2) & libc::PROT_EXEC != 0 && call.int(4) >= 0 => map_code(call),
             _ if call.is(Sysno::write) || call.is(Sysno::writev) => return Hooks::dispatch(call),
@@ -119,6 +119,11 @@ impl Dispatch for Loader {
         call.number = result.unwrap_or_else(|errno| -errno.raw_os_error() as usize);
         Fate::Served
     }
+}
+
+fn open(call: &Call) -> Result<usize, Errno> {
+    let attempt = || landing::loading(call).and_then(|()| call.perform());
+    attempt().or_else(|errno| if errno == Errno::MFILE { shortage::repeat(&attempt) } else { Err(errno) })
 }
 
 fn unmap(call: &Call) -> Result<usize, Errno> {

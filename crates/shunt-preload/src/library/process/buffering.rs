@@ -124,6 +124,13 @@ impl Process {
         busy_boards().try_for_each(|&(index, _)| self.board(index)?.land_all(ends))
     }
 
+    /// Closes all that buffering keeps open, and returns whether there was anything. No other thread may be in a section.
+    pub fn give_up_descriptors(&self) -> bool {
+        close_all();
+        reopened::close_all();
+        self.close_boards()
+    }
+
     /// Before calls that no hook will see: makes all files plain, for as long as the descriptors returned are open.
     /// A program that is started meanwhile inherits them.
     pub fn make_way_for_stranger(&self) -> Vec<OwnedFd> {

@@ -3,6 +3,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -50,4 +51,10 @@ pub fn take(fd: i32) -> Option<Arc<Reopened>> {
         kept.is_any.store(!all.is_empty(), Release);
         calm::remove_duty();
     })
+}
+
+/// For sections only.
+pub fn close_all() {
+    let numbers: Vec<_> = KEPT.get().map(|kept| kept.all.lock().keys().copied().collect()).unwrap_or_default();
+    numbers.into_iter().for_each(|fd| drop(take(fd)));
 }

@@ -103,6 +103,12 @@ impl Process {
         self.boards.lock().values().for_each(|board| board.discard_spare_rings());
     }
 
+    /// Closes the boards, and with them their rings. No descriptor may be buffered. Returns whether there were any.
+    pub fn close_boards(&self) -> bool {
+        self.discard_spare_rings();
+        !core::mem::take(&mut *self.boards.lock()).is_empty()
+    }
+
     /// Whether a program that the hooks do not reach could meet a logged file.
     pub fn may_meet_logs(&self) -> bool {
         let may_have_logs =

@@ -1,0 +1,41 @@
+//! A program can use all that its limits allow, and no more.
+
+use crate::harness::Scratch;
+
+/// `most(make)` counts the calls of `make` that succeed while eight files are buffered.
+const SHORTAGE: &str = r#"cat >short.py <<'E'
+import ctypes, errno, fcntl, os, resource, socket
+LIMIT, libc = 64, ctypes.CDLL(None, use_errno=True)
+resource.setrlimit(resource.RLIMIT_NOFILE, (LIMIT, LIMIT))
+os.closerange(3, LIMIT)
+server = socket.socket(socket.AF_UNIX); server.bind("socket"); server.listen(100)
+for _ in range(100): client = socket.socket(socket.AF_UNIX); client.connect("socket"); client.close()
+def checked(result):
+    if result < 0: raise OSError(ctypes.get_errno(), "")
+def onto(count): os.dup2(0, 12 + count) if 12 + count < LIMIT else os.dup(0)
+def most(make):
+    files = [os.open(f"s/f{n}", os.O_WRONLY | os.O_CREAT | os.O_APPEND) for n in range(8)]
+    def lines(): [os.write(file, b"line\n") for file in files for _ in range(1000)]
+    lines()
+    for count in range(LIMIT):
+        try: make(count)
+        except OSError as error: assert error.errno == errno.EMFILE; break
+    lines(); os.closerange(4, LIMIT)
+    return count
+print(*map(most, [
+    lambda _: os.open("/dev/null", os.O_RDONLY), lambda n: os.open(f"s/new{n}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC),
+    lambda _: checked(libc.dup(0)), lambda _: fcntl.fcntl(0, fcntl.F_DUPFD), onto,
+    lambda _: socket.socket(socket.AF_UNIX).detach(), lambda _: server.accept()[0].detach(), lambda _: os.eventfd(0),
+    lambda _: checked(libc.epoll_create1(0)), lambda _: os.memfd_create("m"), lambda _: os.pipe()]))
+E
+"#;
+
+#[test]
+fn buffering_takes_none_of_the_descriptors_that_a_program_may_have() {
+    for option in ["", "--eager"] {
+        Scratch::new().expect(
+            &format!("{SHORTAGE}shunt run s {option} -- python3 short.py; cat s/f? | wc -l"),
+            &["52 52 52 52 52 52 52 52 52 52 26", "176000"],
+        );
+    }
+}
