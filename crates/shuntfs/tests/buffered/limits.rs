@@ -1,5 +1,6 @@
 //! A program can use all that its limits allow, and no more.
 
+use crate::HELPERS;
 use crate::harness::Scratch;
 
 /// `most(make)` counts the calls of `make` that succeed while eight files are buffered.
@@ -38,4 +39,19 @@ fn buffering_takes_none_of_the_descriptors_that_a_program_may_have() {
             &["52 52 52 52 52 52 52 52 52 52 26", "176000"],
         );
     }
+}
+
+#[test]
+fn a_limit_on_sizes_that_another_process_sets_fails_the_write_that_meets_it() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}APPEND=1 pending 'import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+if os.fork() == 0: wait_for("ready"); resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (20000, 20000)); os._exit(0)
+lines(1001, 2000); tell("ready"); os.wait()
+try: lines(2001, 100000)
+except OSError as error: print(error.strerror)
+os.close(fd)'; cmp s/f <(head -c 20000 <<<"$(seq 5000)")"#
+        ),
+        &["File too large"],
+    );
 }

@@ -168,6 +168,11 @@ pub fn set_limit(call: &Call, resource: usize) -> Reply {
     if is_for(libc::RLIMIT_NOFILE) && is_below(FEWEST_DESCRIPTORS) {
         let _ = leave_store("its program can open no more files");
     }
+    if !is_own() && call.int(resource) == libc::RLIMIT_FSIZE as i32 && call.word(resource + 1) != 0 {
+        // That process may be buffering, and may begin again until it has the limit.
+        let _ = landing::everything(true);
+        return call.perform().map(Some).inspect(|_| _ = landing::everything(true));
+    }
     let is_for_sizes = is_for(libc::RLIMIT_FSIZE);
     if is_for_sizes {
         // Landing a write that was accepted before must not meet the limit.
