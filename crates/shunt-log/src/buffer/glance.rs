@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use rustix::fd::AsFd;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill, state};
@@ -22,6 +22,7 @@ pub struct Glance {
     map: Map,
     /// Only files on this device are buffered.
     pub device: u64,
+    inode: u64,
 }
 
 impl Deref for Glance {
@@ -68,11 +69,22 @@ impl Glance {
         if stat.size < size_of::<Words>() as u64 || stat.uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS.into());
         }
-        let glance = Self { map: Map::inherited(&file, 0, size_of::<Words>(), false)?, device: stat.device };
+        let map = Map::inherited(&file, 0, size_of::<Words>(), false)?;
+        let glance = Self { map, device: stat.device, inode: stat.identity.inode };
         match glance.magic.load(Acquire) {
             0 | MAGIC => Ok(glance),
             _ => Err(Error::explained(Errno::NOTSUP, "its board is damaged, or newer than this shunt reads")),
         }
+    }
+
+    pub fn is_same_board(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+
+    /// Whether a process that starts now would find it in `dir`.
+    pub fn is_in(&self, dir: &[u8]) -> bool {
+        let found = Stat::at(CWD, [dir, b"/", BOARD.as_bytes()].concat().as_slice(), AtFlags::empty());
+        found.is_ok_and(|stat| (stat.device, stat.identity.inode) == (self.device, self.inode))
     }
 
     /// It changes whenever a lane comes or goes.
@@ -140,6 +152,20 @@ impl Glance {
         lanes().for_each(|lane| self.close_lane(lane));
         let is_any_pending = |_: &u32| lanes().any(|lane| !self.slots[lane].pending().is_empty());
         (0..LONGEST_WAIT_MILLIS).take_while(is_any_pending).for_each(|_| sleep_millis(1));
+    }
+
+    /// For a process that cannot land the file's writes: ends its buffering, and returns whether its writers
+    /// or the keeper have landed them.
+    pub fn have_others_land(&self, inode: u64) -> bool {
+        const LONGEST_WAIT_MILLIS: u32 = 30_000;
+        for _ in 0..LONGEST_WAIT_MILLIS {
+            self.lanes_of(inode).for_each(|lane| self.close_lane(lane));
+            if !self.has_pending(inode) {
+                return true;
+            }
+            sleep_millis(1);
+        }
+        false
     }
 
     pub(super) fn close_lane(&self, lane: usize) {

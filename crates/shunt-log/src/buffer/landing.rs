@@ -19,7 +19,7 @@ use super::laps::is_poor;
 use super::outlet::{Outlet, Reopened};
 use crate::format::board::{Entry, LARGE_RING, fill, is_append, step};
 use crate::format::record::Record;
-use crate::sys::{Stat, Time, monotonic_nanos, read_full, sleep_millis};
+use crate::sys::{Stat, Time, monotonic_nanos, read_full};
 use crate::{Error, Result};
 
 /// Bounds a lander's memory.
@@ -107,26 +107,14 @@ impl Board {
         rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < reach())
     }
 
-    /// For a process whose limit on sizes a landing could meet: the writers do it, or else the keeper.
-    fn have_others_land(&self, inode: u64) -> Result<()> {
-        const LONGEST_WAIT_MILLIS: u32 = 30_000;
-        for _ in 0..LONGEST_WAIT_MILLIS {
-            self.lanes_of(inode).for_each(|lane| self.close_lane(lane));
-            if !self.has_pending(inode) {
-                return Ok(());
-            }
-            sleep_millis(1);
-        }
-        Err(Error::explained(
-            Errno::FBIG,
-            "nobody lands its pending writes, and `ulimit -f` keeps this process from it",
-        ))
-    }
-
     fn land_once(&self, base: BorrowedFd<'_>, ends: bool) -> Result<()> {
         let stat = Stat::of(base)?;
-        if stat.device == self.device && self.could_meet_size_limit(&stat) {
-            self.have_others_land(stat.identity.inode)?;
+        if stat.device == self.device
+            && self.could_meet_size_limit(&stat)
+            && !self.have_others_land(stat.identity.inode)
+        {
+            let why = "nobody lands its pending writes, and `ulimit -f` keeps this process from it";
+            return Err(Error::explained(Errno::FBIG, why));
         }
         let landing = (stat.device == self.device).then(|| self.landing(stat.identity.inode, true)).transpose()?;
         let Some(landing) = landing.flatten() else { return Ok(()) };

@@ -55,3 +55,18 @@ os.close(fd)'; cmp s/f <(head -c 20000 <<<"$(seq 5000)")"#
         &["File too large"],
     );
 }
+
+#[test]
+fn a_process_with_no_descriptor_and_no_child_to_spare_sees_each_write() {
+    as_root!().expect(
+        &format!(
+            r#"{HELPERS}chmod 777 .; as 1234 shunt run s --eager -- python3 pending.py 'import resource
+if os.fork() == 0:
+    for limit, most in (resource.RLIMIT_NPROC, 0), (resource.RLIMIT_NOFILE, 64): resource.setrlimit(limit, (most, most))
+    for number in range(fd + 1, 64): os.dup2(0, number)
+    wait_for("written"); print(os.stat("s/f").st_size); sys.exit()
+fd = os.open("s/f", os.O_WRONLY | os.O_APPEND); lines(1001, 3000); tell("written"); os.wait()'"#
+        ),
+        &["13893"],
+    );
+}

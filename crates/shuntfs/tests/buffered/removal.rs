@@ -102,3 +102,24 @@ fn writes_that_go_with_a_removed_ring_and_its_killed_writer_are_not_lost_in_sile
         if {TWO_WRITERS} 2>said; then cmp s/f <(seq 4000); else grep 'has been removed from .shunt' said; fi"#
     ));
 }
+
+#[test]
+fn a_process_that_has_not_used_the_hidden_directory_sees_each_write_after_that_has_gone() {
+    let calls = [
+        (r#"print(os.stat("s/f").st_size)"#, ["13893", "3000"]),
+        (r#"print(len(open("s/f").readlines()))"#, ["3000", "3000"]),
+        (r#"print(os.write(fd, b"last\n"))"#, ["5", "last"]),
+        (r#"os.ftruncate(fd, 4); print(os.fsync(fd))"#, ["None", "2"]),
+        (r#"os.execvp("wc", ["wc", "-l", "s/f"])"#, ["3000 s/f", "3000"]),
+    ];
+    for (call, expected) in calls {
+        Scratch::new().expect(
+            &format!(
+                r#"{HELPERS}(soon test -e ready; rm -r s/.shunt; touch removed) &
+                APPEND=1 pending 'if os.fork() == 0: wait_for("written"); {call}; sys.exit()
+lines(1001, 2000); tell("ready"); wait_for("removed"); lines(2001, 3000); tell("written"); os.wait()'; tail -n 1 s/f"#
+            ),
+            &expected,
+        );
+    }
+}

@@ -94,8 +94,8 @@ pub const ROWS: &[(Sysno, Step)] = &[
     (Sysno::lsetxattr, |call| named(|| Name::here(call, 0, false), Plain)),
     (Sysno::setxattrat, |call| named(|| Name::at(call, 0, call.int(2)), Plain)),
     (Sysno::file_setattr, |call| named(|| Name::at(call, 0, call.int(4)), Plain)),
-    (Sysno::execve, |call| named(|| Name::here(call, 0, true), Bytes)),
-    (Sysno::execveat, |call| named(|| Name::at(call, 0, call.int(4)), Bytes)),
+    (Sysno::execve, |call| executing(|| Name::here(call, 0, true))),
+    (Sysno::execveat, |call| executing(|| Name::at(call, 0, call.int(4)))),
     #[cfg(target_arch = "x86_64")]
     (Sysno::dup2, |call| close_buffer(call.int(0))),
     #[cfg(target_arch = "x86_64")]
@@ -139,7 +139,11 @@ pub fn could_be_buffered(fd: i32) -> bool {
 
 fn land(name: Name<'_>, (board, inode): (&Glance, u64), need: Need) -> Result<(), Errno> {
     if need.ends_buffering() || board.has_pending(inode) {
-        on_names(&[name], |process| process.land(name, need.ends_buffering()))?;
+        match on_names(&[name], |process| process.land(name, need.ends_buffering())) {
+            // It can have neither a descriptor nor a child to help.
+            Err(Errno::MFILE) if board.have_others_land(inode) => {}
+            landed => landed?,
+        }
     }
     if need == Need::Change {
         board.note_change(inode);
@@ -358,6 +362,16 @@ pub fn write_at(call: &Call, bytes: Range<u64>) -> Reply {
 /// For the loader's `openat`. Its reads come to no hook.
 pub fn loading(call: &Call) -> Result<(), Errno> {
     named(|| Name::at(call, 0, 0), Bytes)
+}
+
+fn executing<'a>(program: impl Fn() -> Result<Name<'a>, Errno>) -> Result<(), Errno> {
+    if is_any_buffered() {
+        let _ = section::enter(|_| {
+            buffering::end_on_lost_boards();
+            Ok(())
+        });
+    }
+    named(program, Bytes)
 }
 
 /// Before an open with `O_TRUNC`.

@@ -12,7 +12,7 @@ use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, FdFlags};
 use rustix_futex_sync::Mutex;
-use shunt_log::buffer::{Buffer, Glance, Pattern, enter_as_stranger, wait_for_buffers};
+use shunt_log::buffer::{Board, Buffer, Glance, Pattern, enter_as_stranger, wait_for_buffers};
 use shunt_log::rights::Watch;
 use shunt_log::{Error, Result, Stat, path_of};
 
@@ -116,12 +116,28 @@ impl Process {
         let stat = Stat::of(base)?;
         let mut boards =
             busy_boards().filter(|(_, board)| board.device == stat.device && board.has(stat.identity.inode));
-        boards.try_for_each(|&(index, _)| tally::time_landing(base, || self.board(index)?.land(base, ends)))
+        let land = |(index, glance): &(usize, Glance)| match self.board_if_there(*index)? {
+            Some(board) => board.land(base, ends),
+            None if glance.have_others_land(stat.identity.inode) => Ok(()),
+            None => Err(Error::Explained(Errno::IO, "nobody lands its pending writes, and .shunt has gone".into())),
+        };
+        boards.try_for_each(|board| tally::time_landing(base, || land(board)))
     }
 
     /// The same for every buffered file in the job's stores.
     pub fn land_everything(&self, ends: bool) -> Result<()> {
-        busy_boards().try_for_each(|&(index, _)| self.board(index)?.land_all(ends))
+        busy_boards().try_for_each(|(index, glance)| match self.board_if_there(*index)? {
+            Some(board) => board.land_all(ends),
+            None => {
+                glance.shun_all();
+                Ok(())
+            }
+        })
+    }
+
+    /// `None` if `.shunt` went before this process had opened it. Only those that had can land what is still pending.
+    fn board_if_there(&self, index: usize) -> Result<Option<Arc<Board>>> {
+        self.board(index).map(Some).or_else(|error| if error.errno() == Errno::NOENT { Ok(None) } else { Err(error) })
     }
 
     /// Closes all that buffering keeps open, and returns whether there was anything. No other thread may be in a section.
@@ -161,6 +177,17 @@ impl Process {
         if thread::is_vfork_child() || !IS_STRANGER.get_or_default().swap(true, AcqRel) {
             self.make_way_for_stranger().into_iter().for_each(|lock| _ = lock.into_raw_fd());
         }
+    }
+}
+
+/// Before an exec: the next program would see nothing of what is pending on a board that it cannot find.
+pub fn end_on_lost_boards() {
+    let is_lost = |(index, glance): &&(usize, Glance)| {
+        !job().config.stores[*index].board.as_deref().is_some_and(|dir| glance.is_in(dir))
+    };
+    for (_, glance) in busy_boards().filter(is_lost) {
+        close_all();
+        glance.shun_all();
     }
 }
 

@@ -91,10 +91,11 @@ impl Process {
             // Under `mlockall` the reserve may be too large, and a landing still fit.
             reserve_for_landing().or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })?;
             note_store();
-            place.insert(Board::open(
-                job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?,
-                job().rights_of(index).cloned(),
-            )?);
+            let path = job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?;
+            let board = Board::open(path, job().rights_of(index).cloned())?;
+            // Another job may have made `.shunt` anew, and the hooks would not see what is buffered there.
+            let is_watched = job().boards.iter().any(|(_, known)| known.is_same_board(&board));
+            place.insert(is_watched.then_some(board).ok_or(Errno::NOENT)?);
         }
         Ok(boards[&index].clone())
     }
