@@ -89,6 +89,13 @@ pub(super) fn ring_name(lane: usize) -> String {
     format!("{RING_PREFIX}{lane}")
 }
 
+/// Once a process's first thread has ended, /proc shows its descriptors only under the others.
+fn other_thread(process: u32) -> Option<u32> {
+    let threads = rustix::fs::open(format!("/proc/{process}/task"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let threads = Dir::new(Fd::new(threads.ok()?), None).list().ok()?;
+    threads.iter().filter_map(|thread| thread.parse().ok()).find(|&thread| thread != process)
+}
+
 impl Board {
     /// `path` is what [`Keeping::path`](super::Keeping::path) gives.
     pub fn open(path: &[u8], rights: Option<Arc<Rights>>) -> Result<Arc<Self>> {
@@ -257,7 +264,9 @@ impl Board {
     /// One that has been removed is found among its owner's descriptors.
     fn find_ring(&self, lane: usize) -> Result<Option<Fd>> {
         let name = ring_name(lane);
-        let removed = || self.dir.open_removed(&name, (self.slots[lane].owner.load(Acquire) >> 32) as u32);
+        let owner = || (self.slots[lane].owner.load(Acquire) >> 32) as u32;
+        let removed =
+            || self.dir.open_removed(&name, owner()).or_else(|| self.dir.open_removed(&name, other_thread(owner())?));
         Ok(self.dir.open(&name, OFlags::RDONLY).tolerate(Errno::NOENT)?.or_else(removed))
     }
 

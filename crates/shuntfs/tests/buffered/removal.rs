@@ -96,6 +96,22 @@ fn writers_land_each_others_writes_after_their_rings_are_removed() {
 }
 
 #[test]
+fn also_those_of_a_writer_whose_first_thread_has_ended() {
+    Scratch::new().expect(
+        &format!(
+            r#"{HELPERS}(soon test -e ready; rm -r s/.shunt; touch removed) &
+            APPEND=1 pending 'import ctypes, threading
+def write():
+    while "zombie" not in open("/proc/self/status").read(): pass
+    lines(1001, 2000); tell("ready"); wait_for("removed"); lines(2001, 3000); tell("written"); wait_for("closed"); os._exit(0)
+if os.fork() == 0: threading.Thread(target=write).start(); ctypes.CDLL(None).pthread_exit(0)
+wait_for("written"); lines(3001, 4000); os.close(fd); tell("closed")'; cmp s/f <(seq 4000)"#
+        ),
+        &[],
+    );
+}
+
+#[test]
 fn writes_that_go_with_a_removed_ring_and_its_killed_writer_are_not_lost_in_silence() {
     Scratch::new().sh(&format!(
         r#"{HELPERS}then='os.kill(os.getpid(), 9)'
