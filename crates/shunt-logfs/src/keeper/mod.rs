@@ -68,7 +68,6 @@ impl Duties {
 
 /// Looks after one store from a thread of its own.
 pub struct Keeper {
-    facts: Facts,
     /// `None` once the keeper has finished.
     chores: Arc<Mutex<Option<Chores>>>,
     buffers: Arc<Mutex<Buffers>>,
@@ -80,26 +79,20 @@ pub struct Keeper {
 impl Keeper {
     /// For a mount. No file in the store is buffered while it lives.
     pub fn for_mount(store: Arc<Store>) -> Result<Self> {
-        let keeper = Self::new(Duties::open(store, false), SyncUrl::from_environment().as_ref(), true)?;
-        keeper.begin_visits().map(|()| keeper)
+        Self::start(Duties::open(store, false), SyncUrl::from_environment().as_ref(), true)
     }
 
     /// It `may_be_envoy` unless its own calls need the envoy, as they do under another job's hooks.
-    pub fn new(duties: Duties, sync: Option<&SyncUrl>, may_be_envoy: bool) -> Result<Self> {
+    pub fn start(duties: Duties, sync: Option<&SyncUrl>, may_be_envoy: bool) -> Result<Self> {
         let Duties { store, buffers, hosts, without_rights } = duties;
         match hosts.as_ref().filter(|_| may_be_envoy) {
             Some(hosts) => hosts.stand(sync)?,
             None => sync.into_iter().try_for_each(|url| url.server().map(drop))?,
         }
         let journal = buffers.board().and_then(|own| Journal::of(&store, &own));
-        let (facts, chores) = (Facts::of(&store), Arc::new(Mutex::new(Some(Chores::new(store)))));
-        let buffers = Arc::new(Mutex::new(buffers));
-        Ok(Self { facts, chores, buffers, journal, _hosts: hosts, _without_rights: without_rights })
-    }
-
-    pub fn begin_visits(&self) -> Result<()> {
-        if self.buffers.lock().unwrap_or_else(PoisonError::into_inner).board().is_some() {
-            let buffers = Arc::downgrade(&self.buffers);
+        let (has_board, buffers) = (buffers.board().is_some(), Arc::new(Mutex::new(buffers)));
+        if has_board {
+            let buffers = Arc::downgrade(&buffers);
             spawn("buffers", move || {
                 sleep(BUFFER_PAUSE);
                 while buffers.upgrade().map(|buffers| visit(&buffers, false)).is_some() {
@@ -107,16 +100,18 @@ impl Keeper {
                 }
             })?;
         }
-        let (chores, office) = (self.chores.clone(), format!("shunt/keep/{}", self.facts.keeper_name));
-        let pause = if self.facts.is_on_network { NETWORK_PAUSE } else { PAUSE };
+        let chores = Arc::new(Mutex::new(Some(Chores::new(store.clone()))));
+        let (shared, facts) = (chores.clone(), Facts::of(&store));
+        let pause = if facts.is_on_network { NETWORK_PAUSE } else { PAUSE };
         spawn("keeper", move || {
             sleep(pause);
             // Where there can be no election, everybody keeps.
-            let _office = election::wait_for_office(&office);
-            while chores.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Chores::tidy).is_some() {
+            let _office = election::wait_for_office(&format!("shunt/keep/{}", facts.keeper_name));
+            while shared.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Chores::tidy).is_some() {
                 sleep(pause);
             }
-        })
+        })?;
+        Ok(Self { chores, buffers, journal, _hosts: hosts, _without_rights: without_rights })
     }
 
     /// Lands, drains and publishes what ended processes left. Returns false, having said why, if some of

@@ -109,9 +109,8 @@ fn take_over(arguments: &Arguments, address: &str, minder: Pid, command: Pid, in
     wait_for(minder);
     let store = arguments.open_store();
     let _ = Service::open(address, store.as_ref().ok().cloned()).and_then(|service| service.start());
-    let keeper =
-        store.and_then(|store| Keeper::new(Duties::open(store, true), arguments.sync.as_ref(), !command::is_hooked()));
-    let _ = keeper.as_ref().map(Keeper::begin_visits);
+    let keeper = store
+        .and_then(|store| Keeper::start(Duties::open(store, true), arguments.sync.as_ref(), !command::is_hooked()));
     let status = 'running: loop {
         while let Some((ended, status)) = rustix::process::wait(WaitOptions::NOHANG).context("the command is lost")? {
             if ended == command {

@@ -57,17 +57,13 @@ fn mind(arguments: &Arguments, address: &str, original: Original, inherited: Inh
         command::prepare(arguments, &store, (&duties, may_keep_writes), address, counters)?;
     let (service, inbox) = (Service::open(address, Some(store.clone()))?, Inbox::open()?);
     let ready = Ready::new(arguments, library, duties.is_calm(), original)?;
-    let keeper = Keeper::new(duties, arguments.sync.as_ref(), !has_envoy)?;
-    // They would hold up the command's start, so they come first only if its exec may need them.
-    let has_hooked_exec = ready.has_hooked_exec();
-    let start_threads = |now| if now { service.start().and_then(|()| keeper.begin_visits()) } else { Ok(()) };
-    start_threads(has_hooked_exec)?;
+    let keeper = Keeper::start(duties, arguments.sync.as_ref(), !has_envoy)?;
+    service.start()?;
     let command = ready.start().inspect_err(|_| drop(service.catch_up()))?;
     // The command may have come too late for these, so the front's copies must reach it.
     while inbox.take().is_some() {}
     front.send([command.as_raw_pid()]);
     inherited.close();
-    start_threads(!has_hooked_exec)?;
 
     let status = attend(command, front, &inbox)?;
     let is_drained = keeper.drain();

@@ -80,10 +80,6 @@ impl Ready {
         unsafe { libc::_exit(CANNOT_RUN.into()) }
     }
 
-    pub fn has_hooked_exec(&self) -> bool {
-        matches!(self.way, Way::Forked(..))
-    }
-
     pub fn start(self) -> Result<Pid> {
         let (child, errno) = match self.way {
             Way::Direct(mut exec) => (exec.vfork().map_err(|error| NotStarted(self.name.clone(), error))?, exec.errno),

@@ -93,3 +93,12 @@ fn other_users_use_the_file_as_its_mode_allows() {
         &["1000", "2000", "2000", "theirs"],
     );
 }
+
+#[test]
+fn no_command_starts_without_the_keeper_that_lands_its_writes_in_time() {
+    as_root!().expect(
+        r#"mkdir -m 1777 s cache; export XDG_CACHE_HOME=$PWD/cache
+        for limit in 3 4; do status as 2077 prlimit --nproc=$limit shunt run s -- touch s/ran; done; ls s"#,
+        &["shunt: cannot start the keeper…", "status 125", "shunt: cannot start a thread…", "status 125"],
+    );
+}
