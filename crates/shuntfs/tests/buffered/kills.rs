@@ -66,15 +66,15 @@ fn the_whole_job_is_killed_at_random() {
 #[test]
 fn a_writer_is_killed_at_each_of_its_calls() {
     Scratch::new().sh(&format!(
-        r#"{}for how in strided append; do for call in pwritev pwritev2 pread64 fallocate munmap statx fcntl; do
+        r#"{}for option in "" --eager; do for how in strided append; do for call in pwritev pwritev2 pread64 fallocate munmap statx fcntl; do
             for ((when = 1; when < 40; when++)); do
                 rm -f s/f counts
-                shunt run s --eager -- strace -f -o trace -e trace=$call -e inject=$call:signal=KILL:when=$when \
+                shunt run s $option -- strace -f -o trace -e trace=$call -e inject=$call:signal=KILL:when=$when \
                     ./records write $how s/f counts 2 6000 2>/dev/null || true
                 [[ ! -e counts ]] || ./records check $how s/f counts 2 6000
                 grep -q SIGKILL trace || break
             done
-        done; done"#,
+        done; done; done"#,
         compile("records")
     ));
 }
