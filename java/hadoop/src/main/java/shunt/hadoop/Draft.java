@@ -318,9 +318,12 @@ final class Draft implements Closeable {
     if (!StoreErrors.isStale(failure)) {
       return StoreErrors.is(failure, Errno.EBUSY);
     }
-    // With our time it is ours: the client has repeated a request whose answer was lost.
     Version now = store.find(path);
-    return now != null && !now.isDirectory() && !now.attributes.modified().equals(modified);
+    if (now == null) {
+      return store.isBeingReplaced(path) || store.find(path) != null;
+    }
+    // With our time it is ours: the client has repeated a request whose answer was lost.
+    return !now.isDirectory() && !now.attributes.modified().equals(modified);
   }
 
   private Version commitOnce(boolean sync) throws IOException {

@@ -11,10 +11,10 @@ import org.apache.hadoop.fs.FSDataInputStream;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.LocatedFileStatus;
-import org.apache.hadoop.fs.Options;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.RemoteIterator;
 import org.apache.hadoop.fs.permission.FsAction;
+import org.apache.hadoop.fs.viewfs.ViewFileSystem;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.client.HdfsDataInputStream;
 import org.apache.hadoop.hdfs.protocol.HdfsFileStatus;
@@ -30,24 +30,55 @@ final class HdfsStore extends Store {
 
   private final boolean isWeb;
 
+  /** Null unless this is ViewFs. */
+  private final ViewTable table;
+
   HdfsStore(FileSystem files) {
     super(files);
     isWeb = files.getUri().getScheme().endsWith("webhdfs");
+    table =
+        files instanceof ViewFileSystem view && view.getUri().getScheme().equals("viewfs")
+            ? new ViewTable(view)
+            : null;
+  }
+
+  /** ViewFs itself would delete a rename's target first, and hides what kind of store it has. */
+  @Override
+  Place locate(Path path) throws IOException {
+    return table == null ? super.locate(path) : table.locate(path);
+  }
+
+  @Override
+  Place locateName(Path path) throws IOException {
+    return table == null ? super.locateName(path) : table.locateName(path);
+  }
+
+  /** ViewFs wraps the statuses of local files and no others, which saves asking it. */
+  @Override
+  boolean mayBeLocal(FileStatus status) {
+    return status.getClass().getSimpleName().startsWith("ViewFs");
   }
 
   /** Only with its blocks does a status say whether the file is being written. */
   @Override
   RemoteIterator<? extends FileStatus> entries(Path directory) throws IOException {
-    return isWeb ? super.entries(directory) : files.listLocatedStatus(directory);
+    // To add the blocks to a local file Hadoop runs ls, and fails the listing if one has gone.
+    boolean plain = isWeb || (table != null && table.mayListLocalFiles(directory));
+    return plain ? super.entries(directory) : files.listLocatedStatus(directory);
   }
 
   @Override
   Version describeListed(Path path, FileStatus status) throws IOException {
+    if (table != null && !(status instanceof LocatedFileStatus)) {
+      return find(path);
+    }
     if (status instanceof HdfsFileStatus) {
       return describe(path, status, null);
     }
     // Hadoop's general way of adding the blocks drops the file's id.
-    return status.getClass() == LocatedFileStatus.class ? find(path) : super.describe(path, status);
+    return status.getClass() == LocatedFileStatus.class
+        ? find(path)
+        : super.describeListed(path, status);
   }
 
   @Override
@@ -174,7 +205,12 @@ final class HdfsStore extends Store {
 
   @Override
   void requireWritable(Path path) throws IOException {
-    files.access(path, FsAction.WRITE);
+    try {
+      files.access(path, FsAction.WRITE);
+    } catch (RuntimeException e) {
+      // For a local file Hadoop runs ls, which fails if it has gone.
+      throw files.exists(path) ? new IOException(e) : Errno.ENOENT.exception();
+    }
   }
 
   @Override
@@ -223,21 +259,5 @@ final class HdfsStore extends Store {
         // The file becomes its writer's, as when an editor saves it.
       }
     }
-  }
-
-  /** ViewFs would delete the target first, so the store behind it is asked instead. */
-  @Override
-  void move(Path from, Path to, Options.Rename mode) throws IOException {
-    if (!files.getUri().getScheme().equals("viewfs")) {
-      super.move(from, to, mode);
-      return;
-    }
-    Path source = child(files.resolvePath(from.getParent()), from.getName());
-    Path target = child(files.resolvePath(to.getParent()), to.getName());
-    FileSystem behind = source.getFileSystem(files.getConf());
-    if (!behind.getUri().equals(target.getFileSystem(files.getConf()).getUri())) {
-      throw Errno.EXDEV.exception();
-    }
-    moveWithin(behind, source, target, mode);
   }
 }

@@ -15,14 +15,12 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
-import org.apache.hadoop.fs.ChecksumFileSystem;
 import org.apache.hadoop.fs.CommonPathCapabilities;
 import org.apache.hadoop.fs.EtagSource;
 import org.apache.hadoop.fs.FSDataInputStream;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
-import org.apache.hadoop.fs.FileUtil;
 import org.apache.hadoop.fs.Options;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.RemoteIterator;
@@ -63,6 +61,16 @@ class Store {
     String base = uri.getPath();
     return new Path(
         uri.getScheme(), uri.getAuthority(), base + (base.endsWith("/") ? "" : "/") + relative);
+  }
+
+  /** Where a name that exists really is. */
+  Place locate(Path path) throws IOException {
+    return new Place(files, path);
+  }
+
+  /** The same for a name that need not exist. */
+  Place locateName(Path path) throws IOException {
+    return locate(path.getParent()).child(path.getName());
   }
 
   /** Null if there is nothing. */
@@ -115,10 +123,21 @@ class Store {
   }
 
   Version describeListed(Path path, FileStatus status) throws IOException {
-    return describe(path, status);
+    try {
+      return describe(path, status);
+    } catch (FileNotFoundException gone) {
+      return null;
+    }
   }
 
-  Version describe(Path path, FileStatus status) throws IOException {
+  /** Whether a status may be of a file on local disk. */
+  boolean mayBeLocal(FileStatus status) {
+    return true;
+  }
+
+  Version describe(Path path, FileStatus given) throws IOException {
+    Place place = mayBeLocal(given) ? locate(path) : null;
+    FileStatus status = place != null && place.isLocal() ? place.localStatus() : given;
     Attributes attributes = attributes(status);
     String etag = status instanceof EtagSource source ? source.getEtag() : null;
     if (etag != null && !etag.isEmpty()) {
@@ -216,7 +235,13 @@ class Store {
   /** Stores an empty file; {@code EEXIST} if the name is taken. */
   Version create(Path path, int permissions) throws IOException {
     try {
-      startFile(path, permissions, false, null).close();
+      Place place = locateName(path);
+      if (place.isLocal()) {
+        place.createLocal();
+        place.setLocalPermissions(permissions);
+      } else {
+        startFile(path, permissions, false, null).close();
+      }
     } catch (IOException e) {
       throw find(path) != null ? Errno.EEXIST.exception() : e;
     }
@@ -255,12 +280,12 @@ class Store {
           try {
             moveOver(temporary, path);
           } catch (IOException e) {
-            if (!files.exists(path)) {
-              // The store has deleted the old file first, so this one must not be discarded.
-              stopHiding(temporary);
-              throw new IOException(path + " is left as " + name, e);
+            Version now = find(path);
+            if (now != null && (now.size() > 0 || old == null || old.getLen() == 0)) {
+              throw e;
             }
-            throw e;
+            // The store has deleted the old file first, and a writer may have made the name anew.
+            moveOverOrKeep(temporary, path);
           }
           stopHiding(temporary);
           return get(path);
@@ -284,14 +309,23 @@ class Store {
     }
   }
 
+  private void moveOverOrKeep(Path temporary, Path path) throws IOException {
+    try {
+      moveOver(temporary, path);
+    } catch (IOException e) {
+      // It is the only copy, so it must not be discarded.
+      stopHiding(temporary);
+      throw new IOException(path + " is left as " + temporary.getName(), e);
+    }
+  }
+
   /**
    * Finishes an upload that must replace nothing but {@code expected}. Of two mounts that try at
    * once, one gets {@code ESTALE}, because only one can create the lock beside the file.
    */
   Version finishOver(Version expected, Upload upload) throws IOException {
     Path path = expected.path;
-    String name = ".shunt-" + UUID.nameUUIDFromBytes(path.getName().getBytes(UTF_8));
-    Path lock = child(path.getParent(), name);
+    Path lock = lockOf(path);
     Version left = find(lock);
     if (left != null && left.attributes.modified().isBefore(Instant.now().minus(LONGEST_LOCK))) {
       files.delete(lock, false);
@@ -313,9 +347,24 @@ class Store {
     }
   }
 
+  private static Path lockOf(Path file) {
+    return child(
+        file.getParent(), ".shunt-" + UUID.nameUUIDFromBytes(file.getName().getBytes(UTF_8)));
+  }
+
+  /** Whether another mount is at it. Some stores have no file meanwhile. */
+  final boolean isBeingReplaced(Path file) throws IOException {
+    return find(lockOf(file)) != null;
+  }
+
   private void takeLock(Path lock, Path file) throws IOException {
     try {
-      files.create(lock, false).close();
+      Place place = locateName(lock);
+      if (place.isLocal()) {
+        place.createLocal();
+      } else {
+        files.create(lock, false).close();
+      }
     } catch (IOException e) {
       throw StoreErrors.is(e, Errno.EEXIST) || StoreErrors.is(e, Errno.EBUSY)
           ? StoreErrors.changed(file)
@@ -330,28 +379,23 @@ class Store {
     move(file, to, Options.Rename.OVERWRITE);
   }
 
-  void move(Path from, Path to, Options.Rename mode) throws IOException {
-    moveWithin(files, from, to, mode);
-  }
-
-  static void moveWithin(FileSystem files, Path from, Path to, Options.Rename mode)
-      throws IOException {
-    if (!(files instanceof ChecksumFileSystem) || files.getFileStatus(from).isDirectory()) {
-      FileUtil.rename(files, from, to, mode);
-    } else if (mode == Options.Rename.NONE && files.exists(to)) {
-      throw Errno.EEXIST.exception();
-    } else if (!files.rename(from, to)) {
-      // Only this call takes the file's checksums along.
-      throw new IOException("cannot rename " + from + " to " + to);
+  private void move(Path from, Path to, Options.Rename mode) throws IOException {
+    Place source = locateName(from);
+    Place target = locateName(to);
+    if (!source.files().getUri().equals(target.files().getUri())) {
+      throw Errno.EXDEV.exception();
     }
+    source.moveTo(target, mode);
   }
 
   private FSDataOutputStream startFile(
       Path path, int permissions, boolean overwrite, FileStatus old) throws IOException {
     boolean inherits = old != null && old.getReplication() > 0 && old.getBlockSize() > 0;
+    Place place = locateName(path);
+    FileSystem writer = place.hasChecksums() ? place.raw() : files;
     FSDataOutputStream stream =
-        files.create(
-            path,
+        writer.create(
+            place.hasChecksums() ? place.path() : path,
             permission(permissions),
             overwrite,
             STREAM_BUFFER,

@@ -176,7 +176,7 @@ class ConnectorTest {
   }
 
   @Test
-  void checksumsKeptBesideAFileFollowIt() throws Exception {
+  void aStoreThatKeepsChecksumsBesideItsFilesWorks() throws Exception {
     var root = new org.apache.hadoop.fs.Path(bench.directory().toUri());
     try (FileSystem local = FileSystem.newInstanceLocal(new Configuration());
         HadoopFileSystem files = HadoopFileSystem.of(local, root);
@@ -212,15 +212,6 @@ class ConnectorTest {
     assertTrue(daemon.log().contains("does not keep the time"), daemon.log());
     sh(store, "printf X 1<> g");
     assertEquals("Xne\ntwo", sh(mount, "cat g"));
-  }
-
-  @Test
-  void checksumsFollowAFileThroughViewFsToo() throws Exception {
-    Path store = bench.directory();
-    Daemon daemon =
-        bench.cli("viewfs://all/d", "cache=none,fs.viewfs.mounttable.all.link./d=file://" + store);
-    assertEquals("x", sh(daemon.mountPoint(), "echo x > f; mv f g; cat g"));
-    assertEquals(".g.crc\ng", sh(store, "ls -A"));
   }
 
   @Test
