@@ -2,6 +2,7 @@ package shunt.hadoop;
 
 import java.io.IOException;
 import java.lang.System.Logger.Level;
+import java.net.URI;
 import java.nio.channels.ClosedChannelException;
 import java.util.Map;
 import java.util.Set;
@@ -15,6 +16,7 @@ import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.RemoteIterator;
 import org.apache.hadoop.fs.permission.FsAction;
 import org.apache.hadoop.fs.viewfs.ViewFileSystem;
+import org.apache.hadoop.hdfs.DFSClient;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.client.HdfsDataInputStream;
 import org.apache.hadoop.hdfs.protocol.HdfsFileStatus;
@@ -22,6 +24,7 @@ import org.apache.hadoop.hdfs.protocol.HdfsLocatedFileStatus;
 import org.apache.hadoop.security.AccessControlException;
 import shunt.Attributes;
 import shunt.Errno;
+import shunt.hadoop.StoreErrors.Action;
 import shunt.hadoop.Version.Detail;
 
 /** HDFS: directly, through WebHDFS, or through ViewFs, whose other targets are treated as any. */
@@ -29,6 +32,7 @@ final class HdfsStore extends Store {
   static final Set<String> SCHEMES = Set.of("hdfs", "viewfs", "webhdfs", "swebhdfs");
 
   private final boolean isWeb;
+  private final Leases leases = new Leases();
 
   /** Null unless this is ViewFs. */
   private final ViewTable table;
@@ -224,6 +228,45 @@ final class HdfsStore extends Store {
   private boolean lacksReplicas(Version version) throws IOException {
     BlockLocation[] last = files.getFileBlockLocations(version.path, version.size() - 1, 1);
     return last.length > 0 && last[0].getHosts().length < version.status.getReplication();
+  }
+
+  /** Under WebHDFS the lease is a data node's, which stops renewing it. */
+  @Override
+  Upload append(Version current) throws IOException {
+    if (isWeb || !(current.status instanceof HdfsFileStatus status)) {
+      return super.append(current);
+    }
+    long file = status.getFileId();
+    Action release = () -> leases.release(file, () -> client(current.path));
+    try {
+      Upload upload = leases.take(file, () -> super.append(current));
+      return new Upload(upload.out(), upload.publish(), release);
+    } catch (IOException | RuntimeException e) {
+      // The client may fail after it has got the lease, as when the last block has no replica.
+      if (!StoreErrors.is(e, Errno.EBUSY) && !StoreErrors.is(e, Errno.EACCES)) {
+        release.run();
+      }
+      throw e;
+    }
+  }
+
+  /** The very one that writes the file, since a lease is one client's. */
+  private DFSClient client(Path file) throws IOException {
+    if (files instanceof DistributedFileSystem hdfs) {
+      return hdfs.getClient();
+    }
+    URI store = locateName(file).files().getUri();
+    for (FileSystem child : files.getChildFileSystems()) {
+      if (child instanceof DistributedFileSystem hdfs && hdfs.getUri().equals(store)) {
+        return hdfs.getClient();
+      }
+    }
+    throw new IOException("no client of HDFS has " + file);
+  }
+
+  @Override
+  void close() {
+    leases.close();
   }
 
   @Override

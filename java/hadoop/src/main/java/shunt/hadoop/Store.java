@@ -255,7 +255,7 @@ class Store {
     return files.hasPathCapability(current.path, CommonPathCapabilities.FS_APPEND);
   }
 
-  final Upload append(Version current) throws IOException {
+  Upload append(Version current) throws IOException {
     return new Upload(files.append(current.path, STREAM_BUFFER), () -> appended(current), () -> {});
   }
 

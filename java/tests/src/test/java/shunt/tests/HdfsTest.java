@@ -1,24 +1,34 @@
 package shunt.tests;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.nio.file.StandardOpenOption.APPEND;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static shunt.tests.Workbench.python;
 import static shunt.tests.Workbench.sh;
 
 import java.io.IOException;
+import java.net.Socket;
 import java.net.URI;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.permission.AclEntry;
+import org.apache.hadoop.net.StandardSocketFactory;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import shunt.Mount;
+import shunt.hadoop.HadoopFileSystem;
 import shunt.tests.Workbench.Daemon;
 
 @Tag("slow")
@@ -113,6 +123,53 @@ class HdfsTest extends StoreContract {
         sh(daemon.mountPoint().resolve(directory), script + ";" + look));
     assertEquals(sh(plain, look), sh(elsewhere, look));
     daemon.terminate();
+  }
+
+  /** Lets a test cut the connections of a client in this process. */
+  public static class Sockets extends StandardSocketFactory {
+    static final Queue<Socket> MADE = new ConcurrentLinkedQueue<>();
+
+    @Override
+    public Socket createSocket() throws IOException {
+      Socket socket = super.createSocket();
+      MADE.add(socket);
+      return socket;
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"hdfs, close", "hdfs, fsync", "viewfs, close"})
+  @Tag("smoke")
+  void aBrokenAppendLeavesTheFileFreeWithAllThatWasStored(String scheme, String call)
+      throws Exception {
+    sh(here, "echo closed > f");
+    String directory = here.getFileName().toString();
+    Configuration configuration = new Configuration();
+    configuration.set("hadoop.rpc.socket.factory.class.default", Sockets.class.getName());
+    configuration.set("dfs.client.block.write.replace-datanode-on-failure.best-effort", "true");
+    configuration.set("fs.viewfs.mounttable.all.link./" + directory, uri() + directory);
+    URI uri = URI.create(scheme.equals("hdfs") ? uri() : "viewfs://all/");
+    try (FileSystem store = FileSystem.newInstance(uri, configuration);
+        HadoopFileSystem files =
+            HadoopFileSystem.of(store, new org.apache.hadoop.fs.Path("/" + directory));
+        Mount mount = bench.mount(files, "cache=none")) {
+      FileChannel log = FileChannel.open(mount.mountPoint().resolve("f"), APPEND);
+      log.write(UTF_8.encode("synced\n"));
+      log.force(false);
+      for (Socket socket; (socket = Sockets.MADE.poll()) != null; ) {
+        if (socket.getPort() != URI.create(uri()).getPort()) {
+          socket.close();
+        }
+      }
+      log.write(UTF_8.encode("refused\n"));
+      if (call.equals("fsync")) {
+        assertThrows(IOException.class, () -> log.force(false));
+      }
+      assertThrows(IOException.class, log::close);
+      sh(elsewhere, "/bin/echo theirs >> f");
+      sh(mount.mountPoint(), "/bin/echo mine >> f");
+      assertEquals("closed\nsynced\ntheirs\nmine", sh(elsewhere, "cat f"));
+    }
   }
 
   @Test
