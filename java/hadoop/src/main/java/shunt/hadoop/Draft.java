@@ -146,6 +146,10 @@ final class Draft implements Closeable {
     return onlyAppends && Math.min(end, size) > unchanged && !(appending && upload != null);
   }
 
+  long size() {
+    return size;
+  }
+
   long localFrom() {
     return localFrom;
   }

@@ -124,6 +124,9 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
   @Override
   public Attributes attributes(String path) throws IOException {
     StoredFile file = open.get(path);
+    if (file != null) {
+      file.paceCaller();
+    }
     Attributes unstored = file == null ? null : file.unstored();
     if (unstored != null) {
       return unstored;

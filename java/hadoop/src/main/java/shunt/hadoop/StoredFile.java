@@ -47,6 +47,7 @@ final class StoredFile {
   private final ReentrantReadWriteLock lock = new ReentrantReadWriteLock();
 
   private final Writers writers = new Writers();
+  private final Pace pace = new Pace();
   private volatile Path path;
   private volatile State state = State.NAMED;
 
@@ -220,9 +221,14 @@ final class StoredFile {
       try {
         long from = end - into.remaining();
         if (!readIfSettled(into, from, alone)) {
+          pace.beforeRead(from, end, () -> mayMove(end));
           exclusively(
               () -> {
-                settle();
+                if (needsCommit(end, alone)) {
+                  long start = System.nanoTime();
+                  settle();
+                  pace.committedForCaller(start);
+                }
                 readFrom(into, from);
               });
         }
@@ -240,13 +246,32 @@ final class StoredFile {
     }
   }
 
+  /** Holds a follower back, if its next read would have the file stored again too soon. */
+  void paceCaller() {
+    pace.beforeAttributes(() -> mayMove(Long.MAX_VALUE));
+  }
+
+  private boolean mayMove(long end) {
+    lock.readLock().lock();
+    try {
+      return state == State.NAMED && draft != null && draft.mayMove(end);
+    } finally {
+      lock.readLock().unlock();
+    }
+  }
+
+  /** The caller holds the lock. */
+  private boolean needsCommit(long end, boolean alone) {
+    return state == State.NAMED
+        && draft != null
+        && (draft.hasDropped() || (!alone && draft.mayMove(end)));
+  }
+
   /** False if the draft must be committed first. */
   private boolean readIfSettled(Buffer into, long offset, boolean alone) throws IOException {
     lock.readLock().lock();
     try {
-      if (state == State.NAMED
-          && draft != null
-          && (draft.hasDropped() || (!alone && draft.mayMove(offset + into.remaining())))) {
+      if (needsCommit(offset + into.remaining(), alone)) {
         return false;
       }
       readFrom(into, offset);
@@ -277,6 +302,9 @@ final class StoredFile {
     exclusively(
         () -> {
           try {
+            if (offset < 0) {
+              pace.appending(draft().size());
+            }
             draft().write(data, offset);
           } finally {
             edited();

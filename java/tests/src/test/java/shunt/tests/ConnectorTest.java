@@ -10,6 +10,7 @@ import java.io.ByteArrayOutputStream;
 import java.io.File;
 import java.io.FileNotFoundException;
 import java.io.IOException;
+import java.io.InterruptedIOException;
 import java.io.OutputStream;
 import java.net.URI;
 import java.nio.ByteBuffer;
@@ -21,6 +22,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileStatus;
@@ -172,6 +174,50 @@ class ConnectorTest {
       assertThrows(IOException.class, () -> Files.readString(file));
       store.busy = false;
       assertEquals(Files.readString(stored), Files.readString(file));
+    }
+  }
+
+  /** Takes half a second to replace a file, and counts how often it has. */
+  private static final class SlowUploads extends Objects {
+    final AtomicInteger uploads = new AtomicInteger();
+
+    @Override
+    public boolean rename(org.apache.hadoop.fs.Path from, org.apache.hadoop.fs.Path to)
+        throws IOException {
+      uploads.incrementAndGet();
+      try {
+        Thread.sleep(500);
+      } catch (InterruptedException e) {
+        throw new InterruptedIOException();
+      }
+      return super.rename(from, to);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"cache=auto", "direct_io"})
+  void appendsGatherWhileAFollowerWaitsForItsTurn(String options) throws Exception {
+    Path stored = Files.writeString(bench.directory().resolve("f"), "-");
+    SlowUploads store = new SlowUploads();
+    store.initialize(store.getUri(), new Configuration());
+    var root = new org.apache.hadoop.fs.Path(stored.getParent().toString());
+    try (store;
+        HadoopFileSystem files = HadoopFileSystem.of(store, root);
+        Mount mount = bench.mount(files, options)) {
+      String program =
+          """
+          import threading, time
+          log = open("f", "ab", 0); follower = open("f", "rb", 0); seen = []; log.write(b"0")
+          def follow():
+              while len(b"".join(seen)) < 7: seen.append(follower.read(100)); time.sleep(0.01)
+          thread = threading.Thread(target=follow); thread.start()
+          while not seen: time.sleep(0.001)
+          for i in range(1, 6): log.write(b"%d" % i); time.sleep(0.05)
+          thread.join(); print(b"".join(seen).decode())
+          """;
+      assertEquals("-012345", python(mount.mountPoint(), program));
+      assertEquals("-012345", Files.readString(stored));
+      assertEquals(2, store.uploads.get());
     }
   }
 
