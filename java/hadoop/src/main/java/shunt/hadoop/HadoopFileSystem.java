@@ -193,6 +193,7 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
     StoreHandle handle = acquire(path, location, flags.writes());
     return prepared(
         handle,
+        flags,
         () -> {
           if (handle.file.unstored() != null) {
             return;
@@ -205,8 +206,12 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
                       || known.version().isDirectory()
                       || handle.isDetached());
           Kind harmful = leastHarmful(flags, repeated);
+          // There each append of another client looks like a replacement.
+          boolean indifferent =
+              onlyAppends(flags) && known.version() != null && Store.isKnownByTime(known.version());
           if (gone
               || (!exclusive
+                  && !indifferent
                   && catalog.lifetime() > 0
                   && catalog.sendsBack(location, harmful, repeated))) {
             // The kernel has another file or size in mind, and on this looks the name up again.
@@ -216,6 +221,10 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
             store.requireWritable(location);
           }
         });
+  }
+
+  private static boolean onlyAppends(OpenFlags flags) {
+    return flags.appends() && !flags.reads();
   }
 
   /** An editor that goes by an old size overwrites what another client has added. */
@@ -259,7 +268,8 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
   @Override
   public Handle create(String path, int permissions, OpenFlags flags) throws IOException {
     StoreHandle handle = acquire(path, resolve(path), true);
-    return prepared(handle, () -> handle.file.create(permissions & Store.PERMISSION_BITS, flags));
+    return prepared(
+        handle, flags, () -> handle.file.create(permissions & Store.PERMISSION_BITS, flags));
   }
 
   private StoreHandle acquire(String path, Path location, boolean writes) throws IOException {
@@ -268,9 +278,13 @@ public final class HadoopFileSystem implements PathFileSystem, Closeable {
     return new StoreHandle(file, open, backend.directories(), writes, exclusive);
   }
 
-  private static Handle prepared(Handle handle, Action preparation) throws IOException {
+  private static Handle prepared(StoreHandle handle, OpenFlags flags, Action preparation)
+      throws IOException {
     try {
       perform(preparation);
+      if (!onlyAppends(flags)) {
+        handle.dependOnBytes();
+      }
       return handle;
     } catch (IOException | RuntimeException e) {
       try (handle) {

@@ -20,6 +20,7 @@ final class StoreHandle implements Handle {
   private final boolean alone;
 
   private volatile boolean announced;
+  private volatile boolean depends;
 
   StoreHandle(
       StoredFile file,
@@ -32,6 +33,12 @@ final class StoreHandle implements Handle {
     this.directories = directories;
     this.writes = writes;
     this.alone = alone;
+  }
+
+  /** From now on it must not see another file in place of this one. */
+  void dependOnBytes() {
+    depends = true;
+    file.addDependents(1);
   }
 
   /** Tells the prefetcher, once, that the file is being read. */
@@ -96,6 +103,9 @@ final class StoreHandle implements Handle {
 
   @Override
   public void close() throws IOException {
+    if (depends) {
+      file.addDependents(-1);
+    }
     try {
       if (writes) {
         file.writerClosed();

@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.ReentrantReadWriteLock;
 import org.apache.hadoop.fs.Path;
 import shunt.Attributes;
@@ -63,6 +64,9 @@ final class StoredFile {
   private Reader reader;
   private Draft draft;
   private int writingHandles;
+
+  /** The handles that rely on the bytes that are there, which is all but those that only append. */
+  private final AtomicInteger dependents = new AtomicInteger();
 
   /** Whether the latest writer has created the file with {@code O_TRUNC}. */
   private boolean overwrites;
@@ -135,7 +139,7 @@ final class StoredFile {
       if (state != State.NAMED) {
         return true;
       }
-      if (seen != null && !seen.isDirectory() && (version == null || seen.continues(version))) {
+      if (seen != null && !seen.isDirectory() && (version == null || canFollow(seen))) {
         closeDraft();
         adopt(seen, known.askedAt());
       } else if (version != null) {
@@ -145,6 +149,16 @@ final class StoredFile {
     } finally {
       lock.writeLock().unlock();
     }
+  }
+
+  /** Some stores cannot tell another's append from a replacement, and appenders need not know. */
+  private boolean canFollow(Version seen) {
+    return seen.continues(version)
+        || (dependents.get() == 0 && Store.isKnownByTime(seen) && seen.size() > version.size());
+  }
+
+  void addDependents(int count) {
+    dependents.addAndGet(count);
   }
 
   private void adopt(Version next, long trueAt) throws IOException {

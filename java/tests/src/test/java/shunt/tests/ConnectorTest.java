@@ -177,6 +177,28 @@ class ConnectorTest {
     }
   }
 
+  @Test
+  void anAppenderOpensAndWritesThoughAnotherClientKeepsAppending() throws Exception {
+    Path stored = Files.writeString(bench.directory().resolve("f"), "x");
+    Contended store = new Contended();
+    store.initialize(store.getUri(), new Configuration());
+    var root = new org.apache.hadoop.fs.Path(stored.getParent().toString());
+    try (store;
+        HadoopFileSystem files = HadoopFileSystem.of(store, root);
+        Mount mount = bench.mount(files, "attr_timeout=100,entry_timeout=100")) {
+      Path file = mount.mountPoint().resolve("f");
+      assertEquals(1, Files.size(file));
+      store.busy = true;
+      try (OutputStream log = Files.newOutputStream(file, StandardOpenOption.APPEND)) {
+        mount.invalidate("/f");
+        assertTrue(Files.size(file) > 1);
+        store.busy = false;
+        log.write('y');
+      }
+      assertEquals("xy", Files.readString(stored).replaceAll("x+", "x"));
+    }
+  }
+
   /** Takes half a second to replace a file, and counts how often it has. */
   private static final class SlowUploads extends Objects {
     final AtomicInteger uploads = new AtomicInteger();
