@@ -277,8 +277,9 @@ final class Draft implements Closeable {
     if (hasSeekedBack || inOrder < size || size - Math.max(sent, unchanged) < STEP) {
       return;
     }
-    boolean crowded =
-        dropped || stage.isCrowded(spool, size - localFrom, 2L * STEP + store.uploadBuffers());
+    // Before the spool can give way, the client may have buffered this step and the next.
+    long staged = size - localFrom + Math.min(2L * STEP, store.uploadBuffers());
+    boolean crowded = dropped || stage.isCrowded(spool, staged, 2L * STEP + store.uploadBuffers());
     // An append cannot be taken back, so it waits for the commit if it can.
     if (crowded || (unchanged == 0 && upload == null) || (upload != null && !appending)) {
       send();

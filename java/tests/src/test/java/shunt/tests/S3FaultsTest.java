@@ -125,6 +125,31 @@ class S3FaultsTest extends RelayedS3 {
   }
 
   @Test
+  void partsThatPileUpFitTheStageToo() throws Exception {
+    Workbench.requireRoot();
+    Path stage = bench.directory();
+    sh(stage, "mount -t tmpfs -o size=60M none .");
+    configuration.set("fs.s3a.buffer.dir", stage.toString());
+    configuration.set("fs.s3a.multipart.size", "6M");
+    relay.gate =
+        request -> {
+          Thread.sleep(request.matches(".*partNumber=[2-5]\\b.*") ? 1500 : 0);
+          return null;
+        };
+    Path mount = path(StoreOptions.DEFAULT.stageIn(stage), "cache=none");
+    String program =
+        """
+        import shutil, time
+        with open("f", "wb", 0) as f:
+            for i in range(48):
+                f.write(bytes(1 << 20))
+                while i == 7 and shutil.disk_usage("%s").free < 49 << 20: time.sleep(0.01)
+        print(os.stat("f").st_size >> 20)
+        """;
+    assertEquals("48", python(mount, program.formatted(stage)));
+  }
+
+  @Test
   void aFileWrittenInOrderNeedNotFitTheStage() throws Exception {
     Workbench.requireRoot();
     Path stage = bench.directory();
