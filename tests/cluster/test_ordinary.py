@@ -108,6 +108,22 @@ class Writers(harness.TwoHosts):
             sorted(found, key=lambda index: index % 4), sorted(range(self.count), key=lambda index: index % 4)
         )
 
+    def test_an_append_follows_another_hosts_truncation(self) -> None:
+        for options in [[], ["--eager"]]:
+            self.use(*options)
+            cutter, appender = self.a.program(), self.b.program()
+            for round_ in range(20):
+                name = f"f{len(options)}-{round_}"
+                file, own, log = cutter.open(name), appender.open(name), appender.open(name, os.O_APPEND)
+                appender(f"os.pread({own}, 1, 0)")
+                cutter(f"os.pwrite({file}, bytes(600_000), 0)")
+                appender(f"os.ftruncate({own}, 10_000)")
+                cutter(f"os.ftruncate({file}, 0)")
+                appender(f"os.write({log}, b'end')")
+                self.assertEqual(cutter(f"os.pread({file}, 20, 0)"), b"end", name)
+            cutter.end()
+            appender.end()
+
     def test_racing_creates(self) -> None:
         for options in [[], ["--keep-logs"]]:
             self.use(*options)

@@ -62,6 +62,20 @@ impl Stat {
         Self::at(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC)
     }
 
+    /// The same, and the kernel has that size too. An append goes by the kernel's, and FUSE passes an answer on
+    /// without keeping it if its daemon has invalidated the file meanwhile, as ceph-fuse does after a truncation.
+    pub fn refresh(fd: impl AsFd) -> Result<Self, Errno> {
+        const MOST_TRIES: usize = 8;
+        let mut stat = Self::fresh(&fd)?;
+        for _ in 1..MOST_TRIES {
+            if Self::at(&fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?.size == stat.size {
+                break;
+            }
+            stat = Self::fresh(&fd)?;
+        }
+        Ok(stat)
+    }
+
     pub fn at(dir: impl AsFd, path: impl Arg, flags: AtFlags) -> Result<Self, Errno> {
         const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID | UNIQUE_MOUNT_ID;

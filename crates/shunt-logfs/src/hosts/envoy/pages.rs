@@ -35,9 +35,9 @@ impl Pages {
         let (file, flags) = (file.as_fd(), rustix::fs::fcntl_getfl(&file).unwrap_or(OFlags::PATH));
         // NFS ignores an answer if one to an earlier question has come meanwhile. After the first, it takes no older one.
         if self.is_nfs {
-            let _ = Stat::fresh(file);
+            let _ = Stat::refresh(file);
         }
-        let Ok(stat) = Stat::fresh(file) else { return };
+        let Ok(stat) = Stat::refresh(file) else { return };
         let opened =
             flags.contains(OFlags::PATH).then(|| reopen(file, OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
         let file = opened.as_ref().map_or(file, AsFd::as_fd);

@@ -70,7 +70,7 @@ pub fn store_that_may_buffer(fd: i32) -> Option<usize> {
 /// For a call that takes the size from the kernel without asking the server.
 pub fn update_size(fd: i32) {
     if guarded_stores().any(|store| store.is_on_network && file_of(fd).is_some_and(|file| file.0 == store.device)) {
-        let _ = Stat::fresh(borrow(fd));
+        let _ = Stat::refresh(borrow(fd));
     }
 }
 
