@@ -66,7 +66,7 @@ pub fn open_for_work(path: &Path) -> Result<Arc<Store>> {
     open_locked(path, FlockOperation::NonBlockingLockShared, true)
 }
 
-/// The same for a job that logs no new file, which takes fewer steps.
+/// The same for a job that logs no new file, which takes fewer steps. Its keeper sees to other users' logs.
 pub fn open_for_plain_files(path: &Path) -> Result<Arc<Store>> {
     open_locked(path, FlockOperation::NonBlockingLockShared, false)
 }
@@ -88,9 +88,8 @@ fn open_locked(path: &Path, lock: FlockOperation, is_for_logs: bool) -> Result<A
             bail!("it is inside a {HIDDEN_NAME} directory");
         }
         let (store, uid) = (open_unmoved(root.as_os_str().as_bytes())?, rustix::process::geteuid().as_raw());
-        // Only root reaches other users' areas, and on a network a listing is a request to a server.
-        if uid == 0 {
-            move_users_in(&store, |user| user != uid);
+        if is_for_logs {
+            move_users_in(&store, &other_users(&store));
         }
         match if is_for_logs { store.prepare(uid) } else { store.make_area(uid) } {
             Err(error) if is_read_only(&error) && roots_of(&root).next() == Some(&root) => {}
@@ -134,7 +133,8 @@ pub fn owner_of(store: &Store, uid: u32, id: FileId) -> shunt_log::Result<Identi
 
 /// Opens the store at `root`, and creates nothing. A copy is first told its new inodes.
 pub fn open(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
-    open_unmoved(root).inspect(|store| move_users_in(store, |_| true))
+    // A store that others may only pass through cannot be listed, and holds nothing of theirs.
+    open_unmoved(root).inspect(|store| move_users_in(store, &UserArea::users(store).unwrap_or_default()))
 }
 
 fn open_unmoved(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
@@ -144,9 +144,14 @@ fn open_unmoved(root: &[u8]) -> shunt_log::Result<Arc<Store>> {
     Ok(store)
 }
 
-fn move_users_in(store: &Store, is_due: impl Fn(u32) -> bool) {
-    // A store that others may only pass through cannot be listed, and holds nothing of theirs.
-    for uid in UserArea::users(store).into_iter().flatten().filter(|&uid| is_due(uid)) {
+/// Those whose areas this process can reach: none, unless it is root's. On a network a listing is a request to a server.
+pub(crate) fn other_users(store: &Store) -> Vec<u32> {
+    let users = rustix::process::geteuid().is_root().then(|| UserArea::users(store).ok()).flatten();
+    users.into_iter().flatten().filter(|&uid| uid != 0).collect()
+}
+
+pub(crate) fn move_users_in(store: &Store, users: &[u32]) {
+    for &uid in users {
         if let Some(error) = UserArea::open(store, uid).ok().and_then(|_| move_in(store, uid).err()) {
             warn(format_args!("{}: cannot tell whether the store was moved: {error:#}", path_of(store).display()));
         }
@@ -263,7 +268,7 @@ pub(crate) fn open_file(store: &Store, path: &[u8], inode: u64, access: OFlags) 
 fn open_regular(path: &Path, inode: u64, access: OFlags) -> Option<File> {
     let file =
         rustix::fs::open(path, access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let stat = Stat::at(&file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC).ok()?;
+    let stat = Stat::cached(&file).ok()?;
     (stat.is_regular() && stat.identity.inode == inode).then(|| file.into())
 }
 

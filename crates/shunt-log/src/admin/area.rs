@@ -53,6 +53,11 @@ impl UserArea {
         Keeping::join(&self.0, search)
     }
 
+    /// Whether this host may have the file buffered. It takes fewer calls than joining does.
+    pub fn may_buffer(&self, inode: u64) -> bool {
+        Keeping::may_have(&self.0, inode)
+    }
+
     /// Whether a job was killed with its keepers while it buffered files, and none has come since.
     pub fn has_unfinished_files(&self) -> bool {
         let names = self.0.dir.list().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! The board: what a user's processes on one host share to buffer a store's files. It lies in a
 //! directory with a file for each lane's ring.
 
-use alloc::collections::btree_map::{BTreeMap, Entry};
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
@@ -20,7 +20,7 @@ use super::presence::Presence;
 use crate::format::board::{BALLAST_AT, LANES, LARGE_RING, RING, fill, lock};
 use crate::layout::{BUFFERS, RING_PREFIX, Ring};
 use crate::rights::Rights;
-use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, is_local_type, monotonic_millis};
+use crate::sys::{Dir, Fd, LockMode, Stat, Tolerate, ancestors, clock_name, monotonic_millis};
 use crate::sys::{environment, sleep_millis, split, sync_data, truncate};
 use crate::{Error, Result};
 
@@ -50,8 +50,8 @@ pub struct Board {
     members: Mutex<()>,
     /// The rings that this process has and does not use, and how many it has in all.
     rings: Mutex<(Vec<OwnedRing>, usize)>,
-    /// The board's state, and the rings that this process has opened in it to land them.
-    open_rings: Mutex<(u64, BTreeMap<usize, Arc<Fd>>)>,
+    /// On a network: the rings that this process has opened.
+    open_rings: Mutex<BTreeMap<usize, Arc<Fd>>>,
     /// Its own rings. These descriptors lead to them when `.shunt` has been removed or given away.
     own_rings: Mutex<BTreeMap<usize, Weak<Fd>>>,
 }
@@ -89,27 +89,20 @@ pub(super) fn ring_name(lane: usize) -> String {
     format!("{RING_PREFIX}{lane}")
 }
 
-/// Once a process's first thread has ended, /proc shows its descriptors only under the others.
-fn other_thread(process: u32) -> Option<u32> {
-    let threads = rustix::fs::open(format!("/proc/{process}/task"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let threads = Dir::new(Fd::new(threads.ok()?), None).list().ok()?;
-    threads.iter().filter_map(|thread| thread.parse().ok()).find(|&thread| thread != process)
-}
-
 impl Board {
     /// `path` is what [`Keeping::path`](super::Keeping::path) gives.
-    pub fn open(path: &[u8], rights: Option<Arc<Rights>>) -> Result<Arc<Self>> {
+    pub fn open(path: &[u8], rights: Option<Arc<Rights>>, is_on_network: bool) -> Result<Arc<Self>> {
         let dir = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let (dir, root) = (Dir::new(Fd::new(dir), None).keep(), ancestors(path).nth(3).ok_or(Errno::INVAL)?);
         let locks = dir.open(BOARD, OFlags::RDWR)?.keep();
         let is_shared = split(path).1 != BUFFERS.as_bytes();
-        let is_on_network = is_shared && !is_local_type(rustix::fs::fstatfs(&locks)?.f_type as u32);
+        let is_on_network = is_shared && is_on_network;
         // The boards of one user's hosts are no strangers to each other.
         let named_by = if is_shared { Stat::at(&dir, "..", AtFlags::empty()) } else { Stat::of(&locks) }?;
         let presence = Presence::open(root, named_by.identity.inode, is_on_network)?;
         let (clock, (turns, members, rings)) = (clock_name().map_or(0, |name| name + 1), Default::default());
         Ok(Arc::new(Self {
-            glance: Glance::open(path)?,
+            glance: Glance::within(&dir)?,
             root: root.into(),
             dir,
             locks,
@@ -220,8 +213,9 @@ impl Board {
                 // Not `file` itself: a forked child would keep its lock.
                 let reader = (!self.is_on_network).then(|| self.dir.open(&ring_name(lane), OFlags::RDONLY));
                 let _reader = reader.transpose()?.map(|reader| Arc::new(reader.keep()));
-                self.own_rings.lock().extend(_reader.iter().map(|reader| (lane, Arc::downgrade(reader))));
                 let ring = Ring::map(file, if self.is_on_network { LARGE_RING } else { RING }, 0, self.is_on_network)?;
+                let readers = _reader.iter().chain(ring.file());
+                self.own_rings.lock().extend(readers.map(|reader| (lane, Arc::downgrade(reader))));
                 *count += 1;
                 return Ok(OwnedRing { lane, ring, _reader });
             }
@@ -231,43 +225,32 @@ impl Board {
 
     pub(super) fn give_back(&self, ring: OwnedRing) {
         self.rings.lock().0.push(ring);
-        self.open_rings.lock().1.clear();
     }
 
     /// For a lander, which has seen that the lane has pending writes.
-    ///
-    /// On a network, each close sends the ring's pages to the server. So there a writer keeps it open until a lane comes or goes.
     pub(super) fn open_ring(&self, lane: usize) -> Result<Arc<Fd>> {
-        let open = || {
-            self.find_ring(lane)?
-                .ok_or_else(|| Error::damaged(format_args!("{} has been removed from .shunt", ring_name(lane))))
-        };
-        if let Some(own) = self.own_rings.lock().get(&lane).and_then(Weak::upgrade) {
-            return Ok(own);
-        }
-        let is_writer = |(spare, count): &(Vec<_>, usize)| spare.len() < *count;
-        if !self.is_on_network || !is_writer(&self.rings.lock()) {
-            return open().map(Arc::new);
-        }
-        let (state, rings) = &mut *self.open_rings.lock();
-        if core::mem::replace(state, self.state()) != *state {
-            rings.clear();
-        }
-        let is_full = rings.len() >= MOST_OPEN_RINGS;
-        Ok(match rings.entry(lane) {
-            Entry::Occupied(ring) => ring.get().clone(),
-            Entry::Vacant(_) if is_full => Arc::new(open()?),
-            Entry::Vacant(place) => place.insert(Arc::new(open()?.keep())).clone(),
-        })
+        let own = self.own_rings.lock().get(&lane).and_then(Weak::upgrade);
+        let found = own.map_or_else(|| self.find_ring(lane), |own| Ok(Some(own)))?;
+        found.ok_or_else(|| Error::damaged(format_args!("{} has been removed from .shunt", ring_name(lane))))
     }
 
-    /// One that has been removed is found among its owner's descriptors.
-    fn find_ring(&self, lane: usize) -> Result<Option<Fd>> {
+    /// One that has been removed is found among its owner's descriptors. On a network it stays open, since each
+    /// close there sends the ring's pages to the server.
+    fn find_ring(&self, lane: usize) -> Result<Option<Arc<Fd>>> {
+        let is_named = |ring: &Arc<Fd>| Stat::cached(&**ring).is_ok_and(|stat| stat.links > 0);
+        let known = self.open_rings.lock().get(&lane).cloned();
+        if let Some(ring) = known.filter(is_named) {
+            return Ok(Some(ring));
+        }
         let name = ring_name(lane);
-        let owner = || (self.slots[lane].owner.load(Acquire) >> 32) as u32;
-        let removed =
-            || self.dir.open_removed(&name, owner()).or_else(|| self.dir.open_removed(&name, other_thread(owner())?));
-        Ok(self.dir.open(&name, OFlags::RDONLY).tolerate(Errno::NOENT)?.or_else(removed))
+        let removed = || self.dir.open_removed(&name, (self.slots[lane].owner.load(Acquire) >> 32) as u32);
+        let ring = self.dir.open(&name, OFlags::RDONLY).tolerate(Errno::NOENT)?.or_else(removed);
+        let mut rings = self.open_rings.lock();
+        rings.remove(&lane);
+        Ok(ring.map(|ring| match self.is_on_network && rings.len() < MOST_OPEN_RINGS {
+            true => rings.entry(lane).or_insert(Arc::new(ring.keep())).clone(),
+            false => Arc::new(ring),
+        }))
     }
 
     /// Before the process ends.
@@ -275,6 +258,8 @@ impl Board {
         let (spare, count) = &mut *self.rings.lock();
         for owned in spare.extract_if(.., |each| self.is_on_network && self.files[each.lane].load(SeqCst) == 0) {
             owned.ring.discard();
+            // Removing it would wait for the server to free its space. The next writer takes it.
+            self.slots[owned.lane].owner.store(0, Release);
             *count -= 1;
         }
     }
@@ -285,6 +270,7 @@ impl Board {
         for OwnedRing { lane, .. } in spare.extract_if(.., |each| self.files[each.lane].load(SeqCst) == 0) {
             self.slots[lane].owner.store(0, Release);
             let _ = self.dir.remove(&ring_name(lane));
+            self.open_rings.lock().remove(&lane);
             *count -= 1;
         }
     }
@@ -299,6 +285,7 @@ impl Board {
 
     /// Removes the rings that have neither an owner nor a file. One that stays is used again.
     pub(super) fn sweep(&self) {
+        self.open_rings.lock().retain(|&lane, _| self.files[lane].load(SeqCst) != 0);
         self.sweep_lanes(&self.used().filter(|&lane| self.is_idle(lane)).collect::<Vec<_>>(), SWEEPERS);
     }
 

@@ -12,10 +12,15 @@ use rustix::io::Errno;
 use crate::format::board::{Entry, LANES, MAGIC, RING, Slot, Words, fill, state};
 use crate::format::wire::digest;
 use crate::layout::{Area, BUFFERS};
-use crate::sys::{Identity, Map, Stat, Time, sleep_millis};
+use crate::sys::{Dir, Identity, Map, Stat, Time, sleep_millis};
 use crate::{Error, Result};
 
 pub const BOARD: &str = "board";
+
+#[inline]
+pub(super) fn board_in(dir: &[u8]) -> Vec<u8> {
+    [dir, b"/", BOARD.as_bytes()].concat()
+}
 
 /// A mapping of the board, which a forked child inherits.
 pub struct Glance {
@@ -36,7 +41,7 @@ impl Deref for Glance {
 
 /// For the area's jobs that began when it had no logs.
 pub(crate) fn announce_logs(area: &Area) {
-    let board = area.dir.child(BUFFERS).and_then(|dir| Glance::of(dir.open(BOARD, OFlags::RDWR)?));
+    let board = area.dir.child(BUFFERS).and_then(|dir| Glance::within(&dir));
     board.iter().for_each(|board| board.expect_logs());
 }
 
@@ -59,8 +64,11 @@ impl Glance {
     /// `dir` is what [`Keeping::path`](super::Keeping::path) gives.
     #[inline]
     pub fn open(dir: &[u8]) -> Result<Self> {
-        let path = [dir, b"/", BOARD.as_bytes()].concat();
-        Self::of(rustix::fs::open(path.as_slice(), OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?)
+        Self::of(rustix::fs::open(&*board_in(dir), OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?)
+    }
+
+    pub(super) fn within(dir: &Dir) -> Result<Self> {
+        Self::of(dir.open(BOARD, OFlags::RDWR)?)
     }
 
     #[inline]
@@ -83,7 +91,7 @@ impl Glance {
 
     /// Whether a process that starts now would find it in `dir`.
     pub fn is_in(&self, dir: &[u8]) -> bool {
-        let found = Stat::at(CWD, [dir, b"/", BOARD.as_bytes()].concat().as_slice(), AtFlags::empty());
+        let found = Stat::at(CWD, &*board_in(dir), AtFlags::empty());
         found.is_ok_and(|stat| (stat.device, stat.identity.inode) == (self.device, self.inode))
     }
 
@@ -174,7 +182,7 @@ impl Glance {
 
     /// Around a call that changes a buffered file, so that a recovery does not take that for an outsider's change.
     pub fn note_change(&self, inode: u64) {
-        self.entry(inode).inspect(|entry| _ = entry.changed_at.fetch_max(Time::now().0, SeqCst));
+        self.entry(inode).inspect(|entry| entry.note_change_to(0));
     }
 
     pub(super) fn is_shunned(&self, file: Identity) -> bool {
@@ -244,6 +252,12 @@ impl Entry {
     pub(super) fn see(&self, stat: &Stat) {
         self.seen_size.fetch_max(stat.size, SeqCst);
         self.seen_modified.fetch_max(stat.modified.0, SeqCst);
+    }
+
+    /// In place of [`see`](Self::see), after a change that has left the file at least `size` bytes long.
+    pub(super) fn note_change_to(&self, size: u64) {
+        self.changed_at.fetch_max(Time::now().0, SeqCst);
+        self.seen_size.fetch_max(size, SeqCst);
     }
 
     pub(super) fn identity(&self) -> Identity {

@@ -13,7 +13,7 @@ use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use super::board::Board;
-use super::glance::BOARD;
+use super::glance::{BOARD, Glance};
 use super::orphans::{Search, Since};
 use super::outlet::{ABSENT, Reopened};
 use crate::format::board::{MAGIC, Words, lock};
@@ -69,11 +69,20 @@ fn board_name(host: Option<&str>) -> String {
     host.map_or(BUFFERS.into(), |host| alloc::format!("{BUFFERS}@{host}"))
 }
 
+fn own_host(area: &Area) -> Option<&str> {
+    area.root.is_shared().then_some(&area.root.host_name)
+}
+
 impl Keeping {
+    pub(crate) fn may_have(area: &Area, inode: u64) -> bool {
+        let board = area.dir.child(&board_name(own_host(area))).and_then(|dir| Glance::within(&dir));
+        board.map_or(true, |board| board.has(inode))
+    }
+
     /// The board of one of the hosts that share the store, or else the store's only one.
     pub(crate) fn open(area: &Area, host: Option<&str>, rights: Option<Arc<Rights>>) -> Result<Self> {
         let path = area.path_of(&board_name(host));
-        let board = Board::open(&path, rights)?;
+        let board = Board::open(&path, rights, area.root.is_network)?;
         Ok(Self { board, path, boot: area.root.boot, seen: BTreeMap::new(), visits: 0 })
     }
 
@@ -83,9 +92,9 @@ impl Keeping {
             let board = Self::open(area, host, None).ok().filter(|board| board.is_deserted() == Ok(true));
             board.inspect(|board| board.complete(search, false, &|_| Since::Unknown));
         };
-        let host = area.root.is_shared().then_some(&*area.root.host_name);
+        let host = own_host(area);
         // The killed job may have taken the store for one host's.
-        if host.is_some() {
+        if host.is_some() && !matches!(area.dir.stat(BUFFERS), Ok(None)) {
             complete_if_deserted(None);
         }
         let dir = area.dir.child_or_create(&board_name(host))?;

@@ -122,11 +122,14 @@ impl Lane {
 
     fn add_to(&mut self, board: &Board, base: BorrowedFd<'_>, stat: &Stat, path: &[u8]) -> Result<()> {
         let (lane, inode) = (self.owned.lane, stat.identity.inode);
-        let (file, slot) = (board.dir.open(&ring_name(lane), OFlags::RDWR)?, &board.slots[lane]);
-        if !board.is_on_network {
+        let (slot, path) = (&board.slots[lane], [&path[..path.len().min(PATH_LEN - 1)], &[0]]);
+        if let Some(on_network) = self.owned.ring.file() {
+            write_full(&**on_network, &path, PATH_AT)?;
+        } else {
+            let file = board.dir.open(&ring_name(lane), OFlags::RDWR)?;
             file.allocate(PATH_AT, PATH_LEN as u64 + BALLAST_LEN)?;
+            write_full(&file, &path, PATH_AT)?;
         }
-        write_full(&file, &[&path[..path.len().min(PATH_LEN - 1)], &[0]], PATH_AT)?;
         slot.owner
             .store(u64::from(rustix::process::getpid().as_raw_pid() as u32) << 32 | base.as_raw_fd() as u64, Release);
 
@@ -385,7 +388,7 @@ impl Lane {
         };
         let round = Round { board, entry, inode, own: slot, gait: self.gait(slot), boundary };
         let pays = self.laps.is_some() || self.crowd.land(&round, outlet)?;
-        let calls = self.land_rest(board, entry, inode, outlet, boundary)?;
+        let calls = self.land_rest(board, entry, inode, outlet, boundary, is_final)?;
         self.laps = self.laps.map(|laps| laps.after(writes, calls));
         Ok((writes, if pays { calls } else { writes }))
     }
@@ -398,6 +401,7 @@ impl Lane {
         inode: u64,
         outlet: &Outlet<'_>,
         boundary: Option<u64>,
+        is_final: bool,
     ) -> Result<usize> {
         let slot = &board.slots[self.owned.lane];
         let turn = board.shared_turn(inode)?;
@@ -410,11 +414,17 @@ impl Lane {
         let staying = staged.last().map(|last| Record::unstage(last)).filter(may_stay);
         let staying = staying.map(|last| (last, Vec::from(&data[last.at as usize..])));
         let records = staged[..staged.len() - usize::from(staying.is_some())].iter().map(|each| Record::unstage(each));
+        let prepare = || self.prepare_long_lap(slot, is_final);
         let mut put = || {
             let Some(first) = records.clone().next() else { return Ok(0) };
             let writers = entry.writers.load(Acquire);
+            let outlet = outlet.doing(&prepare);
             let calls = outlet.put(records.clone(), &data[first.at as usize..], writers, boundary, &slot.busy_at)?;
-            entry.see(&Stat::of(outlet.base)?);
+            // On a network a look at the file makes all of its writers wait.
+            match self.is_in_step() && !is_final {
+                true => entry.note_change_to(records.clone().map(|record| record.end()).max().unwrap_or(0)),
+                false => entry.see(&Stat::of(outlet.base)?),
+            }
             slot.busy_at.store(0, Release);
             // A huge page that others have landed a part of has come as small ones.
             let is_in_parts = boundary.is_some() && pending.start > 0 && writers < SMALLEST_CROWD;
@@ -435,6 +445,14 @@ impl Lane {
         let Landed { writes, calls } = landing.land(outlet)?;
         self.restart(slot, None);
         Ok((calls * pending.len()).div_ceil(writes.max(1)))
+    }
+
+    /// Gets the pages that the next lap will need if this one is joined.
+    fn prepare_long_lap(&self, slot: &Slot, is_final: bool) {
+        let (len, stride) = (slot.len.load(Relaxed), slot.stride.load(Relaxed));
+        if self.laps == Some(Laps::Trial) && !is_final && (1..stride).contains(&len) {
+            self.owned.ring.prepare(Laps::Long.most_writes(len as usize, stride) * len as usize);
+        }
     }
 
     /// Starts the next lap, with a write that is `staying` as its first. That is pending at every step.

@@ -9,8 +9,7 @@ use crate::rights::Parcel;
 /// and never have more writes than that way lands within seconds.
 const TRIAL_WRITES: usize = 64;
 const MOST_ON_NETWORK: usize = 2048;
-/// Strides use a large ring only for so many writes, and so much of the file: landers hold the laps of all writers.
-const LONG_LAP_WRITES: usize = 1024;
+/// Strides use a large ring only for so much of the file: landers hold the laps of all writers.
 const LONG_LAP_SPAN: u64 = 64 << 20;
 const WRITES_A_CALL: usize = 2;
 
@@ -45,15 +44,19 @@ impl Laps {
         if !(len as u64 + 1..LARGEST_FILE).contains(&step) {
             return loose >= RING.bytes;
         }
-        let long = || (LARGE_RING.bytes / len).min(LONG_LAP_WRITES).min((LONG_LAP_SPAN / step) as usize);
-        let writes = match self {
-            Self::Local => (RING.bytes / len).min(RING.records),
-            Self::Trial => (RING.bytes / len).min(TRIAL_WRITES),
-            Self::Long => (RING.bytes / len).min(MOST_ON_NETWORK).max(long()),
-        };
         // Writers may meet at a barrier after each row, so all must stop in the same one. Any header is taken to be short.
         let row = offset - offset % step;
-        (row ^ (row + step)) >> (step * writes as u64).ilog2() != 0
+        (row ^ (row + step)) >> (step * self.most_writes(len, step) as u64).ilog2() != 0
+    }
+
+    #[inline]
+    pub fn most_writes(self, len: usize, step: u64) -> usize {
+        let long = || (LARGE_RING.bytes / len).min((LONG_LAP_SPAN / step) as usize);
+        match self {
+            Self::Local => (RING.bytes / len).min(RING.records),
+            Self::Trial => (RING.bytes / len).min(TRIAL_WRITES),
+            Self::Long => (RING.bytes / len).max(long()).min(MOST_ON_NETWORK),
+        }
     }
 }
 

@@ -2,12 +2,13 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Release;
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{AtFlags, FallocateFlags, OFlags};
+use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::{Errno, IoSlice, ReadWriteFlags, retry_on_intr};
 use rustix_futex_sync::OnceLock;
 
@@ -53,6 +54,8 @@ pub struct Outlet<'a> {
     is_discreet: bool,
     /// What other hosts have written since, in the order of its starts. It must stay as it is.
     spared: &'a [Range<u64>],
+    /// Work for the time in which other hosts land the writes.
+    meanwhile: Option<&'a dyn Fn()>,
 }
 
 /// For a store that hosts share.
@@ -97,7 +100,8 @@ impl Drop for Reopened {
 impl<'a> Outlet<'a> {
     pub fn new(base: BorrowedFd<'a>, reopened: &'a Reopened, hosts: Option<Hosts<'a>>) -> Result<Self> {
         let flags = rustix::fs::fcntl_getfl(base)?;
-        Ok(Self { base, flags, reopened, hosts, is_patient: false, is_in_step: false, is_discreet: false, spared: &[] })
+        let (is_patient, is_in_step, is_discreet, spared, meanwhile) = Default::default();
+        Ok(Self { base, flags, reopened, hosts, is_patient, is_in_step, is_discreet, spared, meanwhile })
     }
 
     pub fn discreet(self, is_discreet: bool) -> Self {
@@ -110,6 +114,10 @@ impl<'a> Outlet<'a> {
 
     pub fn sparing(self, spared: &'a [Range<u64>]) -> Self {
         Self { spared, ..self }
+    }
+
+    pub fn doing(&self, meanwhile: &'a dyn Fn()) -> Self {
+        Self { meanwhile: Some(meanwhile), ..*self }
     }
 
     pub fn check_leave(&self) -> Result<()> {
@@ -244,8 +252,7 @@ impl<'a> Outlet<'a> {
             runs.len() >= Parcel::FEWEST_RUNS && self.spared.is_empty() && data.len() / runs.len() <= LARGEST_TO_GATHER;
         let mut calls = runs.len();
         if let Some(rights) = hosts.rights.filter(|_| is_worth_gathering) {
-            let (stat, path) =
-                (Stat::at(self.base, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?, path_of(self.base)?);
+            let (stat, path) = (Stat::cached(self.base)?, path_of(self.base)?);
             let parcel = Parcel {
                 inode: stat.identity.inode,
                 path: below(hosts.root, &path).unwrap_or_default(),
@@ -256,7 +263,9 @@ impl<'a> Outlet<'a> {
                 runs: runs.iter().map(|run| (run.offset, run.len as u64)).collect(),
                 data,
             };
-            match self.check_leave().map(|()| rights.gather(parcel, progress))? {
+            let meanwhile = Cell::new(self.meanwhile);
+            let tick = || meanwhile.take().into_iter().chain([progress]).for_each(|work| work());
+            match self.check_leave().map(|()| rights.gather(parcel, &tick))? {
                 Answer::Landed(calls) => return Ok(calls as usize),
                 // They are no reason to stop buffering.
                 Answer::Apart => calls = 0,

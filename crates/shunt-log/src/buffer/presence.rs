@@ -12,7 +12,7 @@ use rustix::fd::OwnedFd;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::glance::BOARD;
+use super::glance::board_in;
 use crate::Result;
 use crate::format::board::{Words, lock, state};
 use crate::layout::HIDDEN_NAME;
@@ -76,7 +76,7 @@ pub fn wait_for_buffers(root: &[u8]) -> Result<()> {
 
 /// The board in `dir`, if any file is buffered on it. This needs no right to write there.
 fn busy_board(dir: &[u8]) -> Option<Fd> {
-    let (board, mut word) = (open(&[dir, b"/", BOARD.as_bytes()].concat()).ok()?, [0; 8]);
+    let (board, mut word) = (open(&board_in(dir)).ok()?, [0; 8]);
     read_full(&board, &mut word, offset_of!(Words, state) as u64).ok()?;
     Some(board).filter(|_| u64::from_ne_bytes(word) & state::BUSY != 0)
 }

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{Access, AtFlags, CWD, IFlags, OFlags, SeekFrom, StatVfsMountFlags};
@@ -18,7 +18,7 @@ use super::laps::is_poor;
 use super::outlet::{LARGE_RUN, Reopened};
 use crate::format::board::{NO_POSITION, Slot, fill};
 use crate::rights::Want;
-use crate::sys::{Stat, Taken, TryCell, below, is_on_tmpfs, proc_path, split, thread_hint};
+use crate::sys::{Stat, Taken, TryCell, below, is_on_tmpfs, monotonic_millis, proc_path, split, thread_hint};
 use crate::{Error, Result};
 
 /// Larger writes gain less than their second copy costs.
@@ -30,6 +30,8 @@ const STRANGERS: &str = "the store has users that the hooks do not reach";
 const LEAST_FREE: u64 = 32 << 20;
 /// A further ring needs this much more for each that is in use, so that they take only a small share of the disk.
 const FREE_A_RING: u64 = 16 << 20;
+/// A server is asked for its free space no more often than this. Its figures lag by more.
+const ROOM_MILLIS: u64 = 250;
 const MAX_LANES: usize = 4;
 const NO_LANE: usize = usize::MAX;
 /// How often a thread yields for a busy lane. Its holder may be under the signal handler that asks.
@@ -73,6 +75,7 @@ pub struct Buffer {
     declines: AtomicU32,
     company: AtomicU16,
     calls_saved: AtomicUsize,
+    had_room_at: AtomicU64,
     pub reopened: Arc<Reopened>,
 }
 
@@ -90,7 +93,7 @@ impl Buffer {
         let path = below(&board.root, path).filter(|_| stat.device == board.device);
         let path = path.ok_or_else(|| plain("it is on another file system"))?;
         why_unfit(base, stat, path, flags).map_or(Ok(()), |why| Err(plain(why)))?;
-        if (LARGE_RUN as u64..pattern.stride).contains(&pattern.len) && is_on_tmpfs(base) {
+        if (LARGE_RUN as u64..pattern.stride).contains(&pattern.len) && !board.is_on_network && is_on_tmpfs(base) {
             return Err(plain("tmpfs takes strides this large sooner by itself"));
         }
         let check = || match () {
@@ -116,6 +119,7 @@ impl Buffer {
             declines: 0.into(),
             company: 1.into(),
             calls_saved: 0.into(),
+            had_room_at: 0.into(),
             reopened,
         };
         buffer.join(0, &mut buffer.lanes[0].take().expect("nobody else has the buffer"), base, pattern)?;
@@ -290,7 +294,12 @@ impl Buffer {
         let (writes, calls) = self.land_lane(lane, base, false)?;
         self.has_filled_a_ring.store(true, Relaxed);
         self.poor_rings.store(if is_poor(writes, calls) { self.poor_rings.load(Relaxed) + 1 } else { 0 }, Relaxed);
-        Ok(!self.has_not_paid() && has_room(base, 0))
+        Ok(!self.has_not_paid() && self.has_room_still(base))
+    }
+
+    fn has_room_still(&self, base: BorrowedFd<'_>) -> bool {
+        let is_known = self.board.is_on_network && monotonic_millis() < self.had_room_at.load(Relaxed) + ROOM_MILLIS;
+        is_known || has_room(base, 0).then(|| self.had_room_at.store(monotonic_millis(), Relaxed)).is_some()
     }
 
     fn land_lane(&self, lane: &mut Lane, base: BorrowedFd<'_>, is_final: bool) -> Result<(usize, usize)> {

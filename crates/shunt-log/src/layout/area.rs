@@ -37,19 +37,18 @@ pub struct Area {
 impl Area {
     pub fn open(root: Arc<Root>, uid: u32, is_foreign: bool, create: bool) -> Result<Self> {
         let (name, owner) = (root.area_name(uid), is_foreign.then_some(uid));
-        let dir = match root
-            .hidden()
-            .and_then(|hidden| hidden.child_afresh(&name, root.is_network))
-            .tolerate(Errno::NOENT)?
-        {
-            Some(dir) => dir,
-            None if create => {
-                let hidden = root.hidden_or_create()?.owned_by(owner);
-                hidden.make_dir(&name, Mode::RWXU)?;
-                hidden.child_afresh(&name, root.is_network)?
-            }
-            None => return Err(Error::damaged(format_args!("the logs are missing: this store has no .shunt/{name}"))),
-        };
+        let dir =
+            match root.hidden().and_then(|hidden| root.child_of_any_host(&hidden, &name)).tolerate(Errno::NOENT)? {
+                Some(dir) => dir,
+                None if create => {
+                    let hidden = root.hidden_or_create()?.owned_by(owner);
+                    hidden.make_dir(&name, Mode::RWXU)?;
+                    root.child_of_any_host(&hidden, &name)?
+                }
+                None => {
+                    return Err(Error::damaged(format_args!("the logs are missing: this store has no .shunt/{name}")));
+                }
+            };
         if Stat::of(&dir)?.uid != uid {
             return Err(Error::explained(Errno::ACCESS, format_args!(".shunt/{name} belongs to another user")));
         }

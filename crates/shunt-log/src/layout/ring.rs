@@ -3,6 +3,8 @@
 //! A ring fills from its start and is drained whole; then its next lap begins. Only its owner
 //! writes it. Anyone may copy it, and knows the copy is good if the lap has not changed since.
 
+use alloc::sync::Arc;
+
 use crate::Result;
 use crate::format::record::{Record, RingShape};
 use crate::sys::{Fd, Map, copy_with_crc32c, crc32c, prefetch, truncate};
@@ -10,7 +12,7 @@ use crate::sys::{Fd, Map, copy_with_crc32c, crc32c, prefetch, truncate};
 pub struct Ring {
     map: Map,
     /// On NFS, only closing a descriptor sends a killed writer's pages to the server before its locks go.
-    file: Option<Fd>,
+    file: Option<Arc<Fd>>,
     data_at: usize,
     capacity: usize,
     max_records: usize,
@@ -27,7 +29,7 @@ impl Ring {
         rings.allocate((slot * span) as u64, span as u64)?;
         let map = Map::new(&rings, (slot * span) as u64, span, false)?;
         let (data_at, max_records) = (shape.data_at(), shape.records);
-        let file = is_on_network.then(|| rings.keep());
+        let file = is_on_network.then(|| Arc::new(rings.keep()));
         Ok(Self { map, file, data_at, capacity, max_records, lap: 0, count: 0, used: 0, room: 0 })
     }
 
@@ -37,8 +39,18 @@ impl Ring {
 
     /// For a ring whose file has no other, and none of whose writes is pending. On a network, unmapping it would else
     /// send all its pages to the server.
-    pub fn discard(self) {
-        self.file.inspect(|file| drop(truncate(file, 0)));
+    pub fn discard(&self) {
+        self.file().inspect(|file| drop(truncate(&***file, 0)));
+    }
+
+    /// Present on a network.
+    pub fn file(&self) -> Option<&Arc<Fd>> {
+        self.file.as_ref()
+    }
+
+    /// Gets the pages for the first `len` bytes of data ahead of their use.
+    pub fn prepare(&self, len: usize) {
+        self.map.populate(self.data_at..self.data_at + len.min(self.capacity));
     }
 
     /// Starts the lap after that of `fill`, and returns the slot's new `fill`.
@@ -104,8 +116,8 @@ impl Ring {
     }
 
     /// This lap's records from number `first` on, in the ring's form, and all of its data.
-    pub fn contents(&mut self, first: usize) -> (&[[u8; Record::STAGED_LEN]], &[u8]) {
-        let (staged, data) = self.map.bytes().split_at(self.data_at);
+    pub fn contents(&self, first: usize) -> (&[[u8; Record::STAGED_LEN]], &[u8]) {
+        let (staged, data) = self.map.own_bytes().split_at(self.data_at);
         (&staged.as_chunks().0[first.min(self.count)..self.count], &data[..self.used])
     }
 }

@@ -11,7 +11,7 @@ use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::volume::{EXT4, OVERLAY, Volume};
+use super::volume::{EXT4, OVERLAY, Sharing, Volume};
 use super::{HIDDEN_NAME, LOCAL_HOST};
 use crate::format::claim::is_host_name;
 use crate::format::label::MAX_RING_BYTES;
@@ -137,7 +137,13 @@ impl Root {
     }
 
     pub fn hidden(&self) -> Result<Dir> {
-        self.dir.child_afresh(HIDDEN_NAME, self.is_network)
+        self.child_of_any_host(&self.dir, HIDDEN_NAME)
+    }
+
+    /// A directory that another host may just have made.
+    pub fn child_of_any_host(&self, parent: &Dir, name: &str) -> Result<Dir> {
+        let may_be_cached = || self.is_network && matches!(self.volume.sharing(), Sharing::Cached | Sharing::Unknown);
+        parent.child(name).or_else(|error| if may_be_cached() { parent.child_afresh(name, true) } else { Err(error) })
     }
 
     /// The areas under `.shunt`: each one's name, and its attributes.

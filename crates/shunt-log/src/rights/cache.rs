@@ -56,6 +56,8 @@ impl Known {
         let (last, step) = (self.region, offset.wrapping_sub(self.region.start));
         let is_on_stride = len <= last.len && step.is_multiple_of(last.stride) && step / last.stride <= last.count;
         let (wish, is_surprise) = match last.count {
+            // It was taken back before it was used.
+            1 if step == 0 && len == last.len => (Region::range(offset, len), false),
             1 if last.len > 0 && step <= last.len => {
                 (Region::range(offset, last.len.max(len).saturating_mul(GROWTH)), false)
             }

@@ -36,6 +36,7 @@ const TAKEOVER: u64 = 10_000;
 const DOUBT: u64 = 120_000;
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 const TICKS_A_WAKING: u64 = 200;
+const SEND_BUFFER: usize = 512 << 10;
 
 pub struct Rights {
     map: Map,
@@ -302,6 +303,9 @@ impl Rights {
         let address = SocketAddrUnix::new([&self.table[..], Self::SOCKET_SUFFIX.as_bytes()].concat())?;
         retry_on_intr(|| rustix::net::connect(&socket, &address))?;
         let (head, tail) = request.encode();
+        if !tail.is_empty() {
+            let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER);
+        }
         let head = [&((head.len() + tail.len()) as u32).to_le_bytes()[..], &head].concat();
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut attached = SendAncillaryBuffer::new(&mut space);

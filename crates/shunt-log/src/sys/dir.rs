@@ -77,14 +77,21 @@ impl Dir {
         const REMOVED: &[u8] = b" (deleted)";
         let here = super::path_of(self).ok()?;
         let link = [here.strip_suffix(REMOVED).unwrap_or(&here), b"/", name.as_bytes(), REMOVED].concat();
-        let table = alloc::format!("/proc/{process}/fd");
-        let table = Self::new(Fd::new(rustix::fs::open(table, ALWAYS | OFlags::PATH, Mode::empty()).ok()?), None);
-        let leads_there =
-            |number: &String| rustix::fs::readlinkat(&table, number, Vec::new()).is_ok_and(|it| it.as_bytes() == link);
-        let open = |number| rustix::fs::openat(&table, number, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
-        // The number may have gone to another file meanwhile.
-        let is_it = |fd: &Fd| super::path_of(fd).is_ok_and(|path| path == link);
-        table.list().ok()?.into_iter().filter(leads_there).filter_map(open).map(Fd::new).find(is_it)
+        let open_dir = |path| rustix::fs::open(path, ALWAYS | OFlags::PATH, Mode::empty()).ok().map(Fd::new);
+        let search = |thread: &String| {
+            let table = Self::new(open_dir(alloc::format!("/proc/{process}/task/{thread}/fd"))?, None);
+            let leads_there = |number: &String| {
+                rustix::fs::readlinkat(&table, number, Vec::new()).is_ok_and(|it| it.as_bytes() == link)
+            };
+            let open =
+                |number| rustix::fs::openat(&table, number, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
+            // The number may have gone to another file meanwhile.
+            let is_it = |fd: &Fd| super::path_of(fd).is_ok_and(|path| path == link);
+            table.list().ok()?.into_iter().filter(leads_there).filter_map(open).map(Fd::new).find(is_it)
+        };
+        // Once the first thread has ended, /proc shows the descriptors only under the others.
+        let threads = Self::new(open_dir(alloc::format!("/proc/{process}/task"))?, None).list().ok()?;
+        threads.iter().take(2).find_map(search)
     }
 
     /// Creates a file that must not exist.

@@ -86,6 +86,17 @@ impl Map {
         Ok(())
     }
 
+    /// Takes the faults of the first writes to `range` in one call. Linux before 5.14 leaves them for later.
+    pub fn populate(&self, range: core::ops::Range<usize>) {
+        const LARGEST_PAGE: usize = 64 << 10;
+        let start = range.start - range.start % LARGEST_PAGE;
+        assert!(start <= range.end && range.end <= self.len);
+        // SAFETY: the range lies within the mapping, and the advice leaves its bytes as they are.
+        let _ = unsafe {
+            rustix::mm::madvise(self.start.as_ptr().add(start).cast(), range.end - start, Advice::LinuxPopulateWrite)
+        };
+    }
+
     pub fn addresses(&self) -> core::ops::Range<usize> {
         self.start.addr().get()..self.start.addr().get() + self.len
     }
@@ -102,6 +113,13 @@ impl Map {
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: `&mut self` excludes this process's other users; other processes only read.
         unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    /// The same, to read.
+    #[inline]
+    pub fn own_bytes(&self) -> &[u8] {
+        // SAFETY: writing them takes `&mut self`; other processes only read.
+        unsafe { core::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
     /// Makes the first `len` bytes of `file`, which this maps, durable.

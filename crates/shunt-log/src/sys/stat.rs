@@ -62,13 +62,20 @@ impl Stat {
         Self::at(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC)
     }
 
-    /// The same, and the kernel has that size too. An append goes by the kernel's, and FUSE passes an answer on
-    /// without keeping it if its daemon has invalidated the file meanwhile, as ceph-fuse does after a truncation.
+    /// What the kernel has, without asking a server.
+    pub fn cached(fd: impl AsFd) -> Result<Self, Errno> {
+        Self::at(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)
+    }
+
+    /// What the server has, once the kernel has that size too. An append goes by the kernel's, and FUSE passes an answer
+    /// on without keeping it if its daemon has invalidated the file meanwhile, as ceph-fuse does after a truncation.
+    ///
+    /// One invalidation spoils one answer. Sizes that differ again and again are those of a file that is being written.
     pub fn refresh(fd: impl AsFd) -> Result<Self, Errno> {
         const MOST_TRIES: usize = 8;
         let mut stat = Self::fresh(&fd)?;
         for _ in 1..MOST_TRIES {
-            if Self::at(&fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?.size == stat.size {
+            if Self::cached(&fd)?.size == stat.size {
                 break;
             }
             stat = Self::fresh(&fd)?;

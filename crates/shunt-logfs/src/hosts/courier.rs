@@ -60,6 +60,15 @@ impl Peer {
         })?;
         Ok(peer)
     }
+
+    fn ship(&self, shipment: &Shipment, receipt: Sender<Outcome>) {
+        let is_linked = self.waiting.lock().as_mut().map(|all| all.insert(shipment.ticket, receipt.clone())).is_some();
+        if is_linked {
+            self.link.send_with(shipment, &shipment.piece.data);
+        } else {
+            let _ = receipt.send(Outcome::Returned);
+        }
+    }
 }
 
 impl Drop for Peer {
@@ -106,7 +115,7 @@ impl Courier {
         let Shape { stride, share, is_regular } = Shape::of(&parcel.runs)?;
         let (unit, mut data, mut company) =
             (parcel.stripe.clamp(SMALLEST_RANGE, self.largest_range), parcel.data, Company::Nobody);
-        let mut loads = BTreeMap::<u64, (Card, Vec<Piece>)>::new();
+        let (mut pieces, mut cards) = (Vec::new(), BTreeMap::new());
         // A write belongs to one range, so that it never waits for two. Laps end with a row, so a short one is not cut either.
         let row = if stride <= unit / FEWEST_ROWS { stride } else { 1 };
         let range_of = |run: &(u64, u64)| (run.0 - run.0 % row) / unit;
@@ -115,24 +124,24 @@ impl Courier {
             let landers = landers_of((range + 1).ilog2()).filter(|landers| !landers.cards.is_empty())?;
             let card = &landers.cards[(range % landers.cards.len() as u64) as usize];
             let piece = Piece { range, runs: runs.into(), data: request.slice_ref(bytes), waits: Default::default() };
-            loads.entry(card.id).or_insert_with(|| (card.clone(), Vec::new())).1.push(piece);
+            pieces.push((card.id, piece));
+            cards.entry(card.id).or_insert_with(|| card.clone());
             company = company.max(landers.company);
         }
-        let longest = loads.values().flat_map(|(_, pieces)| pieces).map(|piece| piece.runs.len()).max()?;
+        let (longest, count) = (pieces.iter().map(|(_, piece)| piece.runs.len()).max()?, pieces.len());
         let is_hurried = self.lander.is_hurried(parcel.inode);
-        for piece in loads.values_mut().flat_map(|(_, pieces)| pieces) {
-            let part = piece.runs.len() as f64 / longest as f64;
-            piece.waits = self.patience.for_piece(parcel, is_regular, company, part);
+        let peers: BTreeMap<_, _> =
+            cards.iter().filter_map(|(id, card)| Some((id, self.peer(network, card)?))).collect();
+        let ((sender, receipts), own_clock, sent) = (mpsc::channel(), milliseconds_now(), Instant::now());
+        // The first range lands while the others travel. Only that one makes the file longer, which can take a call of its own.
+        for (lander, mut piece) in pieces.into_iter().rev() {
+            piece.waits =
+                self.patience.for_piece(parcel, is_regular, company, piece.runs.len() as f64 / longest as f64);
             if is_hurried {
                 piece.waits.cut_to(MOST_WHEN_URGENT);
             }
-        }
-        let peers: Vec<_> = loads.values().map(|(card, _)| self.peer(network, card)).collect();
-        let ((sender, receipts), sent) = (mpsc::channel(), Instant::now());
-        for ((_, pieces), peer) in loads.into_values().zip(&peers) {
-            let now = peer
-                .as_ref()
-                .map_or_else(milliseconds_now, |(since, peer)| peer.clock + (sent - *since).as_millis() as u64);
+            let (peer, sender) = (peers.get(&lander), sender.clone());
+            let now = peer.map_or(own_clock, |(since, peer)| peer.clock + (sent - *since).as_millis() as u64);
             let shipment = Shipment {
                 ticket: fastrand::u64(..),
                 inode: parcel.inode,
@@ -145,33 +154,22 @@ impl Courier {
                 is_in_step: parcel.is_in_step,
                 is_cheap_to_return: longest == parcel.runs.len() || parcel.is_patient && !parcel.is_in_step,
                 not_after: now + WINDOW.as_millis() as u64,
-                pieces,
+                piece,
             };
-            let sender = sender.clone();
             match peer {
                 None => self.lander.take(shipment, None, move |outcome| _ = sender.send(outcome)),
-                Some((_, peer))
-                    if peer
-                        .waiting
-                        .lock()
-                        .as_mut()
-                        .map(|all| all.insert(shipment.ticket, sender.clone()))
-                        .is_some() =>
-                {
-                    peer.link.send_with(&shipment, &shipment.cargo())
-                }
-                Some(_) => drop(sender.send(Outcome::Returned)),
+                Some((_, peer)) => peer.ship(&shipment, sender),
             }
         }
         let receive = |_| receipts.recv_timeout((sent + 2 * WINDOW).saturating_duration_since(Instant::now()));
-        let Ok(outcomes) = (0..peers.len()).map(receive).collect::<Result<Vec<_>, _>>() else {
-            peers.iter().flatten().for_each(|(_, peer)| peer.link.close());
+        let Ok(outcomes) = (0..count).map(receive).collect::<Result<Vec<_>, _>>() else {
+            peers.values().for_each(|(_, peer)| peer.link.close());
             return None;
         };
         let calls = |outcome: &Outcome| if let Outcome::Landed(calls) = outcome { Some(*calls) } else { None };
         let is_apart = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Apart));
-        let answer =
-            outcomes.iter().map(calls).sum::<Option<u64>>().map(Answer::Landed).or(is_apart.then_some(Answer::Apart));
+        let calls = outcomes.iter().map(calls).sum::<Option<f64>>();
+        let answer = calls.map(|calls| Answer::Landed(calls.ceil() as u64)).or(is_apart.then_some(Answer::Apart));
         self.patience.note(parcel, answer.as_ref());
         answer
     }

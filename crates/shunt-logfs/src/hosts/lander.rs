@@ -3,28 +3,23 @@
 //! The senders keep their bytes until they have a receipt, so nothing here needs to survive.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rustix::fs::{AtFlags, OFlags};
 use shunt_log::admin::Facts;
 use shunt_log::rights::Parcel;
-use shunt_log::{Sharing, Stat, Store, monotonic_nanos};
+use shunt_log::{Store, monotonic_nanos};
 
 use super::pace::{Paces, Stretch};
 use super::patience::MOST_WHEN_URGENT;
+use super::target::Targets;
 use super::wire::{Link, Outcome, Piece, Receipt, Shipment, Waits};
-use crate::stores;
 use crate::thread::spawn;
 
 /// Beyond this, senders land their bytes themselves.
 const MOST_BYTES: usize = 256 << 20;
-const CALL: u64 = 1 << 16;
 /// A wait ends this long before a shipment's time does, in milliseconds.
 const TIME_TO_WRITE: u64 = 600;
 /// On a network, more writes than this would outlast that time. Their senders make them.
@@ -35,13 +30,9 @@ pub fn milliseconds_now() -> u64 {
     monotonic_nanos() / 1_000_000
 }
 
-/// A shipment whose pieces are waiting. Its receipt goes out when the last of them has been dealt with.
+/// What a waiting piece's sender is owed. The receipt goes out when this is dropped.
 struct Due {
-    /// In parts of [`CALL`].
-    calls: AtomicU64,
-    /// The pieces that have not landed.
-    left: AtomicUsize,
-    is_apart: AtomicBool,
+    outcome: Outcome,
     is_regular: bool,
     has_peers: bool,
     is_cheap_to_return: bool,
@@ -59,11 +50,7 @@ impl Due {
 
 impl Drop for Due {
     fn drop(&mut self) {
-        (self.reply)(match *self.left.get_mut() {
-            0 => Outcome::Landed(self.calls.get_mut().div_ceil(CALL)),
-            _ if *self.is_apart.get_mut() => Outcome::Apart,
-            _ => Outcome::Returned,
-        });
+        (self.reply)(self.outcome);
     }
 }
 
@@ -72,7 +59,7 @@ type Key = (u64, u64, u64);
 
 struct Batch {
     path: Vec<u8>,
-    pieces: Vec<(Piece, Arc<Due>)>,
+    pieces: Vec<(Piece, Due)>,
     stretches: Vec<Stretch>,
     /// The sum of its writers' shares, the least of them, and the sum for those that had passed before it began.
     share: f64,
@@ -83,6 +70,7 @@ struct Batch {
     deadline: Instant,
     began: Instant,
     is_patient: bool,
+    changed: Arc<Condvar>,
 }
 
 impl Batch {
@@ -130,18 +118,15 @@ impl State {
 }
 
 pub struct Lander {
-    store: Arc<Store>,
+    targets: Targets,
     is_on_network: bool,
-    is_cephfs: bool,
     state: Mutex<State>,
-    changed: Condvar,
 }
 
 impl Lander {
     pub fn new(store: Arc<Store>) -> Arc<Self> {
-        let Facts { is_on_network, sharing, .. } = Facts::of(&store);
-        let is_cephfs = sharing == Sharing::LosesAppends;
-        Arc::new(Self { store, is_on_network, is_cephfs, state: Mutex::default(), changed: Condvar::new() })
+        let (is_on_network, targets) = (Facts::of(&store).is_on_network, Targets::new(store));
+        Arc::new(Self { targets, is_on_network, state: Mutex::default() })
     }
 
     /// Runs `give_up`. Until the rights to a file are back, the writers that its laps wait for can get none.
@@ -150,10 +135,12 @@ impl Lander {
         state.hurried.push(inode);
         for (_, batch) in state.batches.range_mut((inode, 0, 0)..=(inode, u64::MAX, u64::MAX)) {
             batch.deadline = batch.deadline.min(deadline);
+            batch.changed.notify_one();
         }
-        self.changed.notify_all();
         let outcome = MutexGuard::unlocked(&mut state, give_up);
         state.hurried.retain(|&each| each != inode);
+        drop(state);
+        self.targets.close(inode);
         outcome
     }
 
@@ -165,8 +152,9 @@ impl Lander {
     pub fn attend(self: &Arc<Self>, link: Link) {
         let (link, is_withdrawn) = (Arc::new(link), Arc::new(AtomicBool::new(false)));
         link.send(&milliseconds_now());
-        link.listen_with_cargo(|shipment: Shipment, cargo| {
-            let (link, ticket, shipment) = (link.clone(), shipment.ticket, shipment.with_cargo(cargo));
+        link.listen_with_cargo(|mut shipment: Shipment, cargo| {
+            let (link, ticket) = (link.clone(), shipment.ticket);
+            shipment.piece.data = cargo;
             self.take(shipment, Some(is_withdrawn.clone()), move |outcome| link.send(&Receipt { ticket, outcome }));
         });
         is_withdrawn.store(true, Ordering::Release);
@@ -178,84 +166,61 @@ impl Lander {
         is_withdrawn: Option<Arc<AtomicBool>>,
         reply: impl Fn(Outcome) + Send + Sync + 'static,
     ) {
-        let Shipment {
-            inode,
-            path,
-            share,
-            stride,
-            is_regular,
-            has_peers,
-            is_patient,
-            is_in_step,
-            is_cheap_to_return,
-            not_after,
-            pieces,
-            ..
-        } = shipment;
-        let due = Arc::new(Due {
-            calls: 0.into(),
-            left: pieces.len().into(),
-            is_apart: false.into(),
-            is_regular,
-            has_peers,
-            is_cheap_to_return,
-            not_after,
-            is_withdrawn,
-            reply: Box::new(reply),
-        });
+        let Shipment { inode, share, stride, is_regular, has_peers, is_patient, is_in_step, not_after, .. } = shipment;
+        let Shipment { path, piece, is_cheap_to_return, .. } = shipment;
+        let (outcome, reply) = (Outcome::Returned, Box::new(reply));
+        let due = Due { outcome, is_regular, has_peers, is_cheap_to_return, not_after, is_withdrawn, reply };
         let span = |milliseconds: u64| Duration::from_millis(milliseconds.min(60_000));
         let last_deadline = Instant::now() + span(not_after.saturating_sub(milliseconds_now() + TIME_TO_WRITE));
         let State { batches, paces, bytes, .. } = &mut *self.state.lock();
-        for piece in pieces {
-            let len = piece
-                .runs
-                .iter()
-                .try_fold(0, |sum: u64, run| sum.checked_add(run.1).filter(|_| run.0 <= shunt_log::MAX_SIZE));
-            if len != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES {
-                break;
-            }
-            let patience = match piece.waits {
-                // Its writers may have met again at another lander.
-                Waits { for_others, .. } if is_in_step => span(for_others),
-                Waits { for_followers, .. } if is_patient && paces.is_followed(inode) => span(for_followers),
-                Waits { for_others, .. } => paces.patience(inode, span(for_others)),
-            };
-            let deadline = last_deadline.min(Instant::now() + patience);
-            let stretch = Stretch::of(&piece.runs, stride, share);
-            paces.note_arrival(inode, stretch);
-            // Short laps of writers that are out of step may lie in one range.
-            let mut in_range = batches.range((inode, piece.range, 0)..=(inode, piece.range, u64::MAX));
-            let beside = in_range.find(|(_, batch)| batch.stretches[0].is_beside(stretch, stride));
-            let (key, lander) = (beside.map_or((inode, piece.range, stretch.start), |(key, _)| *key), self.clone());
-            if !batches.contains_key(&key) && spawn("lander", move || lander.land(key)).is_err() {
-                break;
-            }
-            let batch = batches.entry(key).or_insert_with(|| Batch {
-                path: path.to_vec(),
-                pieces: Vec::new(),
-                stretches: Vec::new(),
-                share: 0.0,
-                least: 1.0,
-                passed: paces.share_ahead_of(inode, stretch),
-                is_exact: true,
-                deadline,
-                began: Instant::now(),
-                is_patient,
-            });
-            batch.stretches.push(stretch);
-            batch.is_exact &= is_regular && piece.runs.iter().all(|run| run.1 as f64 / stride as f64 == share);
-            *bytes += piece.data.len();
-            (batch.share, batch.least) = (batch.share + share, batch.least.min(share));
-            (batch.deadline, batch.is_patient) = (batch.deadline.min(deadline), batch.is_patient && is_patient);
-            batch.pieces.push((piece, due.clone()));
+        let add = |sum: u64, run: &(u64, u64)| sum.checked_add(run.1).filter(|_| run.0 <= shunt_log::MAX_SIZE);
+        if piece.runs.iter().try_fold(0, add) != Some(piece.data.len() as u64) || *bytes + piece.data.len() > MOST_BYTES
+        {
+            return;
         }
-        self.changed.notify_all();
+        let patience = match piece.waits {
+            // Its writers may have met again at another lander.
+            Waits { for_others, .. } if is_in_step => span(for_others),
+            Waits { for_followers, .. } if is_patient && paces.is_followed(inode) => span(for_followers),
+            Waits { for_others, .. } => paces.patience(inode, span(for_others)),
+        };
+        let deadline = last_deadline.min(Instant::now() + patience);
+        let stretch = Stretch::of(&piece.runs, stride, share);
+        paces.note_arrival(inode, stretch);
+        // Short laps of writers that are out of step may lie in one range.
+        let mut in_range = batches.range((inode, piece.range, 0)..=(inode, piece.range, u64::MAX));
+        let beside = in_range.find(|(_, batch)| batch.stretches[0].is_beside(stretch, stride));
+        let (key, lander) = (beside.map_or((inode, piece.range, stretch.start), |(key, _)| *key), self.clone());
+        if !batches.contains_key(&key) && spawn("lander", move || lander.land(key)).is_err() {
+            return;
+        }
+        let batch = batches.entry(key).or_insert_with(|| Batch {
+            path: path.into_vec(),
+            pieces: Vec::new(),
+            stretches: Vec::new(),
+            share: 0.0,
+            least: 1.0,
+            passed: paces.share_ahead_of(inode, stretch),
+            is_exact: true,
+            deadline,
+            began: Instant::now(),
+            is_patient,
+            changed: Arc::default(),
+        });
+        batch.stretches.push(stretch);
+        batch.is_exact &= is_regular && piece.runs.iter().all(|run| run.1 as f64 / stride as f64 == share);
+        *bytes += piece.data.len();
+        (batch.share, batch.least) = (batch.share + share, batch.least.min(share));
+        (batch.deadline, batch.is_patient) = (batch.deadline.min(deadline), batch.is_patient && is_patient);
+        batch.pieces.push((piece, due));
+        batch.changed.notify_one();
     }
 
     fn land(&self, key: Key) {
         let mut state = self.state.lock();
+        let changed = state.batches[&key].changed.clone();
         while let Some(deadline) = state.deadline(key).filter(|&deadline| Instant::now() < deadline) {
-            self.changed.wait_until(&mut state, deadline);
+            changed.wait_until(&mut state, deadline);
         }
         let mut batch = state.batches.remove(&key).expect("only this thread removes it");
         let is_catching_up = state.note_pace(key.0, &batch);
@@ -263,24 +228,25 @@ impl Lander {
         let len: usize = batch.pieces.iter().map(|(piece, _)| piece.data.len()).sum();
         batch.pieces.retain(|(_, due)| due.is_valid());
         let calls = self.write(key.0, &batch);
-        for (_, due) in &batch.pieces {
+        let (has_gaps, count) = (!batch.fills_range(0.0), batch.pieces.len());
+        for (_, due) in &mut batch.pieces {
             // Landing apart costs what plain writes do, and keeps a writer ready for partners that start late.
-            let is_apart = !batch.fills_range(0.0) && due.is_regular && (due.has_peers || is_catching_up);
-            due.is_apart.fetch_or(is_apart, Ordering::AcqRel);
-            if let Some(calls) = calls {
+            let is_apart = has_gaps && due.is_regular && (due.has_peers || is_catching_up);
+            due.outcome = match calls {
                 // Writers stop buffering where it takes many calls, and these are to go on.
-                due.calls.fetch_add(
-                    if is_apart { 0 } else { (calls * CALL).div_ceil(batch.pieces.len() as u64) },
-                    Ordering::AcqRel,
-                );
-                due.left.fetch_sub(1, Ordering::AcqRel);
-            }
+                Some(_) if is_apart => Outcome::Landed(0.0),
+                Some(calls) => Outcome::Landed(calls as f64 / count as f64),
+                None if is_apart => Outcome::Apart,
+                None => Outcome::Returned,
+            };
         }
         self.state.lock().bytes -= len;
+        drop(batch);
+        self.targets.close_when_idle(key.0);
     }
 
     /// Returns the number of calls. After a failure, the senders' own writes tell the cause.
-    fn write(&self, inode: u64, batch: &Batch) -> Option<u64> {
+    fn write(&self, inode: u64, batch: &Batch) -> Option<usize> {
         let mut runs = Vec::new();
         for (piece, _) in &batch.pieces {
             let mut data = &piece.data[..];
@@ -293,32 +259,9 @@ impl Lander {
         if self.is_on_network && (writes.len() > MOST_CALLS || gains_nothing) {
             return None;
         }
-        // CephFS caches nothing of a file that two hosts write. It sends a direct write's parts at once, and not in turn.
-        let (mut flags, is_for_others) =
-            (OFlags::WRONLY, batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some()));
-        flags.set(OFlags::DIRECT, self.is_cephfs && is_for_others);
-        let file = stores::open_file(&self.store, &batch.path, inode, flags)?;
-        for joined in &writes {
-            let bytes = joined.iter().map(|&(_, bytes)| bytes).collect::<Vec<_>>().concat();
-            let write = || match flags.contains(OFlags::DIRECT) {
-                true => write_directly(&file, &bytes, joined[0].0),
-                false => file.write_all_at(&bytes, joined[0].0),
-            };
-            batch.pieces.iter().all(|(_, due)| due.is_valid()).then(write)?.ok()?;
-        }
-        // Other hosts' bytes must not depend on this one's cache, of which their writers' `fsync` knows nothing.
-        (!(self.is_on_network && is_for_others) || file.sync_data().is_ok()).then_some(writes.len() as u64)
+        let is_for_others = batch.pieces.iter().any(|(_, due)| due.is_withdrawn.is_some());
+        let are_due = || batch.pieces.iter().all(|(_, due)| due.is_valid());
+        let target = self.targets.open(inode, &batch.path, is_for_others, batch.is_patient)?;
+        target.write(&writes, are_due).map(|()| writes.len())
     }
-}
-
-/// If a direct write beyond the end fails, FUSE truncates the file to the size that it knew, and so cuts off what
-/// other hosts have added. So the last byte goes first, through the cache.
-fn write_directly(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-    let known = Stat::at(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC)?.size;
-    if let Some(last) = bytes.len().checked_sub(1).filter(|&last| offset + last as u64 >= known) {
-        rustix::fs::fcntl_setfl(file, OFlags::empty())?;
-        file.write_all_at(&bytes[last..], offset + last as u64)?;
-        rustix::fs::fcntl_setfl(file, OFlags::DIRECT)?;
-    }
-    file.write_all_at(bytes, offset)
 }

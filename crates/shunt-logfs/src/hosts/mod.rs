@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `envoy` | holds a host's rights, and lands or publishes before it gives one up |
 //! | `arbiter` | grants and recalls rights, and goes on without a silent host |
-//! | `courier`, `lander` | join the strides of several hosts into large writes |
+//! | `courier`, `lander`, `target` | join the strides of several hosts into large writes |
 //! | `patience`, `pace` | say how long writers wait for each other, and bring them back in step |
 //! | `recovery` | completes the files of dead hosts |
 //! | `roll` | what the store says of its keepers |
@@ -22,6 +22,7 @@ mod pace;
 mod patience;
 mod recovery;
 mod roll;
+mod target;
 mod wire;
 
 pub use envoy::{Hosts, Survey};

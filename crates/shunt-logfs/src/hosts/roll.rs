@@ -112,6 +112,7 @@ impl Roll {
     pub fn create(&self) -> io::Result<Secret> {
         let mut text = self.get("", SECRET)?;
         if text.is_none() {
+            let mut is_masked = true;
             for name in ["", MEMBERS, TERMS, ABSENT, STRANDED, PENDING, OVERTAKEN] {
                 let path = self.way_to(name);
                 // The program's umask is for its own files.
@@ -119,7 +120,7 @@ impl Roll {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                         self.forget_missing(&path.with_file_name(""));
                     }
-                    Ok(()) if path.metadata()?.mode() & 0o700 == 0o700 => {}
+                    Ok(()) if !is_masked || path.metadata()?.mode() & 0o700 == 0o700 => is_masked = false,
                     made => made.and_then(|()| fs::set_permissions(&path, PermissionsExt::from_mode(0o700)))?,
                 }
             }

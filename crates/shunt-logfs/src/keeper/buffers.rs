@@ -37,7 +37,7 @@ fn join(store: &Store) -> shunt_log::Result<Option<Keeping>> {
 
 /// For the tools: lands all that is pending in this user's files, and for root what other users' killed jobs left. Returns what failed.
 pub fn complete_files(store: &Store) -> Vec<String> {
-    [complete_own_files(store), complete_files_of_others(store)].concat()
+    [complete_own_files(store), complete_files_of_others(store, &stores::other_users(store))].concat()
 }
 
 /// The users whose killed jobs have left files unfinished, of those whose areas this process can read.
@@ -52,14 +52,12 @@ fn has_unfinished_files(store: &Store, uid: u32) -> bool {
 }
 
 /// A board may name any file, so root does this as its user.
-fn complete_files_of_others(store: &Store) -> Vec<String> {
-    let users = if rustix::process::geteuid().is_root() { UserArea::users(store) } else { Ok(Vec::new()) };
-    let is_due = |&uid: &u32| uid != 0 && has_unfinished_files(store, uid);
+pub fn complete_files_of_others(store: &Store, users: &[u32]) -> Vec<String> {
     let complete = |uid| {
         let failures = as_user(uid, || Ok(complete_own_files(&*stores::open(store.path())?)));
         failures.unwrap_or_else(|error| vec![format!("cannot complete the files of user {uid}: {error:#}")])
     };
-    users.into_iter().flatten().filter(is_due).flat_map(complete).collect()
+    users.iter().copied().filter(|&uid| has_unfinished_files(store, uid)).flat_map(complete).collect()
 }
 
 /// For a job further in, which could not land them.
@@ -88,7 +86,6 @@ impl Buffers {
     /// Unless it `may_buffer`, as a mount may not, no other job buffers files in the store either.
     pub fn open(store: Arc<Store>, may_buffer: bool) -> Self {
         let root = stores::path_of(&store);
-        complete_files_of_others(&store).into_iter().for_each(stores::warn);
         let joined = join(&store).and_then(|keeping| {
             let keeping = keeping.filter(|_| may_buffer);
             keeping.iter().try_for_each(Keeping::enter).map(|()| keeping)

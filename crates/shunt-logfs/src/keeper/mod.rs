@@ -18,7 +18,7 @@ use anyhow::Result;
 use shunt_log::Store;
 use shunt_log::admin::Facts;
 
-use self::buffers::Buffers;
+use self::buffers::{Buffers, complete_files_of_others};
 pub use self::buffers::{complete_files, users_with_unfinished_files};
 use self::chores::Chores;
 use self::journal::Journal;
@@ -47,6 +47,9 @@ impl Duties {
     pub fn open(store: Arc<Store>, may_buffer: bool) -> Self {
         // A named host that comes meanwhile must either be found, or find this.
         let without_rights = store.enter_without_rights();
+        let others = stores::other_users(&store);
+        stores::move_users_in(&store, &others);
+        complete_files_of_others(&store, &others).into_iter().for_each(stores::warn);
         let hosts = Hosts::open(&store).inspect_err(|error| {
             stores::warn(format_args!("{}: files stay plain: {error:#}", stores::path_of(&store).display()));
         });

@@ -18,6 +18,8 @@ use super::wire::{Card, FromArbiter, Link, ToArbiter};
 use crate::thread::spawn;
 
 const TICKS_A_LOOK: u32 = 2;
+/// Hosts that start together call within this. Asking the roll about them sooner would hold them up.
+const FIRST_TICK: Duration = Duration::from_millis(40);
 
 enum Event {
     Stand { term: u64, card: Card, follows_another: bool, done: Sender<io::Result<()>> },
@@ -62,9 +64,8 @@ impl Arbiter {
 }
 
 fn begin(roll: &Arc<Roll>, number: u64, card: Card, follows_another: bool) -> io::Result<Option<(Term, Card)>> {
-    let term =
-        roll.begin_term(number, &card)?.then(|| Term::begin(roll.clone(), number, follows_another)).transpose()?;
-    term.map(|mut term| term.probe().map(|()| (term, card))).transpose()
+    let begin = || Term::begin(roll.clone(), number, follows_another).map(|term| (term, card.clone()));
+    roll.begin_term(number, &card)?.then(begin).transpose()
 }
 
 fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
@@ -76,7 +77,7 @@ fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
             (Err(RecvTimeoutError::Disconnected), _) => return,
             (Ok(Event::Stand { term, card, follows_another, done }), _) => {
                 let _ = done.send(begin(roll, term, card, follows_another).map(|begun| office = begun));
-                next_tick = Instant::now() + TICK;
+                next_tick = Instant::now() + if follows_another { Duration::ZERO } else { FIRST_TICK };
             }
             (Ok(Event::Resign(done)), _) => {
                 office = None;

@@ -207,7 +207,7 @@ impl Term {
     }
 
     /// Asks the roll about the hosts that have no link.
-    pub fn probe(&mut self) -> io::Result<()> {
+    fn probe(&mut self) -> io::Result<()> {
         let is_missing = |seat: &Seat| seat.link.is_none() && seat.stage == Stage::Awaited;
         let missing = self.seats.iter().filter(|(_, seat)| is_missing(seat)).map(|(member, _)| member.clone());
         for member in fastrand::choose_multiple(missing, PROBES_A_TICK) {

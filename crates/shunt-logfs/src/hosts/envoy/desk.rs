@@ -16,7 +16,7 @@ use super::holdings::Stage;
 use super::session::{Route, Session};
 use crate::hosts::arbiter::microseconds_now;
 use crate::hosts::courier::Courier;
-use crate::hosts::wire::FromArbiter;
+use crate::hosts::wire::{Buffer, FromArbiter};
 use crate::thread::spawn;
 
 /// How long a process can keep a right from being given up. One that is slower finds out, and asks again.
@@ -73,9 +73,9 @@ impl Desk {
 
     fn attend(&self, mut stream: UnixStream) -> io::Result<()> {
         let (holdings, (len, file)) = (&self.session.holdings, receive_head(&stream)?);
-        let mut bytes = vec![0; MAX_MESSAGE.min(len as usize)];
+        let mut bytes = Buffer::new(MAX_MESSAGE.min(len as usize));
         stream.read_exact(&mut bytes)?;
-        let bytes = Bytes::from(bytes);
+        let bytes = Bytes::from_owner(bytes);
         let (answer, using) = match Request::decode(&bytes).ok_or(io::ErrorKind::InvalidData)? {
             Request::Ask(ask) => match holdings.obtain(&ask, file) {
                 Ok((grant, using)) => (Answer::Granted(grant), Some(using)),

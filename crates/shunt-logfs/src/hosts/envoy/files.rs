@@ -68,12 +68,18 @@ impl Files {
             drop(self.rights.hold_calls(inode, true));
             self.write_back(inode, writes);
         }
-        if let Some(board) = writes.is_marked.then(|| self.board()).flatten() {
-            board.end(inode, &|file| stores::search(&self.store, file)).unwrap_or_else(warn);
-            if !board.inodes().contains(&inode) {
-                self.report(self.roll.unmark_pending(&self.member, inode, false));
-            }
+        if writes.is_marked && self.make_plain(inode) {
+            self.report(self.roll.unmark_pending(&self.member, inode, false));
         }
+    }
+
+    /// Returns whether this host buffers the file no more. Mostly its writers have seen to that.
+    fn make_plain(&self, inode: u64) -> bool {
+        let end = |board: &Keeping| {
+            board.end(inode, &|file| stores::search(&self.store, file)).unwrap_or_else(warn);
+            !board.inodes().contains(&inode)
+        };
+        self.board.get().is_none() && !self.area.may_buffer(inode) || self.board().is_some_and(end)
     }
 
     /// Sends NFS's cached writes to the server. The program hears of an error when it closes or syncs the file.

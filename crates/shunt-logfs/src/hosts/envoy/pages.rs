@@ -35,7 +35,7 @@ impl Pages {
         let (file, flags) = (file.as_fd(), rustix::fs::fcntl_getfl(&file).unwrap_or(OFlags::PATH));
         // NFS ignores an answer if one to an earlier question has come meanwhile. After the first, it takes no older one.
         if self.is_nfs {
-            let _ = Stat::refresh(file);
+            let _ = Stat::fresh(file);
         }
         let Ok(stat) = Stat::refresh(file) else { return };
         let opened =

@@ -13,7 +13,7 @@ use super::holdings::{Holdings, Rival, Stage};
 use crate::hosts::arbiter::Arbiter;
 use crate::hosts::lander::Lander;
 use crate::hosts::roll::{Life, host_of, is_gone};
-use crate::hosts::wire::{Card, FromArbiter, Link, Network, Opening, ToArbiter};
+use crate::hosts::wire::{Buffer, Card, FromArbiter, Link, Network, Opening, ToArbiter};
 use crate::stores::{self, warn};
 use crate::thread::spawn;
 
@@ -134,15 +134,21 @@ impl Session {
     fn find_arbiter(&self, flushing: &Flushing) -> Result<Option<Arc<Link>>> {
         let files = &self.holdings.files;
         let (roll, mut refusals, mut is_marked) = (&files.roll, 0, false);
+        // The term that this keeper has just stood for. Whoever has that lived a moment ago.
+        let mut contested = None;
         while !self.has_left() {
-            let term = roll.last_term()?;
+            let (term, is_new) = match contested.take() {
+                Some(term) => (Some(term), true),
+                None => (roll.last_term()?, false),
+            };
             let card = term.map(|term| roll.arbiter_of(term)).transpose()?.flatten();
-            let lives = |card: &Card| roll.life_of(&card.name).is_ok_and(|life| life == Life::Alive(card.id));
-            let stand =
-                || self.arbiter.stand(term.map_or(0, |term| term + 1), self.network.card(), self.link.lock().is_some());
+            let lives = |card: &Card| is_new || roll.life_of(&card.name).is_ok_and(|life| life == Life::Alive(card.id));
+            let next = term.map_or(0, |term| term + 1);
+            let stand = || self.arbiter.stand(next, self.network.card(), self.link.lock().is_some());
             let Some(card) = card.filter(lives) else {
-                if roll.last_term()? == term {
+                if term.is_none() || roll.last_term()? == term {
                     stand()?;
+                    contested = Some(next);
                 }
                 continue;
             };
@@ -247,6 +253,7 @@ impl Session {
                 anyhow::ensure!(files.roll.last_term()? == term, "another term has begun");
             }
             if beats % BEATS_A_TIDYING == 0 {
+                Buffer::free_spares();
                 self.aside(link, |holdings, link| holdings.tidy(link))?;
             }
         }

@@ -10,13 +10,14 @@ use serde::de::DeserializeOwned;
 use shunt_log::rights::MAX_MESSAGE;
 use snow::{Builder, StatelessTransportState};
 
+use super::buffer::Buffer;
 use super::pipe::Pipe;
 
 pub type Secret = [u8; 32];
 
 const PATTERN: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
 /// Keepers of different versions fail to meet, and so keep nothing pending.
-const VERSION: &[u8] = b"shunt keepers 2";
+const VERSION: &[u8] = b"shunt keepers 3";
 const LENGTH_LEN: usize = size_of::<u32>();
 const TAG_LEN: usize = 16;
 const CHUNK_LEN: usize = u16::MAX as usize - TAG_LEN;
@@ -66,18 +67,18 @@ impl Link {
     }
 
     /// The `cargo` follows the message. Memory for a second copy of it would take longer to get than it does to send.
-    pub fn send_with(&self, message: &impl Serialize, cargo: &[&[u8]]) {
+    pub fn send_with(&self, message: &impl Serialize, cargo: &[u8]) {
         if self.try_send(message, cargo).is_err() {
             self.close();
         }
     }
 
-    fn try_send(&self, message: &impl Serialize, cargo: &[&[u8]]) -> io::Result<()> {
+    fn try_send(&self, message: &impl Serialize, cargo: &[u8]) -> io::Result<()> {
         let mut head = postcard::to_extend(message, vec![0; LENGTH_LEN]).map_err(invalid)?;
-        let len = head.len() - LENGTH_LEN + cargo.iter().map(|part| part.len()).sum::<usize>();
+        let len = head.len() - LENGTH_LEN + cargo.len();
         head[..LENGTH_LEN].copy_from_slice(&(len as u32).to_le_bytes());
         let (mut sent, mut frame) = (self.sent.lock(), vec![0; (LENGTH_LEN + len).min(CHUNK_LEN) + TAG_LEN]);
-        for chunk in [&head[..]].iter().chain(cargo).flat_map(|part| part.chunks(CHUNK_LEN)) {
+        for chunk in head.chunks(CHUNK_LEN).chain(cargo.chunks(CHUNK_LEN)) {
             let len = self.keys.write_message(*sent, chunk, &mut frame).map_err(invalid)?;
             *sent += 1;
             self.pipe.send(&frame[..len])?;
@@ -91,24 +92,26 @@ impl Link {
     }
 
     fn receive_with_cargo<T: DeserializeOwned>(&self, patience: Duration) -> io::Result<Option<(T, Bytes)>> {
-        let (mut received, mut bytes) = (self.received.lock(), Vec::new());
-        let Some(mut frame) = self.pipe.receive(patience)? else { return Ok(None) };
-        loop {
-            let start = bytes.len();
-            bytes.resize(start + frame.len().min(CHUNK_LEN + TAG_LEN), 0);
-            let count = self.keys.read_message(*received, &frame, &mut bytes[start..]).map_err(invalid)?;
-            bytes.truncate(start + count);
-            *received += 1;
-            let (len, body) = bytes.split_first_chunk().ok_or_else(|| invalid("a message has no length"))?;
-            match u32::from_le_bytes(*len) as usize {
-                len if len > MAX_MESSAGE => return Err(invalid("a message is too long")),
-                len if body.len() >= len => break,
-                len => bytes.reserve_exact(len - body.len() + TAG_LEN),
-            }
-            frame = expect(&*self.pipe)?;
+        let mut received = self.received.lock();
+        let mut decrypt = |frame: Vec<u8>, plain: &mut [u8]| {
+            self.keys.read_message(*received, &frame, plain).inspect(|_| *received += 1).map_err(invalid)
+        };
+        let Some(frame) = self.pipe.receive(patience)? else { return Ok(None) };
+        let mut first = vec![0; frame.len()];
+        let count = decrypt(frame, &mut first)?;
+        let (len, start) = first[..count].split_first_chunk().ok_or_else(|| invalid("a message has no length"))?;
+        let (len, mut done) = (u32::from_le_bytes(*len) as usize, start.len());
+        if len > MAX_MESSAGE || done > len {
+            return Err(invalid("a message is too long"));
         }
-        let bytes = Bytes::from(bytes);
-        let (message, cargo) = postcard::take_from_bytes(&bytes[LENGTH_LEN..]).map_err(invalid)?;
+        // With room for the tag, a frame is decrypted in place.
+        let mut bytes = Buffer::new(len + TAG_LEN);
+        bytes[..done].copy_from_slice(start);
+        while done < len {
+            done += decrypt(expect(&*self.pipe)?, &mut bytes[done..])?;
+        }
+        let bytes = Bytes::from_owner(bytes).slice(..len);
+        let (message, cargo) = postcard::take_from_bytes(&bytes).map_err(invalid)?;
         Ok(Some((message, bytes.slice_ref(cargo))))
     }
 
@@ -160,11 +163,14 @@ mod tests {
     #[test]
     fn cargo_arrives_in_one_piece_after_its_message() {
         let [caller, called] = meet([[1; 32]; 2]).map(Result::unwrap);
-        let parts: [&[u8]; 3] = [&[1; 70_000], &[], &[2; 5]];
+        let cargo: Vec<_> = (0..1_500_000).map(|index| (index % 251) as u8).collect();
         std::thread::scope(|scope| {
-            scope.spawn(|| [7u32, 8].map(|message| caller.send_with(&message, &parts)));
-            assert_eq!(called.receive_with_cargo(PATIENCE).unwrap(), Some((7u32, parts.concat().into())));
-            assert_eq!(called.expect::<u32>().unwrap(), 8);
+            // The later ones get the memory of the first, and must show nothing of it.
+            let parts = [&cargo[..], &cargo[7..1_200_000], &cargo[1..70_000], &[]];
+            scope.spawn(move || parts.map(|part| caller.send_with(&part.len(), part)));
+            for part in parts {
+                assert_eq!(called.receive_with_cargo(PATIENCE).unwrap(), Some((part.len(), part.to_vec().into())));
+            }
         });
     }
 

@@ -176,26 +176,11 @@ pub struct Shipment {
     pub has_peers: bool,
     pub is_patient: bool,
     pub is_in_step: bool,
-    /// If one piece goes back, its sender writes all of its parcel again.
+    /// If it goes back, its sender writes all of its parcel again.
     pub is_cheap_to_return: bool,
     /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
     pub not_after: u64,
-    pub pieces: Vec<Piece>,
-}
-
-impl Shipment {
-    pub fn cargo(&self) -> Vec<&[u8]> {
-        self.pieces.iter().map(|piece| &piece.data[..]).collect()
-    }
-
-    /// Gives each piece as much of `cargo` as its runs ask for, or as is left.
-    pub fn with_cargo(mut self, mut cargo: Bytes) -> Self {
-        for piece in &mut self.pieces {
-            let len = piece.runs.iter().fold(0, |sum: u64, run| sum.saturating_add(run.1));
-            piece.data = cargo.split_to(len.min(cargo.len() as u64) as usize);
-        }
-        self
-    }
+    pub piece: Piece,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -207,8 +192,8 @@ pub struct Receipt {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Outcome {
     /// With the shipment's share in the calls that it took.
-    Landed(u64),
-    /// Some of it has not landed.
+    Landed(f64),
+    /// It has not landed.
     Returned,
     /// The same, because its writer is out of step for now.
     Apart,

@@ -1,5 +1,6 @@
 //! What keepers say to each other, and the two ways in which it travels.
 
+mod buffer;
 mod link;
 mod mailbox;
 mod message;
@@ -8,6 +9,7 @@ mod pipe;
 mod server;
 mod url;
 
+pub use buffer::Buffer;
 pub use link::{Link, Secret};
 pub use message::*;
 pub use network::Network;

@@ -1,12 +1,12 @@
 //! A way for frames of up to 64 KiB, and the one that a socket gives.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags, Shutdown};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
 
 /// For the rest of a frame that has begun, in either direction.
 const STALL: Duration = Duration::from_secs(3);
@@ -59,9 +59,12 @@ impl Socket {
 
 impl Pipe for Socket {
     fn send(&self, frame: &[u8]) -> io::Result<()> {
-        let bytes = [&(frame.len() as u16).to_le_bytes(), frame].concat();
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        self.repeat(bytes.len(), PollFlags::OUT, |done| rustix::net::send(&self.0, &bytes[done..], flags))
+        let (len, flags) = ((frame.len() as u16).to_le_bytes(), SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        self.repeat(len.len() + frame.len(), PollFlags::OUT, |done| {
+            let mut parts = &mut [IoSlice::new(&len), IoSlice::new(frame)][..];
+            IoSlice::advance_slices(&mut parts, done);
+            rustix::net::sendmsg(&self.0, parts, &mut SendAncillaryBuffer::default(), flags)
+        })
     }
 
     fn receive(&self, patience: Duration) -> io::Result<Option<Vec<u8>>> {

@@ -168,32 +168,37 @@ fn offer(
         if shared.is_some_and(leaves_partners) {
             buffering::land_by(fd, Buffer::leave_partners)?;
         }
-        let _permit = match shared
-            .filter(|_| landing::could_be_buffered(fd))
-            .map(|file| file.right_to_buffer(place_in_file(fd, offset), len))
-        {
-            Some(Ok(None)) => {
-                usage.refuse();
-                minder::note_plain(borrow(fd), "other hosts keep using the same bytes, or cannot be reached");
-                return end();
-            }
-            Some(Err(_)) => return Ok(Taking::Declined),
-            permit => permit,
+        let ask = || {
+            let file = shared.filter(|_| landing::could_be_buffered(fd));
+            file.map_or(Ok(Some(None)), |file| file.right_to_buffer(place_in_file(fd, offset), len))
         };
-        if descriptors::kind(fd) != Kind::Buffered {
+        let mut right = ask();
+        if matches!(right, Ok(Some(_))) && descriptors::kind(fd) != Kind::Buffered {
+            // Other hosts would wait for their parts while this one sets its ring up.
+            let is_asked_again = shared.is_some_and(|file| file.store.is_on_network && !file.appends());
+            if is_asked_again {
+                right = Ok(None);
+            }
             let why = match () {
                 _ if is_eager() => "--eager",
                 _ if landing::board_with(fd).is_some() => "several descriptors write it",
                 _ => "a run of small writes",
             };
-            process.begin_buffering(
-                fd,
-                usage,
-                likely.map(|offset| usage.pattern(offset, len)).unwrap_or_default(),
-                offset.is_none(),
-                why,
-            );
+            let pattern = likely.map(|offset| usage.pattern(offset, len)).unwrap_or_default();
+            process.begin_buffering(fd, usage, pattern, offset.is_none(), why);
+            if is_asked_again {
+                right = ask();
+            }
         }
+        let _permit = match right {
+            Ok(Some(permit)) => permit,
+            Ok(None) => {
+                usage.refuse();
+                minder::note_plain(borrow(fd), "other hosts keep using the same bytes, or cannot be reached");
+                return end();
+            }
+            Err(_) => return Ok(Taking::Declined),
+        };
         let Some(buffer) = descriptors::use_buffered(fd).map(|buffer| buffer.share()) else {
             return Ok(Taking::Declined);
         };

@@ -242,6 +242,10 @@ impl Written {
         Some(Self { store, fd, inode, role })
     }
 
+    pub fn appends(&self) -> bool {
+        self.role.appends
+    }
+
     /// Whether the file system gets the write right only while other hosts keep away.
     fn is_guarded(&self) -> bool {
         self.role.is_inside

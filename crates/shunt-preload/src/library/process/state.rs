@@ -91,8 +91,10 @@ impl Process {
             // Under `mlockall` the reserve may be too large, and a landing still fit.
             reserve_for_landing().or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })?;
             note_store();
-            let path = job().config.stores[index].board.as_deref().ok_or(Errno::NOENT)?;
-            let board = Board::open(path, job().rights_of(index).cloned())?;
+            let StoreConfig { board, hosts, .. } = &job().config.stores[index];
+            let is_on_network = hosts.as_ref().is_some_and(|hosts| hosts.is_on_network);
+            let board =
+                Board::open(board.as_ref().ok_or(Errno::NOENT)?, job().rights_of(index).cloned(), is_on_network)?;
             // Another job may have made `.shunt` anew, and the hooks would not see what is buffered there.
             let is_watched = job().boards.iter().any(|(_, known)| known.is_same_board(&board));
             place.insert(is_watched.then_some(board).ok_or(Errno::NOENT)?);
