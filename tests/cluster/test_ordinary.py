@@ -290,6 +290,39 @@ class Ceph(harness.OnCeph, Writers):
             host.output_of(loop)
         self.expect(b"x" * 6400)
 
+    def test_a_program_that_hosts_have_written_can_be_run_at_once(self) -> None:
+        """Their landers keep it open between laps."""
+        self.use("--eager")
+        (self.a.store / "f").write_bytes(b"#!/bin/sh\necho ran; exit".ljust(3999) + b"\n")
+        (self.a.store / "f").chmod(0o755)
+        ranks = self.start()
+        for place, (rank, file) in enumerate(ranks):
+            begin_strides(rank, file, range(4 + place, 5000, 4))
+        for rank, _ in ranks:
+            rank.answer()
+        for rank, file in ranks:
+            rank.begin(f"os.close({file})")
+        for rank, _ in ranks:
+            rank.answer()
+        for rank, _ in ranks:
+            self.assertEqual(rank("os.popen('./f 2>&1').read()"), "ran\n")
+
+    def test_a_job_that_is_killed_between_long_laps_is_completed_unless_the_file_is_changed(self) -> None:
+        """Writers that are in step do not look at the file after each lap."""
+        path, count = self.a.store / "f", 20_000
+        for is_changed in [False, True]:
+            path.write_bytes(b"x" * 1000 * count)
+            self.write_strides(self.start(), count)
+            for host in self.hosts:
+                host.signal(signal.SIGSTOP)
+            for host in self.hosts:
+                host.kill()
+            if is_changed:
+                time.sleep(0.1)
+                path.write_bytes(b"y" * 1000 * count)
+            self.b.sh("true")
+            self.expect(b"y" * 1000 * count if is_changed else records(range(count)))
+
     def test_a_long_removal_frees_the_logs_that_it_meets(self) -> None:
         self.b.sh("mkdir inner; ln -s inner link")
         remover = self.a.program()

@@ -182,7 +182,7 @@ impl Glance {
 
     /// Around a call that changes a buffered file, so that a recovery does not take that for an outsider's change.
     pub fn note_change(&self, inode: u64) {
-        self.entry(inode).inspect(|entry| entry.note_change_to(0));
+        self.entry(inode).inspect(|entry| _ = entry.changed_at.fetch_max(Time::now().0, SeqCst));
     }
 
     pub(super) fn is_shunned(&self, file: Identity) -> bool {
@@ -254,10 +254,10 @@ impl Entry {
         self.seen_modified.fetch_max(stat.modified.0, SeqCst);
     }
 
-    /// In place of [`see`](Self::see), after a change that has left the file at least `size` bytes long.
-    pub(super) fn note_change_to(&self, size: u64) {
-        self.changed_at.fetch_max(Time::now().0, SeqCst);
-        self.seen_size.fetch_max(size, SeqCst);
+    /// In its place, after a landing up to `end` that others will follow. To a recovery it is still under way.
+    pub(super) fn pass(&self, end: u64) {
+        self.busy_at.store(Time::now().0, SeqCst);
+        self.seen_size.fetch_max(end, SeqCst);
     }
 
     pub(super) fn identity(&self) -> Identity {

@@ -420,10 +420,12 @@ impl Lane {
             let writers = entry.writers.load(Acquire);
             let outlet = outlet.doing(&prepare);
             let calls = outlet.put(records.clone(), &data[first.at as usize..], writers, boundary, &slot.busy_at)?;
-            // On a network a look at the file makes all of its writers wait.
-            match self.is_in_step() && !is_final {
-                true => entry.note_change_to(records.clone().map(|record| record.end()).max().unwrap_or(0)),
-                false => entry.see(&Stat::of(outlet.base)?),
+            // On a network, a look at the file makes all of its writers wait.
+            if self.is_in_step() && !is_final {
+                entry.pass(records.clone().map(|record| record.end()).max().unwrap_or(0));
+            } else {
+                entry.busy_at.store(0, SeqCst);
+                entry.see(&Stat::of(outlet.base)?);
             }
             slot.busy_at.store(0, Release);
             // A huge page that others have landed a part of has come as small ones.

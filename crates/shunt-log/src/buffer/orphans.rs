@@ -92,7 +92,7 @@ impl Landing<'_> {
     /// the board and the rings hold what happened to reach the disk.
     pub(super) fn recover(&self, base: &OwnedFd, is_stale: bool, since: Since) -> Result<()> {
         let reopened = Reopened::default();
-        let (outlet, stat) = (self.board.outlet(base.as_fd(), &reopened)?, Stat::fresh(base)?);
+        let (outlet, stat) = (self.board.outlet(base.as_fd(), &reopened)?, Stat::refresh(base)?);
         let land = |outlet: &Outlet<'_>| self.end_with(|| self.land(outlet).map(drop));
         let only_appends = || {
             let queues = self.queues(|lane| self.board.slots[lane].fill());

@@ -116,7 +116,7 @@ shared_struct! {
         pub seen_modified: AtomicU64,
         /// When a landing that those two may not show was last at work, or 0.
         pub busy_at: AtomicU64,
-        /// When a plain call that changes the file last began or ended, or a landing ended that did not look at it.
+        /// When a plain call that changes the file last began or ended.
         pub changed_at: AtomicU64,
         /// When the first lane came.
         pub began_at: AtomicU64,

@@ -118,7 +118,7 @@ impl State {
 }
 
 pub struct Lander {
-    targets: Targets,
+    pub targets: Targets,
     is_on_network: bool,
     state: Mutex<State>,
 }
@@ -139,8 +139,6 @@ impl Lander {
         }
         let outcome = MutexGuard::unlocked(&mut state, give_up);
         state.hurried.retain(|&each| each != inode);
-        drop(state);
-        self.targets.close(inode);
         outcome
     }
 

@@ -78,7 +78,13 @@ impl Desk {
         let bytes = Bytes::from_owner(bytes);
         let (answer, using) = match Request::decode(&bytes).ok_or(io::ErrorKind::InvalidData)? {
             Request::Ask(ask) => match holdings.obtain(&ask, file) {
-                Ok((grant, using)) => (Answer::Granted(grant), Some(using)),
+                Ok((grant, using)) => {
+                    // The process may be about to run the file.
+                    if grant.may_look || grant.is_whole {
+                        self.session.lander.targets.close(ask.inode);
+                    }
+                    (Answer::Granted(grant), Some(using))
+                }
                 Err(Stage::Left) => return Ok(()),
                 Err(_) => (Answer::Declined, None),
             },

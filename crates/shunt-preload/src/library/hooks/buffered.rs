@@ -174,11 +174,8 @@ fn offer(
         };
         let mut right = ask();
         if matches!(right, Ok(Some(_))) && descriptors::kind(fd) != Kind::Buffered {
-            // Other hosts would wait for their parts while this one sets its ring up.
-            let is_asked_again = shared.is_some_and(|file| file.store.is_on_network && !file.appends());
-            if is_asked_again {
-                right = Ok(None);
-            }
+            // A part is let go meanwhile, or other hosts would wait for theirs until the ring is set up.
+            let kept = Some(right).filter(|_| !shared.is_some_and(|file| file.store.is_on_network && !file.appends()));
             let why = match () {
                 _ if is_eager() => "--eager",
                 _ if landing::board_with(fd).is_some() => "several descriptors write it",
@@ -186,9 +183,7 @@ fn offer(
             };
             let pattern = likely.map(|offset| usage.pattern(offset, len)).unwrap_or_default();
             process.begin_buffering(fd, usage, pattern, offset.is_none(), why);
-            if is_asked_again {
-                right = ask();
-            }
+            right = kept.unwrap_or_else(ask);
         }
         let _permit = match right {
             Ok(Some(permit)) => permit,
