@@ -159,8 +159,12 @@ class ConnectorTest {
     }
   }
 
-  @Test
-  void anOpenAfterOneThatWasRefusedGetsTheWholeFile() throws Exception {
+  private interface Contest {
+    void run(Contended store, Mount mount, Path file, Path stored) throws Exception;
+  }
+
+  /** The mount has seen the file before the other client begins. */
+  private void whileContended(Contest contest) throws Exception {
     Path stored = Files.writeString(bench.directory().resolve("f"), "x");
     Contended store = new Contended();
     store.initialize(store.getUri(), new Configuration());
@@ -171,32 +175,32 @@ class ConnectorTest {
       Path file = mount.mountPoint().resolve("f");
       assertEquals(1, Files.size(file));
       store.busy = true;
-      assertThrows(IOException.class, () -> Files.readString(file));
-      store.busy = false;
-      assertEquals(Files.readString(stored), Files.readString(file));
+      contest.run(store, mount, file, stored);
     }
   }
 
   @Test
+  void anOpenAfterOneThatWasRefusedGetsTheWholeFile() throws Exception {
+    whileContended(
+        (store, mount, file, stored) -> {
+          assertThrows(IOException.class, () -> Files.readString(file));
+          store.busy = false;
+          assertEquals(Files.readString(stored), Files.readString(file));
+        });
+  }
+
+  @Test
   void anAppenderOpensAndWritesThoughAnotherClientKeepsAppending() throws Exception {
-    Path stored = Files.writeString(bench.directory().resolve("f"), "x");
-    Contended store = new Contended();
-    store.initialize(store.getUri(), new Configuration());
-    var root = new org.apache.hadoop.fs.Path(stored.getParent().toString());
-    try (store;
-        HadoopFileSystem files = HadoopFileSystem.of(store, root);
-        Mount mount = bench.mount(files, "attr_timeout=100,entry_timeout=100")) {
-      Path file = mount.mountPoint().resolve("f");
-      assertEquals(1, Files.size(file));
-      store.busy = true;
-      try (OutputStream log = Files.newOutputStream(file, StandardOpenOption.APPEND)) {
-        mount.invalidate("/f");
-        assertTrue(Files.size(file) > 1);
-        store.busy = false;
-        log.write('y');
-      }
-      assertEquals("xy", Files.readString(stored).replaceAll("x+", "x"));
-    }
+    whileContended(
+        (store, mount, file, stored) -> {
+          try (OutputStream log = Files.newOutputStream(file, StandardOpenOption.APPEND)) {
+            mount.invalidate("/f");
+            assertTrue(Files.size(file) > 1);
+            store.busy = false;
+            log.write('y');
+          }
+          assertEquals("xy", Files.readString(stored).replaceAll("x+", "x"));
+        });
   }
 
   /** Takes half a second to replace a file, and counts how often it has. */
