@@ -360,10 +360,12 @@ impl Holdings {
         self.wait_until(&mut state, inode, |held| held.recalled.is_none());
         let Some(held) = state.files.get_mut(&inode) else { return false };
         held.recalled = Some(Instant::now());
+        // Whoever has just been granted something gets to use it. Only then does `held` show that right.
+        let first_use_by = held.since + TURN;
+        self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, first_use_by);
+        let held = &state.files[&inode];
         let (turn_ends, pause) = (held.since + held.turn(rival), held.cost / 4);
-        // Whoever has just been granted something gets to use it.
-        self.changed.wait_while_until(&mut state, |state| state.files[&inode].users > 0, turn_ends);
-        let longest = state.files[&inode].longest_pause(rival).filter(|_| is_total);
+        let longest = held.longest_pause(rival).filter(|_| is_total);
         let was_busy = longest
             .is_some_and(|longest| MutexGuard::unlocked(&mut state, || self.linger(inode, pause, longest, turn_ends)));
 
