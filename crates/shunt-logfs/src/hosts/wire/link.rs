@@ -77,6 +77,9 @@ impl Link {
         let mut head = postcard::to_extend(message, vec![0; LENGTH_LEN]).map_err(invalid)?;
         let len = head.len() - LENGTH_LEN + cargo.len();
         head[..LENGTH_LEN].copy_from_slice(&(len as u32).to_le_bytes());
+        // A small message takes one frame.
+        let (start, cargo) = cargo.split_at(cargo.len().min(CHUNK_LEN.saturating_sub(head.len())));
+        head.extend_from_slice(start);
         let (mut sent, mut frame) = (self.sent.lock(), vec![0; (LENGTH_LEN + len).min(CHUNK_LEN) + TAG_LEN]);
         for chunk in head.chunks(CHUNK_LEN).chain(cargo.chunks(CHUNK_LEN)) {
             let len = self.keys.write_message(*sent, chunk, &mut frame).map_err(invalid)?;
