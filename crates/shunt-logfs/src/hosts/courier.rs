@@ -131,7 +131,7 @@ impl Courier {
         let (longest, count) = (pieces.iter().map(|(_, piece)| piece.runs.len()).max()?, pieces.len());
         let is_hurried = self.lander.is_hurried(parcel.inode);
         let peers: BTreeMap<_, _> =
-            cards.iter().filter_map(|(id, card)| Some((id, self.peer(network, card)?))).collect();
+            cards.iter().filter_map(|(&id, card)| Some((id, self.peer(network, card)?))).collect();
         let ((sender, receipts), own_clock, sent) = (mpsc::channel(), milliseconds_now(), Instant::now());
         // The first range lands while the others travel. Only that one makes the file longer, which can take a call of its own.
         for (lander, mut piece) in pieces.into_iter().rev() {
@@ -154,6 +154,7 @@ impl Courier {
                 is_in_step: parcel.is_in_step,
                 is_cheap_to_return: longest == parcel.runs.len() || parcel.is_patient && !parcel.is_in_step,
                 not_after: now + WINDOW.as_millis() as u64,
+                lap_start: cards.remove(&lander).map(|_| parcel.runs[0].0),
                 piece,
             };
             match peer {

@@ -165,7 +165,7 @@ impl Lander {
         reply: impl Fn(Outcome) + Send + Sync + 'static,
     ) {
         let Shipment { inode, share, stride, is_regular, has_peers, is_patient, is_in_step, not_after, .. } = shipment;
-        let Shipment { path, piece, is_cheap_to_return, .. } = shipment;
+        let Shipment { path, piece, is_cheap_to_return, lap_start, .. } = shipment;
         let (outcome, reply) = (Outcome::Returned, Box::new(reply));
         let due = Due { outcome, is_regular, has_peers, is_cheap_to_return, not_after, is_withdrawn, reply };
         let span = |milliseconds: u64| Duration::from_millis(milliseconds.min(60_000));
@@ -184,7 +184,7 @@ impl Lander {
         };
         let deadline = last_deadline.min(Instant::now() + patience);
         let stretch = Stretch::of(&piece.runs, stride, share);
-        paces.note_arrival(inode, stretch);
+        paces.note_arrival(inode, stretch, lap_start);
         // Short laps of writers that are out of step may lie in one range.
         let mut in_range = batches.range((inode, piece.range, 0)..=(inode, piece.range, u64::MAX));
         let beside = in_range.find(|(_, batch)| batch.stretches[0].is_beside(stretch, stride));

@@ -101,10 +101,10 @@ impl Paces {
         })
     }
 
-    /// A writer that goes back begins a new pass, and the others are likely to follow.
-    pub fn note_arrival(&mut self, inode: u64, stretch: Stretch) {
+    /// A writer that goes back for a new lap begins a new pass, and the others are likely to follow.
+    pub fn note_arrival(&mut self, inode: u64, stretch: Stretch, lap_start: Option<u64>) {
         let Some(Pace { writers, left, .. }) = self.0.get_mut(&inode) else { return };
-        if writers.get(&stretch.phase).is_some_and(|known| known.end > stretch.start) {
+        if writers.get(&stretch.phase).zip(lap_start).is_some_and(|(known, start)| known.end > start) {
             writers.clear();
         }
         if left.iter().any(|known| known.phase == stretch.phase && known.has_middle_of(stretch)) {
@@ -114,7 +114,9 @@ impl Paces {
 
     pub fn note_in_step(&mut self, inode: u64, stretches: &[Stretch]) {
         let Some(pace) = self.change(inode) else { return };
-        pace.writers = stretches.iter().map(|&stretch| (stretch.phase, stretch)).collect();
+        // The ranges of a lap land in any order.
+        let further = |own: &Stretch| pace.writers.get(&own.phase).filter(|it| it.start >= own.end).copied();
+        pace.writers = stretches.iter().map(|own| (own.phase, further(own).unwrap_or(*own))).collect();
         (pace.is_followed, pace.vain_waits) = (false, 0);
     }
 
@@ -178,7 +180,7 @@ mod tests {
     fn a_block_that_has_landed_with_gaps_is_remembered_while_other_blocks_land_whole() {
         let mut paces = Paces::default();
         paces.note_apart(INODE, &[lap(0, 5)], false);
-        paces.note_arrival(INODE, lap(0, 4));
+        paces.note_arrival(INODE, lap(0, 4), Some(1600));
         paces.note_in_step(INODE, &[0, 1, 2, 3].map(|phase| lap(phase, 4)));
         assert_eq!([5, 6].map(|number| paces.share_ahead_of(INODE, lap(1, number))), [0.25, 0.0]);
         paces.note_apart(INODE, &[1, 2, 3].map(|phase| lap(phase, 5)), true);
@@ -201,8 +203,20 @@ mod tests {
     fn a_writer_that_starts_again_is_waited_for() {
         let mut paces = Paces::default();
         paces.note_apart(INODE, &[lap(0, 5)], false);
-        paces.note_arrival(INODE, lap(0, 0));
+        paces.note_arrival(INODE, lap(0, 0), Some(0));
         assert_eq!(paces.share_ahead_of(INODE, lap(1, 1)), 0.0);
+    }
+
+    #[test]
+    fn the_ranges_of_one_lap_may_come_furthest_first() {
+        let mut paces = Paces::default();
+        paces.note_apart(INODE, &[lap(0, 9)], false);
+        paces.note_apart(INODE, &[lap(1, 5)], true);
+        paces.note_arrival(INODE, lap(1, 4), None);
+        assert_eq!(paces.share_ahead_of(INODE, lap(1, 4)), 0.25, "the writer ahead is still known");
+
+        [12, 11].into_iter().for_each(|number| paces.note_in_step(INODE, &[lap(0, number), lap(1, number)]));
+        assert_eq!(paces.share_ahead_of(INODE, Stretch { start: 5000, ..lap(0, 12) }), 0.25);
     }
 
     #[test]

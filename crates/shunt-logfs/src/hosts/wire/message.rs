@@ -180,6 +180,8 @@ pub struct Shipment {
     pub is_cheap_to_return: bool,
     /// By the lander's clock. Later, the sender lands the bytes itself, and newer ones may follow.
     pub not_after: u64,
+    /// Where the parcel starts, with the first of its pieces that this lander gets. The others lie before that one.
+    pub lap_start: Option<u64>,
     pub piece: Piece,
 }
 
