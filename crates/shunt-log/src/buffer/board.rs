@@ -257,9 +257,9 @@ impl Board {
     pub fn discard_spare_rings(&self) {
         let (spare, count) = &mut *self.rings.lock();
         for owned in spare.extract_if(.., |each| self.is_on_network && self.files[each.lane].load(SeqCst) == 0) {
-            owned.ring.discard();
             // Removing it would wait for the server to free its space. The next writer takes it.
             self.slots[owned.lane].owner.store(0, Release);
+            owned.ring.discard();
             *count -= 1;
         }
     }

@@ -94,7 +94,7 @@ impl Keeping {
         };
         let host = own_host(area);
         // The killed job may have taken the store for one host's.
-        if host.is_some() && !matches!(area.dir.stat(BUFFERS), Ok(None)) {
+        if host.is_some() {
             complete_if_deserted(None);
         }
         let dir = area.dir.child_or_create(&board_name(host))?;

@@ -39,8 +39,8 @@ impl Ring {
 
     /// For a ring whose file has no other, and none of whose writes is pending. On a network, unmapping it would else
     /// send all its pages to the server.
-    pub fn discard(&self) {
-        self.file().inspect(|file| drop(truncate(&***file, 0)));
+    pub fn discard(self) {
+        self.file.as_deref().inspect(|file| drop(truncate(file, 0)));
     }
 
     /// Present on a network.

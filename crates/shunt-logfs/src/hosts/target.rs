@@ -23,7 +23,7 @@ const BLOCK: usize = 4096;
 const IDLE: Duration = Duration::from_millis(100);
 
 /// Offsets and bytes, each of which begins where the last ends.
-pub type Stretch<'a> = &'a [(u64, &'a [u8])];
+pub type Joined<'a> = &'a [(u64, &'a [u8])];
 
 pub struct Targets {
     store: Arc<Store>,
@@ -87,16 +87,16 @@ impl Targets {
 }
 
 impl Target {
-    /// Makes a call for each stretch, while they `are_due`.
-    pub fn write(&self, stretches: &[Stretch<'_>], are_due: impl Fn() -> bool) -> Option<()> {
+    /// Makes a call for each of the `writes`, while they `are_due`.
+    pub fn write(&self, writes: &[Joined<'_>], are_due: impl Fn() -> bool) -> Option<()> {
         let (file, turn) = (&self.file, self.turn.as_ref().map(Mutex::lock));
-        for stretch in stretches {
-            let (offset, len) = (stretch[0].0, stretch.iter().map(|(_, bytes)| bytes.len()).sum::<usize>());
+        for &runs in writes {
+            let (offset, len) = (runs[0].0, runs.iter().map(|(_, bytes)| bytes.len()).sum::<usize>());
             let mut buffer = Buffer::new(len + BLOCK);
             // FUSE cuts a direct write at the pages of its memory, and each part of a block costs the server a read.
             let start = (offset as usize).wrapping_sub(buffer.as_ptr().addr()) % BLOCK;
             let joined = &mut buffer[start..][..len];
-            for &(at, bytes) in *stretch {
+            for &(at, bytes) in runs {
                 joined[(at - offset) as usize..][..bytes.len()].copy_from_slice(bytes);
             }
             if turn.is_some() {

@@ -64,8 +64,8 @@ impl Arbiter {
 }
 
 fn begin(roll: &Arc<Roll>, number: u64, card: Card, follows_another: bool) -> io::Result<Option<(Term, Card)>> {
-    let begin = || Term::begin(roll.clone(), number, follows_another).map(|term| (term, card.clone()));
-    roll.begin_term(number, &card)?.then(begin).transpose()
+    let is_first = roll.begin_term(number, &card)?;
+    is_first.then(|| Ok((Term::begin(roll.clone(), number, follows_another)?, card))).transpose()
 }
 
 fn serve(roll: &Arc<Roll>, events: &Receiver<Event>) {
